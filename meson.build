@@ -43,9 +43,12 @@ subdir('buildtools')
 subdir('lib')
 subdir('drivers')
 if tools
+    programs = []
     subdir('devtools')
     subdir('examples')
     subdir('app')
+    # All but the tests.
+    alias_target('programs', programs)
 endif
 if standalone
     subdir('doc')

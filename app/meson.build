@@ -2,13 +2,15 @@
 # Copyright(c) 2026 The Tack contributors
 
 subdir('bench')
-executable('tack-bench', bench_main, dependencies: [bench_frame, bench_commands], install: true)
+programs += executable('tack-bench', bench_main,
+        dependencies: [bench_frame, bench_commands],
+        install: true)
 
 if dpdk_source == ''
     message('tack-testpmd is not built: it needs -Ddpdk_source=DIR')
 elif standalone
     subdir('testpmd')
-    executable('tack-testpmd', dependencies: testpmd_app, install: true)
+    programs += executable('tack-testpmd', dependencies: testpmd_app, install: true)
 endif
 
 configure_file(input: 'top/tack-top.py',
@@ -18,7 +20,7 @@ configure_file(input: 'top/tack-top.py',
         install_dir: get_option('bindir'))
 
 subdir('topo')
-executable('tack-topo', dependencies: topo_app, install: true)
+programs += executable('tack-topo', dependencies: topo_app, install: true)
 
 if cmocka.found()
     subdir('test')

@@ -25,10 +25,10 @@ trap 'rm -rf "$scratch"' EXIT
 python3 -B "$top/devtools/demo/prepare.py" "$scratch/sent.pcap" "$@"
 
 configure "$build"
-echo "Building the driver and the benchmark"
+echo "Building the driver, the tools and the examples"
 if [ -t 1 ]; then
-	ninja -C "$build" drivers/librte_net_tack.so app/tack-bench
-elif ! log=$(ninja -C "$build" drivers/librte_net_tack.so app/tack-bench 2>&1); then
+	ninja -C "$build" programs
+elif ! log=$(ninja -C "$build" programs 2>&1); then
 	die "the build failed:"$'\n'"$log"
 fi
 

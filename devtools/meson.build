@@ -45,4 +45,5 @@ cxsim = executable('cxsim',
         link_depends: libcxsim,
         override_options: ['b_sanitize=none'])
 
-executable('connectx-load', 'connectx-load.c', dependencies: tack_driver)
+programs += cxsim
+programs += executable('connectx-load', 'connectx-load.c', dependencies: tack_driver)

@@ -2,9 +2,10 @@
 # Copyright(c) 2026 The Tack contributors
 
 foreach name : ['allreduce', 'parity', 'remote_memory', 'tagmatch']
-    executable('tack-' + name.replace('_', '-'), name + '.c', dependencies: tack_msg)
+    programs += executable('tack-' + name.replace('_', '-'), name + '.c',
+            dependencies: tack_msg)
 endforeach
 
 foreach name : ['adapt', 'chain', 'fwd', 'numa']
-    executable('tack-' + name, name + '.c', dependencies: tack_driver)
+    programs += executable('tack-' + name, name + '.c', dependencies: tack_driver)
 endforeach
