@@ -60,32 +60,19 @@ def driver_environment(**extra):
     return {**os.environ, "LD_LIBRARY_PATH": ":".join(filter(None, paths)), **extra}
 
 
-class Testpmd:
-    """An interactive testpmd. Its main lcore and its forwarding lcore may use any CPU."""
+class Console:
+    """A program whose output a test can wait for, and at whose testpmd prompt it can type."""
 
-    __test__ = False
     # It is written a letter at a time, so another thread's lines, such as events, can split it.
     PROMPT = re.compile(r"(?m)(testpmd|^[a-z]*)> |testpmd>(.*\n)+? ")
 
-    def __init__(self, folder, *vdevs, eal=("--no-pci", "-d", DRIVER), args=(), wrapper=(),
-                 program="dpdk-testpmd", memory=("--no-huge", "-m", "256"), env=None, wait=True):
-        self.prefix = unique("tack-test-")
-        self.log = folder / f"{self.prefix}.log"
+    def __init__(self, log, argv, **options):
+        self.log = log
         self.seen = 0
-        cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))))
-        argv = [*wrapper, program, f"--lcores=(0,1)@({cpus})", f"--file-prefix={self.prefix}",
-                *memory, *eal, *(f"--vdev={vdev}" for vdev in vdevs),
-                "--", "-i", "--total-num-mbufs=16384", "--no-flush-rx", "--no-mlockall", *args]
-        with self.log.open("wb") as log:
+        with log.open("wb") as file:
             self.process = subprocess.Popen(
-                ["stdbuf", "-o0", *map(str, argv)], stdin=subprocess.PIPE, stdout=log,
-                stderr=subprocess.STDOUT, env=driver_environment(**(env or {})), bufsize=0)
-        if wait:
-            try:
-                self.expect(self.PROMPT)
-            except BaseException:
-                self.kill()
-                raise
+                ["stdbuf", "-o0", *map(str, argv)], stdin=subprocess.PIPE, stdout=file,
+                stderr=subprocess.STDOUT, bufsize=0, **options)
 
     def __enter__(self):
         return self
@@ -93,8 +80,6 @@ class Testpmd:
     def __exit__(self, *exception):
         self.kill()
         print(self.output()[-6000:])
-        for base in ("/var/run", os.environ.get("XDG_RUNTIME_DIR", "/tmp")):
-            shutil.rmtree(Path(base, "dpdk", self.prefix), ignore_errors=True)
 
     def output(self):
         return self.log.read_text(errors="replace")
@@ -106,10 +91,10 @@ class Testpmd:
         def search():
             ended = self.process.poll() is not None
             match = pattern.search(self.output(), self.seen)
-            assert match or not ended, f"testpmd ended:\n{self.output()[-4000:]}"
+            assert match or not ended, f"the program ended:\n{self.output()[-4000:]}"
             return match
 
-        match = wait_for(search, f"{pattern.pattern!r} from testpmd")
+        match = wait_for(search, f"{pattern.pattern!r} from the program")
         before, self.seen = match.string[self.seen:match.start()], match.end()
         return before
 
@@ -125,16 +110,6 @@ class Testpmd:
         pairs = re.findall(r"(?m)^(\w+): (\d+)\s*$", self.run(f"show port xstats {port}"))
         return {name: int(value) for name, value in pairs}
 
-    def telemetry(self, command):
-        """The reply to a command such as "/ethdev/stats,0"."""
-        base = "/var/run" if os.getuid() == 0 else os.environ.get("XDG_RUNTIME_DIR", "/tmp")
-        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
-            connection.settimeout(TIMEOUT)
-            connection.connect(f"{base}/dpdk/{self.prefix}/dpdk_telemetry.v2")
-            size = json.loads(connection.recv(1024))["max_output_len"]
-            connection.send(command.encode())
-            return json.loads(connection.recv(size))[command.split(",")[0]]
-
     def link_is_up(self, port):
         return "Link status: up" in self.run(f"show port info {port}")
 
@@ -146,3 +121,39 @@ class Testpmd:
         self.process.kill()
         self.process.wait()
         self.process.stdin.close()
+
+
+class Testpmd(Console):
+    """An interactive testpmd. Its main lcore and its forwarding lcore may use any CPU."""
+
+    __test__ = False
+
+    def __init__(self, folder, *vdevs, eal=("--no-pci", "-d", DRIVER), args=(), wrapper=(),
+                 program="dpdk-testpmd", memory=("--no-huge", "-m", "256"), env=None, wait=True):
+        self.prefix = unique("tack-test-")
+        cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))))
+        argv = [*wrapper, program, f"--lcores=(0,1)@({cpus})", f"--file-prefix={self.prefix}",
+                *memory, *eal, *(f"--vdev={vdev}" for vdev in vdevs),
+                "--", "-i", "--total-num-mbufs=16384", "--no-flush-rx", "--no-mlockall", *args]
+        super().__init__(folder / f"{self.prefix}.log", argv, env=driver_environment(**(env or {})))
+        if wait:
+            try:
+                self.expect(self.PROMPT)
+            except BaseException:
+                self.kill()
+                raise
+
+    def __exit__(self, *exception):
+        super().__exit__(*exception)
+        for base in ("/var/run", os.environ.get("XDG_RUNTIME_DIR", "/tmp")):
+            shutil.rmtree(Path(base, "dpdk", self.prefix), ignore_errors=True)
+
+    def telemetry(self, command):
+        """The reply to a command such as "/ethdev/stats,0"."""
+        base = "/var/run" if os.getuid() == 0 else os.environ.get("XDG_RUNTIME_DIR", "/tmp")
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
+            connection.settimeout(TIMEOUT)
+            connection.connect(f"{base}/dpdk/{self.prefix}/dpdk_telemetry.v2")
+            size = json.loads(connection.recv(1024))["max_output_len"]
+            connection.send(command.encode())
+            return json.loads(connection.recv(size))[command.split(",")[0]]

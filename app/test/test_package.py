@@ -12,10 +12,12 @@ from pathlib import Path
 import pytest
 
 from harness import TOP, wait_for
+from manual import block
 
 pytestmark = pytest.mark.full
 
 BUILD_TIMEOUT = 3600
+GUIDE = "doc/embedding.md"
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 CLEAN = ["env", "-uLD_LIBRARY_PATH", "-uPKG_CONFIG_PATH", "-uTACK_BUILD"]
 
@@ -42,13 +44,6 @@ def clone(folder):
     if not (TOP / ".git").exists():
         pytest.skip("needs a git checkout")
     run("git", "clone", "--quiet", f"file://{TOP}", folder)
-
-
-def from_the_guide(language, word):
-    """The block of doc/embedding.md that holds the word, so that the guide cannot go stale."""
-    blocks = re.findall(rf"(?s)```{language}\n(.*?)```", (TOP / "doc/embedding.md").read_text())
-    (block,) = [block for block in blocks if word in block]
-    return block
 
 
 class System:
@@ -132,15 +127,15 @@ def test_every_tool_runs_and_has_a_man_page(system):
 def test_an_example_builds_with_pkg_config_alone(system, word, printed):
     for name in ("fwd.c", "ports.h", "allreduce.c", "ranks.h"):
         shutil.copy(TOP / "examples" / name, system.home)
-    assert printed in run(*system.user, "sh", "-ec", from_the_guide("sh", word))
+    assert printed in run(*system.user, "sh", "-ec", block(GUIDE, word))
 
 
 def test_an_example_builds_with_tack_as_a_subproject(tmp_path):
     clone(tmp_path / "subprojects/tack")
     for name in ("fwd.c", "ports.h", "allreduce.c", "ranks.h"):
         shutil.copy(TOP / "examples" / name, tmp_path)
-    (tmp_path / "meson.build").write_text(from_the_guide("meson", "project("))
-    printed = run(*CLEAN, "sh", "-ec", from_the_guide("sh", "--force-fallback-for"), cwd=tmp_path)
+    (tmp_path / "meson.build").write_text(block(GUIDE, "project("))
+    printed = run(*CLEAN, "sh", "-ec", block(GUIDE, "--force-fallback-for"), cwd=tmp_path)
     assert "lcore 1 forwarded" in printed
     assert "ok: 4 ranks" in run(tmp_path / "build/allreduce")
 

@@ -6,7 +6,7 @@ import re
 
 from harness import TOP
 
-OTHERS = ("EAL: ", "Is another primary", "Bad arguments", "tack-top: ")
+OTHERS = ("EAL: ", "Is another primary", "Bad arguments", "tack-top: ", "testpmd: ")
 
 
 def test_quoted_messages_are_in_the_driver():
