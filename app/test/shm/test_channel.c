@@ -6,11 +6,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -73,6 +75,36 @@ two_meet_and_a_third_is_refused(void **state)
 	assert_int_equal(peer.pid, getpid());
 	assert_true(peer.same_user && peer.same_pid_namespace);
 	part(ends, sockets);
+}
+
+/* Another user who came between the two would be refused. */
+static void
+the_lock_file_has_its_mode_before_its_name(void **state)
+{
+	_Alignas(struct inotify_event) char
+		events[8 * (sizeof(struct inotify_event) + NAME_MAX + 1)];
+	const int watch = inotify_init1(IN_NONBLOCK);
+	const mode_t mask = umask(077);
+	struct tack_shm_meeting meeting;
+	uint32_t seen = 0;
+	struct stat lock;
+
+	(void)state;
+	assert_true(inotify_add_watch(watch, folder, IN_CREATE | IN_MOVED_TO | IN_ATTRIB) >= 0);
+	assert_int_equal(tack_shm_meeting_join(&meeting, "link"), 0);
+	umask(mask);
+	for (ssize_t at = 0, size = read(watch, events, sizeof(events)); at < size;) {
+		const struct inotify_event *event = (const struct inotify_event *)&events[at];
+
+		if (event->len > 0 && strcmp(event->name, "link.sock.lock") == 0)
+			seen |= event->mask;
+		at += (ssize_t)(sizeof(*event) + event->len);
+	}
+	assert_true(seen != 0 && (seen & IN_ATTRIB) == 0);
+	assert_int_equal(fstat(meeting.seats, &lock), 0);
+	assert_int_equal(lock.st_mode & ALLPERMS, DEFFILEMODE);
+	tack_shm_meeting_leave(&meeting);
+	close(watch);
 }
 
 static void
@@ -180,6 +212,7 @@ main(void)
 {
 	const struct CMUnitTest tests[] = {
 		IN_FOLDER(two_meet_and_a_third_is_refused),
+		IN_FOLDER(the_lock_file_has_its_mode_before_its_name),
 		IN_FOLDER(a_dead_end_leaves_its_seat),
 		IN_FOLDER(bad_places_are_refused),
 		IN_FOLDER(messages_carry_memory_and_outlive_their_sender),
