@@ -56,8 +56,8 @@ def succeed(*argv, **options):
 
 @pytest.fixture(scope="module")
 def programs():
-    if not shutil.which("clang"):
-        pytest.skip("needs clang")
+    if not (shutil.which("clang") and shutil.which("llvm-symbolizer")):
+        pytest.skip("needs clang, and llvm-symbolizer to name the functions that were reached")
     if not (FOLDER / "build.ninja").exists():
         succeed("meson", "setup", FOLDER, TOP, "-Dtests=enabled", "-Doptimization=0",
                 "-Ddebug=false", "-Db_sanitize=address,undefined", "-Db_lundef=false",
