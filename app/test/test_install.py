@@ -2,6 +2,7 @@
 # Copyright(c) 2026 The Tack contributors
 """What meson installs, staged in a folder: its place, its symbols, and programs built on it."""
 
+import contextlib
 import json
 import os
 import re
@@ -16,6 +17,7 @@ LIBRARIES = {
     "librte_net_tack": ("rte_pmd_tack.h", "rte_pmd_tack_", "TACK_0"),
     "libtack_msg": ("tack_msg.h", "tack_msg_", "TACK_MSG_0"),
 }
+INSTALL_LOG = BUILD / "meson-logs/install-log.txt"
 
 
 def run(*command, **options):
@@ -24,10 +26,25 @@ def run(*command, **options):
     return done.stdout
 
 
+@contextlib.contextmanager
+def real_install_set_aside():
+    """Its log may belong to root, and "ninja uninstall" removes what the log lists."""
+    aside = INSTALL_LOG.with_suffix(".kept")
+    with contextlib.suppress(FileNotFoundError):
+        INSTALL_LOG.rename(aside)
+    try:
+        yield
+    finally:
+        INSTALL_LOG.unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            aside.rename(INSTALL_LOG)
+
+
 class Stage:
     def __init__(self, root):
         self.root = root
-        run("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", root)
+        with real_install_set_aside():
+            run("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", root)
         for path in root.rglob("*.pc"):
             path.write_text(path.read_text().replace("prefix=/", f"prefix={root}/", 1))
         for path in root.rglob("*.so"):
@@ -55,6 +72,10 @@ def stage(tmp_path_factory):
     if "libasan" in run("readelf", "-d", BUILD / "drivers" / DRIVER):
         pytest.skip("a sanitized build is not for installing")
     return Stage(tmp_path_factory.mktemp("stage"))
+
+
+def test_staging_does_not_change_what_uninstall_removes(stage):
+    assert not INSTALL_LOG.exists() or str(stage.root) not in INSTALL_LOG.read_text()
 
 
 def test_the_driver_goes_where_dpdk_looks(stage):
