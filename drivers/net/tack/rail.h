@@ -91,15 +91,17 @@ struct tack_rail_rxq {
 	/* Set by the rail's start, and constant until its stop. */
 	tack_burst_t burst;
 	void *queue;
+	uint16_t mbufs; /* the most that it holds; above `descriptors` only if the device insists */
 
 	struct tack_rx_counters counters;
 
 	/* Set by the port before start. */
 	struct rte_mempool *pool;
-	uint64_t offloads; /* within the rail's capabilities */
-	int node;	   /* where the queue's memory belongs, or SOCKET_ID_ANY */
-	uint16_t descriptors;
-	bool deferred; /* begins stopped */
+	uint64_t offloads;    /* within the rail's capabilities */
+	int node;	      /* where the queue's memory belongs, or SOCKET_ID_ANY */
+	uint16_t descriptors; /* any number; it counts mbufs, not packets */
+	bool deferred;	      /* begins stopped */
+	bool drop_when_full;  /* it would rather lose its own packets than hold a sender up */
 } __rte_cache_aligned;
 
 /* One of the port's Tx queues, on one rail. */
@@ -107,6 +109,7 @@ struct tack_rail_txq {
 	/* Set by the rail's start, and constant until its stop. */
 	tack_burst_t burst;
 	void *queue;
+	uint16_t mbufs; /* as for Rx */
 
 	struct tack_tx_counters counters;
 
@@ -131,6 +134,7 @@ struct tack_rail_caps {
 	uint16_t max_mtu;
 	bool packet_types; /* sets packet_type as lib/pkt would */
 	bool rx_interrupts;
+	bool posts_rx_buffers; /* an Rx queue holds mbufs while it waits for packets */
 };
 
 /* The parts of a steering table that a rail has taken on. */
@@ -177,8 +181,9 @@ struct tack_rail_settings {
 
 struct tack_rail_state {
 	bool up;
-	bool removed;			  /* gone for good */
-	uint32_t speed;			  /* RTE_ETH_SPEED_NUM_* */
+	bool removed;		    /* gone for good */
+	uint32_t speed;		    /* RTE_ETH_SPEED_NUM_* */
+	struct rte_ether_addr peer; /* the port at the other end, now or last; zero if unknown */
 	char detail[TACK_RAIL_TEXT_SIZE]; /* who the peer is, or why the link is down */
 };
 
@@ -226,18 +231,29 @@ struct tack_rail_ops {
 	int (*rxq_run)(struct tack_rail *rail, uint16_t rxq, bool run);
 	int (*txq_run)(struct tack_rail *rail, uint16_t txq, bool run);
 
-	/* Burst side: packets waiting to be received. */
+	/* Burst side, or any thread beside a burst: descriptors that are filled. Writes nothing. */
 	int (*rxq_waiting)(void *queue);
 	/* Burst side: asks for one wake, which comes at once if packets wait; or takes that back.
 	 */
 	int (*rxq_arm)(void *queue, bool arm);
-	/* Burst side: packets that the device has not finished with. Asks it for a report. */
+	/*
+	 * Likewise: packets that the device has not finished with. A rail that names its peer also
+	 * counts those from before a stop, for as long as that peer may still read them.
+	 */
 	int (*txq_in_flight)(void *queue);
-	/* Burst side: frees up to `most` sent packets (0: no limit), and returns how many. */
+	/*
+	 * Burst side: frees up to `most` sent packets (0: no limit), and returns how many, or
+	 * -ENOTSUP. Asks the device for a report on the rest, so that repeated calls free them all.
+	 */
 	int (*txq_reclaim)(void *queue, uint32_t most);
 
 	/* The rest may be NULL. */
 
+	/*
+	 * Just before a Tx queue or the rail stops: takes frames that the full queue has refused,
+	 * to be delivered after the others. Returns how many. It never waits for a peer.
+	 */
+	uint16_t (*txq_take_last)(void *queue, struct rte_mbuf **pkts, uint16_t count);
 	/* Brings counters that the device keeps, such as TACK_RX_DROP_NO_BUFFER, up to date. */
 	void (*update_counters)(struct tack_rail *rail);
 	/* With TACK_STEERS_ACTIONS: what a rule has matched in the device since it was made. */
