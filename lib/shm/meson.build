@@ -3,6 +3,6 @@
 
 tack_shm = declare_dependency(
         include_directories: '.',
-        link_with: static_library('tack_shm', 'meeting.c', 'region.c', 'socket.c',
+        link_with: static_library('tack_shm', 'error.c', 'meeting.c', 'region.c', 'socket.c',
                 gnu_symbol_visibility: 'hidden',
                 pic: true))

@@ -10,6 +10,7 @@
 #include <linux/magic.h>
 #include <linux/mempolicy.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
@@ -20,23 +21,36 @@
 #define MAX_NODES 1024
 #define MAX_PIECE (UINT64_C(1) << 40)
 
+/* A core file is for this process's own memory, and writing more delays word of its death. */
+static int
+adopt(struct tack_shm_region *region, uint8_t *base, size_t size)
+{
+	if (madvise(base, size, MADV_DONTDUMP) != 0) {
+		munmap(base, size);
+		return -ENOMEM;
+	}
+	*region = (struct tack_shm_region){ base, size };
+	return 0;
+}
+
 static int
 map_whole(struct tack_shm_region *region, int fd, size_t size)
 {
 	void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 
-	if (base == MAP_FAILED)
-		return -errno;
-	*region = (struct tack_shm_region){ base, size };
-	return 0;
+	return base == MAP_FAILED ? -errno : adopt(region, base, size);
 }
 
 int
 tack_shm_region_create(struct tack_shm_region *region, const char *label, size_t size)
 {
-	int fd = memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-	int error;
+	struct rlimit limit;
+	int fd, error;
 
+	/* The limit holds for memory files too, and the kernel enforces it with SIGXFSZ. */
+	if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur)
+		return -EFBIG;
+	fd = memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	if (fd < 0)
 		return -errno;
 	if (ftruncate(fd, (off_t)size) != 0 ||
@@ -129,8 +143,7 @@ tack_shm_region_assemble(struct tack_shm_region *region, const int *fds,
 			return error;
 		}
 	}
-	*region = (struct tack_shm_region){ base, size };
-	return 0;
+	return adopt(region, base, size);
 }
 
 int

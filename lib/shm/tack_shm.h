@@ -19,7 +19,10 @@
 #define TACK_SHM_PATH_SIZE 108 /* what a Unix socket's address holds */
 #define TACK_SHM_MAX_FDS 253   /* what the kernel passes in one message */
 
-/* ---- Memory ---- */
+/* As strerror(), for a negative errno from here. A shortage is named with its limit. */
+const char *tack_shm_strerror(int error);
+
+/* ---- Memory, none of which goes into a core file ---- */
 
 /* Contiguous address space; all zero when nothing is mapped. */
 struct tack_shm_region {
@@ -33,7 +36,10 @@ struct tack_shm_piece {
 	uint64_t length;
 };
 
-/* Maps new zeroed memory, sealed at its size. Returns its descriptor, for the caller to close. */
+/*
+ * Maps new zeroed memory, sealed at its size. Returns its descriptor, for the caller to close.
+ * -EFBIG: the size exceeds RLIMIT_FSIZE.
+ */
 int tack_shm_region_create(struct tack_shm_region *region, const char *label, size_t size);
 
 /* Maps memory that a peer created. -EPERM if touching it could ever fault. Leaves fd open. */

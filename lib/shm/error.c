@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/* Words for failures whose errno alone would send the user the wrong way. */
+
+#include <errno.h>
+#include <string.h>
+
+#include "tack_shm.h"
+
+const char *
+tack_shm_strerror(int error)
+{
+	switch (-error) {
+	case EFBIG:
+		return "shared memory would exceed the limit on file size (ulimit -f)";
+	case EMFILE:
+		return "Too many open files (ulimit -n)";
+	case ETOOMANYREFS:
+		return "this user has too many descriptors waiting in sockets (ulimit -n)";
+	default:
+		return strerror(-error);
+	}
+}
