@@ -18,10 +18,6 @@
 #define ADDRESSES_LEN (2 * RTE_ETHER_ADDR_LEN)
 #define ATTACHED (RTE_MBUF_F_INDIRECT | RTE_MBUF_F_EXTERNAL)
 #define OUTER_IP (RTE_MBUF_F_TX_OUTER_IPV4 | RTE_MBUF_F_TX_OUTER_IPV6)
-#define NOT_OFFERED                                                                                \
-	(RTE_MBUF_F_TX_OUTER_IP_CKSUM | RTE_MBUF_F_TX_OUTER_UDP_CKSUM | RTE_MBUF_F_TX_QINQ |       \
-	 RTE_MBUF_F_TX_UDP_SEG | RTE_MBUF_F_TX_MACSEC | RTE_MBUF_F_TX_SEC_OFFLOAD |                \
-	 RTE_MBUF_F_TX_IEEE1588_TMST)
 
 /* What one packet asks for, checked. */
 struct request {
@@ -198,11 +194,6 @@ insert_vlan(struct rte_mbuf *pkt)
 
 	memmove(start, start + RTE_VLAN_HLEN, ADDRESSES_LEN);
 	memcpy(start + ADDRESSES_LEN, tag, sizeof(tag));
-	/* A rail may yet have to find the headers. */
-	if ((pkt->ol_flags & OUTER_IP) != 0)
-		pkt->outer_l2_len += RTE_VLAN_HLEN;
-	else
-		pkt->l2_len += RTE_VLAN_HLEN;
 }
 
 static int
@@ -257,16 +248,15 @@ read_ip_request(const struct rte_mbuf *pkt, struct request *request)
 }
 
 static int
-read_request(const struct rte_mbuf *pkt, uint64_t requests, struct request *request)
+read_request(const struct rte_mbuf *pkt, struct request *request)
 {
 	*request = (struct request){
-		.flags = pkt->ol_flags & requests & TACK_TX_REQUESTS,
+		.flags = pkt->ol_flags & TACK_TX_REQUESTS,
 		.written = RTE_ETHER_HDR_LEN,
 		.frames = 1,
 	};
-	/* The L4 flags are one field, so a part of it in `requests` must not change its value. */
-	if ((request->flags & RTE_MBUF_F_TX_L4_MASK) != 0)
-		request->flags |= pkt->ol_flags & RTE_MBUF_F_TX_L4_MASK;
+	if ((pkt->ol_flags & TACK_TX_UNOFFERED) != 0)
+		return -ENOTSUP;
 	if ((request->flags & RTE_MBUF_F_TX_TCP_SEG) != 0) {
 		request->flags &= ~RTE_MBUF_F_TX_L4_MASK;
 		request->flags |= RTE_MBUF_F_TX_TCP_CKSUM;
@@ -288,9 +278,74 @@ tack_tx_check(const struct rte_mbuf *pkt)
 {
 	struct request request;
 
-	if ((pkt->ol_flags & NOT_OFFERED) != 0)
-		return -ENOTSUP;
-	return read_request(pkt, TACK_TX_REQUESTS, &request);
+	return read_request(pkt, &request);
+}
+
+/* `length` is what the frame holds from `l4` on. */
+static inline bool
+l4_suits_device(const struct rte_mbuf *pkt, uint8_t proto, uint32_t l4, uint32_t length)
+{
+	const struct rte_tcp_hdr *tcp = rte_pktmbuf_mtod_offset(pkt, const void *, l4);
+	const struct rte_udp_hdr *udp = (const void *)tcp;
+	uint64_t asked = pkt->ol_flags & RTE_MBUF_F_TX_L4_MASK;
+
+	if ((pkt->ol_flags & RTE_MBUF_F_TX_TCP_SEG) != 0)
+		return proto == IPPROTO_TCP && pkt->l4_len >= TACK_TCP_LEN &&
+		       l4 + pkt->l4_len <= pkt->data_len &&
+		       pkt->l4_len == (tcp->data_off >> 4) * 4 && pkt->tso_segsz != 0 &&
+		       length > pkt->l4_len && (asked == 0 || asked == RTE_MBUF_F_TX_TCP_CKSUM);
+	if (asked == RTE_MBUF_F_TX_TCP_CKSUM)
+		return proto == IPPROTO_TCP && l4 + TACK_TCP_LEN <= pkt->data_len;
+	return asked == RTE_MBUF_F_TX_UDP_CKSUM && proto == IPPROTO_UDP &&
+	       l4 + TACK_UDP_LEN <= pkt->data_len && rte_be_to_cpu_16(udp->dgram_len) == length;
+}
+
+bool
+tack_tx_suits_device(const struct rte_mbuf *pkt)
+{
+	const uint64_t flags = pkt->ol_flags;
+	const uint32_t l3 = pkt->l2_len, l4 = l3 + pkt->l3_len;
+	const unaligned_uint16_t *words = rte_pktmbuf_mtod(pkt, const unaligned_uint16_t *);
+	uint32_t end;
+	uint8_t proto;
+
+	if ((flags & TACK_TX_UNOFFERED) != 0)
+		return false;
+	if ((flags & TACK_TX_REQUESTS & ~RTE_MBUF_F_TX_VLAN) == 0)
+		return (flags & RTE_MBUF_F_TX_VLAN) == 0 || pkt->data_len >= RTE_ETHER_HDR_LEN;
+	if ((flags & (OUTER_IP | RTE_MBUF_F_TX_TUNNEL_MASK)) != 0 || l4 > pkt->data_len)
+		return false;
+	if (l3 != RTE_ETHER_HDR_LEN &&
+	    (l3 != RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN || (flags & RTE_MBUF_F_TX_VLAN) != 0 ||
+	     words[ADDRESSES_LEN / 2] != RTE_BE16(RTE_ETHER_TYPE_VLAN)))
+		return false;
+	if ((flags & (RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IPV6)) == RTE_MBUF_F_TX_IPV4) {
+		const struct rte_ipv4_hdr *ip = rte_pktmbuf_mtod_offset(pkt, const void *, l3);
+
+		if (pkt->l3_len != TACK_IPV4_LEN ||
+		    words[l3 / 2 - 1] != RTE_BE16(RTE_ETHER_TYPE_IPV4) ||
+		    ip->version_ihl != RTE_IPV4_VHL_DEF)
+			return false;
+		if ((flags & (RTE_MBUF_F_TX_L4_MASK | RTE_MBUF_F_TX_TCP_SEG)) == 0)
+			return true;
+		if (tack_is_fragment(ip))
+			return false;
+		proto = ip->next_proto_id;
+		end = l3 + rte_be_to_cpu_16(ip->total_length);
+	} else {
+		const struct rte_ipv6_hdr *ip = rte_pktmbuf_mtod_offset(pkt, const void *, l3);
+
+		if ((flags & (RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IPV6 | RTE_MBUF_F_TX_IP_CKSUM)) !=
+			    RTE_MBUF_F_TX_IPV6 ||
+		    pkt->l3_len != TACK_IPV6_LEN ||
+		    words[l3 / 2 - 1] != RTE_BE16(RTE_ETHER_TYPE_IPV6))
+			return false;
+		proto = ip->proto;
+		end = l4 + rte_be_to_cpu_16(ip->payload_len);
+	}
+	/* Some devices would sum the padding too. Segmentation writes the lengths itself. */
+	return (end == pkt->pkt_len || (flags & RTE_MBUF_F_TX_TCP_SEG) != 0) &&
+	       l4_suits_device(pkt, proto, l4, pkt->pkt_len - l4);
 }
 
 static void
@@ -325,13 +380,11 @@ finish(struct rte_mbuf *frame, const struct request *request)
 		ip->hdr_checksum = 0;
 		ip->hdr_checksum = ~tack_sum_bytes(frame, request->headers.l3, frame->l3_len);
 	}
-	if ((request->flags & RTE_MBUF_F_TX_L4_MASK) != 0) {
+	if ((request->flags & RTE_MBUF_F_TX_L4_MASK) != 0)
 		write_l4_checksum(frame, request);
-		frame->ol_flags &= ~RTE_MBUF_F_TX_L4_MASK;
-	}
 	if ((request->flags & RTE_MBUF_F_TX_VLAN) != 0)
 		insert_vlan(frame);
-	frame->ol_flags &= ~request->flags;
+	frame->ol_flags &= ~RTE_MBUF_F_TX_OFFLOAD_MASK;
 }
 
 /* Turns a copy of the packet's headers into those of its frame number `index`. */
@@ -384,11 +437,11 @@ segment(struct rte_mbuf *pkt, const struct request *request, struct rte_mempool 
 }
 
 int
-tack_tx_offload(struct rte_mbuf *pkt, uint64_t requests, struct rte_mempool *spare,
-		struct rte_mbuf **frames, uint16_t room)
+tack_tx_offload(struct rte_mbuf *pkt, struct rte_mempool *spare, struct rte_mbuf **frames,
+		uint16_t room)
 {
 	struct request request;
-	int ret = read_request(pkt, requests, &request);
+	int ret = read_request(pkt, &request);
 
 	if (ret != 0)
 		return ret;

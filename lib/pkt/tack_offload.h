@@ -10,14 +10,20 @@
 #ifndef TACK_OFFLOAD_H
 #define TACK_OFFLOAD_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include <rte_mbuf.h>
 
-/* The ol_flags that ask for work. A packet with none of them is ready for the wire. */
+/* The ol_flags that ask for work. A packet with none of these or the next is ready to send. */
 #define TACK_TX_REQUESTS                                                                           \
 	(RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_L4_MASK | RTE_MBUF_F_TX_TCP_SEG |                  \
 	 RTE_MBUF_F_TX_VLAN)
+/* Those that ask for what no port offers. So does one value of the L4 field, SCTP's. */
+#define TACK_TX_UNOFFERED                                                                          \
+	(RTE_MBUF_F_TX_OUTER_IP_CKSUM | RTE_MBUF_F_TX_OUTER_UDP_CKSUM | RTE_MBUF_F_TX_QINQ |       \
+	 RTE_MBUF_F_TX_UDP_SEG | RTE_MBUF_F_TX_MACSEC | RTE_MBUF_F_TX_SEC_OFFLOAD |                \
+	 RTE_MBUF_F_TX_IEEE1588_TMST)
 /* The most frames that one packet is cut into. */
 #define TACK_TSO_MAX_FRAMES 256
 /* The most bytes of headers that a request may name. */
@@ -36,7 +42,15 @@ uint16_t tack_rx_strip_vlans(struct rte_mbuf **pkts, uint16_t count);
 int tack_tx_check(const struct rte_mbuf *pkt);
 
 /*
- * Does what the packet's ol_flags ask, as far as they are in `requests`, and clears those flags.
+ * Whether a device's plain offloads would do what the packet asks, and do it right: its headers are
+ * Ethernet, at most one tag, bare IP, and TCP or UDP, and agree with the mbuf. Any other request,
+ * a wrong or unoffered one too, is for tack_tx_offload(). True if the packet asks for nothing.
+ */
+bool tack_tx_suits_device(const struct rte_mbuf *pkt);
+
+/*
+ * Does what the packet's ol_flags ask, or refuses as tack_tx_check() does. The frames carry no Tx
+ * flag, so a device with its offloads on sends them as they are.
  * Segmentation includes its frames' checksums, and no request needs a pseudo-header sum.
  *
  * On success it has taken the packet, and returns how many frames it put in `frames`: the packet
@@ -44,7 +58,7 @@ int tack_tx_check(const struct rte_mbuf *pkt);
  * from `spare`, which may be NULL. On failure the packet is as it was: -ENOMEM may pass, -ENOSPC
  * means that `room` is too small (TACK_TSO_MAX_FRAMES never is), and any other error is for good.
  */
-int tack_tx_offload(struct rte_mbuf *pkt, uint64_t requests, struct rte_mempool *spare,
-		    struct rte_mbuf **frames, uint16_t room);
+int tack_tx_offload(struct rte_mbuf *pkt, struct rte_mempool *spare, struct rte_mbuf **frames,
+		    uint16_t room);
 
 #endif /* TACK_OFFLOAD_H */

@@ -139,7 +139,7 @@ offload(struct rte_mbuf *pkt, const struct plan *plan)
 	rte_mbuf_refcnt_set(pkt, 1);
 	pkt->ol_flags = plan->ol_flags & RTE_MBUF_F_TX_OFFLOAD_MASK;
 	pkt->tx_offload = plan->tx_offload;
-	if (tack_tx_offload(pkt, TACK_TX_REQUESTS, NULL, frames, RTE_DIM(frames)) > 0)
+	if (tack_tx_offload(pkt, NULL, frames, RTE_DIM(frames)) > 0)
 		require((pkt->ol_flags & TACK_TX_REQUESTS) == 0);
 }
 

@@ -29,7 +29,7 @@ random_transport(void)
 static int
 offload(struct rte_mbuf *pkt)
 {
-	return tack_tx_offload(pkt, TACK_TX_REQUESTS, NULL, frames, RTE_DIM(frames));
+	return tack_tx_offload(pkt, NULL, frames, RTE_DIM(frames));
 }
 
 static uint64_t
@@ -249,21 +249,28 @@ tx_offloads_make_the_frames_as_built(void **state __rte_unused)
 }
 
 static void
-what_is_left_to_a_rail_stays_asked_for(void **state __rte_unused)
+only_plain_requests_suit_a_device(void **state __rte_unused)
 {
-	struct spec spec = spec_of(4, IPPROTO_TCP, 100);
-	struct rte_mbuf *pkt = mbuf_asking_checksums(pool, &spec, 0);
+	for (int i = 0; i < 2000; i++) {
+		struct spec spec = random_transport();
+		struct rte_mbuf *pkt = mbuf_asking_checksums(pool, &spec, 0);
+		const struct frame *frame = frame_of(&spec);
+		bool tagged = spec.tags == 0 || frame->bytes[12] == RTE_ETHER_TYPE_VLAN >> 8;
+		uint64_t flags = pkt->ol_flags;
 
-	pkt->ol_flags |= RTE_MBUF_F_TX_VLAN;
-	pkt->vlan_tci = 7;
-	assert_int_equal(tack_tx_offload(pkt, RTE_MBUF_F_TX_VLAN, NULL, frames, 1), 1);
-	assert_ptr_equal(frames[0], pkt);
-	assert_int_equal(pkt->ol_flags & TACK_TX_REQUESTS,
-			 RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_TCP_CKSUM);
-	assert_int_equal(offload(pkt), 1);
-	spec = spec_tagged(&spec, 7);
-	assert_mbuf_is(pkt, &spec);
-	rte_pktmbuf_free(pkt);
+		assert_int_equal(tack_tx_suits_device(pkt), spec.options == 0 && tagged);
+		pkt->ol_flags = flags | RTE_MBUF_F_TX_TUNNEL_VXLAN;
+		assert_false(tack_tx_suits_device(pkt));
+		pkt->ol_flags = flags ^ RTE_MBUF_F_TX_SCTP_CKSUM;
+		assert_false(tack_tx_suits_device(pkt));
+		pkt->ol_flags = RTE_MBUF_F_TX_QINQ;
+		assert_false(tack_tx_suits_device(pkt));
+		assert_int_equal(offload(pkt), -ENOTSUP);
+		pkt->ol_flags = flags;
+		pkt->l2_len += 4;
+		assert_false(tack_tx_suits_device(pkt));
+		rte_pktmbuf_free(pkt);
+	}
 }
 
 static void
@@ -278,10 +285,10 @@ a_short_pool_leaves_the_packet_as_it_was(void **state __rte_unused)
 	pkt->ol_flags |= RTE_MBUF_F_TX_TCP_SEG;
 	pkt->tso_segsz = 1000;
 	assert_int_equal(offload(pkt), -ENOTSUP);
-	assert_int_equal(tack_tx_offload(pkt, TACK_TX_REQUESTS, small, frames, 60), -ENOMEM);
+	assert_int_equal(tack_tx_offload(pkt, small, frames, 60), -ENOMEM);
 	assert_int_equal(rte_mempool_in_use_count(small), 0);
-	assert_int_equal(tack_tx_offload(pkt, TACK_TX_REQUESTS, pool, frames, 59), -ENOSPC);
-	assert_int_equal(tack_tx_offload(pkt, TACK_TX_REQUESTS, pool, frames, 60), 60);
+	assert_int_equal(tack_tx_offload(pkt, pool, frames, 59), -ENOSPC);
+	assert_int_equal(tack_tx_offload(pkt, pool, frames, 60), 60);
 	spec = spec_segment(&spec, 1000, 59);
 	assert_mbuf_is(frames[59], &spec);
 	assert_int_equal(rte_mempool_in_use_count(bare), 0);
@@ -356,7 +363,7 @@ main(void)
 		UNIT(a_udp_sum_of_zero_is_sent_as_ones),
 		UNIT(a_routing_header_names_the_destination_that_is_summed),
 		UNIT(tx_offloads_make_the_frames_as_built),
-		UNIT(what_is_left_to_a_rail_stays_asked_for),
+		UNIT(only_plain_requests_suit_a_device),
 		UNIT(a_short_pool_leaves_the_packet_as_it_was),
 		UNIT(wrong_requests_are_refused),
 		UNIT(stripping_moves_the_outer_tag_to_the_mbuf),

@@ -212,8 +212,7 @@ fill_backlog(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count)
 		if ((pkt->ol_flags & TACK_TX_REQUESTS) == 0)
 			*end = pkt;
 		else
-			frames = tack_tx_offload(pkt, TACK_TX_REQUESTS, txq->spare_pool, end,
-						 TACK_TSO_MAX_FRAMES);
+			frames = tack_tx_offload(pkt, txq->spare_pool, end, TACK_TSO_MAX_FRAMES);
 		if (frames == -ENOMEM) {
 			/* The mbufs that it needs may be waiting to be freed. */
 			reclaim(txq, rail_of(txq), 0);
