@@ -30,6 +30,7 @@ tack_sources = files(
         'tack_nodes.c',
         'tack_ops.c',
         'tack_place.c',
+        'tack_pool.c',
         'tack_port.c',
         'tack_queue.c',
         'tack_rails.c',
