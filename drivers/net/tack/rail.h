@@ -132,7 +132,8 @@ struct tack_rail_caps {
 	uint16_t max_descriptors;
 	uint16_t max_segments; /* in one packet */
 	uint16_t max_mtu;
-	bool packet_types; /* sets packet_type as lib/pkt would */
+	uint8_t frame_overhead; /* bytes that it carries beyond the MTU; 0 is TACK_FRAME_OVERHEAD */
+	bool packet_types;	/* sets packet_type as lib/pkt would */
 	bool rx_interrupts;
 	bool posts_rx_buffers; /* an Rx queue holds mbufs while it waits for packets */
 };
@@ -176,7 +177,8 @@ struct tack_rail_settings {
 	bool enabled; /* false holds the link down */
 	bool compress;
 	bool packet_types;
-	bool vlan_strip; /* only if the rail's capabilities have it */
+	bool types_asked; /* the application reads them, so they are worth a look at the packet */
+	bool vlan_strip;  /* only if the rail's capabilities have it */
 };
 
 struct tack_rail_state {

@@ -42,7 +42,7 @@ info_get(struct rte_eth_dev *dev, struct rte_eth_dev_info *info)
 	info->min_rx_bufsize = RTE_ETHER_MIN_LEN;
 	info->min_mtu = RTE_ETHER_MIN_MTU;
 	info->max_mtu = caps->max_mtu;
-	info->max_rx_pktlen = caps->max_mtu + TACK_FRAME_OVERHEAD;
+	info->max_rx_pktlen = caps->max_mtu + caps->frame_overhead;
 	info->rx_offload_capa = caps->rx_offloads | SOFTWARE_RX_OFFLOADS;
 	info->tx_offload_capa = caps->tx_offloads | SOFTWARE_TX_OFFLOADS;
 	info->rx_desc_lim = info->tx_desc_lim = limits;
@@ -193,10 +193,12 @@ mtu_set(struct rte_eth_dev *dev, uint16_t mtu)
 static void
 note_interest_in_types(struct tack_port *port)
 {
-	if (port->types_asked || rte_eal_process_type() != RTE_PROC_PRIMARY)
+	struct tack_rail_settings settings = port->settings;
+
+	if (settings.types_asked || rte_eal_process_type() != RTE_PROC_PRIMARY)
 		return;
-	port->types_asked = true;
-	if (!port->caps.packet_types)
+	settings.types_asked = true;
+	if (tack_port_set(port, &settings) == 0 && !port->caps.packet_types)
 		tack_rx_replan(port);
 }
 
@@ -204,11 +206,12 @@ static int
 ptypes_set(struct rte_eth_dev *dev, uint32_t mask)
 {
 	struct tack_port *port = tack_port_lock(dev);
-	struct tack_rail_settings settings = port->settings;
+	struct tack_rail_settings settings;
 
-	settings.packet_types = mask != RTE_PTYPE_UNKNOWN;
-	if (settings.packet_types)
+	if (mask != RTE_PTYPE_UNKNOWN)
 		note_interest_in_types(port);
+	settings = port->settings;
+	settings.packet_types = mask != RTE_PTYPE_UNKNOWN;
 	return commit(port, &settings);
 }
 

@@ -86,7 +86,6 @@ struct tack_port {
 
 	/* What the user has asked for since the probe; it outlives the queues. */
 	struct tack_rail_settings settings;
-	bool types_asked; /* the application has shown that it reads packet types */
 	struct tack_inline_mode inline_mode;
 	struct tack_inline_mode inline_modes[TACK_MAX_QUEUES];
 	int rxq_nodes[TACK_MAX_QUEUES];

@@ -70,6 +70,8 @@ open_rail(struct tack_port *port, const struct tack_rail_spec *spec)
 		return ret;
 	if (rail->node < 0 || rail->node >= TACK_MAX_NODES)
 		rail->node = SOCKET_ID_ANY;
+	if (rail->caps.frame_overhead == 0)
+		rail->caps.frame_overhead = TACK_FRAME_OVERHEAD;
 	port->rail_count++;
 	return 0;
 }
@@ -84,6 +86,7 @@ narrow(struct tack_rail_caps *caps, const struct tack_rail_caps *by)
 	caps->max_descriptors = RTE_MIN(caps->max_descriptors, by->max_descriptors);
 	caps->max_segments = RTE_MIN(caps->max_segments, by->max_segments);
 	caps->max_mtu = RTE_MIN(caps->max_mtu, by->max_mtu);
+	caps->frame_overhead = RTE_MIN(caps->frame_overhead, by->frame_overhead);
 	caps->packet_types &= by->packet_types;
 	caps->rx_interrupts &= by->rx_interrupts;
 }

@@ -34,7 +34,7 @@ software_work(const struct tack_port *port, unsigned int rail)
 	uint64_t lacking = port->data->dev_conf.rxmode.offloads & ~caps->rx_offloads;
 	unsigned int work = 0;
 
-	if (port->settings.packet_types && port->types_asked && !caps->packet_types)
+	if (port->settings.packet_types && port->settings.types_asked && !caps->packet_types)
 		work |= TACK_RX_PACKET_TYPES;
 	if ((lacking & RTE_ETH_RX_OFFLOAD_CHECKSUM) != 0)
 		work |= TACK_RX_CHECKSUMS;

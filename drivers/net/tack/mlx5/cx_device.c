@@ -184,7 +184,9 @@ fill_caps(struct tack_rail_caps *caps, const struct ibv_device_attr_ex *attr,
 		.max_descriptors = RTE_MIN(can->max_blocks, (uint32_t)MOST_DESCRIPTORS),
 		.max_segments = CX_MAX_CHAIN,
 		.max_mtu = TACK_MAX_MTU,
+		.frame_overhead = CX_FRAME_OVERHEAD,
 		.packet_types = true,
+		.posts_rx_buffers = true,
 		.rx_interrupts = true,
 	};
 	if ((attr->raw_packet_caps & IBV_RAW_PACKET_CAP_CVLAN_STRIPPING) != 0)

@@ -24,7 +24,7 @@
 
 /* A verbs device for each port, so always the first. */
 #define CX_PORT 1
-#define CX_PORT_COUNTERS 3
+#define CX_PORT_COUNTERS 5
 
 struct cx_flows;
 struct cx_plan;
@@ -110,7 +110,7 @@ bool cx_read_text(const char *folder, const char *file, char *text, size_t size)
 
 /* cx_drops.c */
 
-/* Adds what the card has dropped since the last call to the first Rx queue, if there is one. */
+/* Adds what the card has dropped since the last call to the first Rx or Tx queue, if any. */
 void cx_count_card_drops(struct cx_device *device);
 
 /* cx_events.c */

@@ -11,14 +11,15 @@
 #include <string.h>
 
 #include "cx_rx.h"
+#include "cx_tx.h"
 
 /* A virtual function has none of these. */
 static const char *const port_counters[CX_PORT_COUNTERS] = {
-	"rx_discards_phy",
-	"rx_oversize_pkts_phy",
-	"rx_crc_errors_phy",
+	"rx_discards_phy",   "rx_oversize_pkts_phy",
+	"rx_crc_errors_phy", "tx_discards_phy", /* in a send ring when the link went down */
+	"tx_errors_phy",			/* in one when the MTU was lowered */
 };
-static const enum tack_rx_drop port_reasons[CX_PORT_COUNTERS] = {
+static const enum tack_rx_drop rx_reasons[] = {
 	TACK_RX_DROP_NO_BUFFER,
 	TACK_RX_DROP_TOO_LONG,
 	TACK_RX_DROP_DEVICE_ERROR,
@@ -29,6 +30,16 @@ count(const struct cx_device *device, enum tack_rx_drop reason, uint64_t packets
 {
 	if (device->rq_count > 0)
 		tack_count_drops(&device->rqs[0]->rxq->counters.drops[reason], packets);
+}
+
+static void
+count_port_drops(const struct cx_device *device, unsigned int counter, uint64_t packets)
+{
+	if (counter < RTE_DIM(rx_reasons))
+		count(device, rx_reasons[counter], packets);
+	else if (device->sq_count > 0)
+		tack_count_drops(&device->sqs[0]->txq->counters.drops[TACK_TX_DROP_FLUSHED],
+				 packets);
 }
 
 static void
@@ -58,7 +69,7 @@ cx_count_card_drops(struct cx_device *device)
 	for (unsigned int i = 0; i < CX_PORT_COUNTERS; i++) {
 		/* A reset of the card starts them again from 0. */
 		if (now[i] > device->port_drops[i])
-			count(device, port_reasons[i], now[i] - device->port_drops[i]);
+			count_port_drops(device, i, now[i] - device->port_drops[i]);
 		device->port_drops[i] = now[i];
 	}
 }
