@@ -4,7 +4,7 @@
 
 /*
  * Remote memory. Each rank draws a ticket from rank 0 by fetch-and-add, signs that line of a table
- * with a plain store, and raises a maximum with a tunneled atomic.
+ * with a plain store through a view, and raises a maximum with a tunneled atomic.
  */
 
 #include "ranks.h"
@@ -50,7 +50,7 @@ run(struct tack_msg *msg)
 	tack_msg_prep_fetch_add(&op, window, 0, offsetof(struct board, next_ticket), 1);
 	must(tack_msg_run(msg, &op, &ticket));
 
-	must(tack_msg_window_pointer(window, 0, (void **)&board));
+	must(tack_msg_window_view(window, 0, (void **)&board));
 	board->holders[ticket.value] = rank;
 
 	tack_msg_prep_put(&op, window, 0, TACK_MSG_TUNNEL_MAX | offsetof(struct board, highest_bid),

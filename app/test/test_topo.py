@@ -73,6 +73,32 @@ def test_real_machines(name):
             assert near(xml, f"pci:{addresses[together[0]]}", "--merge", "pix") == together
 
 
+INFINIBAND = "0207 [15b3:101b]"
+
+
+@pytest.mark.parametrize("first, second, expected", [
+    ([(INFINIBAND, True)], [("0200 [14e4:16d7]", True)] * 2, "00"),
+    ([("0200 [14e4:16d7]", True)], [(INFINIBAND, True)], "10"),
+    ([(INFINIBAND, True)], [(INFINIBAND, False)], "00"),
+    ([(INFINIBAND, False)], [("0200 [15b3:101b]", True)], "10"),
+    ([("0200 [15b3:101b]", True), (INFINIBAND, True)], [], "01"),
+    ([("0200 [15b3:101b]", True), (INFINIBAND, True)], [("0200 [15b3:101b]", True)], "00 10"),
+    ([(INFINIBAND, False)], [(INFINIBAND, False)], "00 10"),
+])
+def test_ranks_get_live_nics_of_one_link_layer(first, second, expected):
+    """Each NIC is named after its node and its function."""
+    xml = machine(*(
+        package(node(at), cpu(at), *([host([
+            nic(f"{at + 1}1:00.{index}", f"{at}{index}", identity=identity, up=up)
+            for index, (identity, up) in enumerate(functions)])] if functions else []))
+        for at, functions in enumerate((first, second))))
+    for merge in "none", "sys":
+        assert {name for at in (0, 1) for rank in "01"
+                for name in near(xml, f"cpu:{at}", "--rank", rank, "--merge", merge)
+                } == set(expected.split())
+    assert near(xml, "cpu:1", "--allow", "00") == ["00"]
+
+
 @pytest.mark.parametrize("question, expected", [
     ("pci:13:00.0 --merge pix", "0 1"),
     ("PCI:00000000:13:00.0 --merge PXB", "0 1 2 4 3"),

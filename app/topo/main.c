@@ -30,7 +30,7 @@ static const char usage[] =
 	"      --block LIST   never choose these NICs\n"
 	"      --group LIST   name a node's or a rank's NICs outright; may repeat\n"
 	"      --kind LIST    choose NICs that are all of: rdma, ethernet, connectx\n"
-	"      --rank N       choose as rank N: its group, or its turn among equally near NICs\n"
+	"      --rank N       choose as messaging rank N: live NICs of one link layer, in turn\n"
 	"      --json         print JSON\n"
 	"  -h, --help         print this text\n"
 	"      --version      print the version\n"
@@ -192,6 +192,9 @@ run(struct command *command, struct tack_topo_error *error)
 
 	if (ret != 0)
 		return ret;
+	/* Unless it is for a rank, a list of NICs leaves none out. */
+	request->any_link = command->report == report_dma ||
+			    (question->rules.merge != TACK_TOPO_NONE && request->rank == UINT_MAX);
 	if (request->rank == UINT_MAX)
 		request->rank =
 			question->rules.n_groups > 0 ? default_rank(topo, &request->anchor) : 0;

@@ -206,6 +206,8 @@ submit(struct tack_msg *msg, struct tack_msg_queue *queue, const struct tack_msg
 	unsigned int taken;
 	int error = 0;
 
+	if (unlikely(msg->inherited))
+		return tmsg_fail_inherited();
 	for (taken = 0; taken < count && taken < INT_MAX; taken++) {
 		if (unlikely(uncollected(&msg->caller) >= msg->caller.room))
 			error = tmsg_fail(-EAGAIN,
@@ -349,6 +351,8 @@ collect(struct caller *caller, struct tack_msg_completion *completions, unsigned
 int
 tack_msg_poll(struct tack_msg *msg, struct tack_msg_completion *completions, unsigned int max)
 {
+	if (unlikely(msg->inherited))
+		return tmsg_fail_inherited();
 	tmsg_poll(msg);
 	return collect(&msg->caller, completions, max);
 }
@@ -357,6 +361,8 @@ int
 tack_msg_wait(struct tack_msg *msg, struct tack_msg_completion *completions, unsigned int max,
 	      int timeout_ms)
 {
+	if (unlikely(msg->inherited))
+		return tmsg_fail_inherited();
 	if (has_completions(&msg->caller))
 		tmsg_progress(msg);
 	else
@@ -369,7 +375,7 @@ tack_msg_run(struct tack_msg *msg, const struct tack_msg_op *op,
 	     struct tack_msg_completion *completion)
 {
 	struct caller *caller = &msg->caller;
-	int status = tmsg_check(msg, op, NULL);
+	int status = unlikely(msg->inherited) ? tmsg_fail_inherited() : tmsg_check(msg, op, NULL);
 
 	if (status != 0) {
 		caller->awaited_result = (struct tack_msg_completion){

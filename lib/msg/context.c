@@ -260,11 +260,13 @@ tack_msg_open(const char *job, int rank, int size, const char *options, struct t
 		error = new->transport->open(new);
 	if (error == 0 && new->options.threaded)
 		error = tmsg_engine_start_thread(new);
-	if (error != 0)
+	if (error != 0) {
 		context_free(new);
-	else
-		*msg = new;
-	return error;
+		return error;
+	}
+	tmsg_fork_watch(new);
+	*msg = new;
+	return 0;
 }
 
 /* Takes over from the engine's thread, and throws away what it had still to report. */
@@ -284,16 +286,16 @@ absorb_engine(struct tack_msg *msg)
 void
 tack_msg_close(struct tack_msg *msg)
 {
-	uint64_t deadline;
-
-	if (msg == NULL)
+	/* A child's copy may have been made while the engine was changing it. */
+	if (msg == NULL || msg->inherited)
 		return;
 	if (msg->threaded)
 		absorb_engine(msg);
 	msg->engine.closing = true;
-	deadline = now_ns() + msg->options.timeout_ms * NS_PER_MS;
-	while (!(tmsg_controls_sent(msg) && msg->transport->leave(msg)) && now_ns() < deadline)
+	/* Only a peer's death or close excuses what we owe it, however long it computes. */
+	while (!(tmsg_controls_sent(msg) && msg->transport->leave(msg)))
 		tmsg_engine_nap(msg, 1);
+	tmsg_fork_forget(msg);
 	context_free(msg);
 }
 
@@ -352,7 +354,7 @@ read_stats(struct tack_msg *msg, void *result)
 void
 tack_msg_get_stats(struct tack_msg *msg, struct tack_msg_stats *stats, size_t size)
 {
-	struct tack_msg_stats all;
+	struct tack_msg_stats all = { 0 };
 
 	tmsg_engine_call(msg, read_stats, &all);
 	memset(stats, 0, size);

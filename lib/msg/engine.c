@@ -220,6 +220,8 @@ tmsg_engine_call(struct tack_msg *msg, int (*function)(struct tack_msg *, void *
 {
 	struct call call = { .function = function, .argument = argument };
 
+	if (msg->inherited)
+		return tmsg_fail_inherited();
 	if (!msg->threaded)
 		return function(msg, argument);
 	tmsg_engine_post(msg, &call.letter, LETTER_CALL);

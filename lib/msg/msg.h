@@ -191,6 +191,7 @@ struct tack_msg {
 	int rank;
 	int size;
 	bool threaded;
+	bool inherited;	 /* this is a forked child's copy, which refuses all work */
 	bool crowded;	 /* the job has more threads on this host than CPUs */
 	uint32_t budget; /* of credits, for each channel */
 	const struct transport *transport;
@@ -216,6 +217,7 @@ struct tack_msg {
 
 	struct options options;
 	struct wireup wireup;
+	LIST_ENTRY(tack_msg) in_process;
 };
 
 /* The engine calls these, except where noted. */
@@ -226,6 +228,8 @@ struct transport {
 	/* The caller's thread, while there is no engine. Close also follows a failed open. */
 	int (*open)(struct tack_msg *msg);
 	void (*close)(struct tack_msg *msg);
+	/* In a forked child: lets go of what would make a dead parent seem alive. */
+	void (*disown)(struct tack_msg *msg);
 
 	/* Sends a packet, reliably and in order; false if there is no room just now. */
 	bool (*send)(struct tack_msg *msg, int peer, struct header header, const void *payload,
@@ -257,8 +261,10 @@ struct transport {
 	int (*window_attach)(struct tack_msg_window *window);
 	void (*window_detach)(struct tack_msg_window *window);
 	/* The rest serve parts of windows that are not mapped; without such parts they are NULL. */
-	int (*window_pointer)(struct tack_msg_window *window, int peer, void **pointer);
-	/* Writes back and refreshes what such pointers hold. */
+	int (*window_view)(struct tack_msg_window *window, int peer, void **view);
+	/* Makes sure that completed writes have arrived. If true, tmsg_writes_arrived() follows. */
+	bool (*window_flush)(struct tack_msg_window *window);
+	/* Writes back and refreshes what views hold. */
 	int (*window_sync)(struct tack_msg_window *window);
 	/* Starts a put, get or atomic, and calls tmsg_accessed(), perhaps at once. */
 	void (*access)(struct tack_msg *msg, struct request *request);
@@ -266,6 +272,12 @@ struct transport {
 
 extern const struct transport tmsg_shm;
 extern const struct transport tmsg_verbs;
+
+/* fork.c; any thread. Between these two calls, a fork marks the child's copy as inherited. */
+void tmsg_fork_watch(struct tack_msg *msg);
+void tmsg_fork_forget(struct tack_msg *msg);
+/* The failure of a call on an inherited context. */
+int tmsg_fail_inherited(void) __attribute__((cold));
 
 static inline uint32_t
 request_id(const struct tack_msg *msg, const struct request *request)

@@ -36,7 +36,10 @@ static const struct setting settings[] = {
 	{ "engine_tags", FIELD(engine_tags), 1024, 0, 1 << 16, NULL },
 	{ "gid", FIELD(gid), OPTION_AUTO, 0, UINT8_MAX, NULL },
 	{ "page_faults", FIELD(page_faults), 1, 0, 1, BOOLEAN },
+	{ "pkey_index", FIELD(pkey_index), 0, 0, UINT16_MAX, NULL },
+	{ "service_level", FIELD(service_level), 0, 0, 15, NULL },
 	{ "timeout_ms", FIELD(timeout_ms), 60000, 1, INT_MAX, NULL },
+	{ "traffic_class", FIELD(traffic_class), 0, 0, UINT8_MAX, NULL },
 	{ "transport", FIELD(transport), TRANSPORT_AUTO, 0, TRANSPORT_VERBS, "auto|shm|verbs" },
 	{ "unexpected", FIELD(unexpected), 1 << 20, 8 << 10, 1 << 30, NULL },
 	{ NULL, 0, 0, 0, 0, NULL },
@@ -126,7 +129,8 @@ parse_nic_option(struct options *options, const char *key, const char *value)
 		return tmsg_fail(-EINVAL,
 				 "no option '%s'; there are allow, block, depth, direct_copy, "
 				 "eager, engine, engine_cpu, engine_tags, gid, group, merge, near, "
-				 "page_faults, policy, timeout_ms, transport and unexpected",
+				 "page_faults, pkey_index, policy, service_level, timeout_ms, "
+				 "traffic_class, transport and unexpected",
 				 key);
 	}
 	return error == 0 ? 0 : tmsg_fail(error, "%s", why.text);
@@ -171,10 +175,21 @@ cut_pair(char *text)
 	return NULL;
 }
 
+static void
+drop_overridden_groups(struct tack_topo_rules *rules, unsigned int count)
+{
+	if (rules->n_groups == count)
+		return;
+	rules->n_groups -= count;
+	memmove(rules->groups, rules->groups + count, rules->n_groups * sizeof(rules->groups[0]));
+}
+
 int
 tmsg_options_parse(struct options *options, const char *text)
 {
 	const char *override = secure_getenv("TACK_MSG_OPTIONS");
+	unsigned int callers_groups = 0;
+	const char *overriding;
 	int error = 0;
 
 	*options = (struct options){ .policy = TACK_TOPO_ROUND_ROBIN };
@@ -186,10 +201,15 @@ tmsg_options_parse(struct options *options, const char *text)
 		options->text = NULL;
 		return tmsg_fail_system(-ENOMEM, "cannot read the options");
 	}
+	overriding = options->text + (text != NULL ? strlen(text) : 0) + 1;
 	for (char *pair = options->text, *rest; pair != NULL && error == 0; pair = rest) {
 		rest = cut_pair(pair);
+		/* Groups add up, but the variable's replace the caller's. */
+		if (pair == overriding)
+			callers_groups = options->rules.n_groups;
 		error = parse_pair(options, trim(pair));
 	}
+	drop_overridden_groups(&options->rules, callers_groups);
 	return error;
 }
 

@@ -30,6 +30,9 @@ struct options {
 	int direct_copy;
 	int page_faults;
 	int gid;
+	int pkey_index;
+	int service_level;
+	int traffic_class;
 	bool anchored;
 	struct tack_topo_anchor anchor;
 	enum tack_topo_policy policy;

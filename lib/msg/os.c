@@ -16,6 +16,7 @@
 
 #include "os.h"
 #include "tack_msg.h"
+#include "tack_shm.h"
 
 static _Thread_local char error_line[320];
 
@@ -42,9 +43,7 @@ tmsg_fail(int error, const char *format, ...)
 int
 tmsg_fail_system(int error, const char *what)
 {
-	char text[64];
-
-	return tmsg_fail(error, "%s: %s", what, strerror_r(-error, text, sizeof(text)));
+	return tmsg_fail(error, "%s: %s", what, tack_shm_strerror(error));
 }
 
 void

@@ -3,10 +3,10 @@
  */
 
 /*
- * Pointers to remote windows over verbs. A view is local memory whose pages a thread fetches on a
+ * Views of remote windows over verbs. A view is local memory whose pages a thread fetches on a
  * fault; a twin keeps them as they came. A fence writes back the bytes that differ, so writers of
- * one page do not undo each other, and drops the pages. Where userfaultfd is not allowed, a view is
- * fetched whole instead, at first and after each fence.
+ * one page do not undo each other, and drops the pages. Without userfaultfd, or if its pages are
+ * locked, a view is fetched whole instead, at first and after each fence.
  *
  * The faulting thread may be the engine, so the pager has its own queue pairs. One lock guards it
  * all; its holder touches only pages that are present.
@@ -32,7 +32,7 @@ struct view {
 	LIST_ENTRY(view) link;
 	struct tack_msg_window *window;
 	int peer;
-	int error;     /* for the next fence to report */
+	int error;     /* it is lost, and all later fences say so */
 	size_t length; /* of the part */
 	size_t span;   /* in whole pages */
 	char *memory;  /* the twin follows it */
@@ -103,7 +103,7 @@ fetch(struct pager *pager, struct view *view, size_t at, size_t length)
 	char *bytes = pager->bounce + at % BOUNCE_SIZE;
 
 	memset(bytes, 0, length);
-	if (at < view->length)
+	if (at < view->length && view->error == 0)
 		post(pager, view, IBV_WR_RDMA_READ, at, MIN(length, view->length - at));
 	await_all(pager, view);
 	memset(&view->present[at / pager->page], true, length / pager->page);
@@ -218,6 +218,8 @@ view_create(struct pager *pager, struct tack_msg_window *window, int peer)
 	view->length = window->parts[peer].size;
 	view->span = span;
 	view->memory = memory;
+	/* Nobody would serve a child's faults, and it would read zeroes. */
+	madvise(memory, 2 * span, MADV_DONTFORK);
 	/* Under mlockall() pages are there from the start, and cannot be dropped. */
 	view->faults = pager->faults >= 0 && madvise(memory, span, MADV_DONTNEED) == 0 &&
 		       ioctl(pager->faults, UFFDIO_REGISTER, &missing) == 0;
@@ -237,7 +239,7 @@ lock_pager(const struct tack_msg_window *window)
 }
 
 int
-tmsg_pager_pointer(struct tack_msg_window *window, int peer, void **pointer)
+tmsg_pager_view(struct tack_msg_window *window, int peer, void **memory)
 {
 	struct pager *pager = lock_pager(window);
 	int error = pager->region == NULL ? start(pager) : 0;
@@ -249,21 +251,22 @@ tmsg_pager_pointer(struct tack_msg_window *window, int peer, void **pointer)
 	if (view == NULL && error == 0)
 		view = view_create(pager, window, peer);
 	if (view != NULL)
-		*pointer = view->memory;
+		*memory = view->memory;
 	else if (error == 0)
-		error = tmsg_fail_system(-ENOMEM, "cannot make a pointer to the window");
+		error = tmsg_fail_system(-ENOMEM, "cannot make a view of the window");
 	pthread_mutex_unlock(&pager->lock);
 	return error;
 }
 
-static void
+/* False if the page was not changed. */
+static bool
 write_back_page(struct pager *pager, struct view *view, size_t at)
 {
 	const char *now = view->memory, *then = view->memory + view->span;
 	size_t end = MIN(at + pager->page, view->length);
 
 	if (memcmp(now + at, then + at, end - at) == 0)
-		return;
+		return false;
 	memcpy(pager->bounce + at % BOUNCE_SIZE, now + at, end - at);
 	while (at < end) {
 		size_t first = at;
@@ -276,23 +279,41 @@ write_back_page(struct pager *pager, struct view *view, size_t at)
 		at++;
 	}
 	await_all(pager, view);
+	return true;
+}
+
+/* Pages that have been locked since the view was made cannot be dropped, so it stops faulting. */
+static void
+drop_pages(struct pager *pager, struct view *view)
+{
+	struct uffdio_range range = { (uintptr_t)view->memory, view->span };
+
+	if (madvise(view->memory, 2 * view->span, MADV_DONTNEED) == 0)
+		memset(view->present, false, view->span / pager->page);
+	else if (ioctl(pager->faults, UFFDIO_UNREGISTER, &range) == 0)
+		view->faults = false;
+	else
+		view->error = -errno;
 }
 
 static int
 sync_view(struct pager *pager, struct view *view)
 {
-	int error;
+	bool wrote = false;
 
 	for (size_t at = 0; at < view->length; at += pager->page)
-		if (view->present[at / pager->page])
-			write_back_page(pager, view, at);
-	if (view->faults && madvise(view->memory, 2 * view->span, MADV_DONTNEED) == 0)
-		memset(view->present, false, view->span / pager->page);
-	else if (!view->faults && view->error == 0)
+		if (view->present[at / pager->page] && write_back_page(pager, view, at))
+			wrote = true;
+	/* Only a read behind them shows that writes have reached the target's memory. */
+	if (wrote) {
+		post(pager, view, IBV_WR_RDMA_READ, 0, 1);
+		await_all(pager, view);
+	}
+	if (view->faults)
+		drop_pages(pager, view);
+	if (!view->faults && view->error == 0)
 		fetch_whole(pager, view);
-	error = view->error;
-	view->error = 0;
-	return error;
+	return view->error;
 }
 
 int

@@ -195,8 +195,11 @@ withdraw_named(struct tack_msg *msg, struct match_list *list, uint64_t user_data
 int
 tack_msg_cancel(struct tack_msg *msg, uint64_t user_data)
 {
-	struct request *receive = withdraw_named(msg, &msg->caller.back.lent, user_data);
+	struct request *receive;
 
+	if (msg->inherited)
+		return tmsg_fail_inherited();
+	receive = withdraw_named(msg, &msg->caller.back.lent, user_data);
 	if (receive == NULL)
 		receive = withdraw_named(msg, &msg->caller.back.kept, user_data);
 	if (receive == NULL)
@@ -214,6 +217,8 @@ tack_msg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
 	struct match_entry *found;
 	int culprit;
 
+	if (msg->inherited)
+		return tmsg_fail_inherited();
 	if (source != TACK_MSG_ANY_SOURCE && tmsg_check_rank(msg, source) != 0)
 		return -EINVAL;
 	tmsg_poll(msg);

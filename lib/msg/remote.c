@@ -136,16 +136,21 @@ send_flushes(struct tack_msg *msg, struct tack_msg_window *window)
 
 /* Moves the first held fence on; true once it is over. */
 static bool
-advance_fence(struct tack_msg *msg, struct tack_msg_window *window)
+advance_fence(struct tack_msg *msg, struct tack_msg_window *window, const struct request *fence)
 {
+	/* The caller may be using its views while the library runs a fence of its own. */
+	bool for_views = fence->queue == NULL || fence->queue->plan == NULL;
+
 	if (window->active == 0 && !window->flushed && msg->transport->window_sync != NULL) {
 		window->flushed = true;
 		send_flushes(msg, window);
+		if (msg->transport->window_flush(window))
+			window->active++;
 	}
 	if (window->active != 0)
 		return false;
 	window->flushed = false;
-	if (msg->transport->window_sync != NULL)
+	if (for_views && msg->transport->window_sync != NULL)
 		note_error(window, msg->transport->window_sync(window));
 	/* Plain stores to mapped parts, then all that follows; partnered by the target's own loads.
 	 */
@@ -165,7 +170,7 @@ resume(struct tack_msg *msg, struct tack_msg_window *window)
 	while ((request = TAILQ_FIRST(&window->held)) != NULL) {
 		bool fence = request->op.opcode == TACK_MSG_OP_FENCE;
 
-		if (fence && !advance_fence(msg, window))
+		if (fence && !advance_fence(msg, window, request))
 			break;
 		TAILQ_REMOVE(&window->held, request, link);
 		if (fence) {
@@ -201,6 +206,13 @@ tmsg_accessed(struct tack_msg *msg, struct request *request, int status)
 	complete(msg, request, status);
 	if (--window->active == 0 && !TAILQ_EMPTY(&window->held))
 		resume(msg, window);
+}
+
+void
+tmsg_writes_arrived(struct tack_msg *msg, struct tack_msg_window *window)
+{
+	window->active--;
+	resume(msg, window);
 }
 
 static bool

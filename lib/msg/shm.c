@@ -3,12 +3,14 @@
  */
 
 /*
- * The shared-memory transport. One sparse region holds a ring for each pair of ranks, whose pages
- * exist only once it carries traffic. struct transport has the threading rules.
+ * The shared-memory transport. One sparse file holds a ring for each pair of ranks, whose pages
+ * exist only once it carries traffic. A rank maps only the rings that it reads or writes.
+ * struct transport has the threading rules.
  */
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "quick.h"
@@ -18,6 +20,9 @@
 #define PACKETS_PER_POLL 64
 /* Whoever finds a rank dead tells all, so each asks the kernel about only a few at a time. */
 #define PEERS_PER_WATCH 4
+/* Rings start at different places in their pages, so that they do not share the cache's sets. */
+#define STAGGERS 8
+#define STAGGER ((size_t)6 * CACHE_LINE)
 
 static uint64_t
 rank_bit(int rank)
@@ -25,10 +30,26 @@ rank_bit(int rank)
 	return UINT64_C(1) << rank % 64;
 }
 
+static size_t
+desks_size(const struct tack_msg *msg)
+{
+	return tmsg_whole_pages(msg->size * sizeof(struct desk));
+}
+
+static size_t
+ring_room(void)
+{
+	return tmsg_whole_pages(sizeof(struct ring) + STAGGERS * STAGGER);
+}
+
+/* One of the two is this rank. */
 static struct ring *
 ring_between(const struct tack_msg *msg, int writer, int reader)
 {
-	return (struct ring *)desk_of(msg->link, msg->size) + (size_t)reader * msg->size + writer;
+	size_t place = reader == msg->rank ? writer : msg->size + reader;
+
+	return (struct ring *)(((struct shm *)msg->link)->region.base + desks_size(msg) +
+			       place * ring_room() + (writer + 2 * reader) % STAGGERS * STAGGER);
 }
 
 static __attribute__((noinline)) void
@@ -242,6 +263,42 @@ take_region(struct tack_msg *msg, struct tack_shm_region *region, size_t size)
 	return error != 0 ? tmsg_fail_system(error, "cannot map shared memory") : fd;
 }
 
+static int
+offer_rings(struct tack_msg *msg)
+{
+	int fd = tack_shm_file_create("tack-msg",
+				      desks_size(msg) + ring_room() * msg->size * msg->size);
+	int error;
+
+	if (fd < 0)
+		return tmsg_fail_system(fd, "cannot create shared memory");
+	error = tmsg_wireup_send_fd(&msg->wireup, fd);
+	if (error != 0)
+		close(fd);
+	return error != 0 ? error : fd;
+}
+
+/* In the file, the desks are followed by a row of rings for each reader. */
+static int
+map_rings(struct tack_msg *msg, int fd)
+{
+	const size_t desks = desks_size(msg), room = ring_room(), row = room * msg->size;
+	struct tack_shm_piece pieces[2 + TACK_MSG_MAX_RANKS] = {
+		{ 0, desks },
+		{ desks + msg->rank * row, row },
+	};
+	int fds[2 + TACK_MSG_MAX_RANKS] = { fd, fd }, error;
+
+	for (int reader = 0; reader < msg->size; reader++) {
+		pieces[2 + reader] =
+			(struct tack_shm_piece){ desks + reader * row + msg->rank * room, room };
+		fds[2 + reader] = fd;
+	}
+	error = tack_shm_region_assemble(&((struct shm *)msg->link)->region, fds, pieces,
+					 2 + msg->size, true);
+	return error != 0 ? tmsg_fail_system(error, "cannot map shared memory") : 0;
+}
+
 /* The lock needs a description of the file that is ours alone, so the file is opened anew. */
 static int
 take_seat(struct tack_msg *msg, int fd)
@@ -271,20 +328,19 @@ take_seat(struct tack_msg *msg, int fd)
 static int
 shm_open_job(struct tack_msg *msg)
 {
-	size_t ranks = msg->size;
-	size_t size = ranks * sizeof(struct desk) + ranks * ranks * sizeof(struct ring);
-	struct shm *shm = calloc(1, sizeof(*shm) + ranks * sizeof(shm->peers[0]));
+	struct shm *shm = calloc(1, sizeof(*shm) + msg->size * sizeof(shm->peers[0]));
 	int fd, error;
 
 	if (shm == NULL)
 		return tmsg_fail_system(-ENOMEM, "cannot open a context");
 	shm->lock_fd = -1;
 	msg->link = shm;
-	fd = msg->rank == 0 ? offer_region(msg, &shm->region, size)
-			    : take_region(msg, &shm->region, size);
+	fd = msg->rank == 0 ? offer_rings(msg) : tmsg_wireup_take_fd(&msg->wireup);
 	if (fd < 0)
 		return fd;
-	error = take_seat(msg, fd);
+	error = map_rings(msg, fd);
+	if (error == 0)
+		error = take_seat(msg, fd);
 	close(fd);
 	return tmsg_wireup_agree(&msg->wireup, error);
 }
@@ -298,6 +354,12 @@ shm_close_job(struct tack_msg *msg)
 		close(shm->lock_fd);
 	tack_shm_region_unmap(&shm->region);
 	free(shm);
+}
+
+static void
+shm_disown(struct tack_msg *msg)
+{
+	close(((struct shm *)msg->link)->lock_fd);
 }
 
 /* A window is one region, with the parts back to back on page boundaries. */
@@ -333,6 +395,8 @@ shm_window_attach(struct tack_msg_window *window)
 		part += tmsg_whole_pages(window->parts[peer].size);
 	}
 	window->base = window->parts[window->msg->rank].mapped;
+	/* A core file holds this rank's own part, as it does over verbs. */
+	madvise(window->base, tmsg_whole_pages(window->parts[window->msg->rank].size), MADV_DODUMP);
 	return 0;
 }
 
@@ -347,6 +411,7 @@ const struct transport tmsg_shm = {
 	.max_payload = RING_MAX_PAYLOAD,
 	.open = shm_open_job,
 	.close = shm_close_job,
+	.disown = shm_disown,
 	.send = shm_send,
 	.poll = shm_poll,
 	.watch = shm_watch,

@@ -55,8 +55,8 @@ struct shm {
 	unsigned int heard_count;
 	unsigned int helped_count;
 	struct shm_peer *heard[TACK_MSG_MAX_RANKS]; /* those whose rings we poll */
-	struct tack_shm_region region;
-	int lock_fd; /* holds a lock on our byte of the region's file for as long as we live */
+	struct tack_shm_region region; /* the desks, the rings to us, and those from us */
+	int lock_fd; /* holds a lock on our byte of the job's file for as long as we live */
 	int next_watched;
 	uint64_t proof;
 	struct shm_peer peers[];

@@ -60,6 +60,8 @@ can_reach(struct tack_msg *msg, struct shm_peer *link)
 			copy_across(link->pid, false, &proof, desk->proof_address, sizeof(proof)) &&
 			proof == desk->proof;
 		link->reach = proven ? REACH_DIRECT : REACH_NONE;
+		if (!proven && msg->options.direct_copy && tmsg_shm_is_alive(msg->link, link->rank))
+			msg->engine.stats.direct_copy_denied++;
 	}
 	return link->reach == REACH_DIRECT;
 }

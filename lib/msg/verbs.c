@@ -60,6 +60,8 @@ end_work(struct verbs *verbs, struct work *work, int status)
 		work->request->pieces--;
 		work->request->broken |= status != 0;
 	}
+	if (work->flushing != NULL)
+		work->flushing->reads--;
 	verbs->peers[work->peer].in_flight--;
 	SLIST_INSERT_HEAD(&verbs->free_works, work, link);
 }
@@ -90,6 +92,8 @@ verbs_send(struct tack_msg *msg, int peer, struct header header, const void *pay
 	memcpy(work->buffer, &header, sizeof(header));
 	copy_bytes(work->buffer + sizeof(header), payload, size);
 	work->length = sizeof(header) + size;
+	if (work->length <= verbs->nics[lane % verbs->nic_count].max_inline)
+		wr.send_flags = IBV_SEND_INLINE;
 	packet = (struct ibv_sge){ (uintptr_t)work->buffer, work->length,
 				   verbs->buffers_region->mrs[lane % verbs->nic_count]->lkey };
 	tmsg_work_post(msg, work, lane, &wr);
@@ -286,6 +290,7 @@ const struct transport tmsg_verbs = {
 	.max_payload = VERBS_MAX_PAYLOAD,
 	.open = tmsg_verbs_open,
 	.close = tmsg_verbs_close,
+	.disown = tmsg_verbs_disown,
 	.send = verbs_send,
 	.poll = verbs_poll,
 	.watch = verbs_watch,
@@ -299,7 +304,8 @@ const struct transport tmsg_verbs = {
 	.fetch = tmsg_verbs_fetch,
 	.window_attach = tmsg_verbs_window_attach,
 	.window_detach = tmsg_verbs_window_detach,
-	.window_pointer = tmsg_pager_pointer,
+	.window_view = tmsg_pager_view,
+	.window_flush = tmsg_verbs_window_flush,
 	.window_sync = tmsg_pager_sync,
 	.access = tmsg_verbs_access,
 };

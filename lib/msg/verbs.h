@@ -19,6 +19,8 @@
 #define VERBS_RECEIVES 128 /* for each NIC, shared by all peers */
 #define VERBS_WORKS 128	   /* sends and pieces in flight, for all peers */
 #define VERBS_PEER_WORKS 32
+#define VERBS_INLINE                                                                               \
+	64 /* a packet up to this long goes in its work request, where the NIC allows */
 
 struct nic {
 	char name[TACK_TOPO_NAME_SIZE];
@@ -29,7 +31,7 @@ struct nic {
 	struct ibv_srq *srq;
 	uint8_t port;
 	uint8_t gid_index;
-	bool routed; /* RoCE, where every packet has a global header */
+	uint32_t max_inline;
 };
 
 /* What a rank tells the others about one of its NICs. */
@@ -38,11 +40,15 @@ struct nic_card {
 	uint16_t lid;
 	uint8_t mtu;
 	uint8_t reads; /* reads and atomics in flight */
-	uint32_t atomics;
+	uint8_t atomics;
+	uint8_t link;	/* a tack_topo_link */
+	uint8_t global; /* its packets need a global header */
+	uint32_t flush_key;
 };
 
 struct verbs_card {
 	uint64_t nic_count;
+	uint64_t flush_address; /* a byte that peers may read, to flush their writes */
 	struct nic_card nics[TACK_MSG_MAX_NICS];
 };
 
@@ -57,7 +63,8 @@ struct region {
 struct work {
 	SLIST_ENTRY(work) link;
 	char *buffer;
-	struct request *request; /* NULL for a packet or a probe */
+	struct request *request;       /* NULL unless it is a piece of a transfer */
+	struct verbs_window *flushing; /* or NULL */
 	void *copy_to;
 	uint32_t length;
 	int peer;
@@ -86,13 +93,15 @@ struct lane_name {
 struct verbs {
 	struct nic nics[TACK_MSG_MAX_NICS];
 	unsigned int nic_count;
-	char *buffers; /* the works', then each NIC's for receiving */
+	char *buffers; /* the works', then each NIC's for receiving, then the byte for flushes */
 	struct region *buffers_region;
+	struct region *flush_region;
 	struct work works[VERBS_WORKS];
 	SLIST_HEAD(, work) free_works;
 	LIST_HEAD(, verbs_peer) busy; /* peers with transfers */
-	LIST_HEAD(, region) regions;  /* but for windows' */
-	struct lane_name *names;      /* sorted, to tell who sent a packet */
+	LIST_HEAD(, verbs_window) flushing;
+	LIST_HEAD(, region) regions; /* but for windows' */
+	struct lane_name *names;     /* sorted, to tell who sent a packet */
 	size_t name_count;
 	bool failures;
 	bool all_have_atomics;
@@ -111,23 +120,41 @@ struct window_address {
 };
 
 struct verbs_window {
+	struct tack_msg_window *window;
 	struct region *region;
+	/* For each peer, a bit for each lane that has carried a write since the last fence. */
+	uint8_t written[TACK_MSG_MAX_RANKS];
+	int next_flushed;   /* the first peer that may have such bits */
+	unsigned int reads; /* of the flush, in flight */
+	LIST_ENTRY(verbs_window) in_flushing;
 	struct window_address parts[];
 };
 
 static inline size_t
 verbs_buffers_size(const struct verbs *verbs)
 {
-	return (size_t)(VERBS_WORKS + verbs->nic_count * VERBS_RECEIVES) * VERBS_BUFFER_SIZE;
+	return (size_t)(VERBS_WORKS + verbs->nic_count * VERBS_RECEIVES) * VERBS_BUFFER_SIZE + 1;
 }
 
-/* verbs_nics.c: chooses and opens the NICs, and describes them in the card. */
-int tmsg_nics_open(struct tack_msg *msg, struct verbs_card *card);
+/* verbs_choice.c: collective. Names this rank's NICs; returns the link layers that they may use. */
+int tmsg_nics_choose(struct tack_msg *msg);
+
+/* verbs_nics.c */
+/* The link layers on which a device, if this process can open it, has a usable port. */
+unsigned int tmsg_nic_links(const char *name, int gid_index);
+/* Opens the chosen NICs, and describes them in the card. */
+int tmsg_nics_open(struct tack_msg *msg, unsigned int links, struct verbs_card *card);
 void tmsg_nics_close(struct verbs *verbs);
 /* Any thread. NULL, with errno set, on failure. */
 struct region *tmsg_region_create(const struct verbs *verbs, const void *address, size_t length,
 				  int access);
 void tmsg_region_destroy(struct region *region);
+
+/* verbs_fork.c */
+void tmsg_verbs_allow_fork(void);
+/* Runs a function, and keeps from forked children the devices' pages that it maps. */
+int tmsg_verbs_map_privately(struct tack_msg *msg, int (*function)(struct tack_msg *));
+void tmsg_verbs_disown(struct tack_msg *msg);
 
 /* verbs_connect.c */
 int tmsg_verbs_open(struct tack_msg *msg);
@@ -149,14 +176,15 @@ void tmsg_verbs_fetch(struct tack_msg *msg, struct request *request);
 void tmsg_verbs_access(struct tack_msg *msg, struct request *request);
 /* Posts more pieces, and ends the transfers that are over. */
 bool tmsg_verbs_advance(struct tack_msg *msg);
+bool tmsg_verbs_window_flush(struct tack_msg_window *window);
 int tmsg_verbs_window_attach(struct tack_msg_window *window);
 void tmsg_verbs_window_detach(struct tack_msg_window *window);
 
 /* pager.c */
-int tmsg_pager_pointer(struct tack_msg_window *window, int peer, void **pointer);
+int tmsg_pager_view(struct tack_msg_window *window, int peer, void **memory);
 int tmsg_pager_sync(struct tack_msg_window *window);
 void tmsg_pager_forget(struct tack_msg_window *window);
-/* A pager costs a few words until its first pointer. NULL without memory. */
+/* A pager costs a few words until its first view. NULL without memory. */
 struct pager *tmsg_pager_create(struct tack_msg *msg);
 void tmsg_pager_destroy(struct pager *pager);
 

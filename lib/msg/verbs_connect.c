@@ -44,14 +44,21 @@ tmsg_verbs_peer_of(const struct verbs *verbs, unsigned int nic, uint32_t number)
 }
 
 static int
-prepare_buffers(struct verbs *verbs)
+prepare_buffers(struct verbs *verbs, struct verbs_card *card)
 {
 	verbs->buffers = tmsg_pages(verbs_buffers_size(verbs));
 	if (verbs->buffers != NULL)
 		verbs->buffers_region = tmsg_region_create(
 			verbs, verbs->buffers, verbs_buffers_size(verbs), IBV_ACCESS_LOCAL_WRITE);
-	if (verbs->buffers_region == NULL)
+	if (verbs->buffers_region != NULL)
+		verbs->flush_region =
+			tmsg_region_create(verbs, verbs->buffers + verbs_buffers_size(verbs) - 1, 1,
+					   IBV_ACCESS_REMOTE_READ);
+	if (verbs->flush_region == NULL)
 		return tmsg_fail_system(-errno, "cannot register packet buffers (see ulimit -l)");
+	card->flush_address = (uintptr_t)verbs->flush_region->mrs[0]->addr;
+	for (unsigned int nic = 0; nic < verbs->nic_count; nic++)
+		card->nics[nic].flush_key = verbs->flush_region->mrs[nic]->rkey;
 	for (int i = 0; i < VERBS_WORKS; i++) {
 		verbs->works[i].buffer = verbs->buffers + i * VERBS_BUFFER_SIZE;
 		SLIST_INSERT_HEAD(&verbs->free_works, &verbs->works[i], link);
@@ -66,10 +73,10 @@ prepare_buffers(struct verbs *verbs)
 }
 
 static int
-prepare(struct tack_msg *msg, struct verbs_card *card)
+prepare(struct tack_msg *msg, unsigned int links, struct verbs_card *card)
 {
 	struct verbs *verbs = msg->link;
-	int error = tmsg_nics_open(msg, card);
+	int error = tmsg_nics_open(msg, links, card);
 
 	if (error != 0)
 		return error;
@@ -81,7 +88,7 @@ prepare(struct tack_msg *msg, struct verbs_card *card)
 		verbs->pager = tmsg_pager_create(msg);
 	if (verbs->pager == NULL)
 		return tmsg_fail_system(-errno, "cannot set up verbs");
-	return prepare_buffers(verbs);
+	return prepare_buffers(verbs, card);
 }
 
 /* Returns the most lanes that any two ranks have. */
@@ -113,17 +120,24 @@ exchange_nics(struct tack_msg *msg, const struct verbs_card *mine)
 }
 
 static struct ibv_qp *
-create_lane(const struct nic *nic, struct ibv_cq *cq)
+create_lane(struct nic *nic, struct ibv_cq *cq)
 {
 	struct ibv_qp_init_attr attributes = {
 		.send_cq = cq,
 		.recv_cq = nic->cq,
 		.srq = nic->srq,
-		.cap = { .max_send_wr = VERBS_PEER_WORKS, .max_send_sge = 1 },
+		.cap = { .max_send_wr = VERBS_PEER_WORKS,
+			 .max_send_sge = 1,
+			 .max_inline_data = nic->max_inline },
 		.qp_type = IBV_QPT_RC,
 		.sq_sig_all = 1,
 	};
+	struct ibv_qp *lane = ibv_create_qp(nic->pd, &attributes);
 
+	/* Verbs has no way to ask how much a NIC takes inline. */
+	if (lane != NULL || nic->max_inline == 0)
+		return lane;
+	nic->max_inline = attributes.cap.max_inline_data = 0;
 	return ibv_create_qp(nic->pd, &attributes);
 }
 
@@ -150,12 +164,13 @@ create_lanes(struct verbs *verbs, int rank, uint32_t *row)
 }
 
 static int
-connect_lane(struct ibv_qp *qp, const struct nic *nic, const struct nic_card *ours,
-	     const struct nic_card *theirs, uint32_t number)
+connect_lane(const struct options *options, struct ibv_qp *qp, const struct nic *nic,
+	     const struct nic_card *ours, const struct nic_card *theirs, uint32_t number)
 {
 	struct ibv_qp_attr attributes = {
 		.qp_state = IBV_QPS_INIT,
 		.port_num = nic->port,
+		.pkey_index = options->pkey_index,
 		.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
 				   (ours->atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0),
 		.path_mtu = MIN(ours->mtu, theirs->mtu),
@@ -166,7 +181,12 @@ connect_lane(struct ibv_qp *qp, const struct nic *nic, const struct nic_card *ou
 		.timeout = ACK_TIMEOUT,
 		.retry_cnt = RETRIES,
 		.rnr_retry = RETRY_FOR_EVER,
-		.ah_attr = { .dlid = theirs->lid, .is_global = nic->routed, .port_num = nic->port },
+		.ah_attr = {
+			.dlid = theirs->lid,
+			.sl = options->service_level,
+			.is_global = ours->global || theirs->global,
+			.port_num = nic->port,
+		},
 	};
 	int error =
 		ibv_modify_qp(qp, &attributes,
@@ -175,6 +195,7 @@ connect_lane(struct ibv_qp *qp, const struct nic *nic, const struct nic_card *ou
 	attributes.ah_attr.grh.dgid = theirs->gid;
 	attributes.ah_attr.grh.sgid_index = nic->gid_index;
 	attributes.ah_attr.grh.hop_limit = HOP_LIMIT;
+	attributes.ah_attr.grh.traffic_class = options->traffic_class;
 	attributes.qp_state = IBV_QPS_RTR;
 	if (error == 0)
 		error = ibv_modify_qp(qp, &attributes,
@@ -191,19 +212,44 @@ connect_lane(struct ibv_qp *qp, const struct nic *nic, const struct nic_card *ou
 }
 
 static int
+check_links(const struct tack_msg *msg, int rank)
+{
+	const struct verbs *verbs = msg->link;
+	const struct verbs_card *ours = &verbs->peers[msg->rank].card,
+				*theirs = &verbs->peers[rank].card;
+
+	for (unsigned int lane = 0; lane < verbs->peers[rank].lane_count; lane++) {
+		unsigned int nic = lane % verbs->nic_count, link = ours->nics[nic].link;
+
+		if (link != theirs->nics[lane % theirs->nic_count].link)
+			return tmsg_fail(
+				-ENETUNREACH,
+				"%s is on %s, and rank %d's NIC is not; name NICs of one link "
+				"layer with allow= or group=",
+				verbs->nics[nic].name,
+				link == TACK_TOPO_LINK_ETHERNET ? "Ethernet" : "InfiniBand", rank);
+	}
+	return 0;
+}
+
+static int
 connect_peer(struct tack_msg *msg, int rank, const uint32_t *row)
 {
 	struct verbs *verbs = msg->link;
 	const struct verbs_peer *peer = &verbs->peers[rank];
 	const struct nic_card *ours = verbs->peers[msg->rank].card.nics, *theirs = peer->card.nics;
-	int error = connect_lane(peer->pager_lane, verbs->nics, ours, theirs, row[0]);
 	char what[sizeof("cannot connect to rank -2147483648")];
+	int error = check_links(msg, rank);
 
+	if (error != 0)
+		return error;
+	error = connect_lane(&msg->options, peer->pager_lane, verbs->nics, ours, theirs, row[0]);
 	for (unsigned int lane = 0; lane < peer->lane_count && error == 0; lane++) {
 		unsigned int nic = lane % verbs->nic_count;
 
-		error = connect_lane(peer->lanes[lane], &verbs->nics[nic], &ours[nic],
-				     &theirs[lane % peer->card.nic_count], row[1 + lane]);
+		error = connect_lane(&msg->options, peer->lanes[lane], &verbs->nics[nic],
+				     &ours[nic], &theirs[lane % peer->card.nic_count],
+				     row[1 + lane]);
 	}
 	snprintf(what, sizeof(what), "cannot connect to rank %d", rank);
 	return error == 0 ? 0 : tmsg_fail_system(error, what);
@@ -240,12 +286,25 @@ connect_all(struct tack_msg *msg, size_t lanes)
 	return error;
 }
 
+static int
+set_up(struct tack_msg *msg)
+{
+	struct verbs_card card = { 0 };
+	int links = tmsg_nics_choose(msg), error, lanes;
+
+	if (links < 0)
+		return links;
+	error = tmsg_wireup_agree(&msg->wireup, prepare(msg, links, &card));
+	if (error != 0)
+		return error;
+	lanes = exchange_nics(msg, &card);
+	return lanes < 0 ? lanes : connect_all(msg, lanes);
+}
+
 int
 tmsg_verbs_open(struct tack_msg *msg)
 {
 	struct verbs *verbs = calloc(1, sizeof(*verbs) + msg->size * sizeof(verbs->peers[0]));
-	struct verbs_card card = { 0 };
-	int error, lanes;
 
 	if (verbs == NULL)
 		return tmsg_fail_system(-ENOMEM, "cannot set up verbs");
@@ -253,11 +312,8 @@ tmsg_verbs_open(struct tack_msg *msg)
 	verbs->all_have_atomics = true;
 	verbs->next_probed = msg->rank;
 	msg->link = verbs;
-	error = tmsg_wireup_agree(&msg->wireup, prepare(msg, &card));
-	if (error != 0)
-		return error;
-	lanes = exchange_nics(msg, &card);
-	return lanes < 0 ? lanes : connect_all(msg, lanes);
+	tmsg_verbs_allow_fork();
+	return tmsg_verbs_map_privately(msg, set_up);
 }
 
 void
@@ -277,6 +333,7 @@ tmsg_verbs_close(struct tack_msg *msg)
 		LIST_REMOVE(region, link);
 		tmsg_region_destroy(region);
 	}
+	tmsg_region_destroy(verbs->flush_region);
 	tmsg_region_destroy(verbs->buffers_region);
 	if (verbs->pager_cq != NULL)
 		ibv_destroy_cq(verbs->pager_cq);

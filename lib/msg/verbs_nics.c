@@ -2,58 +2,15 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Choosing and opening a rank's NICs, on the caller's thread; and registering memory with them. */
+/* Opening a rank's NICs, on the caller's thread; and registering memory with them. */
 
 #include <fcntl.h>
 #include <netinet/in.h>
-#include <sched.h>
 #include <stdlib.h>
 
 #include "verbs.h"
 
 #define MAX_READS 16
-
-static atomic_uint contexts_opened;
-
-static int
-compare_indexes(const void *a, const void *b)
-{
-	return (int)*(const unsigned int *)a - (int)*(const unsigned int *)b;
-}
-
-static int
-choose_nics(struct tack_msg *msg)
-{
-	const struct options *options = &msg->options;
-	struct tack_topo_request request = { .anchor = options->anchor, .rank = msg->local_rank };
-	unsigned int chosen[TACK_MSG_MAX_NICS], owner = msg->local_rank + contexts_opened++;
-	struct verbs *verbs = msg->link;
-	struct tack_topo_error why;
-	struct tack_topo *topo;
-	int count = tack_topo_load(&topo, NULL, &why);
-
-	if (count != 0)
-		return tmsg_fail(count, "%s", why.text);
-	if (!options->anchored)
-		request.anchor = (struct tack_topo_anchor){ .type = TACK_TOPO_CPU,
-							    .number = MAX(sched_getcpu(), 0) };
-	count = tack_topo_select(topo, &options->rules, &request, chosen, TACK_MSG_MAX_NICS, &why);
-	/* Lanes join NICs of equal place, so all ranks need one order, as the rails of a fabric do.
-	 */
-	if (count > 0 && options->rules.n_groups == 0)
-		qsort(chosen, count, sizeof(chosen[0]), compare_indexes);
-	if (count > 0 && options->policy == TACK_TOPO_LOCAL) {
-		chosen[0] = chosen[tack_topo_deal(TACK_TOPO_LOCAL, owner, 0, count)];
-		count = 1;
-	}
-	for (int i = 0; i < count; i++) {
-		memcpy(verbs->nics[i].name, tack_topo_nic(topo, chosen[i])->name,
-		       TACK_TOPO_NAME_SIZE);
-		msg->nics[verbs->nic_count++] = verbs->nics[i].name;
-	}
-	tack_topo_free(topo);
-	return count < 0 ? tmsg_fail(count, "verbs needs a NIC: %s", why.text) : 0;
-}
 
 static int
 nic_failed(const struct nic *nic, const char *what)
@@ -73,10 +30,13 @@ open_by_name(const char *name)
 	int error = ENODEV;
 
 	for (int i = 0; devices != NULL && devices[i] != NULL; i++) {
-		if (strcmp(ibv_get_device_name(devices[i]), name) == 0) {
+		if (strcmp(ibv_get_device_name(devices[i]), name) != 0)
+			continue;
+		/* Others, such as iWARP, cannot connect queue pairs by their numbers. */
+		errno = EPROTONOSUPPORT;
+		if (devices[i]->transport_type == IBV_TRANSPORT_IB)
 			context = ibv_open_device(devices[i]);
-			error = errno;
-		}
+		error = errno;
 	}
 	if (devices != NULL)
 		ibv_free_device_list(devices);
@@ -90,7 +50,7 @@ choose_gid(const struct nic *nic, int table_size)
 {
 	int best = 0, best_merit = 0;
 
-	for (int index = 0; nic->routed && index < MIN(table_size, UINT8_MAX + 1); index++) {
+	for (int index = 0; index < MIN(table_size, UINT8_MAX + 1); index++) {
 		struct ibv_gid_entry entry;
 		struct in6_addr address;
 		int merit;
@@ -110,32 +70,88 @@ choose_gid(const struct nic *nic, int table_size)
 	return best;
 }
 
-static int
-describe_nic(struct nic *nic, int gid_index, struct nic_card *card)
+static unsigned int
+link_of(const struct ibv_port_attr *port)
 {
-	struct ibv_port_attr port = { 0 };
-	struct ibv_device_attr device;
+	return port->link_layer == IBV_LINK_LAYER_ETHERNET ? TACK_TOPO_LINK_ETHERNET
+							   : TACK_TOPO_LINK_INFINIBAND;
+}
 
-	if (ibv_query_device(nic->context, &device) != 0)
-		return nic_failed(nic, "query it");
-	while (port.state != IBV_PORT_ACTIVE)
-		if (++nic->port > device.phys_port_cnt ||
-		    ibv_query_port(nic->context, nic->port, &port) != 0)
-			return tmsg_fail(-ENETDOWN, "%s has no active port", nic->name);
-	nic->routed = port.link_layer == IBV_LINK_LAYER_ETHERNET;
-	nic->gid_index = gid_index != OPTION_AUTO ? gid_index : choose_gid(nic, port.gid_tbl_len);
-	if (ibv_query_gid(nic->context, nic->port, nic->gid_index, &card->gid) != 0 ||
+/* In a container, a RoCE port whose interface lies outside shows no GID. */
+static int
+describe_port(struct nic *nic, const struct ibv_port_attr *port, int gid_index,
+	      struct nic_card *card)
+{
+	bool roce = link_of(port) == TACK_TOPO_LINK_ETHERNET;
+
+	if (gid_index == OPTION_AUTO)
+		gid_index = roce ? choose_gid(nic, port->gid_tbl_len) : 0;
+	nic->gid_index = gid_index;
+	if (ibv_query_gid(nic->context, nic->port, gid_index, &card->gid) != 0 ||
 	    (card->gid.global.subnet_prefix | card->gid.global.interface_id) == 0)
-		return tmsg_fail(-EADDRNOTAVAIL, "%s has no GID %u", nic->name, nic->gid_index);
-	card->lid = port.lid;
-	card->mtu = port.active_mtu;
-	card->reads = MIN(MIN(device.max_qp_rd_atom, device.max_qp_init_rd_atom), MAX_READS);
-	card->atomics = device.atomic_cap != IBV_ATOMIC_NONE;
+		return -EADDRNOTAVAIL;
+	card->lid = port->lid;
+	card->mtu = port->active_mtu;
+	card->link = link_of(port);
+	card->global = roce || (port->flags & IBV_QPF_GRH_REQUIRED) != 0;
 	return 0;
 }
 
+/* Takes the first port that is active on one of these link layers, and has an address. */
 static int
-open_nic(struct nic *nic, int gid_index, struct nic_card *card)
+find_port(struct nic *nic, unsigned int links, int gid_index, struct nic_card *card)
+{
+	struct ibv_device_attr device;
+	int error = -ENETDOWN;
+
+	if (ibv_query_device(nic->context, &device) != 0)
+		return -EIO;
+	card->reads = MIN(MIN(device.max_qp_rd_atom, device.max_qp_init_rd_atom), MAX_READS);
+	card->atomics = device.atomic_cap != IBV_ATOMIC_NONE;
+	for (unsigned int number = 1; number <= device.phys_port_cnt && error != 0; number++) {
+		struct ibv_port_attr port = { 0 };
+
+		nic->port = number;
+		if (ibv_query_port(nic->context, number, &port) == 0 &&
+		    port.state == IBV_PORT_ACTIVE && (link_of(&port) & links) != 0)
+			error = describe_port(nic, &port, gid_index, card);
+	}
+	return error;
+}
+
+unsigned int
+tmsg_nic_links(const char *name, int gid_index)
+{
+	struct nic nic = { .context = open_by_name(name) };
+	unsigned int links = 0;
+	struct nic_card card;
+
+	if (nic.context == NULL)
+		return 0;
+	for (unsigned int link = 1; link <= TACK_TOPO_LINK_ANY; link <<= 1)
+		if (find_port(&nic, link, gid_index, &card) == 0)
+			links |= link;
+	ibv_close_device(nic.context);
+	return links;
+}
+
+/* A NIC that was named outright may have no port on the job's link layer. */
+static int
+describe_nic(struct nic *nic, unsigned int links, int gid_index, struct nic_card *card)
+{
+	int error = find_port(nic, links, gid_index, card);
+
+	if (error != 0)
+		error = find_port(nic, TACK_TOPO_LINK_ANY, gid_index, card);
+	if (error == -ENETDOWN)
+		return tmsg_fail(error, "%s has no active port", nic->name);
+	if (error == -EADDRNOTAVAIL)
+		return tmsg_fail(error, "%s has no GID %u", nic->name, nic->gid_index);
+	return error != 0 ? nic_failed(nic, "query it") : 0;
+}
+
+static int
+open_nic(struct nic *nic, unsigned int links, int gid_index, struct nic_card *card)
 {
 	struct ibv_srq_init_attr srq = { .attr = { .max_wr = VERBS_RECEIVES, .max_sge = 1 } };
 
@@ -154,18 +170,19 @@ open_nic(struct nic *nic, int gid_index, struct nic_card *card)
 	nic->srq = ibv_create_srq(nic->pd, &srq);
 	if (nic->srq == NULL)
 		return nic_failed(nic, "make a shared receive queue");
-	return describe_nic(nic, gid_index, card);
+	nic->max_inline = VERBS_INLINE;
+	return describe_nic(nic, links, gid_index, card);
 }
 
 int
-tmsg_nics_open(struct tack_msg *msg, struct verbs_card *card)
+tmsg_nics_open(struct tack_msg *msg, unsigned int links, struct verbs_card *card)
 {
 	struct verbs *verbs = msg->link;
-	int error = choose_nics(msg);
+	int error = 0;
 
 	card->nic_count = verbs->nic_count;
 	for (unsigned int i = 0; i < verbs->nic_count && error == 0; i++)
-		error = open_nic(&verbs->nics[i], msg->options.gid, &card->nics[i]);
+		error = open_nic(&verbs->nics[i], links, msg->options.gid, &card->nics[i]);
 	return error;
 }
 
@@ -191,6 +208,8 @@ tmsg_region_create(const struct verbs *verbs, const void *address, size_t length
 {
 	struct region *region = calloc(1, sizeof(*region));
 
+	/* We rely only on completions and on reads, and neither can pass a relaxed write. */
+	access |= IBV_ACCESS_RELAXED_ORDERING;
 	for (unsigned int i = 0; region != NULL && i < verbs->nic_count; i++) {
 		/* All atomics go to the first NIC: those of two NICs are not atomic together. */
 		region->mrs[i] = ibv_reg_mr(verbs->nics[i].pd, (void *)address, length,

@@ -133,6 +133,8 @@ post_piece(struct tack_msg *msg, struct request *request, struct work *work)
 	local = (struct ibv_sge){ (uintptr_t)bytes, work->length,
 				  region->mrs[lane % verbs->nic_count]->lkey };
 	describe_piece(&wr, request, lane % peer->card.nic_count);
+	if (wr.opcode != IBV_WR_RDMA_READ)
+		((struct verbs_window *)request->op.window->link)->written[work->peer] |= 1 << lane;
 	request->progress += work->length;
 	request->pieces++;
 	tmsg_work_post(msg, work, lane, &wr);
@@ -224,12 +226,91 @@ end_oldest(struct tack_msg *msg, struct verbs_peer *peer, int rank)
 	return true;
 }
 
+/*
+ * A write completes once the target's NIC has it, and another NIC may then still overtake it on
+ * the way to memory. A read on the same lane cannot. If that fails, nobody is left to see the
+ * write.
+ */
+static bool
+flush_peer(struct tack_msg *msg, struct verbs_window *link, int rank)
+{
+	struct verbs *verbs = msg->link;
+	const struct verbs_card *card = &verbs->peers[rank].card;
+	uint8_t *written = &link->written[rank];
+
+	for (; *written != 0 && msg->peers[rank].status == 0; *written &= *written - 1) {
+		struct work *work = tmsg_work_take(verbs, rank, VERBS_PEER_WORKS);
+		unsigned int lane = __builtin_ctz(*written);
+		struct ibv_sge local;
+		struct ibv_send_wr wr = {
+			.opcode = IBV_WR_RDMA_READ,
+			.sg_list = &local,
+			.num_sge = 1,
+			.wr.rdma = { card->flush_address,
+				     card->nics[lane % card->nic_count].flush_key },
+		};
+
+		if (work == NULL)
+			return false;
+		work->flushing = link;
+		work->length = 1;
+		local = (struct ibv_sge){
+			(uintptr_t)work->buffer, work->length,
+			verbs->buffers_region->mrs[lane % verbs->nic_count]->lkey
+		};
+		link->reads++;
+		tmsg_work_post(msg, work, lane, &wr);
+	}
+	*written = 0;
+	return true;
+}
+
+/* True once all the reads have come back. */
+static bool
+advance_flush(struct tack_msg *msg, struct verbs_window *link)
+{
+	while (link->next_flushed < msg->size && flush_peer(msg, link, link->next_flushed))
+		link->next_flushed++;
+	return link->next_flushed == msg->size && link->reads == 0;
+}
+
+bool
+tmsg_verbs_window_flush(struct tack_msg_window *window)
+{
+	struct verbs *verbs = window->msg->link;
+	struct verbs_window *link = window->link;
+
+	link->next_flushed = 0;
+	if (advance_flush(window->msg, link))
+		return false;
+	LIST_INSERT_HEAD(&verbs->flushing, link, in_flushing);
+	return true;
+}
+
+static bool
+end_flushes(struct tack_msg *msg)
+{
+	struct verbs *verbs = msg->link;
+	struct verbs_window *link, *next;
+	bool worked = false;
+
+	for (link = LIST_FIRST(&verbs->flushing); link != NULL; link = next) {
+		next = LIST_NEXT(link, in_flushing);
+		if (!advance_flush(msg, link))
+			continue;
+		LIST_REMOVE(link, in_flushing);
+		tmsg_writes_arrived(msg, link->window);
+		worked = true;
+	}
+	return worked;
+}
+
 bool
 tmsg_verbs_advance(struct tack_msg *msg)
 {
 	struct verbs *verbs = msg->link;
 	struct verbs_peer *peer, *next;
-	bool worked = false;
+	bool worked = !msg->engine.closing && end_flushes(msg);
 
 	for (peer = LIST_FIRST(&verbs->busy); peer != NULL; peer = next) {
 		int rank = (int)(peer - verbs->peers);
@@ -259,6 +340,7 @@ register_part(struct tack_msg_window *window, struct window_address *address)
 	link->region = tmsg_region_create(verbs, window->memory.base, window->memory.size, access);
 	if (link->region == NULL)
 		return tmsg_fail_system(-errno, "cannot register a window (see ulimit -l)");
+	link->window = window;
 	link->region->of_window = true;
 	window->base = (char *)window->memory.base;
 	address->base = (uintptr_t)window->base;

@@ -147,11 +147,25 @@ int
 tack_msg_window_pointer(struct tack_msg_window *window, int peer, void **pointer)
 {
 	struct tack_msg *msg = window->msg;
-	int error = tack_msg_peer_status(msg, peer);
+	int error = msg->inherited ? tmsg_fail_inherited() : tack_msg_peer_status(msg, peer);
 
 	*pointer = NULL;
 	if (error != 0)
 		return error;
 	*pointer = peer == msg->rank ? window->base : window->parts[peer].mapped;
-	return *pointer != NULL ? 0 : msg->transport->window_pointer(window, peer, pointer);
+	if (*pointer == NULL)
+		return tmsg_fail(-ENOTSUP,
+				 "rank %d's part cannot be mapped over %s; use puts and gets, or "
+				 "tack_msg_window_view()",
+				 peer, msg->transport->name);
+	return 0;
+}
+
+/* A mapping keeps all the rules of a view. */
+int
+tack_msg_window_view(struct tack_msg_window *window, int peer, void **view)
+{
+	int error = tack_msg_window_pointer(window, peer, view);
+
+	return error == -ENOTSUP ? window->msg->transport->window_view(window, peer, view) : error;
 }

@@ -46,6 +46,7 @@ void tmsg_windows_free(struct tack_msg *msg);
 void tmsg_remote_start(struct tack_msg *msg, struct request *request);
 void tmsg_accessed(struct tack_msg *msg, struct request *request, int status);
 bool tmsg_remote_packet(struct tack_msg *msg, const struct packet *packet);
+void tmsg_writes_arrived(struct tack_msg *msg, struct tack_msg_window *window);
 void tmsg_flushes_fail(struct tack_msg *msg, int peer);
 /* Runs an atomic operation at the target's engine rather than in its NIC. */
 void tmsg_atomic_by_packet(struct tack_msg *msg, struct request *request);

@@ -297,12 +297,16 @@ tmsg_wireup_take_fd(struct wireup *wireup)
 }
 
 void
-tmsg_wireup_close(struct wireup *wireup)
+tmsg_wireup_hang_up(const struct wireup *wireup)
 {
 	for (int peer = 0; wireup->sockets != NULL && peer < wireup->size; peer++)
 		if (wireup->sockets[peer] >= 0)
 			close(wireup->sockets[peer]);
+}
+
+void
+tmsg_wireup_close(struct wireup *wireup)
+{
+	tmsg_wireup_hang_up(wireup);
 	free(wireup->sockets);
-	if (wireup->launched)
-		tmsg_pmix_close(wireup);
 }

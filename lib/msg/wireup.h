@@ -15,14 +15,13 @@ struct wireup {
 	int rank;
 	int size;
 	int timeout_ms;
-	bool launched; /* PMIx is open */
+	bool launched; /* by PMIx */
 	int *sockets;  /* rank 0 has one to each rank, and the others one to rank 0; or NULL */
 };
 
 /* Takes the rank and the size from the launcher. */
 int tmsg_pmix_open(struct wireup *wireup);
 int tmsg_pmix_gather(struct wireup *wireup, const void *mine, size_t size, void *all);
-void tmsg_pmix_close(struct wireup *wireup);
 
 /* Joins the ranks of this host that give the same name. */
 int tmsg_wireup_meet(struct wireup *wireup, const char *job);
@@ -37,6 +36,8 @@ int tmsg_wireup_agree(struct wireup *wireup, int status);
 int tmsg_wireup_send_fd(struct wireup *wireup, int fd);
 int tmsg_wireup_take_fd(struct wireup *wireup);
 
+/* Closes the sockets and no more, as a forked child may. */
+void tmsg_wireup_hang_up(const struct wireup *wireup);
 void tmsg_wireup_close(struct wireup *wireup);
 
 /* The first error in an array of each rank's status, with its line unless it is this rank's own. */

@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include <pmix.h>
 
@@ -18,6 +19,7 @@
 #include "wireup.h"
 
 static pmix_proc_t self;
+static pid_t client;	       /* the process that has connected to the launcher, or 0 */
 static unsigned int exchanges; /* a key can be published only once */
 
 static int
@@ -27,19 +29,51 @@ failed(const char *what, pmix_status_t status)
 			 PMIx_Error_string(status));
 }
 
-int
-tmsg_pmix_open(struct wireup *wireup)
+static void
+disconnect(void)
 {
-	pmix_value_t *size;
-	pmix_status_t status;
-	pmix_proc_t job;
+	if (client != getpid())
+		return;
+	PMIx_Finalize(NULL, 0);
+	client = 0;
+}
 
+/*
+ * The connection lasts until the process exits. The launcher would take a rank that disconnects
+ * out of an exchange that quicker ranks have begun, for their next context or for MPI.
+ */
+static int
+connect_once(void)
+{
+	pmix_status_t status;
+
+	if (client == getpid())
+		return 0;
+	if (client != 0)
+		return tmsg_fail(-EPERM, "a forked child cannot take its parent's rank from PMIx");
 	if (getenv("PMIX_NAMESPACE") == NULL)
 		return tmsg_fail(-ENOTCONN, "no job name was given, and no PMIx launcher, such as "
 					    "mpirun or srun --mpi=pmix, started this process");
 	status = PMIx_Init(&self, NULL, 0);
 	if (status != PMIX_SUCCESS)
 		return failed("reach the launcher", status);
+	client = getpid();
+	if (atexit(disconnect) == 0)
+		return 0;
+	disconnect();
+	return tmsg_fail_system(-ENOMEM, "cannot open a context");
+}
+
+int
+tmsg_pmix_open(struct wireup *wireup)
+{
+	pmix_value_t *size;
+	pmix_status_t status;
+	pmix_proc_t job;
+	int error = connect_once();
+
+	if (error != 0)
+		return error;
 	wireup->launched = true;
 	job = self;
 	job.rank = PMIX_RANK_WILDCARD;
@@ -98,11 +132,4 @@ tmsg_pmix_gather(struct wireup *wireup, const void *mine, size_t size, void *all
 	for (int peer = 0; peer < wireup->size && status == PMIX_SUCCESS; peer++)
 		status = look_up(peer, key, (char *)all + peer * size, size);
 	return status == PMIX_SUCCESS ? 0 : failed("exchange addresses", status);
-}
-
-void
-tmsg_pmix_close(struct wireup *wireup)
-{
-	PMIx_Finalize(NULL, 0);
-	wireup->launched = false;
 }

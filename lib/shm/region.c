@@ -42,7 +42,7 @@ map_whole(struct tack_shm_region *region, int fd, size_t size)
 }
 
 int
-tack_shm_region_create(struct tack_shm_region *region, const char *label, size_t size)
+tack_shm_file_create(const char *label, size_t size)
 {
 	struct rlimit limit;
 	int fd, error;
@@ -53,11 +53,20 @@ tack_shm_region_create(struct tack_shm_region *region, const char *label, size_t
 	fd = memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	if (fd < 0)
 		return -errno;
-	if (ftruncate(fd, (off_t)size) != 0 ||
-	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)
-		error = -errno;
-	else
-		error = map_whole(region, fd, size);
+	if (ftruncate(fd, (off_t)size) == 0 &&
+	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)
+		return fd;
+	error = -errno;
+	close(fd);
+	return error;
+}
+
+int
+tack_shm_region_create(struct tack_shm_region *region, const char *label, size_t size)
+{
+	int fd = tack_shm_file_create(label, size);
+	int error = fd < 0 ? 0 : map_whole(region, fd, size);
+
 	if (error == 0)
 		return fd;
 	close(fd);

@@ -42,6 +42,9 @@ struct tack_shm_piece {
  */
 int tack_shm_region_create(struct tack_shm_region *region, const char *label, size_t size);
 
+/* The same, but maps nothing. */
+int tack_shm_file_create(const char *label, size_t size);
+
 /* Maps memory that a peer created. -EPERM if touching it could ever fault. Leaves fd open. */
 int tack_shm_region_attach(struct tack_shm_region *region, int fd, size_t size);
 

@@ -131,6 +131,66 @@ fail_without_nic(const struct ranking *ranking, unsigned int kinds, bool filtere
 			 (kinds & TACK_TOPO_ETHERNET) != 0 ? "Ethernet " : "");
 }
 
+static unsigned int
+live_links(const struct candidate *candidate, const struct tack_topo_request *request)
+{
+	const struct tack_topo_nic *nic = &candidate->nic->info;
+
+	if (request->links != NULL)
+		return request->links[candidate->index];
+	if (nic->down)
+		return 0;
+	return (nic->kinds & TACK_TOPO_ETHERNET) != 0 || nic->pci[0] == '\0'
+		       ? TACK_TOPO_LINK_ETHERNET
+		       : TACK_TOPO_LINK_INFINIBAND;
+}
+
+/* How many nodes have a card of their own that is live on a link layer; -1 if no NIC is. */
+static int
+nodes_served(const struct ranking *ranking, const struct tack_topo_request *request,
+	     unsigned int link)
+{
+	bool served[TACK_TOPO_MAX_NODES] = { false }, live = false;
+	int count = 0;
+
+	for (unsigned int i = 0; i < ranking->count; i++) {
+		const struct tack_topo_nic *nic = &ranking->list[i].nic->info;
+
+		if ((live_links(&ranking->list[i], request) & link) == 0)
+			continue;
+		live = true;
+		if (nic->node >= 0 && nic->pci[0] != '\0')
+			served[topo_node_index(ranking->topo, nic->node)] = true;
+	}
+	for (unsigned int node = 0; node < ranking->topo->n_nodes; node++)
+		count += served[node];
+	return live ? count : -1;
+}
+
+/*
+ * Ranks choose separately, so this must not depend on the anchor or the rank. InfiniBand wins a
+ * tie: its ports are there for RDMA, which an Ethernet network may not be set up to carry.
+ */
+static void
+keep_one_link(struct ranking *ranking, const struct tack_topo_request *request)
+{
+	int infiniband = nodes_served(ranking, request, TACK_TOPO_LINK_INFINIBAND);
+	int ethernet = nodes_served(ranking, request, TACK_TOPO_LINK_ETHERNET);
+	unsigned int link =
+		infiniband >= ethernet ? TACK_TOPO_LINK_INFINIBAND : TACK_TOPO_LINK_ETHERNET;
+	unsigned int kept = 0;
+
+	for (unsigned int i = 0; i < ranking->count; i++)
+		if ((ranking->list[i].nic->info.kinds & TACK_TOPO_RDMA) == 0)
+			return;
+	if (infiniband < 0 && ethernet < 0)
+		return;
+	for (unsigned int i = 0; i < ranking->count; i++)
+		if ((live_links(&ranking->list[i], request) & link) != 0)
+			ranking->list[kept++] = ranking->list[i];
+	ranking->count = kept;
+}
+
 /* Lists the NICs that the rules admit, best first. */
 static int
 rank_nics(struct ranking *ranking, const struct topo_place *anchor,
@@ -161,6 +221,8 @@ rank_nics(struct ranking *ranking, const struct topo_place *anchor,
 	}
 	if (ranking->count == 0)
 		return fail_without_nic(ranking, kinds, filtered);
+	if (!request->any_link)
+		keep_one_link(ranking, request);
 	qsort(list, ranking->count, sizeof(*list), best_first);
 	if (request->uses != NULL)
 		return 0;
@@ -266,6 +328,7 @@ choose_for_turn(struct ranking *ranking, struct plan *plan, unsigned int turn)
 		.anchor = { .type = TACK_TOPO_NODE, .number = plan->nodes[turn % plan->n_nodes] },
 		.rank = turn,
 		.uses = plan->uses,
+		.any_link = true, /* a port's rail waits for its cable */
 	};
 
 	return choose(ranking, &request);

@@ -55,6 +55,13 @@ enum tack_topo_kind {
 	TACK_TOPO_CONNECTX = 1 << 2, /**< Its verbs device is an mlx5 one. */
 };
 
+/** A link layer. NICs on different ones cannot reach each other. */
+enum tack_topo_link {
+	TACK_TOPO_LINK_INFINIBAND = 1 << 0,
+	TACK_TOPO_LINK_ETHERNET = 1 << 1,
+	TACK_TOPO_LINK_ANY = TACK_TOPO_LINK_INFINIBAND | TACK_TOPO_LINK_ETHERNET,
+};
+
 struct tack_topo_nic {
 	char name[TACK_TOPO_NAME_SIZE];	  /**< The verbs name, else the netdev, else the address. */
 	char netdev[TACK_TOPO_NAME_SIZE]; /**< Or empty. */
@@ -104,6 +111,10 @@ struct tack_topo_request {
 	/** NULL, or a count for each NIC: a tie goes to the lowest, and those chosen go up by one.
 	 */
 	unsigned int *uses;
+	/** NULL, or for each NIC the link layers on which it is live, in place of what was loaded.
+	 */
+	const uint8_t *links;
+	bool any_link; /**< The NICs need not be live, nor reach those of other anchors. */
 };
 
 /** One NIC of a plan. */
@@ -157,6 +168,8 @@ int tack_topo_distance(const struct tack_topo *topo, const struct tack_topo_anch
 
 /**
  * Chooses NICs for one anchor, and stores the indexes of the nearest max of them, nearest first.
+ * If the candidates are all RDMA NICs and some are live, it takes only live ones of one link layer,
+ * the same for every anchor: that with NICs on more nodes, or else InfiniBand.
  *
  * @return How many it stored, at least 1; -ENODEV if no NIC qualifies; -ENOENT for an anchor or a
  * name that is not in the machine; -EINVAL for a malformed list.

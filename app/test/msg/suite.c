@@ -21,7 +21,6 @@
 #include "suite.h"
 
 #define MAX_CASES 64
-#define CASE_SECONDS 240
 
 struct tack_msg *msg;
 int rank, ranks, next_rank, previous_rank;
@@ -177,8 +176,8 @@ static int
 choose_cases(const struct test_case **cases, char **names, unsigned int own_job)
 {
 	static const struct test_case *const lists[] = {
-		tag_cases,    queue_cases, remote_cases, collective_cases,
-		parity_cases, guard_cases, death_cases,	 limit_cases,
+		tag_cases,   queue_cases, remote_cases, collective_cases, parity_cases,
+		guard_cases, death_cases, limit_cases,	process_cases,
 	};
 	int count = 0;
 

@@ -18,6 +18,7 @@
 
 #include "tack_msg.h"
 
+#define CASE_SECONDS 240
 #define DIM(array) (sizeof(array) / sizeof((array)[0]))
 #define LONG_MESSAGE ((size_t)300007) /* always a rendezvous, in uneven pieces */
 
@@ -45,7 +46,7 @@ struct test_case {
 
 /* Each list ends with a NULL name. */
 extern const struct test_case collective_cases[], death_cases[], guard_cases[], limit_cases[],
-	parity_cases[], queue_cases[], remote_cases[], tag_cases[];
+	parity_cases[], process_cases[], queue_cases[], remote_cases[], tag_cases[];
 
 extern struct tack_msg *msg;
 extern int rank, ranks, next_rank, previous_rank;

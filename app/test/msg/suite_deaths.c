@@ -173,14 +173,14 @@ before_any_source(void)
 	survivors_talk(ranks - 1);
 }
 
-/* A load through a pointer to a dead rank's memory returns, and the fence tells. */
+/* A load through a view of a dead rank's memory returns, and the fence tells. */
 static void
-behind_a_pointer(void)
+behind_a_view(void)
 {
 	struct tack_msg_window *window = new_window(64, 0);
 	char *memory;
 
-	CHECK_OK(tack_msg_window_pointer(window, ranks - 1, (void **)&memory));
+	CHECK_OK(tack_msg_window_view(window, ranks - 1, (void **)&memory));
 	meet_outside();
 	if (rank == ranks - 1)
 		die();
@@ -195,7 +195,7 @@ const struct test_case death_cases[] = {
 	{ "death_in_a_transfer", in_a_transfer, OWN_JOB, 2, NULL },
 	{ "death_in_a_stream", in_a_transfer, OWN_JOB, 2, "direct_copy=0" },
 	{ "death_before_any_source", before_any_source, OWN_JOB, 3, NULL },
-	{ "death_behind_a_pointer", behind_a_pointer, OWN_JOB | NEEDS_VERBS, 2, NULL },
+	{ "death_behind_a_view", behind_a_view, OWN_JOB | NEEDS_VERBS, 2, NULL },
 	{ "death_by_closing", after_closing, OWN_JOB, 2, NULL },
 	{ NULL, NULL, 0, 0, NULL },
 };

@@ -4,6 +4,7 @@
 
 /* Remote memory. */
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "suite.h"
@@ -151,7 +152,7 @@ tunneled(void)
 
 /* All ranks store to alternate bytes of the same pages, and none may undo another's. */
 static void
-use_pointer(bool faults)
+use_view(bool faults)
 {
 	const size_t page = sysconf(_SC_PAGESIZE), size = 20 * page + 100, first = size - 300;
 	struct tack_msg_window *window = new_window(size, 0);
@@ -161,7 +162,7 @@ use_pointer(bool faults)
 
 	fill(tack_msg_window_base(window), first, 7);
 	barrier();
-	CHECK_OK(tack_msg_window_pointer(window, 0, (void **)&memory));
+	CHECK_OK(tack_msg_window_view(window, 0, (void **)&memory));
 	for (int turn = 1; turn <= 2; turn++) {
 		CHECK(is_filled(memory, page, 7));
 		for (size_t at = first + rank; at < size; at += ranks, stores++)
@@ -182,15 +183,80 @@ use_pointer(bool faults)
 }
 
 static void
-pointer(void)
+view(void)
 {
-	use_pointer(true);
+	use_view(true);
 }
 
 static void
-pointer_without_faults(void)
+view_without_faults(void)
 {
-	use_pointer(false);
+	use_view(false);
+}
+
+/* Locking keeps a fence from dropping pages. One view has all of them locked, and one a few. */
+static void
+view_locked(void)
+{
+	const size_t page = sysconf(_SC_PAGESIZE), words = page / 8;
+
+	for (size_t locked = 1; locked <= 3; locked += 2) {
+		struct tack_msg_window *window = new_window(3 * page, 0);
+		volatile uint64_t *ours = tack_msg_window_base(window), *theirs;
+
+		CHECK_OK(tack_msg_window_view(window, next_rank, (void **)&theirs));
+		CHECK(theirs[0] == 0 && theirs[words] == 0 && theirs[2 * words] == 0);
+		CHECK_OK(mlock((void *)(theirs + (3 - locked) * words), locked * page));
+		barrier();
+		for (uint64_t turn = 1; turn <= 3; turn++) {
+			for (size_t at = 0; at < 3 * words; at += words) {
+				ours[at] = 1000 * turn;
+				theirs[at + 1] = turn % 2;
+			}
+			settle(window);
+			CHECK_OK(fence(window));
+			for (size_t at = 0; at < 3 * words; at += words) {
+				CHECK_EQUAL(theirs[at], 1000 * turn);
+				CHECK_EQUAL(ours[at + 1], turn % 2);
+			}
+			barrier();
+		}
+		CHECK_OK(tack_msg_window_destroy(window));
+	}
+}
+
+/* A pointer needs no fence, and takes atomics. */
+static void
+pointer(void)
+{
+	struct tack_msg_window *window = new_window(64, 0);
+	_Atomic uint64_t *counter;
+	int status = tack_msg_window_pointer(window, 0, (void **)&counter);
+
+	CHECK_EQUAL(status, on_verbs() && rank != 0 ? -ENOTSUP : 0);
+	CHECK_EQUAL(counter == NULL, status != 0);
+	for (int i = 0; status == 0 && i < 1000; i++)
+		++*counter;
+	barrier();
+	CHECK(status != 0 || *counter == 1000 * (uint64_t)(on_verbs() ? 1 : ranks));
+	CHECK_OK(tack_msg_window_destroy(window));
+}
+
+/* Emulated NICs acknowledge only what is in memory, so this can but count the fence's reads. */
+static void
+fence_reads_back(void)
+{
+	struct tack_msg_window *window = new_window(LONG_MESSAGE, 0);
+	struct tack_msg_stats before;
+	struct tack_msg_op op;
+
+	tack_msg_prep_put(&op, window, next_rank, 0, filled(LONG_MESSAGE, 0), LONG_MESSAGE);
+	CHECK_OK(run(&op));
+	before = stats();
+	CHECK_OK(fence(window));
+	for (unsigned int nic = 0; tack_msg_nic(msg, nic) != NULL; nic++)
+		CHECK(stats().nic_bytes[nic] > before.nic_bytes[nic]);
+	CHECK_OK(tack_msg_window_destroy(window));
 }
 
 static void
@@ -225,7 +291,10 @@ const struct test_case remote_cases[] = {
 	{ "remote_atomics", atomics, 0, 1, NULL },
 	{ "remote_tunneled", tunneled, 0, 1, NULL },
 	{ "remote_pointer", pointer, 0, 1, NULL },
+	{ "remote_view", view, 0, 1, NULL },
+	{ "remote_view_locked", view_locked, 0, 2, NULL },
+	{ "remote_fence_reads_back", fence_reads_back, NEEDS_VERBS, 2, NULL },
 	{ "remote_refusals", refusals, 0, 1, NULL },
-	{ "remote_no_faults", pointer_without_faults, OWN_JOB, 1, "page_faults=0" },
+	{ "remote_no_faults", view_without_faults, OWN_JOB, 1, "page_faults=0" },
 	{ NULL, NULL, 0, 0, NULL },
 };

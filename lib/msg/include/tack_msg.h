@@ -9,6 +9,9 @@
  * A function that fails returns a negative errno, and tack_msg_error() names the cause. Buffers
  * belong to the library from submission to completion, but the operation itself is copied.
  *
+ * A context belongs to the process that opened it. In a forked child, work on it fails with -EPERM,
+ * closing it does nothing, and its windows' memory must be left alone. The child may open others.
+ *
  * Structures keep their layout and constants their values. What is reserved or unknown is refused,
  * so that later versions can give it a meaning. The guide is doc/messaging.md.
  */
@@ -169,10 +172,12 @@ struct tack_msg_stats {
 	uint64_t credit_stalls;	   /**< Times that sends waited for a receiver to catch up. */
 	uint64_t helped_bytes;	   /**< What this rank copied into its receivers' buffers. */
 	uint64_t streamed_bytes;   /**< Rendezvous data that it had to send in packets. */
-	uint64_t page_faults;	   /**< Pages fetched on a fault, for a window's pointer. */
-	uint64_t page_writeback;   /**< Bytes that fences wrote back from such pointers. */
+	uint64_t page_faults;	   /**< Pages fetched on a fault, for a window's view. */
+	uint64_t page_writeback;   /**< Bytes that fences wrote back from views. */
 	uint64_t refused;	   /**< Packets with a wrong key, range or length. */
 	uint64_t nic_bytes[TACK_MSG_MAX_NICS]; /**< What it sent, read or wrote by each NIC. */
+	/** Peers on this host whose memory the kernel does not let it read, as Yama may not. */
+	uint64_t direct_copy_denied;
 };
 
 /* Contexts */
@@ -188,7 +193,9 @@ int tack_msg_open(const char *job, int rank, int size, const char *options, stru
 
 /**
  * Delivers the sends that have completed, abandons unfinished operations, and frees the context
- * with its queues, windows and stores. Other ranks need not close at the same time. Takes NULL.
+ * with its queues, windows and stores. Other ranks need not close at the same time. But if a rank
+ * has no room for what is still owed to it, this waits, with no time limit, until that rank calls
+ * the library, closes or dies. Takes NULL.
  */
 void tack_msg_close(struct tack_msg *msg);
 
@@ -294,11 +301,29 @@ void *tack_msg_window_base(const struct tack_msg_window *window);
 size_t tack_msg_window_size(const struct tack_msg_window *window, int peer);
 
 /**
- * A pointer to a rank's part, for plain loads and stores. Once a fence has completed, earlier
- * stores have reached the target, and loads see what it held by then. Leave the memory alone while
- * a fence is under way.
+ * A pointer to a rank's part itself: shared memory, on which CPU atomics work too.
+ *
+ * @return -ENOTSUP if the part cannot be mapped, as no other rank's can over verbs. Use puts and
+ * gets then, or a view.
  */
 int tack_msg_window_pointer(struct tack_msg_window *window, int peer, void **pointer);
+
+/**
+ * A cached view of a rank's part, for plain loads and stores on any transport. It lasts as long as
+ * the window. This rank's fences on the window divide time into periods; the first begins here.
+ *
+ * 1. A store reaches the part at some time before its period's closing fence completes.
+ * 2. A load gives this period's last store through the view, or else a value that the part held at
+ *    some time since the period's opening fence was submitted. So to see another rank's store: it
+ *    fences, the two synchronise, and this rank fences.
+ * 3. In a period in which this rank stores to a byte, nothing else may change that byte: no other
+ *    rank, and no put or atomic. The bytes beside it may change freely.
+ * 4. CPU atomics on a view are atomic only among this rank's threads.
+ * 5. Leave the view alone from a fence's submission to its completion, and never give its memory to
+ *    a system call, or to an operation as a buffer.
+ * 6. If the part's rank has gone, loads may give zeroes; the closing fence then fails.
+ */
+int tack_msg_window_view(struct tack_msg_window *window, int peer, void **view);
 
 /* Redundant storage */
 

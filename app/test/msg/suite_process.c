@@ -1,0 +1,198 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/* A rank as a process: it forks, closes early, is hidden from its peers, and maps memory. */
+
+#include <linux/capability.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "msg.h"
+#include "suite.h"
+
+static void
+try_inherited(struct tack_msg_window *window)
+{
+	struct tack_msg_completion done;
+	struct tack_msg_window *none;
+	struct tack_msg_op op;
+	void *memory;
+
+	tack_msg_prep_send(&op, next_rank, 0, "child", 6);
+	CHECK_EQUAL(tack_msg_submit(msg, &op, 1), -EPERM);
+	CHECK(strstr(tack_msg_error(), "fork") != NULL);
+	CHECK_EQUAL(send_to(next_rank, 0, filled(LONG_MESSAGE, 99), LONG_MESSAGE), -EPERM);
+	CHECK_EQUAL(receive_from(previous_rank, 0, NULL, 0), -EPERM);
+	CHECK_EQUAL(tack_msg_poll(msg, &done, 1), -EPERM);
+	CHECK_EQUAL(tack_msg_wait(msg, &done, 1, -1), -EPERM);
+	CHECK_EQUAL(tack_msg_probe(msg, previous_rank, 0, 0, NULL), -EPERM);
+	CHECK_EQUAL(tack_msg_cancel(msg, 0), -EPERM);
+	CHECK_EQUAL(tack_msg_window_view(window, next_rank, &memory), -EPERM);
+	CHECK_EQUAL(tack_msg_window_create(msg, 8, 0, &none), -EPERM);
+	CHECK_EQUAL(tack_msg_window_destroy(window), -EPERM);
+	stats();
+	tack_msg_close(msg);
+}
+
+/* Nothing that a child does, closing included, disturbs its parent. */
+static void
+child_is_refused(void)
+{
+	struct tack_msg_window *window = new_window(64, 0);
+	char *in = allocate(LONG_MESSAGE);
+	struct tack_msg_op op;
+	pid_t child = fork();
+	int status;
+
+	if (child == 0) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		try_inherited(window);
+		_exit(EXIT_SUCCESS);
+	}
+	CHECK(child > 0 && waitpid(child, &status, 0) == child && status == 0);
+	tack_msg_prep_recv(&op, previous_rank, 0, in, LONG_MESSAGE);
+	submit(&op, 0);
+	CHECK_OK(send_to(next_rank, 0, filled(LONG_MESSAGE, rank), LONG_MESSAGE));
+	collect(1, 0);
+	CHECK(is_filled(in, LONG_MESSAGE, previous_rank));
+	CHECK_OK(tack_msg_window_destroy(window));
+}
+
+/* The child takes its dead parent's place at the last meeting, so it outlives the wait. */
+static void
+child_outlives_its_rank(void)
+{
+	meet_outside();
+	if (rank == ranks - 1) {
+		pid_t child = fork();
+
+		CHECK(child >= 0);
+		if (child > 0)
+			die();
+		alarm(CASE_SECONDS);
+		meet_outside();
+		_exit(EXIT_SUCCESS);
+	}
+	await_departure(ranks - 1);
+	meet_outside();
+}
+
+/* A close that waits shows nothing; so this gives one that does not the time to give up. */
+static void *
+call_receiver_back(void *unused)
+{
+	usleep(300000);
+	meet_outside();
+	return unused;
+}
+
+/*
+ * Rank 1 completes all that it can while rank 0 stays away: sends over verbs, and on shared memory,
+ * whose rings outlive it, a receive whose sender is still to be told.
+ */
+static void
+close_waits(void)
+{
+	enum {
+		COUNT = 150
+	};
+	char *buffer = filled(LONG_MESSAGE, 0);
+	struct tack_msg_completion done;
+	struct tack_msg_op op;
+	pthread_t thread;
+
+	if (rank == 0 && !on_verbs()) {
+		tack_msg_prep_send(&op, 1, 2, buffer, LONG_MESSAGE);
+		submit(&op, 0);
+	}
+	barrier();
+	meet_outside();
+	if (rank == 0) {
+		meet_outside();
+		for (int i = 0; i < COUNT; i++)
+			CHECK_OK(receive_from(1, 1, NULL, 0));
+		collect(!on_verbs(), 0);
+		return;
+	}
+	if (rank != 1) {
+		meet_outside();
+		return;
+	}
+	for (int i = 0; i < COUNT; i++)
+		CHECK_OK(send_to(0, 1, NULL, 0));
+	if (!on_verbs()) {
+		tack_msg_prep_send(&op, 0, 3, NULL, 0);
+		do
+			submit(&op, 0);
+		while (tack_msg_poll(msg, &done, 1) == 1);
+		CHECK_OK(receive_from(0, 2, buffer, LONG_MESSAGE));
+	}
+	/* Rank 0 comes back long after the time that opening is allowed. */
+	msg->options.timeout_ms = 1;
+	CHECK_OK(pthread_create(&thread, NULL, call_receiver_back, NULL));
+	tack_msg_close(msg);
+	msg = NULL;
+	pthread_join(thread, NULL);
+}
+
+static void
+hidden_from_peers(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
+	char *buffer = filled(LONG_MESSAGE, rank);
+
+	CHECK_OK(syscall(SYS_capset, &header, none));
+	CHECK_OK(prctl(PR_SET_DUMPABLE, 0UL, 0UL, 0UL, 0UL));
+	barrier();
+	if (rank == 0)
+		CHECK_OK(send_to(1, 0, buffer, LONG_MESSAGE));
+	if (rank == 1) {
+		CHECK_OK(receive_from(0, 0, buffer, LONG_MESSAGE));
+		CHECK(is_filled(buffer, LONG_MESSAGE, 0));
+	}
+	CHECK_EQUAL(stats().direct_copy_denied, rank == 1 && !on_verbs());
+	barrier();
+	CHECK_OK(prctl(PR_SET_DUMPABLE, 1UL, 0UL, 0UL, 0UL));
+}
+
+/* A rank maps two rings for each peer, and of all that is shared dumps only its own part. */
+static void
+mappings(void)
+{
+	const long part_kib = 256, ring_kib = 256;
+	struct tack_msg_window *window = new_window(part_kib << 10, 0);
+	FILE *maps = fopen("/proc/self/smaps", "re");
+	long kib = 0, mapped = 0, dumped = 0;
+	bool ours = false;
+	char line[512];
+
+	CHECK(maps != NULL);
+	while (fgets(line, sizeof(line), maps) != NULL) {
+		ours |= strstr(line, "memfd:tack-msg") != NULL;
+		if (strncmp(line, "Size:", 5) == 0)
+			kib = ours ? atol(line + 5) : 0;
+		if (strncmp(line, "VmFlags:", 8) == 0) {
+			mapped += kib;
+			dumped += strstr(line, " dd") == NULL ? kib : 0;
+			ours = false;
+		}
+	}
+	fclose(maps);
+	CHECK(mapped <= ranks * (part_kib + 2 * ring_kib));
+	CHECK_EQUAL(dumped, on_verbs() ? 0 : part_kib);
+	CHECK_OK(tack_msg_window_destroy(window));
+}
+
+const struct test_case process_cases[] = {
+	{ "process_child_is_refused", child_is_refused, 0, 1, NULL },
+	{ "process_mappings", mappings, 0, 1, NULL },
+	{ "process_child_outlives_its_rank", child_outlives_its_rank, OWN_JOB, 2, NULL },
+	{ "process_close_waits", close_waits, OWN_JOB, 2, "engine=inline" },
+	{ "process_hidden_from_peers", hidden_from_peers, OWN_JOB, 2, "engine=inline" },
+	{ NULL, NULL, 0, 0, NULL },
+};
