@@ -7,6 +7,7 @@ import argparse
 import curses
 import json
 import os
+import re
 import signal
 import socket
 import sys
@@ -51,7 +52,8 @@ class Telemetry:
         reply = self.connection.recv(size)
         if not reply:
             raise ConnectionAbortedError("it hung up; DPDK serves ten clients at most")
-        # DPDK cuts long strings, perhaps within a character.
+        # The driver sends bytes outside ASCII as in a URL. A long text may end within a character.
+        reply = re.sub(rb"%(25|[89A-F][0-9A-F])", lambda code: bytes([int(code[1], 16)]), reply)
         return json.loads(reply.decode(errors="replace"), strict=False)
 
     def ask(self, command: str, *parameters: int) -> Any:
@@ -130,6 +132,8 @@ def queue_row(key: str, port: Port, before: Port | None) -> str:
         if min(part, rest) >= 0 and part + rest > 0:
             share = f"{part / (part + rest):.0%}"
     setting = f"auto: {now['setting']}" if now.get("mode") == "auto" else now.get("mode", "")
+    if now.get("drop_when_full"):
+        setting = "drops when full"
     place = (now[name] if now[name] >= 0 else "-" for name in ("node", "rail"))
     return ROW.format(key, *place, *rates, now["drops"], share,
                       setting if now["started"] else "stopped").rstrip()

@@ -19,4 +19,5 @@ unit_tests += {
     },
     'placement': {'sources': files('test_placement.c'), 'deps': port_rig},
     'port': {'sources': files('test_port.c'), 'deps': port_rig},
+    'promises': {'sources': files('test_promises.c'), 'deps': port_rig},
 }

@@ -16,7 +16,6 @@
 #include "rig.h"
 
 #define POOL_SIZE 16383
-#define DESCRIPTORS 256
 #define NAME_SIZE 32
 
 struct frame {
@@ -36,6 +35,7 @@ const struct rte_eth_conf rig_rss = {
 };
 
 static unsigned int port_count;
+static FILE *kept_log;
 static _Thread_local unsigned int thread_node;
 
 /* Stands in for EAL's in the driver, which is linked statically; hidden, so not in EAL itself. */
@@ -85,8 +85,32 @@ rig_teardown(__rte_unused void **state)
 	rig_become(0, 0);
 	while (port_count > 0)
 		rte_vdev_uninit(port_name(name, --port_count));
+	if (kept_log != NULL) {
+		rte_openlog_stream(NULL);
+		fclose(kept_log);
+		kept_log = NULL;
+	}
 	assert_int_equal(rte_mempool_in_use_count(rig_pool), 0);
 	return 0;
+}
+
+void
+rig_keep_log(void)
+{
+	kept_log = tmpfile();
+	rte_openlog_stream(kept_log);
+}
+
+unsigned int
+rig_logged(const char *text)
+{
+	char log[8192] = "";
+	unsigned int count = 0;
+
+	assert_true(pread(fileno(kept_log), log, sizeof(log) - 1, 0) >= 0);
+	for (const char *at = log; (at = strstr(at, text)) != NULL; at++)
+		count++;
+	return count;
 }
 
 uint16_t
@@ -125,7 +149,7 @@ rig_start(const char *devargs, uint16_t queues, const struct rte_eth_conf *conf)
 {
 	uint16_t port = rig_probe(devargs);
 
-	rig_configure(port, queues, DESCRIPTORS, conf);
+	rig_configure(port, queues, RIG_DESCRIPTORS, conf);
 	ok(rte_eth_dev_start(port));
 	return port;
 }
@@ -187,12 +211,14 @@ rig_receive(struct rig_path *path, uint16_t queue)
 {
 	struct rte_mbuf *pkts[RIG_BURST];
 	uint16_t count = rte_eth_rx_burst(path->to, queue, pkts, RIG_BURST);
+	struct rte_eth_rxq_info info = { 0 };
 
+	rte_eth_rx_queue_info_get(path->to, queue, &info);
 	for (uint16_t i = 0; i < count; i++) {
 		const struct frame *frame = rte_pktmbuf_mtod(pkts[i], const struct frame *);
 		unsigned int flow = frame->flow;
 
-		if (frame->number < path->received[flow] ||
+		if (frame->number < path->received[flow] || pkts[i]->pool != info.mp ||
 		    (path->received[flow] > 0 && path->queue_of[flow] != queue))
 			path->faults++;
 		path->received[flow] = frame->number + 1;

@@ -21,6 +21,7 @@
 
 #define RIG_TEST(name) cmocka_unit_test_teardown(name, rig_teardown)
 #define RIG_BURST 32
+#define RIG_DESCRIPTORS 256
 #define RIG_FLOWS 64
 #define RIG_FRAME 64
 #define RIG_PATIENCE_S 30
@@ -41,7 +42,8 @@ struct rig_path {
 	uint32_t received[RIG_FLOWS];
 	uint16_t queue_of[RIG_FLOWS];
 	_Atomic uint32_t total;
-	_Atomic uint32_t faults; /* packets out of order, or of a flow that changed its queue */
+	_Atomic uint32_t
+		faults; /* packets out of order, on a flow's second queue, or in a wrong pool */
 };
 
 extern struct rte_mempool *rig_pool;
@@ -73,6 +75,10 @@ void rig_drain(struct rig_path *path);
 
 /* Takes a queue's Rx interrupt, if one comes in time. */
 bool rig_is_woken(uint16_t port, uint16_t queue, int milliseconds);
+
+/* Keeps the log from now until the teardown, and counts its lines that have a text. */
+void rig_keep_log(void);
+unsigned int rig_logged(const char *text);
 
 uint64_t rig_xstat(uint16_t port, const char *name);
 struct rte_pmd_tack_rail_info rig_rail(uint16_t port, uint16_t rail);

@@ -107,45 +107,98 @@ a_flow_keeps_its_order_when_its_queue_takes_the_rail_over(__rte_unused void **st
 	rig_drain(&path);
 }
 
+/* Sends a flow whose queue is not polled, until the sender gets a short count. */
 static void
-a_full_inbox_holds_the_rail_up_and_then_drops(__rte_unused void **state)
+fill_up(unsigned int flow)
 {
-	unsigned int stuck, free;
-	uint32_t before;
-
-	begin();
-	stuck = flow_on_rail_0_for(3);
-	free = flow_on_rail_0_for(0);
-	while (rig_xstat(path.to, "rx_rail0_packets") <= HALF + 256) {
-		rig_send(&path, 0, stuck, 1);
+	do
 		rig_receive(&path, 0);
-	}
-	assert_int_equal(rig_xstat(path.to, "rx_missed_errors"), 0);
-	before = path.received[free];
-	assert_int_equal(rig_send(&path, 0, free, 1), RIG_BURST);
-	wait_until(rig_receive(&path, 0) > 0);
-	assert_int_equal(path.received[free], before + RIG_BURST);
-	assert_int_equal(rig_xstat(path.to, "rx_q3_handoff_full_drops"), RIG_BURST);
-	rig_drain(&path);
+	while (rig_send(&path, 0, flow, 1) > 0 || rig_receive(&path, 0) > 0);
 }
 
 static void
-a_pause_of_the_whole_application_is_no_stall(__rte_unused void **state)
+a_full_inbox_holds_the_sender_up_and_is_named_once(__rte_unused void **state)
 {
-	unsigned int flow;
+	static const char line[] = "Rx queue 3 has taken nothing";
 
 	begin();
-	flow = flow_on_rail_0_for(3);
-	while (rig_xstat(path.to, "rx_rail0_packets") <= HALF + 256) {
-		rig_send(&path, 0, flow, 1);
+	rig_keep_log();
+	fill_up(flow_on_rail_0_for(3));
+	wait_until(rig_receive(&path, 0) == 0 && rig_logged(line) > 0);
+	for (unsigned int i = 0; i < 1000; i++)
 		rig_receive(&path, 0);
-	}
-	usleep(300000);
-	/* The poller is the first to run again. */
-	for (unsigned int i = 0; i < 4; i++)
-		rig_receive(&path, 0);
+	assert_int_equal(rte_eth_rx_queue_count(path.to, 3), RIG_DESCRIPTORS);
 	rig_drain(&path);
 	assert_int_equal(rig_xstat(path.to, "rx_missed_errors"), 0);
+	assert_int_equal(rig_logged(line), 1);
+}
+
+/* Queue 0 is the rail's poller, and queue 3 is not. */
+static void
+a_queue_that_asks_to_drop_holds_no_other_up(__rte_unused void **state)
+{
+	for (uint16_t paused = 0; paused < QUEUES; paused += 3) {
+		unsigned int stuck, free;
+		char counter[RTE_ETH_XSTATS_NAME_SIZE];
+		uint32_t wanted;
+
+		connect_ports(RAILS ",steer=handoff,rxq_node=[0,1,1,1],rx_drop=1", &rig_rss);
+		send_every_flow();
+		rig_drain(&path);
+		stuck = flow_on_rail_0_for(paused);
+		free = flow_on_rail_0_for(1);
+		snprintf(counter, sizeof(counter), "rx_q%u_handoff_full_drops", paused);
+		wait_until((rig_send(&path, 0, stuck, 1), rig_receive(&path, 3 - paused),
+			    rig_receive(&path, 1), rig_receive(&path, 2),
+			    rig_xstat(path.to, counter) > 0));
+		wanted = path.received[free] + 1;
+		wait_until((rig_send(&path, 0, free, 1), rig_receive(&path, 3 - paused),
+			    rig_receive(&path, 1), rig_receive(&path, 2),
+			    path.received[free] >= wanted));
+		rig_drain(&path);
+		rig_teardown(NULL);
+	}
+}
+
+static void
+a_queue_delivers_only_mbufs_of_its_own_pool(__rte_unused void **state)
+{
+	struct rte_mempool *small =
+		rte_pktmbuf_pool_create("small", 2 * RIG_BURST, 0, 0, RTE_MBUF_DEFAULT_BUF_SIZE, 0);
+	uint16_t to = rig_probe(RAILS ",steer=handoff,rxq_node=[0,0,1,1]");
+	struct rte_mbuf *all[2 * RIG_BURST];
+
+	rig_configure(to, QUEUES, RIG_DESCRIPTORS, &rig_rss);
+	ok(rte_eth_rx_queue_setup(to, 3, RIG_DESCRIPTORS, SOCKET_ID_ANY, NULL, small));
+	ok(rte_eth_dev_start(to));
+	rig_connect(&path, rig_start(RAILS ",txq_node=[0,1]", 2, &rig_plain), to);
+	send_every_flow();
+	rig_drain(&path);
+
+	/* With that pool empty, its packets wait. */
+	ok(rte_pktmbuf_alloc_bulk(small, all, RTE_DIM(all)));
+	rig_send(&path, 0, flow_on_rail_0_for(3), 1);
+	wait_until(rig_receive(&path, 0) == 0 && rig_xstat(to, "rx_q3_mbuf_allocation_errors") > 0);
+	rte_pktmbuf_free_bulk(all, RTE_DIM(all));
+	rig_drain(&path);
+	assert_int_equal(rig_xstat(to, "rx_missed_errors"), 0);
+	rig_teardown(NULL);
+	assert_true(rte_mempool_full(small));
+	rte_mempool_free(small);
+}
+
+static void
+hand_off_holds_no_more_mbufs_than_a_queue_reports(__rte_unused void **state)
+{
+	struct rte_eth_rxq_info info;
+
+	rig_connect(&path, rig_start(RAILS ",txq_node=[0,1],inline=always", 2, &rig_plain),
+		    rig_start(RAILS ",steer=handoff,rxq_node=[0,0,1,1]", QUEUES, &rig_rss));
+	send_every_flow();
+	rig_drain(&path);
+	fill_up(flow_on_rail_0_for(3));
+	ok(rte_eth_rx_queue_info_get(path.to, 3, &info));
+	assert_in_range(rte_mempool_in_use_count(rig_pool), RIG_DESCRIPTORS, info.nb_desc);
 }
 
 static void
@@ -290,8 +343,10 @@ main(int argc, __rte_unused char **argv)
 		RIG_TEST(flows_reach_the_same_queues_as_by_direct_steering),
 		RIG_TEST(a_rail_is_polled_from_its_own_node),
 		RIG_TEST(a_flow_keeps_its_order_when_its_queue_takes_the_rail_over),
-		RIG_TEST(a_full_inbox_holds_the_rail_up_and_then_drops),
-		RIG_TEST(a_pause_of_the_whole_application_is_no_stall),
+		RIG_TEST(a_full_inbox_holds_the_sender_up_and_is_named_once),
+		RIG_TEST(a_queue_that_asks_to_drop_holds_no_other_up),
+		RIG_TEST(a_queue_delivers_only_mbufs_of_its_own_pool),
+		RIG_TEST(hand_off_holds_no_more_mbufs_than_a_queue_reports),
 		RIG_TEST(a_stopped_queue_gives_its_rail_to_another),
 		RIG_TEST(a_stop_counts_what_waits_in_an_inbox),
 		RIG_TEST(the_poller_and_then_the_owner_are_woken),

@@ -41,6 +41,8 @@ tack_sources = files(
         'tack_telemetry.c',
         'tack_tuner.c',
         'tack_tx.c',
+        'tack_tx_move.c',
+        'tack_tx_plan.c',
 )
 
 # Rails, in alphabetical order.

@@ -94,6 +94,7 @@ rte_pmd_tack_get_port(uint16_t port_id, struct rte_pmd_tack_port_info *info)
 		.link_up = atomic_load(&port->live_rails) != 0,
 		.compression = port->settings.compress,
 		.lend = port->args.options.lend,
+		.rx_drop = port->args.rx_drop,
 	};
 	tack_inline_format(port->inline_mode, info->inline_mode);
 	SET_TEXT(info->share, share_names[port->args.options.share]);
@@ -161,6 +162,7 @@ rte_pmd_tack_get_rxq(uint16_t port_id, uint16_t queue, struct rte_pmd_tack_rxq_i
 		.node = rxq != NULL ? tack_place_node(&rxq->place) : port->rxq_nodes[queue],
 		.node_fixed = port->rxq_nodes[queue] != SOCKET_ID_ANY,
 		.started = port->data->rx_queue_state[queue] == RTE_ETH_QUEUE_STATE_STARTED,
+		.drop_when_full = rxq != NULL && rxq->drop_when_full,
 		.rail = rxq != NULL && rxq->polled_count > 0 ? rxq->polled[0]->rail_index : -1,
 		.packets = counts.rx[TACK_RX_PACKETS],
 		.bytes = counts.rx[TACK_RX_BYTES],

@@ -62,6 +62,7 @@ struct rte_pmd_tack_port_info {
 	char share[RTE_PMD_TACK_WORD_SIZE];
 	char steer[RTE_PMD_TACK_WORD_SIZE];
 	char policy[RTE_PMD_TACK_WORD_SIZE];
+	bool rx_drop;
 	uint64_t reserved[8];
 };
 
@@ -84,8 +85,9 @@ struct rte_pmd_tack_rxq_info {
 	int node;
 	bool node_fixed; /**< The user gave the node. */
 	bool started;
-	int rail;	    /**< The rail that it polls first, or -1 if it polls none. */
-	uint32_t rail_mask; /**< A bit for each rail that it polls. */
+	bool drop_when_full; /**< By rx_drop_en or the rx_drop devarg. */
+	int rail;	     /**< The rail that it polls first, or -1 if it polls none. */
+	uint32_t rail_mask;  /**< A bit for each rail that it polls. */
 	uint64_t packets;
 	uint64_t bytes;
 	uint64_t drops; /**< Its part of imissed and ierrors. */

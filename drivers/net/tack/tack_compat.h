@@ -10,6 +10,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include <bus_vdev_driver.h>
 #include <ethdev_driver.h>
 #include <rte_telemetry.h>
 #include <rte_version.h>
@@ -23,6 +24,41 @@
 #define TACK_STATS_PARAMETERS struct rte_eth_dev *dev, struct rte_eth_stats *stats
 #define TACK_QUEUE_STATS stats
 #define TACK_QUEUE_COUNT_TYPE uint32_t
+#endif
+
+/* From 25.11 ethdev calls these unchecked, but fills them in only for a primary process. */
+static inline void
+tack_refuse_queue_queries(__rte_unused struct rte_eth_dev *dev)
+{
+#if RTE_VERSION >= RTE_VERSION_NUM(25, 11, 0, 0)
+	dev->tx_pkt_prepare = rte_eth_tx_pkt_prepare_dummy;
+	dev->rx_queue_count = dev->tx_queue_count = rte_eth_queue_count_dummy;
+	dev->rx_descriptor_status = dev->tx_descriptor_status = rte_eth_descriptor_status_dummy;
+	dev->recycle_tx_mbufs_reuse = rte_eth_recycle_tx_mbufs_reuse_dummy;
+	dev->recycle_rx_descriptors_refill = rte_eth_recycle_rx_descriptors_refill_dummy;
+#endif
+}
+
+/* The vdev driver that was registered before this one, or NULL. */
+static inline struct rte_vdev_driver *
+tack_earlier_driver(struct rte_vdev_driver *driver)
+{
+#if RTE_VERSION >= RTE_VERSION_NUM(26, 7, 0, 0)
+	TAILQ_HEAD(drivers, rte_driver);
+	struct rte_driver *earlier = TAILQ_PREV(&driver->driver, drivers, next);
+
+	return earlier != NULL ? container_of(earlier, struct rte_vdev_driver, driver) : NULL;
+#else
+	TAILQ_HEAD(drivers, rte_vdev_driver);
+
+	return TAILQ_PREV(driver, drivers, next);
+#endif
+}
+
+#if RTE_VERSION >= RTE_VERSION_NUM(23, 11, 0, 0)
+#define TACK_OFFER_TOEPLITZ(info) ((info)->rss_algo_capa |= RTE_ETH_HASH_ALGO_CAPA_MASK(TOEPLITZ))
+#else
+#define TACK_OFFER_TOEPLITZ(info) ((void)0)
 #endif
 
 #if RTE_VERSION >= RTE_VERSION_NUM(24, 3, 0, 0)

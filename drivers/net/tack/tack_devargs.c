@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <rte_devargs.h>
 #include <rte_kvargs.h>
 #include <rte_string_fns.h>
 
@@ -228,6 +229,12 @@ parse_lend(struct tack_devargs *args, char *value)
 	return parse_boolean(value, &args->options.lend);
 }
 
+static int
+parse_rx_drop(struct tack_devargs *args, char *value)
+{
+	return parse_boolean(value, &args->rx_drop);
+}
+
 /* A list gives the first queues' nodes; a lone value gives every queue's. */
 static int
 parse_nodes(int nodes[TACK_MAX_QUEUES], char *value)
@@ -361,6 +368,7 @@ static const struct key keys[] = {
 	{ "block", parse_block, NIC_LIST, false },
 	{ "policy", parse_policy, "local or round_robin", false },
 	{ "steer", parse_steer, "direct or handoff", false },
+	{ "rx_drop", parse_rx_drop, BOOLEAN, false },
 	{ "mac", parse_mac, "a unicast address such as 02:00:00:00:00:01", false },
 };
 
@@ -388,6 +396,10 @@ parse_pair(struct tack_devargs *args, struct rte_kvargs_pair *pair, uint32_t *se
 	int ret;
 
 	if (*name == '\0' && pair->value == NULL)
+		return 0;
+	/* EAL's global device syntax leaves its own key among the driver's. */
+	if (strcmp(name, RTE_DEVARGS_KEY_DRIVER) == 0 && pair->value != NULL &&
+	    strcmp(trim(pair->value), "net_tack") == 0)
 		return 0;
 	if (*name == '\0')
 		return refuse(error, "the value " WORD " has no key before it", trim(pair->value));

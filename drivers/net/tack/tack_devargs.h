@@ -22,7 +22,7 @@
 	"inline=auto|never|always|stream|<bytes> min_inline=<bytes> cqe_comp=0|1 share=auto|0|1 "  \
 	"lend=0|1 rxq_node=[<node>,...] txq_node=[<node>,...] merge=none|pix|pxb|phb|sys "         \
 	"group=[<device>,...] allow=[<device>,...] block=[<device>,...] "                          \
-	"policy=local|round_robin steer=direct|handoff mac=<address>"
+	"policy=local|round_robin steer=direct|handoff rx_drop=0|1 mac=<address>"
 
 enum tack_rail_kind {
 	TACK_RAIL_LINK,
@@ -45,6 +45,7 @@ struct tack_devargs {
 	struct tack_inline_mode inline_mode;
 	bool compress;
 	bool handoff;
+	bool rx_drop;
 	struct rte_ether_addr address;	/* or all zero */
 	int rxq_nodes[TACK_MAX_QUEUES]; /* SOCKET_ID_ANY: that of the lcore */
 	int txq_nodes[TACK_MAX_QUEUES];

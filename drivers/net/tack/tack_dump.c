@@ -79,7 +79,9 @@ dump_rxqs(uint16_t port_id, FILE *file)
 			percent(rxq.remote_packets, rxq.packets),
 			percent(rxq.handoff_packets, rxq.packets),
 			percent(rxq.mini_cqes, rxq.mini_cqes + rxq.full_cqes),
-			rxq.started ? "" : "  stopped");
+			!rxq.started	     ? "  stopped"
+			: rxq.drop_when_full ? "  drops when full"
+					     : "");
 	}
 }
 
@@ -120,8 +122,9 @@ rte_pmd_tack_dump(uint16_t port_id, FILE *file)
 		return ret;
 	fprintf(file, "Port %u: %s, link %s\n", port_id, port.started ? "started" : "stopped",
 		port.link_up ? "up" : "down");
-	fprintf(file, "  inline=%s cqe_comp=%d share=%s lend=%d steer=%s policy=%s\n",
-		port.inline_mode, port.compression, port.share, port.lend, port.steer, port.policy);
+	fprintf(file, "  inline=%s cqe_comp=%d share=%s lend=%d steer=%s policy=%s rx_drop=%d\n",
+		port.inline_mode, port.compression, port.share, port.lend, port.steer, port.policy,
+		port.rx_drop);
 	dump_rails(port_id, file);
 	dump_rxqs(port_id, file);
 	dump_txqs(port_id, file);

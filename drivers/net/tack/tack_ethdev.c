@@ -36,6 +36,7 @@ attach_secondary(struct rte_vdev_device *vdev)
 	dev->dev_ops = &tack_secondary_ops;
 	dev->rx_pkt_burst = secondary_burst;
 	dev->tx_pkt_burst = secondary_burst;
+	tack_refuse_queue_queries(dev);
 	tack_port_publish(dev->data->port_id, tack_port_of(dev));
 	rte_eth_dev_probing_finish(dev);
 	return 0;
@@ -320,12 +321,11 @@ static struct rte_vdev_driver tack_driver = {
  */
 RTE_INIT(tack_register)
 {
-	TAILQ_HEAD(drivers, rte_vdev_driver);
 	struct rte_vdev_driver *earlier = &tack_driver;
 
 	tack_driver.driver.name = "net_tack";
 	rte_vdev_register(&tack_driver);
-	while ((earlier = TAILQ_PREV(earlier, drivers, next)) != NULL)
+	while ((earlier = tack_earlier_driver(earlier)) != NULL)
 		if (strcmp(earlier->driver.name, tack_driver.driver.name) == 0)
 			return;
 	tack_telemetry_register();

@@ -45,22 +45,27 @@ tack_port_refresh(struct tack_port *port)
 {
 	struct rte_eth_link link = { .link_duplex = RTE_ETH_LINK_FULL_DUPLEX };
 	uint64_t speed = 0;
-	uint32_t live = 0;
+	uint32_t live = 0, speeds = 0;
 
 	for (unsigned int i = 0; i < port->rail_count; i++) {
 		struct tack_port_rail *owner = &port->rails[i];
 		struct tack_rail_state state = { 0 };
+		uint64_t peer = 0;
 
 		owner->rail.ops->get_state(&owner->rail, &state);
 		state.up &= port->started && port->settings.enabled && owner->enabled;
 		if (state.up != owner->state.up)
 			log_change(port, i, &state);
 		owner->state = state;
+		memcpy(&peer, &state.peer, sizeof(state.peer));
+		atomic_store(&owner->peer, peer);
+		speeds |= rte_eth_speed_bitflag(state.speed, RTE_ETH_LINK_FULL_DUPLEX);
 		if (state.up) {
 			live |= RTE_BIT32(i);
 			speed += state.speed;
 		}
 	}
+	atomic_store(&port->speeds, speeds);
 	link.link_status = live != 0 ? RTE_ETH_LINK_UP : RTE_ETH_LINK_DOWN;
 	link.link_speed = RTE_MIN(speed, RTE_ETH_SPEED_NUM_UNKNOWN);
 
@@ -114,7 +119,7 @@ set_backlog_timer(struct tack_port *port)
 static enum rte_eth_event_type
 take_report(struct tack_port *port)
 {
-	const struct rte_eth_intr_conf *wanted = &port->data->dev_conf.intr_conf;
+	const struct rte_eth_intr_conf *wanted = &port->interrupts;
 	bool up = atomic_load(&port->live_rails) != 0;
 	/* A link that changed and changed back between two looks is still worth an event. */
 	bool changed = up != port->reported_up || port->link_dropped;
@@ -147,6 +152,8 @@ serve_port(uint16_t port_id, bool *busy)
 		tack_rx_replan(port);
 	if ((events & TACK_EVENT_BACKLOG) != 0)
 		set_backlog_timer(port);
+	if ((events & TACK_EVENT_HELD_UP) != 0)
+		tack_handoff_log(port);
 	report = take_report(port);
 	if (report != RTE_ETH_EVENT_UNKNOWN)
 		atomic_store(&delivering, port_id);

@@ -65,6 +65,10 @@ void
 tack_steering_info(struct rte_eth_dev_info *info)
 {
 	info->rx_offload_capa |= RTE_ETH_RX_OFFLOAD_RSS_HASH | RTE_ETH_RX_OFFLOAD_VLAN_FILTER;
+	/* Applications give a queue the port's offloads, even this one where the port has no RSS.
+	 */
+	info->rx_queue_offload_capa |= RTE_ETH_RX_OFFLOAD_RSS_HASH;
+	TACK_OFFER_TOEPLITZ(info);
 	info->dev_capa |= RTE_ETH_DEV_CAPA_FLOW_RULE_KEEP;
 	info->flow_type_rss_offloads = TACK_RSS_OFFLOADS;
 	info->hash_key_size = TACK_RSS_KEY_SIZE;
@@ -72,18 +76,17 @@ tack_steering_info(struct rte_eth_dev_info *info)
 }
 
 int
+tack_steering_fits(const struct tack_port *port)
+{
+	return tack_flow_fits(port, port->data->nb_rx_queues) ? tack_rss_check(port) : -EBUSY;
+}
+
+void
 tack_steering_configure(struct tack_port *port)
 {
-	if (!tack_flow_fits(port, port->data->nb_rx_queues))
-		return -EBUSY;
-
-	int ret = tack_rss_configure(port);
-
-	if (ret != 0)
-		return ret;
+	tack_rss_configure(port);
 	port->steering->queue_count = port->data->nb_rx_queues;
 	turn(port->steering, TACK_FILTER_VLAN, has_offload(port, RTE_ETH_RX_OFFLOAD_VLAN_FILTER));
-	return 0;
 }
 
 static int

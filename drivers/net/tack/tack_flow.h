@@ -32,7 +32,8 @@ int tack_edit_end(const struct tack_edit *edit);
 
 /* The table's parts in dev_infos_get and dev_configure. The next start puts it into force. */
 void tack_steering_info(struct rte_eth_dev_info *info);
-int tack_steering_configure(struct tack_port *port);
+int tack_steering_fits(const struct tack_port *port);
+void tack_steering_configure(struct tack_port *port);
 
 int tack_promiscuous_enable(struct rte_eth_dev *dev);
 int tack_promiscuous_disable(struct rte_eth_dev *dev);
@@ -50,7 +51,8 @@ int tack_vlan_offload_set(struct rte_eth_dev *dev, int mask);
 
 /* TACK_RSS_* bits from RTE_ETH_RSS_* ones. */
 uint32_t tack_rss_types(uint64_t offloads);
-int tack_rss_configure(struct tack_port *port);
+int tack_rss_check(const struct tack_port *port);
+void tack_rss_configure(struct tack_port *port);
 
 int tack_rss_hash_update(struct rte_eth_dev *dev, struct rte_eth_rss_conf *conf);
 int tack_rss_hash_get(struct rte_eth_dev *dev, struct rte_eth_rss_conf *conf);

@@ -97,7 +97,7 @@ arm_sources(struct tack_rxq *rxq, bool arm)
 
 		if (ret < 0)
 			return ret;
-		waiting |= source->held_count > 0;
+		waiting |= tack_held_count(source) > 0;
 	}
 	return waiting;
 }

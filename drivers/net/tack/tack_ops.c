@@ -48,9 +48,7 @@ info_get(struct rte_eth_dev *dev, struct rte_eth_dev_info *info)
 	info->rx_desc_lim = info->tx_desc_lim = limits;
 	info->default_rxportconf = info->default_txportconf = preferred;
 	tack_steering_info(info);
-	for (unsigned int i = 0; i < port->rail_count; i++)
-		info->speed_capa |=
-			rte_eth_speed_bitflag(port->rails[i].state.speed, RTE_ETH_LINK_FULL_DUPLEX);
+	info->speed_capa = atomic_load(&port->speeds);
 	return 0;
 }
 
@@ -62,6 +60,10 @@ check_configuration(const struct tack_port *port)
 	if ((conf->rxmode.mq_mode & ~RTE_ETH_MQ_RX_RSS_FLAG) != 0 ||
 	    conf->txmode.mq_mode != RTE_ETH_MQ_TX_NONE) {
 		TACK_PORT_LOG(ERR, port, "DCB and VMDq are not supported");
+		return -ENOTSUP;
+	}
+	if ((conf->link_speeds & RTE_ETH_LINK_SPEED_FIXED) != 0) {
+		TACK_PORT_LOG(ERR, port, "the link's speed cannot be fixed");
 		return -ENOTSUP;
 	}
 	if (conf->lpbk_mode != 0) {
@@ -76,7 +78,7 @@ check_configuration(const struct tack_port *port)
 			return -ENOTSUP;
 		}
 	}
-	return 0;
+	return tack_steering_fits(port);
 }
 
 static int
@@ -84,18 +86,23 @@ configure(struct rte_eth_dev *dev)
 {
 	const struct rte_eth_conf *conf = &dev->data->dev_conf;
 	struct tack_port *port = tack_port_lock(dev);
-	struct tack_rail_settings settings = port->settings;
+	struct tack_rail_settings old = port->settings, settings = old;
 	int ret = check_configuration(port);
 
 	settings.mtu = conf->rxmode.mtu;
 	settings.vlan_strip = (conf->rxmode.offloads & RTE_ETH_RX_OFFLOAD_VLAN_STRIP) != 0;
-	dev->data->scattered_rx = (conf->rxmode.offloads & RTE_ETH_RX_OFFLOAD_SCATTER) != 0;
 	if (ret == 0)
 		ret = tack_port_set(port, &settings);
-	if (ret == 0)
+	if (ret == 0) {
 		ret = tack_intr_setup(port, conf->intr_conf.rxq != 0 ? dev->data->nb_rx_queues : 0);
-	if (ret == 0)
-		ret = tack_steering_configure(port);
+		if (ret != 0)
+			tack_port_set(port, &old);
+	}
+	if (ret == 0) {
+		dev->data->scattered_rx = (conf->rxmode.offloads & RTE_ETH_RX_OFFLOAD_SCATTER) != 0;
+		port->interrupts = conf->intr_conf;
+		tack_steering_configure(port);
+	}
 	tack_port_unlock(port);
 	return ret;
 }
@@ -104,8 +111,7 @@ static void
 warn_of_small_buffers(const struct tack_port *port)
 {
 	for (uint16_t i = 0; port->data->scattered_rx == 0 && i < port->data->nb_rx_queues; i++) {
-		struct rte_mempool *pool = port->rxqs[i]->sources[0]->rail.pool;
-		int room = rte_pktmbuf_data_room_size(pool) - RTE_PKTMBUF_HEADROOM;
+		int room = rte_pktmbuf_data_room_size(port->rxqs[i]->pool) - RTE_PKTMBUF_HEADROOM;
 
 		if (room < port->settings.mtu + RTE_ETHER_HDR_LEN) {
 			TACK_PORT_LOG(WARNING, port,
@@ -250,10 +256,28 @@ is_removed(struct rte_eth_dev *dev)
 	return removed;
 }
 
+/* Telemetry serves this too. */
 static int
 priv_dump(struct rte_eth_dev *dev, FILE *file)
 {
-	return rte_pmd_tack_dump(dev->data->port_id, file);
+	char *text = NULL;
+	size_t size;
+	FILE *memory = open_memstream(&text, &size);
+	int ret;
+
+	if (memory == NULL)
+		return -ENOMEM;
+	ret = rte_pmd_tack_dump(dev->data->port_id, memory);
+	if (fclose(memory) != 0)
+		ret = -ENOMEM;
+	for (const char *rest = text; ret == 0 && *rest != '\0';) {
+		char part[RTE_TEL_MAX_STRING_LEN];
+
+		rest = tack_telemetry_text(part, rest);
+		fputs(part, file);
+	}
+	free(text);
+	return ret;
 }
 
 /* These follow no pointer that is private to the primary process. */

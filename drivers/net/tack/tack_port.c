@@ -121,7 +121,8 @@ tack_port_set(struct tack_port *port, const struct tack_rail_settings *settings)
 		}
 	}
 	port->settings = *settings;
-	if (settings->packet_types != old.packet_types || settings->vlan_strip != old.vlan_strip)
+	if (settings->packet_types != old.packet_types || settings->vlan_strip != old.vlan_strip ||
+	    settings->mtu != old.mtu)
 		tack_rx_replan(port);
 	tack_port_refresh(port);
 	return 0;

@@ -32,6 +32,7 @@ enum tack_event {
 	TACK_EVENT_STATE = 1 << 0,   /* a rail's state has changed */
 	TACK_EVENT_PLACE = 1 << 1,   /* an Rx queue has changed its node */
 	TACK_EVENT_BACKLOG = 1 << 2, /* a Tx queue holds frames that its rail refused */
+	TACK_EVENT_HELD_UP = 1 << 3, /* an Rx queue's full inbox holds a rail up */
 };
 
 /* A rail, and what the port keeps about it. */
@@ -44,6 +45,7 @@ struct tack_port_rail {
 	unsigned int steers; /* TACK_STEERS_* */
 	bool hands_off;	     /* as last planned */
 	bool enabled;
+	_Atomic uint64_t peer; /* state.peer, for Tx bursts */
 	/* For each of its Rx queues, the port's Rx queue that polls it. */
 	_Atomic uint8_t pollers[TACK_MAX_QUEUES];
 };
@@ -59,6 +61,8 @@ struct tack_port {
 	struct tack_classifier *classifier;
 	struct rte_ring *inboxes[TACK_MAX_QUEUES]; /* for hand-off; NULL until it is needed */
 	uint64_t running_rxqs;
+	uint64_t watched_pollers; /* Rx queues that poll for others, and must hold none up */
+	bool several_pools;	  /* the Rx queues do not all have the same one */
 	bool rx_interrupts;
 
 	/* Constant after the probe. */
@@ -69,6 +73,7 @@ struct tack_port {
 	struct tack_node_view views[1 + TACK_MAX_NODES]; /* the first is from an unknown node */
 
 	_Atomic uint32_t live_rails; /* a bit for each that is up */
+	_Atomic uint32_t speeds;     /* theirs, as RTE_ETH_LINK_SPEED_* */
 	/* Lcores take turns at equally near rails, in the order in which they first send. */
 	_Atomic uint8_t turns_taken[1 + TACK_MAX_NODES];
 	uint16_t lcore_turns[RTE_MAX_LCORE]; /* one more than the turn, or 0 */
@@ -76,6 +81,8 @@ struct tack_port {
 	struct {
 		_Atomic uint32_t events;
 		_Atomic uint64_t armed_rxqs;
+		_Atomic uint64_t paused_rxqs;  /* watched pollers that have stopped polling */
+		_Atomic uint64_t holding_rxqs; /* for TACK_EVENT_HELD_UP */
 	} __rte_cache_aligned;
 
 	struct tack_rxq *rxqs[TACK_MAX_QUEUES];
@@ -90,6 +97,8 @@ struct tack_port {
 	struct tack_inline_mode inline_modes[TACK_MAX_QUEUES];
 	int rxq_nodes[TACK_MAX_QUEUES];
 	int txq_nodes[TACK_MAX_QUEUES];
+	uint8_t last_rails[TACK_MAX_QUEUES]; /* one more than a stopped Tx queue's rail, or 0 */
+	struct rte_eth_intr_conf interrupts; /* ethdev writes its own copy under no lock */
 	struct tack_steering *steering;
 	struct tack_flows *flows; /* on the heap; NULL until the first rule */
 
@@ -187,6 +196,8 @@ extern const struct eth_dev_ops tack_secondary_ops;
 /* tack_telemetry.c */
 
 void tack_telemetry_register(void);
+/* Copies as much of a text as fits, in the form that telemetry can carry. Returns the rest. */
+const char *tack_telemetry_text(char out[RTE_TEL_MAX_STRING_LEN], const char *text);
 
 /* tack_ethdev.c */
 

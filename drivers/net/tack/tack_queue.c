@@ -52,6 +52,7 @@ make_rxq(struct tack_port *port, uint16_t index, int socket, struct rte_mempool 
 	tack_gate_init(&rxq->gate);
 	tack_place_init(&rxq->place, fixed);
 	rxq->port = port;
+	rxq->pool = pool;
 	rxq->index = index;
 	rxq->socket = socket;
 	return rxq;
@@ -116,6 +117,7 @@ tack_rxq_setup(struct rte_eth_dev *dev, uint16_t index, uint16_t descriptors, un
 	if (rxq != NULL) {
 		rxq->descriptors = descriptors;
 		rxq->deferred = conf->rx_deferred_start != 0;
+		rxq->drop_when_full = conf->rx_drop_en != 0 || port->args.rx_drop;
 	} else {
 		TACK_PORT_LOG(ERR, port, "no memory for Rx queue %u", index);
 	}
@@ -225,7 +227,8 @@ run_txq(struct rte_eth_dev *dev, uint16_t index, bool run)
 		done++;
 	while (ret != 0 && done-- > 0)
 		run_part(port, done, index, !run);
-	if (run == (ret == 0))
+	/* After a start that worked, or a stop that failed. */
+	if (run ? ret == 0 : ret != 0)
 		tack_tx_begin(port->txqs[index]);
 	tack_port_unlock(port);
 	return ret;
@@ -248,12 +251,13 @@ tack_rxq_info(struct rte_eth_dev *dev, uint16_t index, struct rte_eth_rxq_info *
 {
 	const struct tack_rxq *rxq = dev->data->rx_queues[index];
 
-	info->mp = rxq->sources[0]->rail.pool;
-	info->nb_desc = rxq->descriptors;
+	info->mp = rxq->pool;
+	info->nb_desc = RTE_MAX(rxq->descriptors, rxq->most_mbufs);
 	info->rx_buf_size = rte_pktmbuf_data_room_size(info->mp) - RTE_PKTMBUF_HEADROOM;
 	info->scattered_rx = dev->data->scattered_rx;
 	info->conf.offloads = dev->data->dev_conf.rxmode.offloads;
 	info->conf.rx_deferred_start = rxq->deferred;
+	info->conf.rx_drop_en = rxq->drop_when_full;
 }
 
 void
@@ -261,7 +265,7 @@ tack_txq_info(struct rte_eth_dev *dev, uint16_t index, struct rte_eth_txq_info *
 {
 	const struct tack_txq *txq = dev->data->tx_queues[index];
 
-	info->nb_desc = txq->descriptors;
+	info->nb_desc = RTE_MAX(txq->descriptors, txq->most_mbufs);
 	info->conf.offloads = dev->data->dev_conf.txmode.offloads;
 	info->conf.tx_deferred_start = txq->deferred;
 }
@@ -278,26 +282,53 @@ static __rte_format_printf(2, 3) void add_to_mode(struct rte_eth_burst_mode *mod
 	mode->flags = RTE_ETH_BURST_FLAG_PER_QUEUE;
 }
 
+/* Another driver's device has completions and inlining that are none of Tack's doing. */
+static bool
+is_tacks_own(const struct tack_port_rail *owner)
+{
+	return owner->kind != TACK_RAIL_PORT;
+}
+
+static bool
+hands_off(const struct tack_port *port)
+{
+	for (unsigned int i = 0; port->started && i < port->rail_count; i++)
+		if (port->rails[i].hands_off)
+			return true;
+	return false;
+}
+
 int
 tack_rxq_burst_mode(struct rte_eth_dev *dev, uint16_t index, struct rte_eth_burst_mode *mode)
 {
 	struct tack_port *port = tack_port_lock(dev);
 	const struct tack_rxq *rxq = port->rxqs[index];
 	unsigned int work = 0, jobs = 0;
+	uint32_t rails = 0;
+	bool completions = false;
 
-	for (unsigned int i = 0; i < port->rail_count; i++)
-		add_to_mode(mode, "%s%s", i > 0 ? " + " : "", port->rails[i].rail.burst_mode);
-	add_to_mode(mode, ", %s completions", port->settings.compress ? "compressed" : "full");
 	for (unsigned int i = 0; rxq != NULL && i < rxq->polled_count; i++) {
+		rails |= RTE_BIT32(rxq->polled[i]->rail_index);
 		work |= rxq->polled[i]->work;
 		jobs |= rxq->polled[i]->jobs;
 	}
+	if (port->data->rx_queue_state[index] == RTE_ETH_QUEUE_STATE_STOPPED && rails == 0)
+		rails = RTE_BIT32(port->rail_count) - 1;
+	for (uint32_t left = rails; left != 0; left &= left - 1) {
+		const struct tack_port_rail *owner = &port->rails[rte_bsf32(left)];
+
+		add_to_mode(mode, "%s%s", left != rails ? " + " : "", owner->rail.burst_mode);
+		completions |= is_tacks_own(owner);
+	}
+	if (completions)
+		add_to_mode(mode, ", %s completions",
+			    port->settings.compress ? "compressed" : "full");
 	if (work != 0)
 		add_to_mode(mode, ", software offloads");
 	if (jobs != 0)
 		add_to_mode(mode, ", software classification");
-	if (rxq != NULL && rxq->inbox != NULL)
-		add_to_mode(mode, ", hand-off");
+	if (rxq != NULL && hands_off(port))
+		add_to_mode(mode, "%shand-off", rails != 0 ? ", " : "");
 	tack_port_unlock(port);
 	return 0;
 }
@@ -311,7 +342,9 @@ tack_txq_burst_mode(struct rte_eth_dev *dev, uint16_t index, struct rte_eth_burs
 	char text[TACK_MODE_TEXT_SIZE];
 
 	tack_inline_format(port->inline_modes[index], text);
-	add_to_mode(mode, "%s, inline=%s", port->rails[rail].rail.burst_mode, text);
+	add_to_mode(mode, "%s", port->rails[rail].rail.burst_mode);
+	if (is_tacks_own(&port->rails[rail]))
+		add_to_mode(mode, ", inline=%s", text);
 	if (txq != NULL) {
 		struct tack_tuner_status status =
 			tack_tuner_status(&tack_txq_part(txq, rail)->tuner);

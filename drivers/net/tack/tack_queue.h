@@ -22,7 +22,10 @@
 #define TACK_DEFAULT_DESCRIPTORS 1024
 /* Packets that are classified and handed off together. */
 #define TACK_HANDOFF_BURST 32
-#define TACK_BACKLOG_SIZE (TACK_TSO_MAX_FRAMES + 32)
+/* A Tx backlog takes packets until it has this many mbufs; the last may make many frames. */
+#define TACK_BACKLOG_BURST 32
+#define TACK_BACKLOG_SIZE (TACK_BACKLOG_BURST + TACK_TSO_MAX_FRAMES)
+#define TACK_LEAST_DESCRIPTORS 32
 
 /* How a packet reached its queue. */
 enum tack_path {
@@ -36,7 +39,8 @@ enum tack_path {
 enum tack_loss {
 	TACK_LOSS_HANDOFF_FULL,
 	TACK_LOSS_QUEUE_STOPPED,
-	TACK_LOSS_NO_COPY, /* no mbuf for a private copy, to strip a VLAN tag from */
+	TACK_LOSS_NO_COPY, /* no mbuf for a copy: to strip a VLAN tag from, or in the queue's pool
+			    */
 	TACK_LOSSES
 };
 
@@ -60,10 +64,8 @@ struct tack_source {
 	struct tack_ptype_cache types;
 
 	/* Packets that wait for room in another queue's inbox. The rail is not polled meanwhile. */
-	uint16_t held_count;
-	uint64_t last_try;     /* TSC */
-	uint64_t waited;       /* cycles of trying since one of them last found room */
-	uint64_t stalled_rxqs; /* queues that are no longer waited for */
+	_Atomic uint16_t held_count;
+	uint64_t held_since; /* TSC when one of them last found room; 0 once that has been logged */
 	struct rte_mbuf *held[TACK_HANDOFF_BURST];
 	uint8_t held_for[TACK_HANDOFF_BURST];
 };
@@ -88,15 +90,23 @@ struct tack_rxq {
 	uint16_t index;
 	uint16_t descriptors;
 	uint16_t polled_count;
+	uint16_t most_mbufs; /* on its rails and in hand-off, as last planned */
 	bool deferred;
+	bool drop_when_full;
 	int socket; /* as the application gave it */
 	int inbox_node;
+	struct rte_mempool *pool;
+
+	/* When it last looked at the watched pollers, and their gates' sequences then. */
+	uint64_t watched_at;
+	uint32_t watched[TACK_MAX_QUEUES];
 
 	struct tack_source *sources[TACK_MAX_RAILS];
 	struct tack_source *polled[TACK_MAX_RAILS * TACK_MAX_QUEUES]; /* nearest first */
 
 	struct {
 		_Atomic uint64_t losses[TACK_LOSSES];
+		_Atomic uint64_t no_mbuf; /* failed copies into its pool */
 	} __rte_cache_aligned;
 };
 
@@ -109,11 +119,23 @@ struct tack_shared_txq {
 	rte_spinlock_t lock;
 };
 
+/* A Tx queue's way from one rail to another. Times are the TSC's. */
+struct tack_tx_move {
+	int draining;	    /* packets that it waits for on the rail that it is leaving */
+	uint64_t since;	    /* when that number last fell */
+	uint64_t mark;	    /* packets that the rail's queue had taken when the wait began */
+	uint64_t next_wait; /* it goes on sending on the old rail until then */
+	uint8_t failed_waits;
+	uint8_t left_rails; /* a bit for each that may still hold its mbufs */
+	uint16_t reclaims;  /* bursts that have yet to ask those */
+};
+
 struct tack_txq {
 	/* All that the plain path touches. */
 	struct tack_gate gate;
 	tack_burst_t burst;
 	void *queue;
+	uint64_t port_flags; /* a packet with one of these ol_flags may need the port's work */
 
 	struct tack_port *port;
 	struct tack_place place;
@@ -122,11 +144,12 @@ struct tack_txq {
 	uint16_t index;
 	uint16_t descriptors;
 	bool deferred;
-	bool placed; /* it has chosen a rail since it started */
+	bool offloading;  /* the application has configured offloads that make or change bytes */
+	bool in_software; /* and the rails do not have them all */
+	bool placed;	  /* it has chosen a rail since it started */
 	int socket;
-	int draining;	      /* packets that it waits for on the rail that it is leaving */
-	uint64_t drain_since; /* TSC, when that number last changed */
-	uint64_t drain_mark;  /* packets that the rail's queue had taken when the wait began */
+	uint16_t most_mbufs; /* on its rail and in the backlog */
+	struct tack_tx_move move;
 
 	uint64_t moves;
 	uint64_t bad_offloads;
@@ -139,7 +162,8 @@ struct tack_txq {
 	struct rte_mempool *spare_pool; /* for packets whose own pool has no room for data */
 	_Atomic bool backlogged;
 	uint32_t idle_sequence; /* the gate's, when the backlog timer last looked */
-	uint16_t backlog_count;
+	_Atomic uint16_t backlog_count;
+	uint16_t backlog_sent; /* the first so many have been sent by the timer, and await a free */
 	struct rte_mbuf *backlog[TACK_BACKLOG_SIZE];
 } __rte_cache_aligned;
 
@@ -155,6 +179,31 @@ static inline struct tack_rail_txq *
 tack_txq_part(const struct tack_txq *txq, unsigned int rail)
 {
 	return txq->shared[rail] != NULL ? &txq->shared[rail]->rail : txq->rails[rail];
+}
+
+static inline unsigned int
+tack_txq_rail(const struct tack_txq *txq)
+{
+	return atomic_load_explicit(&txq->rail, memory_order_relaxed);
+}
+
+static inline bool
+tack_txq_is_live(const struct tack_txq *txq)
+{
+	return (atomic_load(&txq->port->live_rails) & RTE_BIT32(tack_txq_rail(txq))) != 0;
+}
+
+/* These two counts have one writer; a query may read them from another thread. */
+static inline uint16_t
+tack_held_count(const struct tack_source *source)
+{
+	return atomic_load_explicit(&source->held_count, memory_order_relaxed);
+}
+
+static inline uint16_t
+tack_backlog_count(const struct tack_txq *txq)
+{
+	return atomic_load_explicit(&txq->backlog_count, memory_order_relaxed);
 }
 
 /* tack_queue.c: ethdev operations */
@@ -194,8 +243,16 @@ uint16_t tack_handoff(struct tack_rxq *rxq, struct tack_source *source, struct r
 /* Burst side. Likewise for what the source holds; `pkts` has room for `room`. */
 uint16_t tack_handoff_retry(struct tack_rxq *rxq, struct tack_source *source,
 			    struct rte_mbuf **pkts, uint16_t room);
-/* While halted. Makes the queue's inbox, or moves an empty one to the queue's node. */
+/* Burst side. Has other queues take over from a watched poller that has paused, and back. */
+void tack_handoff_watch(struct tack_rxq *rxq);
+/* While halted. Makes the queue's inbox, or an empty one anew if its node or size has changed. */
 int tack_handoff_prepare(struct tack_rxq *rxq);
+/* While halted. The most mbufs that hand-off holds for the queue. */
+unsigned int tack_handoff_mbufs(const struct tack_rxq *rxq);
+/* While halted. Frees an inbox, which must be empty. */
+void tack_handoff_release(struct tack_rxq *rxq);
+/* With the port's lock. Names the queues that hold rails up. */
+void tack_handoff_log(struct tack_port *port);
 /* While halted. These drop and count. */
 void tack_handoff_empty_inbox(struct tack_rxq *rxq);
 void tack_handoff_empty_source(struct tack_port *port, struct tack_source *source);
@@ -204,6 +261,8 @@ void tack_handoff_empty_source(struct tack_port *port, struct tack_source *sourc
 
 /* Fills in a rail's Rx queues for its start. */
 void tack_rx_configure(struct tack_port *port, unsigned int rail);
+/* The most mbufs that a queue's rails keep posted. */
+unsigned int tack_rx_posted(const struct tack_rxq *rxq);
 /* Halts every Rx queue of a started port, so that what their bursts read can be changed. */
 void tack_rx_pause(struct tack_port *port);
 /* Works out what each Rx queue polls and does. On failure it must be called again. */
@@ -221,14 +280,31 @@ uint16_t tack_tx_prepare(void *queue, struct rte_mbuf **pkts, uint16_t count);
 int tack_tx_done_cleanup(void *queue, uint32_t most);
 int tack_tx_descriptor_status(void *queue, uint16_t offset);
 
-/* tack_tx.c: with the port's lock */
+/* While halted, from any thread. Offers the backlog to the rail. */
+void tack_tx_rescue_backlog(struct tack_txq *txq);
+/* While halted. Delivers the backlog if the rail can take it at all; else drops and counts it. */
+void tack_tx_empty_backlog(struct tack_txq *txq);
+
+/* tack_tx_move.c: burst side, or while halted */
+
+/* The rail's operations of those names, under the lock of a shared queue. */
+int tack_tx_in_flight(const struct tack_txq *txq, unsigned int rail);
+int tack_tx_reclaim(const struct tack_txq *txq, unsigned int rail, uint32_t most);
+/* Begins on the rail that the queue last used, or on the best. */
+void tack_tx_first_rail(struct tack_txq *txq);
+/* Moves to the best rail, if it can. Returns false while the queue must wait for the old one. */
+bool tack_tx_move(struct tack_txq *txq);
+/* Frees what the rails that the queue has left have finished with. */
+void tack_tx_reclaim_left(struct tack_txq *txq);
+
+/* tack_tx_plan.c: with the port's lock */
 
 bool tack_tx_in_software(const struct tack_port *port);
 /* Fills in a rail's Tx queues for its start. */
 int tack_tx_configure(struct tack_port *port, unsigned int rail);
 /* Once the queue runs on every rail. */
 void tack_tx_begin(struct tack_txq *txq);
-/* Halts the queue, and drops and counts its backlog. */
+/* Halts the queue, and empties its backlog. */
 void tack_tx_end(struct tack_txq *txq);
 /* After the rails stop. */
 void tack_tx_unshare(struct tack_port *port);

@@ -51,20 +51,30 @@ set_hash(struct tack_rss *rss, const struct rte_eth_rss_conf *conf)
 		memcpy(rss->key, conf->rss_key, sizeof(rss->key));
 }
 
-int
-tack_rss_configure(struct tack_port *port)
+static const struct rte_eth_rss_conf *
+configured_rss(const struct tack_port *port)
 {
 	const struct rte_eth_conf *conf = &port->data->dev_conf;
-	bool on = (conf->rxmode.mq_mode & RTE_ETH_MQ_RX_RSS_FLAG) != 0;
+
+	return (conf->rxmode.mq_mode & RTE_ETH_MQ_RX_RSS_FLAG) != 0 ? &conf->rx_adv_conf.rss_conf
+								    : NULL;
+}
+
+int
+tack_rss_check(const struct tack_port *port)
+{
+	return configured_rss(port) != NULL ? check_key(port, configured_rss(port)) : 0;
+}
+
+void
+tack_rss_configure(struct tack_port *port)
+{
 	struct tack_rss *rss = &port->steering->rss[0];
 
-	if (on && check_key(port, &conf->rx_adv_conf.rss_conf) != 0)
-		return -EINVAL;
 	tack_rss_init(rss);
 	tack_rss_spread(rss, NULL, port->data->nb_rx_queues);
-	if (on)
-		set_hash(rss, &conf->rx_adv_conf.rss_conf);
-	return 0;
+	if (configured_rss(port) != NULL)
+		set_hash(rss, configured_rss(port));
 }
 
 int

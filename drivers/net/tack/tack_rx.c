@@ -65,7 +65,7 @@ poll_and_hand_off(struct tack_rxq *rxq, struct tack_source *source, struct rte_m
 	uint16_t kept = 0;
 
 	/* It takes no more than the caller asked for, so a burst's work is bounded. */
-	while (room > 0 && source->held_count == 0) {
+	while (room > 0 && tack_held_count(source) == 0) {
 		uint16_t asked = RTE_MIN(room, TACK_HANDOFF_BURST);
 		uint16_t got = source->rail.burst(source->rail.queue, pkts + kept, asked);
 
@@ -83,7 +83,7 @@ poll_source(struct tack_rxq *rxq, struct tack_source *source, struct rte_mbuf **
 {
 	uint16_t count;
 
-	if (unlikely(source->held_count > 0)) {
+	if (unlikely(tack_held_count(source) > 0)) {
 		count = tack_handoff_retry(rxq, source, pkts, room);
 	} else if ((source->jobs & TACK_JOB_QUEUE) != 0) {
 		count = poll_and_hand_off(rxq, source, pkts, room);
@@ -157,6 +157,8 @@ look_around(struct tack_rxq *rxq)
 {
 	int before = tack_place_node(&rxq->place);
 
+	if (rxq->inbox != NULL)
+		tack_handoff_watch(rxq);
 	if (!tack_habit_observe(&rxq->place.learned, tack_thread_node()) ||
 	    tack_place_node(&rxq->place) == before)
 		return;
@@ -206,16 +208,18 @@ int
 tack_rx_waiting(void *queue)
 {
 	struct tack_rxq *rxq = queue;
-	int waiting;
+	int waiting = 0;
 
 	if (!tack_gate_visit(&rxq->gate))
 		return 0;
-	waiting = rxq->inbox != NULL ? (int)rte_ring_count(rxq->inbox) : 0;
+	if (rxq->inbox != NULL)
+		waiting = rte_ring_full(rxq->inbox) != 0 ? rxq->descriptors
+							 : (int)rte_ring_count(rxq->inbox);
 	for (unsigned int i = 0; i < rxq->polled_count; i++) {
 		const struct tack_source *source = rxq->polled[i];
 		int on_rail = source->ops->rxq_waiting(source->rail.queue);
 
-		waiting += source->held_count + RTE_MAX(on_rail, 0);
+		waiting += tack_held_count(source) + RTE_MAX(on_rail, 0);
 	}
 	tack_gate_end_visit(&rxq->gate);
 	return RTE_MIN(waiting, rxq->descriptors);

@@ -12,8 +12,6 @@
 
 #include "tack_queue.h"
 
-#define LEAST_DESCRIPTORS 32
-
 static unsigned int
 software_jobs(const struct tack_port *port, unsigned int rail)
 {
@@ -52,6 +50,51 @@ should_run(const struct tack_port *port, unsigned int rail, unsigned int index)
 	return (port->running_rxqs & users) != 0;
 }
 
+static bool
+posts_buffers(const struct tack_port *port, unsigned int rail, uint16_t index)
+{
+	const struct tack_rail_caps *caps = &port->rails[rail].rail.caps;
+
+	return caps->posts_rx_buffers && index < caps->max_rx_queues;
+}
+
+/* Applications size a pool by a queue's descriptors, so the rails that post buffers share them. */
+static uint16_t
+descriptors_on(const struct tack_rxq *rxq, unsigned int rail)
+{
+	const struct tack_port *port = rxq->port;
+	unsigned int sharers = 1;
+
+	for (unsigned int other = 0; other < port->rail_count; other++)
+		sharers += other != rail && posts_buffers(port, rail, rxq->index) &&
+			   posts_buffers(port, other, rxq->index);
+	return RTE_MAX(rxq->descriptors / sharers, (unsigned int)TACK_LEAST_DESCRIPTORS);
+}
+
+unsigned int
+tack_rx_posted(const struct tack_rxq *rxq)
+{
+	unsigned int mbufs = 0;
+
+	for (unsigned int rail = 0; rail < rxq->port->rail_count; rail++)
+		if (posts_buffers(rxq->port, rail, rxq->index))
+			mbufs += rxq->sources[rail]->rail.mbufs;
+	return mbufs;
+}
+
+/* A rail's queue that may carry every queue's packets may lose them only if every queue agrees. */
+static bool
+may_drop(const struct tack_port *port, unsigned int rail, uint16_t index)
+{
+	bool all = true;
+
+	if (!port->args.handoff && !hands_off(port, rail))
+		return port->rxqs[index]->drop_when_full;
+	for (uint16_t i = 0; i < port->data->nb_rx_queues; i++)
+		all &= port->rxqs[i]->drop_when_full;
+	return all;
+}
+
 void
 tack_rx_configure(struct tack_port *port, unsigned int rail)
 {
@@ -72,7 +115,9 @@ tack_rx_configure(struct tack_port *port, unsigned int rail)
 		source->running = should_run(port, rail, i);
 		source->rail.deferred = !source->running;
 		source->rail.offloads = offloads;
-		source->rail.descriptors = RTE_MAX(rxq->descriptors, LEAST_DESCRIPTORS);
+		source->rail.descriptors = descriptors_on(rxq, rail);
+		source->rail.mbufs = 0;
+		source->rail.drop_when_full = may_drop(port, rail, i);
 		source->rail.node = tack_home_node(port, rail, node, rxq->socket);
 		conf->rxqs[i] = &source->rail;
 	}
@@ -102,7 +147,7 @@ static uint64_t
 nearest_queues(const struct tack_port *port, unsigned int rail)
 {
 	unsigned int least = UINT_MAX;
-	uint64_t nearest = 0;
+	uint64_t nearest = 0, paused = atomic_load(&port->paused_rxqs);
 
 	for (uint64_t left = port->running_rxqs; left != 0; left &= left - 1) {
 		const struct tack_rxq *rxq = port->rxqs[rte_bsf64(left)];
@@ -110,7 +155,7 @@ nearest_queues(const struct tack_port *port, unsigned int rail)
 		unsigned int distance = tack_view_from(port, node)->distances[rail];
 
 		/* A queue with no node has never been polled, and may never be. */
-		if (node == SOCKET_ID_ANY)
+		if (node == SOCKET_ID_ANY || (paused & RTE_BIT64(rxq->index)) != 0)
 			distance = UINT8_MAX + 1;
 		if (distance < least) {
 			least = distance;
@@ -156,6 +201,8 @@ plan_source(struct tack_port *port, unsigned int rail, uint16_t index)
 	poller = port->rxqs[choose_poller(port, rail, index)];
 	poller->polled[poller->polled_count++] = source;
 	atomic_store(&owner->pollers[index], poller->index);
+	if (owner->hands_off && poller->drop_when_full)
+		port->watched_pollers |= RTE_BIT64(poller->index);
 	return 0;
 }
 
@@ -170,13 +217,31 @@ clear_queue(struct tack_rxq *rxq)
 	tack_gate_set(&rxq->gate, TACK_STAGE_SOURCES);
 }
 
+/* Whether a packet may yet be put in an inbox. */
+static bool
+needs_inboxes(const struct tack_port *port)
+{
+	for (unsigned int rail = 0; rail < port->rail_count; rail++) {
+		if (port->rails[rail].hands_off)
+			return true;
+		for (uint16_t i = 0; i < port->rails[rail].conf.rxq_count; i++)
+			if (tack_held_count(port->rxqs[i]->sources[rail]) > 0)
+				return true;
+	}
+	return false;
+}
+
 static void
-finish_queue(struct tack_rxq *rxq)
+finish_queue(struct tack_rxq *rxq, bool inboxes)
 {
 	struct tack_source *source = rxq->polled[0];
 
 	if ((rxq->port->running_rxqs & RTE_BIT64(rxq->index)) == 0)
 		tack_handoff_empty_inbox(rxq);
+	if (!inboxes && rxq->inbox != NULL && rte_ring_empty(rxq->inbox) != 0)
+		tack_handoff_release(rxq);
+	rxq->most_mbufs =
+		RTE_MIN(tack_rx_posted(rxq) + tack_handoff_mbufs(rxq), (unsigned int)UINT16_MAX);
 	tack_rx_sort_sources(rxq);
 	rxq->inbox_first = rxq->inbox != NULL ? rte_ring_count(rxq->inbox) : 0;
 	if (rxq->polled_count != 1 || rxq->inbox != NULL || source->jobs != 0 || source->work != 0)
@@ -208,6 +273,7 @@ tack_rx_plan(struct tack_port *port)
 {
 	uint16_t queues = port->data->nb_rx_queues;
 	unsigned int jobs = 0;
+	bool inboxes;
 	int ret = 0;
 
 	for (unsigned int rail = 0; rail < port->rail_count; rail++)
@@ -219,8 +285,12 @@ tack_rx_plan(struct tack_port *port)
 		}
 	}
 
-	for (uint16_t i = 0; i < queues; i++)
+	port->watched_pollers = 0;
+	port->several_pools = false;
+	for (uint16_t i = 0; i < queues; i++) {
+		port->several_pools |= port->rxqs[i]->pool != port->rxqs[0]->pool;
 		clear_queue(port->rxqs[i]);
+	}
 	for (unsigned int rail = 0; rail < port->rail_count; rail++) {
 		port->rails[rail].hands_off = hands_off(port, rail);
 		for (uint16_t i = 0; i < port->rails[rail].conf.rxq_count; i++) {
@@ -229,8 +299,9 @@ tack_rx_plan(struct tack_port *port)
 			ret = ret != 0 ? ret : failure;
 		}
 	}
+	inboxes = needs_inboxes(port);
 	for (uint16_t i = 0; i < queues; i++)
-		finish_queue(port->rxqs[i]);
+		finish_queue(port->rxqs[i], inboxes);
 	return ret;
 }
 
@@ -257,9 +328,9 @@ tack_rx_end(struct tack_port *port)
 		for (unsigned int rail = 0; rail < port->rail_count; rail++)
 			tack_handoff_empty_source(port, rxq->sources[rail]);
 		tack_handoff_empty_inbox(rxq);
-		rte_free(rxq->inbox);
-		rxq->inbox = port->inboxes[i] = NULL;
+		tack_handoff_release(rxq);
 	}
 	port->running_rxqs = 0;
+	atomic_store(&port->paused_rxqs, 0);
 	tack_rx_resume(port);
 }

@@ -99,6 +99,7 @@ add_rxq(const struct tack_rxq *rxq, uint64_t *rx)
 	rx[TACK_RX_ADDRESS_FILTERED] += peek(&rxq->classify.address_drops);
 	rx[TACK_RX_VLAN_FILTERED] += peek(&rxq->classify.vlan_drops);
 	rx[TACK_RX_RULE_DROPPED] += peek(&rxq->classify.rule_drops);
+	rx[TACK_RX_NO_MBUF] += atomic_load(&rxq->no_mbuf);
 	for (unsigned int loss = 0; loss < TACK_LOSSES; loss++)
 		rx[TACK_RX_HANDOFF_FULL + loss] += atomic_load(&rxq->losses[loss]);
 	for (unsigned int rail = 0; rail < rxq->port->rail_count; rail++)

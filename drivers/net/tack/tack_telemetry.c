@@ -20,7 +20,41 @@
 
 #define ADD_COUNT(dict, info, field) rte_tel_data_add_dict_uint(dict, #field, (info)->field)
 #define ADD_NUMBER(dict, info, field) rte_tel_data_add_dict_int(dict, #field, (int)(info)->field)
-#define ADD_TEXT(dict, info, field) rte_tel_data_add_dict_string(dict, #field, (info)->field)
+#define ADD_TEXT(dict, info, field) add_text(dict, #field, (info)->field)
+
+static bool
+looks_escaped(const char *text)
+{
+	return text[0] == '%' &&
+	       (strncmp(text, "%25", 3) == 0 ||
+		(strspn(text + 1, "89ABCDEF") > 0 && strspn(text + 2, "0123456789ABCDEF") > 0));
+}
+
+/* Telemetry garbles bytes outside ASCII, so they go as in a URL. */
+const char *
+tack_telemetry_text(char out[RTE_TEL_MAX_STRING_LEN], const char *text)
+{
+	size_t length = 0;
+
+	for (; *text != '\0'; text++) {
+		bool plain = isascii((unsigned char)*text) != 0 && !looks_escaped(text);
+
+		if (length + (plain ? 1 : 3) >= RTE_TEL_MAX_STRING_LEN)
+			break;
+		length += sprintf(out + length, plain ? "%c" : "%%%02X", (unsigned char)*text);
+	}
+	out[length] = '\0';
+	return text;
+}
+
+static void
+add_text(struct rte_tel_data *dict, const char *key, const char *text)
+{
+	char carried[RTE_TEL_MAX_STRING_LEN];
+
+	tack_telemetry_text(carried, text);
+	rte_tel_data_add_dict_string(dict, key, carried);
+}
 
 /* "PORT" or "PORT,QUEUE"; the queue is 0 if it is left out. */
 static int
@@ -94,6 +128,7 @@ add_rxq(struct rte_tel_data *reply, uint16_t port_id, uint16_t index)
 	    (dict = add_dict(reply, "rxq", index)) == NULL)
 		return;
 	ADD_NUMBER(dict, &rxq, started);
+	ADD_NUMBER(dict, &rxq, drop_when_full);
 	ADD_NUMBER(dict, &rxq, node);
 	ADD_NUMBER(dict, &rxq, node_fixed);
 	ADD_NUMBER(dict, &rxq, rail);
@@ -159,13 +194,14 @@ reply_port(__rte_unused const char *command, const char *parameters, struct rte_
 	    rte_eth_dev_get_name_by_port(port_id, name) != 0)
 		return -EINVAL;
 	rte_tel_data_start_dict(reply);
-	rte_tel_data_add_dict_string(reply, "name", name);
+	add_text(reply, "name", name);
 	ADD_NUMBER(reply, &port, started);
 	ADD_NUMBER(reply, &port, link_up);
 	ADD_TEXT(reply, &port, inline_mode);
 	ADD_NUMBER(reply, &port, compression);
 	ADD_TEXT(reply, &port, share);
 	ADD_NUMBER(reply, &port, lend);
+	ADD_NUMBER(reply, &port, rx_drop);
 	ADD_TEXT(reply, &port, steer);
 	ADD_TEXT(reply, &port, policy);
 	ADD_NUMBER(reply, &port, rails);

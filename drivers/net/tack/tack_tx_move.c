@@ -1,0 +1,236 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/*
+ * Which rail a Tx queue sends on. A queue changes rail only once no packet can overtake another.
+ * All of this belongs to the queue's burst, or to whoever has halted it.
+ */
+
+#include <rte_cycles.h>
+
+#include "tack_queue.h"
+
+/* A wait for a rail ends when it has finished nothing for this long. */
+#define DRAIN_MS 1000
+/* Each such wait doubles the time until the next, this many times. */
+#define MOST_DOUBLINGS 8
+/* A rail that has been left is asked for its mbufs at so many bursts, and later at each look. */
+#define EAGER_RECLAIMS 1024
+
+static const struct tack_rail_ops *
+ops_of(const struct tack_txq *txq, unsigned int rail)
+{
+	return txq->port->rails[rail].rail.ops;
+}
+
+static void
+lock_part(const struct tack_txq *txq, unsigned int rail)
+{
+	if (txq->shared[rail] != NULL)
+		rte_spinlock_lock(&txq->shared[rail]->lock);
+}
+
+static void
+unlock_part(const struct tack_txq *txq, unsigned int rail)
+{
+	if (txq->shared[rail] != NULL)
+		rte_spinlock_unlock(&txq->shared[rail]->lock);
+}
+
+int
+tack_tx_in_flight(const struct tack_txq *txq, unsigned int rail)
+{
+	int count;
+
+	lock_part(txq, rail);
+	count = ops_of(txq, rail)->txq_in_flight(tack_txq_part(txq, rail)->queue);
+	unlock_part(txq, rail);
+	return RTE_MAX(count, 0);
+}
+
+int
+tack_tx_reclaim(const struct tack_txq *txq, unsigned int rail, uint32_t most)
+{
+	int count;
+
+	lock_part(txq, rail);
+	count = ops_of(txq, rail)->txq_reclaim(tack_txq_part(txq, rail)->queue, most);
+	unlock_part(txq, rail);
+	return count;
+}
+
+static void
+add_sent(struct tack_tx_counters *sum, const struct tack_tx_counters *counters, int sign)
+{
+	sum->inlined += sign * counters->inlined;
+	sum->pointers += sign * counters->pointers;
+	sum->streamed += sign * counters->streamed;
+	sum->bytes += sign * counters->bytes;
+}
+
+/* Takes the place of a rail's burst. */
+static uint16_t
+send_shared(void *queue, struct rte_mbuf **pkts, uint16_t count)
+{
+	struct tack_txq *txq = queue;
+	struct tack_shared_txq *shared = txq->shared[tack_txq_rail(txq)];
+	struct tack_tx_counters sent = { 0 };
+
+	rte_spinlock_lock(&shared->lock);
+	add_sent(&sent, &shared->rail.counters, -1);
+	count = shared->rail.burst(shared->rail.queue, pkts, count);
+	add_sent(&sent, &shared->rail.counters, 1);
+	rte_spinlock_unlock(&shared->lock);
+	add_sent(&txq->rails[tack_txq_rail(txq)]->counters, &sent, 1);
+	return count;
+}
+
+static unsigned int
+best_rail(const struct tack_txq *txq)
+{
+	const struct tack_port *port = txq->port;
+	int turn = tack_habit_value(&txq->turn);
+
+	if (port->args.policy == TACK_TOPO_ROUND_ROBIN || turn < 0)
+		turn = txq->index;
+	return tack_choose_rail(tack_view_from(port, tack_place_node(&txq->place)),
+				atomic_load(&port->live_rails), turn);
+}
+
+static void
+use_rail(struct tack_txq *txq, unsigned int rail)
+{
+	atomic_store_explicit(&txq->rail, rail, memory_order_relaxed);
+	txq->burst = txq->shared[rail] != NULL ? send_shared : txq->rails[rail]->burst;
+	txq->queue = txq->shared[rail] != NULL ? txq : txq->rails[rail]->queue;
+}
+
+void
+tack_tx_first_rail(struct tack_txq *txq)
+{
+	unsigned int last = txq->port->last_rails[txq->index];
+
+	txq->move = (struct tack_tx_move){ 0 };
+	use_rail(txq, last != 0 ? last - 1 : best_rail(txq));
+}
+
+/* Those in flight, less what other queues have added to a shared one since the wait began. */
+static int
+left_to_drain(struct tack_txq *txq)
+{
+	unsigned int rail = tack_txq_rail(txq);
+	const struct tack_rail_txq *part = tack_txq_part(txq, rail);
+	uint64_t taken;
+	int count;
+
+	lock_part(txq, rail);
+	count = ops_of(txq, rail)->txq_in_flight(part->queue);
+	taken = part->counters.inlined + part->counters.pointers;
+	unlock_part(txq, rail);
+	if (txq->move.draining == 0)
+		txq->move.mark = taken;
+	return (int)RTE_MAX(count - (int64_t)(taken - txq->move.mark), 0);
+}
+
+static uint64_t
+peer_of(const struct tack_txq *txq, unsigned int rail)
+{
+	return atomic_load_explicit(&txq->port->rails[rail].peer, memory_order_relaxed);
+}
+
+/* Whether packets on the best rail could overtake those on the present one. */
+static bool
+could_overtake(const struct tack_txq *txq, unsigned int best)
+{
+	uint64_t peer = peer_of(txq, tack_txq_rail(txq));
+
+	if (!txq->placed && txq->port->last_rails[txq->index] == 0)
+		return false;
+	/* A peer still reads what a rail accepted before it went down. */
+	return tack_txq_is_live(txq) || (peer != 0 && peer == peer_of(txq, best));
+}
+
+enum verdict {
+	MOVE_NOW,
+	MOVE_SOON,  /* and send nothing meanwhile */
+	MOVE_LATER, /* and go on with the old rail */
+};
+
+static enum verdict
+drain(struct tack_txq *txq)
+{
+	struct tack_tx_move *move = &txq->move;
+	uint64_t now = rte_rdtsc(), patience = rte_get_tsc_hz() * DRAIN_MS / MS_PER_S;
+	int left;
+
+	/* This also asks the device for a report. */
+	tack_tx_reclaim(txq, tack_txq_rail(txq), 0);
+	left = left_to_drain(txq);
+	if (left == 0)
+		return MOVE_NOW;
+	if (now < move->next_wait && tack_txq_is_live(txq))
+		return MOVE_LATER;
+	if (move->draining == 0 || left < move->draining) {
+		move->draining = left;
+		move->since = now;
+	}
+	if (now - move->since <= patience)
+		return MOVE_SOON;
+	/* A device that finishes nothing has stalled. */
+	if (peer_of(txq, tack_txq_rail(txq)) == 0)
+		return MOVE_NOW;
+	if (!tack_txq_is_live(txq))
+		return MOVE_SOON;
+	/* A peer may only have paused one Rx queue, and its others are not to suffer for that. */
+	move->draining = 0;
+	move->next_wait = now + (patience << move->failed_waits);
+	move->failed_waits = RTE_MIN(move->failed_waits + 1, MOST_DOUBLINGS);
+	return MOVE_LATER;
+}
+
+bool
+tack_tx_move(struct tack_txq *txq)
+{
+	unsigned int old = tack_txq_rail(txq), best;
+	enum verdict verdict = MOVE_NOW;
+
+	/* Clear, then read the rails: otherwise a change in between would be lost. */
+	tack_gate_clear(&txq->gate, TACK_STAGE_MOVE);
+	best = best_rail(txq);
+	if (best != old && could_overtake(txq, best))
+		verdict = drain(txq);
+	if (verdict != MOVE_NOW) {
+		tack_gate_set(&txq->gate, TACK_STAGE_MOVE);
+		txq->placed |= verdict == MOVE_LATER;
+		return verdict == MOVE_LATER;
+	}
+	txq->move = (struct tack_tx_move){ .left_rails = txq->move.left_rails & ~RTE_BIT32(best) };
+	if (best != old && txq->placed) {
+		txq->moves++;
+		txq->move.left_rails |= RTE_BIT32(old);
+		txq->move.reclaims = EAGER_RECLAIMS;
+		tack_gate_set(&txq->gate, TACK_STAGE_RECLAIM);
+	}
+	use_rail(txq, best);
+	txq->placed = true;
+	return true;
+}
+
+void
+tack_tx_reclaim_left(struct tack_txq *txq)
+{
+	struct tack_tx_move *move = &txq->move;
+
+	for (uint32_t left = move->left_rails; left != 0; left &= left - 1) {
+		unsigned int rail = rte_bsf32(left);
+
+		/* Asked first, so that the call below frees the last of them. */
+		if (tack_tx_in_flight(txq, rail) == 0)
+			move->left_rails &= ~RTE_BIT32(rail);
+		tack_tx_reclaim(txq, rail, 0);
+	}
+	move->reclaims -= move->reclaims > 0;
+	if (move->left_rails == 0 || move->reclaims == 0)
+		tack_gate_clear(&txq->gate, TACK_STAGE_RECLAIM);
+}

@@ -1,0 +1,164 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/* Sets Tx queues up on their rails, and starts and halts them. It runs under the port's lock. */
+
+#include "tack_queue.h"
+
+/* All or nothing: the offloads depend on each other, and a backlog must suit every rail. */
+bool
+tack_tx_in_software(const struct tack_port *port)
+{
+	return (port->data->dev_conf.txmode.offloads & ~port->caps.tx_offloads) != 0;
+}
+
+static int
+share_queues(struct tack_port *port, unsigned int rail, uint16_t count)
+{
+	TACK_PORT_LOG(NOTICE, port, "%s has %u of the %u Tx queues, so they share under a lock",
+		      port->rails[rail].rail.name, count, port->data->nb_tx_queues);
+	for (uint16_t i = 0; i < port->data->nb_tx_queues; i++) {
+		struct tack_txq *host = port->txqs[i % count];
+
+		if (host->hosted[rail] == NULL)
+			host->hosted[rail] =
+				tack_alloc(sizeof(*host->hosted[rail]),
+					   tack_home_node(port, rail, SOCKET_ID_ANY, host->socket));
+		if (host->hosted[rail] == NULL) {
+			TACK_PORT_LOG(ERR, port, "no memory for Tx queue %u", i);
+			return -ENOMEM;
+		}
+		port->txqs[i]->shared[rail] = host->hosted[rail];
+	}
+	return 0;
+}
+
+void
+tack_tx_unshare(struct tack_port *port)
+{
+	for (uint16_t i = 0; i < port->data->nb_tx_queues; i++)
+		memset(port->txqs[i]->shared, 0, sizeof(port->txqs[i]->shared));
+}
+
+/* The mbufs that a backlog of software offloads may hold. */
+static unsigned int
+backlog_mbufs(const struct tack_port *port)
+{
+	uint64_t offloads = port->data->dev_conf.txmode.offloads;
+
+	if (!tack_tx_in_software(port))
+		return 0;
+	if ((offloads & RTE_ETH_TX_OFFLOAD_TCP_TSO) != 0)
+		return TACK_BACKLOG_SIZE;
+	if ((offloads & RTE_ETH_TX_OFFLOAD_MULTI_SEGS) != 0)
+		return TACK_BACKLOG_BURST + RTE_MIN(port->caps.max_segments, TACK_TSO_MAX_FRAMES);
+	return TACK_BACKLOG_BURST;
+}
+
+/* The backlog counts against the queue's descriptors, unless those are too few to share. */
+static uint16_t
+descriptors_on_rail(const struct tack_txq *txq)
+{
+	unsigned int backlog = backlog_mbufs(txq->port);
+
+	if (txq->descriptors >= 2 * backlog + TACK_LEAST_DESCRIPTORS)
+		return txq->descriptors - backlog;
+	return RTE_MAX(txq->descriptors, TACK_LEAST_DESCRIPTORS);
+}
+
+int
+tack_tx_configure(struct tack_port *port, unsigned int rail)
+{
+	struct tack_rail_conf *conf = &port->rails[rail].conf;
+	uint64_t offloads = port->data->dev_conf.txmode.offloads;
+	bool shared;
+
+	if (tack_tx_in_software(port))
+		offloads = port->caps.tx_offloads & RTE_ETH_TX_OFFLOAD_MULTI_SEGS;
+	conf->txq_count =
+		RTE_MIN(port->data->nb_tx_queues, port->rails[rail].rail.caps.max_tx_queues);
+	shared = conf->txq_count < port->data->nb_tx_queues;
+	if (shared && share_queues(port, rail, conf->txq_count) != 0)
+		return -ENOMEM;
+	for (uint16_t i = 0; i < conf->txq_count; i++) {
+		const struct tack_txq *txq = port->txqs[i];
+		struct tack_rail_txq *part = tack_txq_part(txq, rail);
+
+		part->offloads = offloads;
+		part->deferred = txq->deferred && !shared;
+		part->descriptors = descriptors_on_rail(txq);
+		part->mbufs = 0;
+		part->node = tack_home_node(port, rail, shared ? SOCKET_ID_ANY : port->txq_nodes[i],
+					    txq->socket);
+		tack_tuner_set_mode(&part->tuner, port->inline_modes[i]);
+		conf->txqs[i] = part;
+	}
+	return 0;
+}
+
+void
+tack_tx_begin(struct tack_txq *txq)
+{
+	const uint64_t plain = RTE_ETH_TX_OFFLOAD_MULTI_SEGS | RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE;
+	struct tack_port *port = txq->port;
+	unsigned int mbufs = 0;
+
+	for (unsigned int rail = 0; rail < port->rail_count; rail++)
+		mbufs = RTE_MAX(mbufs, (unsigned int)tack_txq_part(txq, rail)->mbufs);
+	txq->most_mbufs = RTE_MIN(mbufs + backlog_mbufs(port), (unsigned int)UINT16_MAX);
+	txq->in_software = tack_tx_in_software(port);
+	txq->offloading = (port->data->dev_conf.txmode.offloads & ~plain) != 0;
+	txq->port_flags =
+		TACK_TX_UNOFFERED | (txq->offloading ? TACK_TX_REQUESTS : RTE_MBUF_F_TX_SCTP_CKSUM);
+	txq->spare_pool = port->rxqs[0] != NULL ? port->rxqs[0]->pool : NULL;
+
+	tack_place_init(&txq->place, port->txq_nodes[txq->index]);
+	tack_habit_init(&txq->turn);
+	txq->placed = false;
+	tack_tx_first_rail(txq);
+	tack_gate_set(&txq->gate, TACK_STAGE_MOVE);
+	tack_gate_open(&txq->gate);
+	port->data->tx_queue_state[txq->index] = RTE_ETH_QUEUE_STATE_STARTED;
+}
+
+static void
+halt(struct tack_txq *txq, enum tack_stage stage)
+{
+	tack_gate_set(&txq->gate, stage);
+	tack_gate_barrier();
+	tack_gate_wait(&txq->gate);
+}
+
+void
+tack_tx_end(struct tack_txq *txq)
+{
+	struct tack_port *port = txq->port;
+
+	halt(txq, TACK_STAGE_STOPPED);
+	if (tack_backlog_count(txq) > 0) {
+		tack_tx_move(txq);
+		tack_tx_empty_backlog(txq);
+	}
+	if (txq->placed)
+		port->last_rails[txq->index] = 1 + tack_txq_rail(txq);
+	port->data->tx_queue_state[txq->index] = RTE_ETH_QUEUE_STATE_STOPPED;
+}
+
+bool
+tack_tx_rescue(struct tack_txq *txq)
+{
+	uint32_t sequence = atomic_load(&txq->gate.sequence);
+
+	/* With no rail to send on, the next change of state brings the timer back. */
+	if (!atomic_load(&txq->backlogged) || atomic_load(&txq->port->live_rails) == 0)
+		return false;
+	if (sequence == txq->idle_sequence) {
+		halt(txq, TACK_STAGE_PAUSED);
+		if (tack_tx_move(txq))
+			tack_tx_rescue_backlog(txq);
+		tack_gate_clear(&txq->gate, TACK_STAGE_PAUSED);
+	}
+	txq->idle_sequence = sequence;
+	return atomic_load(&txq->backlogged);
+}
