@@ -42,6 +42,13 @@ unpack_kernel() {
 	echo "${package#linux-image-}" >"$cache/release"
 }
 
+# Likewise: installing it would remove Debian's other busybox.
+unpack_busybox() {
+	(cd "$cache" && apt-get -qq download busybox-static) || fail "cannot download busybox"
+	dpkg -x "$cache"/busybox-static_*.deb "$cache/busybox" || fail "cannot unpack busybox"
+	rm "$cache"/busybox-static_*.deb
+}
+
 # Process 1: load the modules, assemble the root, hand over to the job.
 write_init() {
 	cat <<-'END'
@@ -116,7 +123,7 @@ make_initramfs() {
 	local tree=$run/initramfs file
 
 	mkdir -p "$tree"/{bin,modules,proc,host,ram,root}
-	cp "$(command -v busybox)" "$tree/bin/"
+	cp "$cache/busybox/bin/busybox" "$tree/bin/"
 	for file in $(modprobe -d "$cache/kernel" -S "$release" -C /dev/null -aD "${modules[@]}" |
 		awk '$1 == "insmod" && !seen[$2]++ { print $2 }'); do
 		cp "$file" "$tree/modules/"
@@ -128,7 +135,7 @@ make_initramfs() {
 }
 
 [ $# -gt 0 ] || fail "usage: guest.sh COMMAND..."
-for program in qemu-system-x86_64 busybox cpio modprobe ip rdma; do
+for program in qemu-system-x86_64 cpio modprobe ip rdma; do
 	command -v "$program" >/dev/null || fail "$program is missing; run devtools/test.sh --full"
 done
 mkdir -p "$cache"
@@ -136,6 +143,7 @@ mkdir -p "$cache"
 {
 	flock 9
 	[ -s "$cache/release" ] || unpack_kernel
+	[ -x "$cache/busybox/bin/busybox" ] || unpack_busybox
 } 9>"$cache/lock"
 release=$(cat "$cache/release")
 run=$(mktemp -d)

@@ -32,11 +32,11 @@ install_idle() {
 	if [ ! -e "$policy" ] && [ ! -L "$policy" ]; then
 		# shellcheck disable=SC2064 # the variable is gone by then
 		trap "rm -f $policy" EXIT
-		printf '#!/bin/sh\nexit 101\n' >"$policy"
+		printf '#!/bin/sh\ncase "$*" in *openvswitch* | *ovs*) exit 101 ;; esac\n' >"$policy"
 		chmod +x "$policy"
 	fi
 	DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 install \
-		--no-install-recommends "$@" >/dev/null || return
+		--no-install-recommends --no-remove "$@" >/dev/null || return
 	if [ -e "$service" ] && ! "$had_service"; then
 		update-rc.d openvswitch-switch disable
 		rm -f /etc/systemd/system/multi-user.target.wants/openvswitch-switch.service
