@@ -28,7 +28,7 @@ endif
 # EAL loads it by this name, so the version is in its folder's name and on its symbols.
 version_script = meson.current_source_dir() / 'net/tack/version.map'
 tack_driver_shared = shared_library('rte_net_tack',
-        build_by_default: tools,
+        build_by_default: standalone or tools,
         dependencies: tack_deps,
         install: standalone,
         install_dir: driver_dir,

@@ -53,11 +53,11 @@ msg_private = static_library('tack_msg_private',
         dependencies: [msg_packages, msg_parts, threads],
         gnu_symbol_visibility: 'hidden',
         include_directories: 'include',
-        build_by_default: tools,
+        build_by_default: standalone or tools,
         pic: true)
 
 msg_shared = shared_library('tack_msg',
-        build_by_default: tools,
+        build_by_default: standalone or tools,
         dependencies: [msg_packages, msg_parts, threads],
         install: standalone,
         link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'version.map',
@@ -76,7 +76,7 @@ msg_archive = static_library('tack_msg',
                         dependencies: msg_whole_parts,
                         link_whole: msg_private),
                 output: 'tack_msg.o'),
-        build_by_default: tools,
+        build_by_default: standalone or tools,
         install: standalone,
         pic: true)
 meson.override_dependency('tack-msg', declare_dependency(
