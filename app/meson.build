@@ -1,16 +1,28 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # Copyright(c) 2026 The Tack contributors
 
+# So that tools under any prefix find Tack's libraries. The loader needs no help for /usr.
+tools_rpath = prefix == '/usr' ? '' : libdir
+
 subdir('bench')
 programs += executable('tack-bench', bench_main,
         dependencies: [bench_frame, bench_commands],
-        install: true)
+        install: true,
+        install_rpath: tools_rpath)
+configure_file(input: 'capture/capture.py',
+        output: 'tack-read-capture',
+        copy: true,
+        install: true,
+        install_dir: get_option('bindir'))
 
 if dpdk_source == ''
     message('tack-testpmd is not built: it needs -Ddpdk_source=DIR')
 elif standalone
     subdir('testpmd')
-    programs += executable('tack-testpmd', dependencies: testpmd_app, install: true)
+    programs += executable('tack-testpmd',
+            dependencies: testpmd_app,
+            install: true,
+            install_rpath: tools_rpath)
 endif
 
 configure_file(input: 'top/tack-top.py',

@@ -3,6 +3,7 @@
 """tack-bench link: what it measures, refuses and cleans up. No test depends on a speed."""
 
 import csv
+import gzip
 import os
 import re
 import shutil
@@ -132,19 +133,19 @@ def test_a_short_soak_loses_nothing_and_does_not_grow():
         assert float(rows["soak", what]["median"]) == 0
 
 
-def test_a_capture_is_replayed(tmp_path):
-    (tmp_path / "in.pcap").write_bytes(pcap([42, 60, 1514, 3000, 77]))
+def test_a_capture_is_replayed_as_the_demo_reads_it(tmp_path):
+    (tmp_path / "in.pcap").write_bytes(gzip.compress(pcap([42, 60, 1514, 3000, 77])))
     rows = measure("--capture", tmp_path / "in.pcap", "-w", "tack,memif")
     assert contenders(rows, "capture") == {"tack", "memif"}
 
 
 @pytest.mark.parametrize("content, message", [
-    (None, "No such file"),
-    (b"not a capture, but long enough", "unknown file format"),
-    (pcap([]), "has no packets"),
-    (pcap([13, 9015]), "has no packets"),
+    (None, "no such file"),
+    (b"not a capture, but long enough", "is not a pcap"),
+    (pcap([]), "holds no packets"),
+    (pcap([13, 9015]), "cannot be replayed"),
     (pcap([60, 60])[:-1], "truncated"),
-    (pcap([60], link_type=101), "not an Ethernet capture"),
+    (pcap([60], link_type=101), "not Ethernet"),
 ], ids=["missing", "text", "empty", "unfit", "truncated", "raw-ip"])
 def test_a_bad_capture_is_named(tmp_path, content, message):
     if content is not None:

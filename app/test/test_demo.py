@@ -18,7 +18,7 @@ from scapy.utils import RawPcapReader, wrpcap
 
 from harness import BUILD, CAPTURES, DRIVER, TOP, shared_file
 
-sys.path.insert(0, str(TOP / "devtools/demo"))
+sys.path[:0] = [str(TOP / "app/capture"), str(TOP / "devtools/demo")]
 import capture  # noqa: E402
 import prepare  # noqa: E402
 import replay  # noqa: E402
@@ -53,7 +53,7 @@ def pcapng(frames=FRAMES, order="<", kind=6, links=(1,), interface=0):
 def selected(folder, content):
     path = folder / "capture"
     path.write_bytes(content)
-    return list(prepare.select(path))
+    return list(capture.select(path))
 
 
 def demo(*arguments):
@@ -92,7 +92,7 @@ def test_every_form_gives_the_same_frames(tmp_path, form):
 def test_agrees_with_scapy(tmp_path):
     packets = [Ether(frame) for frame in FRAMES]
     wrpcap(str(tmp_path / "theirs"), packets, nano=True, endianness=">")
-    capture.write(tmp_path / "ours", prepare.select(tmp_path / "theirs"))
+    capture.write(tmp_path / "ours", capture.select(tmp_path / "theirs"))
     assert [frame for frame, _ in RawPcapReader(str(tmp_path / "ours"))] == FRAMES
 
 
@@ -117,7 +117,7 @@ def test_generated_frames_are_valid_udp():
     (pcapng(links=(101,)), r"not Ethernet but link type 101 \(raw IP"),
     (pcapng(interface=1), "block 4 names an unknown interface"),
     (pcap([]) + b"\xff" * 16, "packet 1 has an impossible length"),
-    (pcap([bytes(20000)]), "longer than a link's 9,622 bytes"),
+    (pcap([bytes(20000)]), "longer than 9,622 bytes"),
 ], ids=lambda value: value if isinstance(value, str) else "")
 def test_refusal_names_the_cause(tmp_path, content, message):
     with pytest.raises(capture.CaptureError, match=message):
@@ -182,14 +182,14 @@ def test_script_refuses_in_one_line(tmp_path, content, word):
 def test_replays_runts_and_jumbo_frames_in_an_awkward_folder(tmp_path, capsys):
     folder = tmp_path / "a, b=[c]"
     folder.mkdir()
-    frames = FRAMES + [random.randbytes(n) for n in (2049, 9000, prepare.LONGEST_FRAME)]
+    frames = FRAMES + [random.randbytes(n) for n in (2049, 9000, capture.LONGEST_FRAME)]
     capture.write(folder / "sent.pcap", frames * 200)
     replay.replay(BUILD / "drivers" / DRIVER, folder / "sent.pcap")
     assert_all_counted(capsys.readouterr().out, 1400)
 
 
 def test_replays_a_real_capture(tmp_path, capsys):
-    capture.write(tmp_path / "sent.pcap", prepare.select(shared_file(f"captures/{CAPTURES[1]}")))
+    capture.write(tmp_path / "sent.pcap", capture.select(shared_file(f"captures/{CAPTURES[1]}")))
     replay.replay(BUILD / "drivers" / DRIVER, tmp_path / "sent.pcap")
     assert_all_counted(capsys.readouterr().out, 4709)
 

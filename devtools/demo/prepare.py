@@ -5,20 +5,13 @@
 import random
 import struct
 import sys
-from collections import Counter
 from pathlib import Path
 from typing import Iterator
 
 import capture
 
-SHORTEST_FRAME = 14
-LONGEST_FRAME = 9622  # Tack's largest MTU, an Ethernet header and two VLAN tags
 # Generated traffic: small packets, IMIX, then full ones.
 PHASES = [(60000, [64]), (30000, [64] * 7 + [570] * 4 + [1500]), (10000, [1500])]
-
-
-def count_of(number: int) -> str:
-    return f"{number:,} packet{'' if number == 1 else 's'}"
 
 
 def udp_frame(length: int, flow: int, payload: bytes) -> bytes:
@@ -37,42 +30,11 @@ def generate() -> Iterator[bytes]:
             yield udp_frame(length, seeded.randrange(64), seeded.randbytes(length - 42))
 
 
-def unfit(packet: capture.Packet) -> str:
-    """Why a link cannot carry the packet, or nothing."""
-    if packet.link_type != capture.ETHERNET:
-        return f"not Ethernet but {capture.describe_link_type(packet.link_type)}"
-    if len(packet.frame) < SHORTEST_FRAME:
-        return "shorter than an Ethernet header"
-    if len(packet.frame) > LONGEST_FRAME:
-        return f"longer than a link's {LONGEST_FRAME:,} bytes, as offloads make them"
-    return ""
-
-
-def select(path: Path) -> Iterator[bytes]:
-    left_out: Counter[str] = Counter()
-    taken = snapped = 0
-    for packet in capture.read(path):
-        if reason := unfit(packet):
-            left_out[reason] += 1
-        else:
-            taken += 1
-            snapped += packet.snapped
-            yield packet.frame
-    if not taken and not left_out:
-        raise capture.CaptureError("holds no packets")
-    if not taken:
-        raise capture.CaptureError(f"cannot be replayed: its packets are {', or '.join(left_out)}")
-    for reason, number in left_out.items():
-        print(f"Leaving out {count_of(number)}: {reason}")
-    if snapped:
-        print(f"The capture cut {count_of(snapped)} short; the bytes that it kept are replayed")
-
-
 def main() -> None:
     output, *captures = map(Path, sys.argv[1:])
     try:
         print(f"Reading {captures[0]}" if captures else "Generating traffic", flush=True)
-        capture.write(output, select(captures[0]) if captures else generate())
+        capture.write(output, capture.select(captures[0]) if captures else generate())
     except capture.CaptureError as error:
         sys.exit(f"demo.sh: {captures[0]} {error}")
     except OSError as error:

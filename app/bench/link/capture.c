@@ -5,15 +5,21 @@
 /* Reads a capture into memory, to be replayed as a workload. For one thread. */
 
 #include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
-#include <net/ethernet.h>
 #include <pcap/pcap.h>
 
 #include "bench.h"
 #include "workload.h"
 
+/* The demo's reader, which lies beside this program. It says itself what is wrong with a file. */
+#define READER "tack-read-capture"
 /* Far more than any cache holds, so a longer capture would measure nothing new. */
 #define MAX_MIB 256u
 #define MAX_BYTES ((size_t)MAX_MIB << 20)
@@ -29,70 +35,78 @@ append(struct capture *capture, const uint8_t *bytes, unsigned int len)
 		capture->max_len = len;
 }
 
-static int
-read_packets(struct capture *capture, pcap_t *pcap, const char *path)
+/* Returns whether it has left some unread. */
+static bool
+read_packets(struct capture *capture, FILE *plain)
 {
-	size_t unfit = 0, cut = 0;
+	char error[PCAP_ERRBUF_SIZE];
+	pcap_t *pcap = pcap_fopen_offline(plain, error);
 	struct pcap_pkthdr *header;
 	const uint8_t *bytes;
-	int ret;
+	bool full = false;
 
+	if (pcap == NULL) {
+		fclose(plain);
+		return false;
+	}
 	/* Pages that are never written cost nothing. */
 	capture->bytes = bench_alloc(MAX_BYTES);
-	while ((ret = pcap_next_ex(pcap, &header, &bytes)) == 1) {
-		if (header->caplen < ETHER_HDR_LEN || header->caplen > WORKLOAD_MAX_LEN) {
-			unfit++;
-			continue;
-		}
-		if (capture->size + header->caplen > MAX_BYTES) {
-			bench_error("%s: using only the first %u MiB", path, MAX_MIB);
-			break;
-		}
-		cut += header->caplen < header->len;
-		append(capture, bytes, header->caplen);
+	while (!full && pcap_next_ex(pcap, &header, &bytes) == 1) {
+		full = capture->size + header->caplen > MAX_BYTES;
+		if (!full)
+			append(capture, bytes, header->caplen);
 	}
-	if (ret == PCAP_ERROR) {
-		bench_error("%s: %s", path, pcap_geterr(pcap));
-		return -EINVAL;
+	pcap_close(pcap);
+	return full;
+}
+
+/* Returns the reader's output, or NULL. */
+static FILE *
+start_reader(const char *path, pid_t *pid)
+{
+	char *self = realpath("/proc/self/exe", NULL);
+	char *reader = bench_format("%s/" READER, dirname(self));
+	char *words[] = { reader, bench_format("%d", WORKLOAD_MAX_LEN), bench_format("%s", path),
+			  NULL };
+	posix_spawn_file_actions_t actions;
+	int ends[2], error = pipe2(ends, O_CLOEXEC) == 0 ? 0 : errno;
+
+	if (error == 0) {
+		posix_spawn_file_actions_init(&actions);
+		posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+		error = posix_spawn(pid, reader, &actions, NULL, words, environ);
+		posix_spawn_file_actions_destroy(&actions);
+		close(ends[1]);
+		if (error != 0)
+			close(ends[0]);
 	}
-	if (capture->count == 0) {
-		bench_error("%s has no packets of %d to %d bytes", path, ETHER_HDR_LEN,
-			    WORKLOAD_MAX_LEN);
-		return -EINVAL;
-	}
-	if (unfit != 0)
-		bench_error("%s: leaving out %zu packets that are not %d to %d bytes long", path,
-			    unfit, ETHER_HDR_LEN, WORKLOAD_MAX_LEN);
-	if (cut != 0)
-		bench_error("%s: %zu packets were captured in part, and are sent so", path, cut);
-	return 0;
+	if (error != 0)
+		bench_error("cannot run %s: %s", reader, strerror(error));
+	for (char **word = words; *word != NULL; word++)
+		free(*word);
+	free(self);
+	return error == 0 ? fdopen(ends[0], "r") : NULL;
 }
 
 int
 capture_load(struct capture *capture, const char *path)
 {
-	char error[PCAP_ERRBUF_SIZE];
-	pcap_t *pcap = pcap_open_offline(path, error);
-	int ret = -EINVAL;
+	int status = -1;
+	pid_t pid = 0;
+	FILE *plain = start_reader(path, &pid);
+	bool full;
 
 	*capture = (struct capture){ 0 };
-	if (pcap == NULL) {
-		/* Only some of libpcap's messages name the file. */
-		if (strncmp(error, path, strlen(path)) == 0)
-			bench_error("%s", error);
-		else
-			bench_error("%s: %s", path, error);
+	if (plain == NULL)
 		return -EINVAL;
-	}
-	if (pcap_datalink(pcap) == DLT_EN10MB)
-		ret = read_packets(capture, pcap, path);
-	else
-		bench_error("%s is not an Ethernet capture: its link type is %s", path,
-			    pcap_datalink_val_to_description_or_dlt(pcap_datalink(pcap)));
-	pcap_close(pcap);
-	if (ret != 0)
-		capture_free(capture);
-	return ret;
+	full = read_packets(capture, plain);
+	waitpid(pid, &status, 0);
+	if (full)
+		bench_error("%s: using only the first %u MiB", path, MAX_MIB);
+	if (full || status == 0)
+		return 0;
+	capture_free(capture);
+	return -EINVAL;
 }
 
 void

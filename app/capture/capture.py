@@ -1,6 +1,9 @@
+#!/usr/bin/env python3
 # SPDX-License-Identifier: BSD-3-Clause
 # Copyright(c) 2026 The Tack contributors
 """Reads the frames of a pcap or pcapng file, gzipped or not, and writes plain pcap.
+
+The demo imports it, and tack-bench runs it: tack-read-capture LONGEST_FRAME FILE
 
 libpcap would do the reading, but it refuses a pcapng file whose interfaces differ in link type
 or snapshot length, as those of merged captures do.
@@ -8,11 +11,16 @@ or snapshot length, as those of merged captures do.
 
 import gzip
 import io
+import signal
 import struct
+import sys
 import zlib
+from collections import Counter
 from pathlib import Path
-from typing import Iterable, Iterator, NamedTuple
+from typing import BinaryIO, Callable, Iterable, Iterator, NamedTuple
 
+SHORTEST_FRAME = 14
+LONGEST_FRAME = 9622  # Tack's largest MTU, an Ethernet header and two VLAN tags
 ETHERNET = 1
 LINK_TYPES = {
     0: "BSD loopback", 9: "PPP", 12: "raw IP", 101: "raw IP", 105: "802.11",
@@ -149,8 +157,68 @@ def read(path: Path) -> Iterator[Packet]:
         raise CaptureError(f"cannot be read: {error.strerror}") from None
 
 
+def count_of(number: int) -> str:
+    return f"{number:,} packet{'' if number == 1 else 's'}"
+
+
+def unfit(packet: Packet, longest: int) -> str:
+    """Why a link cannot carry the packet, or nothing."""
+    if packet.link_type != ETHERNET:
+        return f"not Ethernet but {describe_link_type(packet.link_type)}"
+    if len(packet.frame) < SHORTEST_FRAME:
+        return "shorter than an Ethernet header"
+    if len(packet.frame) > longest:
+        return f"longer than {longest:,} bytes, as offloads make them"
+    return ""
+
+
+def select(path: Path, longest: int = LONGEST_FRAME,
+           say: Callable[[str], object] = print) -> Iterator[bytes]:
+    """The frames that can be replayed. Afterwards it says what it has left out."""
+    left_out: Counter[str] = Counter()
+    taken = snapped = 0
+    for packet in read(path):
+        if reason := unfit(packet, longest):
+            left_out[reason] += 1
+        else:
+            taken += 1
+            snapped += packet.snapped
+            yield packet.frame
+    if not taken and not left_out:
+        raise CaptureError("holds no packets")
+    if not taken:
+        raise CaptureError(f"cannot be replayed: its packets are {', or '.join(left_out)}")
+    for reason, number in left_out.items():
+        say(f"Leaving out {count_of(number)}: {reason}")
+    if snapped:
+        say(f"The capture cut {count_of(snapped)} short; the bytes that it kept are replayed")
+
+
+def write_to(file: BinaryIO, frames: Iterable[bytes]) -> None:
+    file.write(struct.pack("<IHH8xII", 0xA1B2C3D4, 2, 4, 65535, ETHERNET))
+    for frame in frames:
+        file.write(struct.pack("<8xII", len(frame), len(frame)) + frame)
+
+
 def write(path: Path, frames: Iterable[bytes]) -> None:
     with path.open("wb") as file:
-        file.write(struct.pack("<IHH8xII", 0xA1B2C3D4, 2, 4, 65535, ETHERNET))
-        for frame in frames:
-            file.write(struct.pack("<8xII", len(frame), len(frame)) + frame)
+        write_to(file, frames)
+
+
+def main() -> None:
+    # The reader may have had enough.
+    for number in signal.SIGPIPE, signal.SIGINT:
+        signal.signal(number, signal.SIG_DFL)
+    if len(sys.argv) != 3 or not sys.argv[1].isdecimal():
+        sys.exit("usage: tack-read-capture LONGEST_FRAME FILE")
+    name = sys.argv[2]
+    frames = select(Path("/dev/stdin" if name == "-" else name), int(sys.argv[1]),
+                    lambda note: print(f"tack-bench: {name}: {note}", file=sys.stderr))
+    try:
+        write_to(sys.stdout.buffer, frames)
+    except CaptureError as error:
+        sys.exit(f"tack-bench: {name} {error}")
+
+
+if __name__ == "__main__":
+    main()
