@@ -269,6 +269,10 @@ def test_verbs_devices_that_hwloc_misses(stand_in, tmp_path):
          "kinds": ["rdma", "ethernet", "connectx"], "distance": "phb"}]
 
 
+def test_only_what_libibverbs_lists_is_chosen(stand_in):
+    assert stand_in("old", "--near=node:0", "--merge=sys", name="mlx5_6") == "mlx5_6\n"
+
+
 def test_this_machine():
     assert answer(None).startswith("machine\n")
     assert json.loads(answer(None, "--json"))["nodes"]

@@ -113,12 +113,24 @@ print_advice(const struct tack_topo *topo, const struct advice *advice)
 		puts("NICs under one address need a link aggregation group on the switch.");
 }
 
+static int
+leave_to_host(const struct tack_topo_nic *nic, void *unused, struct tack_topo_error *why)
+{
+	(void)unused;
+	return tack_topo_host_use(nic->netdev, why);
+}
+
 int
 report_machine(const struct tack_topo *topo, const struct question *question,
 	       struct tack_topo_error *error)
 {
+	struct tack_topo_rules rules = question->rules;
 	struct advice advice;
-	int ret = advise(topo, &question->rules, &advice, error);
+	int ret;
+
+	if (question->input == NULL)
+		rules.vet = leave_to_host;
+	ret = advise(topo, &rules, &advice, error);
 
 	if (ret != 0 && ret != -ENODEV && ret != -E2BIG)
 		return ret;

@@ -5,10 +5,12 @@
 /* Finds the NICs and GPUs, in hwloc's tree and through libibverbs. Only loading writes. */
 
 #include <errno.h>
+#include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <infiniband/verbs.h>
 
@@ -217,21 +219,44 @@ read_pci_function(const struct tack_topo *topo, struct topo_nic *nic, const char
 	}
 }
 
-/* hwloc leaves out software devices, and sees no sysfs tree but the real one. */
+static bool
+is_forbidden(const struct ibv_device *device)
+{
+	char node[sizeof("/dev/infiniband/") + sizeof(device->dev_name)];
+	int fd;
+
+	snprintf(node, sizeof(node), "/dev/infiniband/%s", device->dev_name);
+	fd = open(node, O_RDWR | O_CLOEXEC);
+	if (fd < 0)
+		return errno == EACCES || errno == EPERM;
+	close(fd);
+	return false;
+}
+
+/*
+ * hwloc leaves out software devices, and sees no sysfs tree but the real one. It also lists those
+ * that a container was not given.
+ */
 static int
-add_unlisted_nics(struct tack_topo *topo)
+follow_libibverbs(struct tack_topo *topo)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
 	int ret = 0;
 
+	for (unsigned int i = 0; i < topo->n_nics; i++)
+		topo->nics[i].hidden = true;
 	if (devices == NULL)
 		return 0;
 	for (struct ibv_device **device = devices; ret == 0 && *device != NULL; device++) {
 		struct topo_nic nic = { .info.kinds = TACK_TOPO_RDMA };
+		int listed = tack_topo_find_nic(topo, (*device)->name);
 		char link[PATH_MAX], folder[PATH_MAX];
 
-		if (tack_topo_find_nic(topo, (*device)->name) >= 0)
+		nic.hidden = is_forbidden(*device);
+		if (listed >= 0) {
+			topo->nics[listed].hidden = nic.hidden;
 			continue;
+		}
 		topo_copy_name(nic.info.name, sizeof(nic.info.name), (*device)->name);
 		place_nic(topo, &nic, hwloc_get_root_obj(topo->hwloc));
 		snprintf(link, sizeof(link), "%s/device", (*device)->ibdev_path);
@@ -310,7 +335,7 @@ topo_find_devices(struct tack_topo *topo, struct tack_topo_error *error)
 	int ret = add_verbs_nics(topo);
 
 	if (ret == 0 && hwloc_topology_is_thissystem(topo->hwloc))
-		ret = add_unlisted_nics(topo);
+		ret = follow_libibverbs(topo);
 	if (ret == 0)
 		ret = add_pci_devices(topo);
 	if (ret == -E2BIG)

@@ -3,7 +3,7 @@
 
 topo_deps = [
     dependency('dl'),
-    dependency('hwloc', version: '>= 2.5'),
+    dependency('hwloc', version: ['>= 2.5', '< 3']),
     dependency('libibverbs'),
 ]
 topo_lib = static_library('tack_topo',
@@ -12,6 +12,7 @@ topo_lib = static_library('tack_topo',
             'devices.c',
             'distance.c',
             'dma.c',
+            'host.c',
             'nodes.c',
             'select.c',
             'source.c',

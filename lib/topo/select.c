@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "topo_private.h"
 
@@ -32,7 +33,7 @@ tack_topo_required_kinds(const struct tack_topo *topo, const struct tack_topo_ru
 		return rules->kinds;
 	for (unsigned int i = 0; i < topo->n_nics; i++)
 		if ((topo->nics[i].info.kinds & TACK_TOPO_RDMA) != 0 &&
-		    topo->nics[i].info.pci[0] != '\0')
+		    topo->nics[i].info.pci[0] != '\0' && !topo->nics[i].hidden)
 			return TACK_TOPO_RDMA;
 	return 0;
 }
@@ -191,6 +192,25 @@ keep_one_link(struct ranking *ranking, const struct tack_topo_request *request)
 	ranking->count = kept;
 }
 
+/* If a NIC cannot be used, adds the reason to those so far. */
+static bool
+is_unfit(const struct tack_topo_rules *rules, const struct topo_nic *nic,
+	 struct tack_topo_error *reasons)
+{
+	struct tack_topo_error why = { "this process has no access to it in /dev/infiniband" };
+	size_t used = strlen(reasons->text);
+
+	if (!nic->hidden &&
+	    (rules->vet == NULL || rules->vet(&nic->info, rules->context, &why) == 0))
+		return false;
+	if (snprintf(reasons->text + used, sizeof(reasons->text) - used, "%s%s: %s",
+		     used > 0 ? "; " : "", nic->info.name,
+		     why.text) >= (int)(sizeof(reasons->text) - used) &&
+	    used > 0)
+		reasons->text[used] = '\0';
+	return true;
+}
+
 /* Lists the NICs that the rules admit, best first. */
 static int
 rank_nics(struct ranking *ranking, const struct topo_place *anchor,
@@ -200,6 +220,7 @@ rank_nics(struct ranking *ranking, const struct topo_place *anchor,
 	const struct tack_topo *topo = ranking->topo;
 	unsigned int kinds = tack_topo_required_kinds(topo, rules), ties = 1;
 	struct candidate *list = ranking->list;
+	struct tack_topo_error reasons = { "" };
 	bool filtered = false;
 
 	for (unsigned int i = 0; i < topo->n_nics; i++) {
@@ -212,6 +233,8 @@ rank_nics(struct ranking *ranking, const struct topo_place *anchor,
 			filtered = true;
 			continue;
 		}
+		if (is_unfit(rules, nic, &reasons))
+			continue;
 		list[ranking->count++] = (struct candidate){
 			.nic = nic,
 			.gap = topo_measure(topo, anchor, &nic->place),
@@ -219,6 +242,8 @@ rank_nics(struct ranking *ranking, const struct topo_place *anchor,
 			.uses = request->uses != NULL ? request->uses[i] : 0,
 		};
 	}
+	if (ranking->count == 0 && reasons.text[0] != '\0')
+		return TOPO_FAIL(ranking->error, ENODEV, "no NIC is free: %s", reasons.text);
 	if (ranking->count == 0)
 		return fail_without_nic(ranking, kinds, filtered);
 	if (!request->any_link)

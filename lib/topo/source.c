@@ -7,10 +7,29 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+#include <sys/eventfd.h>
 
 #include "topo_private.h"
 
 #define MAX_FILE_MIB 64
+#define SPARE_DESCRIPTORS 6
+
+int
+tack_topo_check_descriptors(struct tack_topo_error *error)
+{
+	int spare[SPARE_DESCRIPTORS], count = 0, ret = 0;
+
+	while (count < SPARE_DESCRIPTORS && (spare[count] = eventfd(0, EFD_CLOEXEC)) >= 0)
+		count++;
+	if (count < SPARE_DESCRIPTORS)
+		ret = TOPO_FAIL(error, errno, "cannot look for devices: %s%s", strerror(errno),
+				errno == EMFILE ? "; raise ulimit -n" : "");
+	while (count > 0)
+		close(spare[--count]);
+	return ret;
+}
 
 static int
 prepare(hwloc_topology_t *hwloc, struct tack_topo_error *error)
@@ -31,7 +50,10 @@ read_machine(hwloc_topology_t hwloc, struct tack_topo_error *error)
 	static const char *const unwanted[] = {
 		"cuda", "gl", "levelzero", "nvml", "opencl", "rsmi"
 	};
+	int ret = tack_topo_check_descriptors(error);
 
+	if (ret != 0)
+		return ret;
 	for (size_t i = 0; i < sizeof(unwanted) / sizeof(unwanted[0]); i++)
 		hwloc_topology_set_components(hwloc, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST,
 					      unwanted[i]);

@@ -101,6 +101,10 @@ struct tack_topo_rules {
 	const char *block; /**< A list, or NULL. Each name must exist. */
 	const char *groups[TACK_TOPO_MAX_GROUPS];
 	unsigned int n_groups;
+	/** NULL, or a last test of each candidate: 0 to admit it, or a negative errno and why not.
+	 */
+	int (*vet)(const struct tack_topo_nic *nic, void *context, struct tack_topo_error *why);
+	void *context;
 };
 
 /** Who chooses. */
@@ -131,6 +135,18 @@ int tack_topo_load(struct tack_topo **topo, const char *path, struct tack_topo_e
 
 /** Takes NULL too. */
 void tack_topo_free(struct tack_topo *topo);
+
+/**
+ * Fails if the process has too few descriptors left to look for devices. hwloc and libibverbs would
+ * then find none, and give no error.
+ */
+int tack_topo_check_descriptors(struct tack_topo_error *error);
+
+/**
+ * Gives -EBUSY if this machine's own traffic may cross an interface: it has an address or a route,
+ * is part of a bond or a bridge, or has another interface on top.
+ */
+int tack_topo_host_use(const char *netdev, struct tack_topo_error *error);
 
 /** NICs are indexed from 0, in PCI order. */
 unsigned int tack_topo_nic_count(const struct tack_topo *topo);

@@ -30,6 +30,7 @@ struct topo_node {
 struct topo_nic {
 	struct tack_topo_nic info;
 	struct topo_place place;
+	bool hidden; /* This process cannot open its verbs device. */
 };
 
 struct tack_topo {
