@@ -14,7 +14,7 @@
 #
 # Settings: GUEST_CACHE (unpacked kernel), GUEST_TIMEOUT (seconds), GUEST_HUGEPAGES (2 MiB pages
 # on each node), GUEST_CONSOLE (a file that receives the kernel log).
-# It needs the [full] group of packages.txt.
+# It needs the [test] group of packages.txt.
 set -euo pipefail
 
 cache=${GUEST_CACHE:-${TMPDIR:-/tmp}/tack-guest-$UID}
@@ -29,24 +29,40 @@ fail() {
 	exit 125
 }
 
-# Unpack the kernel package once; it is never installed.
-unpack_kernel() {
-	local package
+# download PACKAGE [APT_OPTION...]: into the cache; linux-image-amd64 stands for its kernel.
+download() {
+	local package=$1
 
-	package=$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ { print $2 }') || true
-	[ -n "$package" ] || fail "apt knows no linux-image-amd64; run apt-get update"
-	(cd "$cache" && apt-get -qq download "$package") || fail "cannot download the kernel"
-	dpkg -x "$cache/$package"_*.deb "$cache/kernel" || fail "cannot unpack the kernel"
-	rm "$cache/$package"_*.deb
-	depmod -b "$cache/kernel" "${package#linux-image-}" || fail "cannot index the modules"
-	echo "${package#linux-image-}" >"$cache/release"
+	shift
+	[ "$package" != linux-image-amd64 ] ||
+		package=$(apt-cache "$@" depends "$package" | awk '/Depends: linux-image/ { print $2 }')
+	[ -n "$package" ] && (cd "$cache" && apt-get -qq "$@" download "$package")
 }
 
-# Likewise: installing it would remove Debian's other busybox.
-unpack_busybox() {
-	(cd "$cache" && apt-get -qq download busybox-static) || fail "cannot download busybox"
-	dpkg -x "$cache"/busybox-static_*.deb "$cache/busybox" || fail "cannot unpack busybox"
-	rm "$cache"/busybox-static_*.deb
+# unpack PACKAGE FOLDER: it is never installed. The system's lists may be missing, or name files
+# that the mirror has dropped; fresh ones in the cache need no root and change nothing.
+unpack() {
+	local own=(-o "Dir::State::Lists=$cache/lists" -o "Dir::Cache=$cache/apt")
+
+	rm -rf "${cache:?}/$2" "$cache"/*.deb
+	if ! download "$1" 2>/dev/null; then
+		if [ ! -d "$cache/lists" ] || ! download "$1" "${own[@]}" 2>/dev/null; then
+			mkdir -p "$cache/lists/partial" "$cache/apt"
+			apt-get -qq "${own[@]}" update || true
+			download "$1" "${own[@]}" || fail "cannot download $1"
+		fi
+	fi
+	dpkg -x "$cache"/*.deb "$cache/$2" || fail "cannot unpack $1"
+	rm "$cache"/*.deb
+}
+
+unpack_kernel() {
+	local release
+
+	unpack linux-image-amd64 kernel
+	release=$(basename "$cache"/kernel/lib/modules/*)
+	depmod -b "$cache/kernel" "$release" || fail "cannot index the modules"
+	echo "$release" >"$cache/release"
 }
 
 # Process 1: load the modules, assemble the root, hand over to the job.
@@ -136,14 +152,15 @@ make_initramfs() {
 
 [ $# -gt 0 ] || fail "usage: guest.sh COMMAND..."
 for program in qemu-system-x86_64 cpio modprobe ip rdma; do
-	command -v "$program" >/dev/null || fail "$program is missing; run devtools/test.sh --full"
+	command -v "$program" >/dev/null || fail "$program is missing; run devtools/test.sh"
 done
 mkdir -p "$cache"
 [ -O "$cache" ] || fail "$cache belongs to another user; set GUEST_CACHE"
 {
 	flock 9
 	[ -s "$cache/release" ] || unpack_kernel
-	[ -x "$cache/busybox/bin/busybox" ] || unpack_busybox
+	# Installing this would remove Debian's other busybox.
+	[ -x "$cache/busybox/bin/busybox" ] || unpack busybox-static busybox
 } 9>"$cache/lock"
 release=$(cat "$cache/release")
 run=$(mktemp -d)

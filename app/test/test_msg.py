@@ -92,6 +92,11 @@ def test_suite_under_mpirun():
 
 
 @needs_mpirun
+def test_a_context_follows_a_closed_one_under_mpirun():
+    assert passed(run(*MPIRUN, "-n", 3, SUITE, 0, "", "launched_reopen")) == {"launched_reopen"}
+
+
+@needs_mpirun
 @pytest.mark.parametrize("ranks", [2, 3, pytest.param(8, marks=pytest.mark.full)])
 def test_collectives_agree_with_open_mpi(ranks):
     program = BUILD / "app/test/msg/msg-agree-mpi"

@@ -263,17 +263,21 @@ take_region(struct tack_msg *msg, struct tack_shm_region *region, size_t size)
 	return error != 0 ? tmsg_fail_system(error, "cannot map shared memory") : fd;
 }
 
+/* Rank 0 makes the file, and sends it to the others. Returns its descriptor. */
 static int
-offer_rings(struct tack_msg *msg)
+share_rings(struct tack_msg *msg)
 {
-	int fd = tack_shm_file_create("tack-msg",
-				      desks_size(msg) + ring_room() * msg->size * msg->size);
-	int error;
+	size_t size = desks_size(msg) + ring_room() * msg->size * msg->size;
+	int fd = msg->rank == 0 ? tack_shm_file_create("tack-msg", size) : 0, error;
 
 	if (fd < 0)
-		return tmsg_fail_system(fd, "cannot create shared memory");
-	error = tmsg_wireup_send_fd(&msg->wireup, fd);
-	if (error != 0)
+		tmsg_fail_system(fd, "cannot create shared memory");
+	error = tmsg_wireup_agree(&msg->wireup, MIN(fd, 0));
+	if (msg->rank != 0)
+		return error != 0 ? error : tmsg_wireup_take_fd(&msg->wireup);
+	if (error == 0)
+		error = tmsg_wireup_send_fd(&msg->wireup, fd);
+	if (error != 0 && fd >= 0)
 		close(fd);
 	return error != 0 ? error : fd;
 }
@@ -335,7 +339,7 @@ shm_open_job(struct tack_msg *msg)
 		return tmsg_fail_system(-ENOMEM, "cannot open a context");
 	shm->lock_fd = -1;
 	msg->link = shm;
-	fd = msg->rank == 0 ? offer_rings(msg) : tmsg_wireup_take_fd(&msg->wireup);
+	fd = share_rings(msg);
 	if (fd < 0)
 		return fd;
 	error = map_rings(msg, fd);

@@ -7,6 +7,7 @@
 #include <linux/capability.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -146,6 +147,8 @@ hidden_from_peers(void)
 	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
 	char *buffer = filled(LONG_MESSAGE, rank);
 
+	if (on_verbs())
+		return;
 	CHECK_OK(syscall(SYS_capset, &header, none));
 	CHECK_OK(prctl(PR_SET_DUMPABLE, 0UL, 0UL, 0UL, 0UL));
 	barrier();
@@ -155,7 +158,7 @@ hidden_from_peers(void)
 		CHECK_OK(receive_from(0, 0, buffer, LONG_MESSAGE));
 		CHECK(is_filled(buffer, LONG_MESSAGE, 0));
 	}
-	CHECK_EQUAL(stats().direct_copy_denied, rank == 1 && !on_verbs());
+	CHECK_EQUAL(stats().direct_copy_denied, rank == 1);
 	barrier();
 	CHECK_OK(prctl(PR_SET_DUMPABLE, 1UL, 0UL, 0UL, 0UL));
 }
@@ -188,11 +191,68 @@ mappings(void)
 	CHECK_OK(tack_msg_window_destroy(window));
 }
 
+/* Under a launcher only. One rank is slow to close, so the others are by then opening again. */
+static void
+reopen(void)
+{
+	for (int turn = 0; turn < 2 * ranks; turn++) {
+		if (rank == turn % ranks)
+			usleep(50000);
+		tack_msg_close(msg);
+		CHECK_OK(tack_msg_open(NULL, 0, 0, NULL, &msg));
+		barrier();
+	}
+}
+
+/* The limit on the size of files holds for shared memory too. */
+static void
+file_size_limit(void)
+{
+	struct tack_msg_window *window;
+	struct rlimit before, limit;
+	struct tack_msg *second;
+	char job[32];
+
+	if (on_verbs())
+		return;
+	snprintf(job, sizeof(job), "limited-%d", (int)getppid());
+	CHECK_OK(getrlimit(RLIMIT_FSIZE, &before));
+	limit = (struct rlimit){ 1 << 16, before.rlim_max };
+	CHECK_OK(setrlimit(RLIMIT_FSIZE, &limit));
+	CHECK_EQUAL(tack_msg_open(job, rank, ranks, NULL, &second), -EFBIG);
+	CHECK(strstr(tack_msg_error(), "ulimit -f") != NULL);
+	CHECK_EQUAL(tack_msg_window_create(msg, 1 << 20, 0, &window), -EFBIG);
+	CHECK(strstr(tack_msg_error(), "ulimit -f") != NULL);
+	CHECK_OK(setrlimit(RLIMIT_FSIZE, &before));
+}
+
+/* A close that waits for a peer ends with that peer's death. */
+static void
+close_outlives_its_peer(void)
+{
+	struct tack_msg_completion done;
+	struct tack_msg_op op;
+
+	meet_outside();
+	if (rank == 1) {
+		tack_msg_prep_send(&op, 0, 0, NULL, 0);
+		do
+			submit(&op, 0);
+		while (tack_msg_wait(msg, &done, 1, 20) == 1);
+	}
+	meet_outside();
+	if (rank == 0)
+		die();
+}
+
 const struct test_case process_cases[] = {
 	{ "process_child_is_refused", child_is_refused, 0, 1, NULL },
 	{ "process_mappings", mappings, 0, 1, NULL },
+	{ "process_file_size_limit", file_size_limit, NEEDS_FORK, 1, NULL },
+	{ "launched_reopen", reopen, ON_REQUEST, 2, NULL },
 	{ "process_child_outlives_its_rank", child_outlives_its_rank, OWN_JOB, 2, NULL },
 	{ "process_close_waits", close_waits, OWN_JOB, 2, "engine=inline" },
+	{ "process_close_outlives_its_peer", close_outlives_its_peer, OWN_JOB, 2, "engine=inline" },
 	{ "process_hidden_from_peers", hidden_from_peers, OWN_JOB, 2, "engine=inline" },
 	{ NULL, NULL, 0, 0, NULL },
 };

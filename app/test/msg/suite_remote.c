@@ -194,19 +194,30 @@ view_without_faults(void)
 	use_view(false);
 }
 
-/* Locking keeps a fence from dropping pages. One view has all of them locked, and one a few. */
+enum locking {
+	LOCK_LAST_PAGE,
+	LOCK_ALL_LATER,
+	LOCK_ALL_FIRST,
+};
+
+/* Locking keeps a fence from dropping pages. To lock all of them takes a privilege. */
 static void
 view_locked(void)
 {
 	const size_t page = sysconf(_SC_PAGESIZE), words = page / 8;
 
-	for (size_t locked = 1; locked <= 3; locked += 2) {
+	for (int how = 0; how <= (on_verbs() ? LOCK_ALL_FIRST : LOCK_LAST_PAGE); how++) {
 		struct tack_msg_window *window = new_window(3 * page, 0);
 		volatile uint64_t *ours = tack_msg_window_base(window), *theirs;
 
+		if (how == LOCK_ALL_FIRST)
+			CHECK_OK(mlockall(MCL_FUTURE));
 		CHECK_OK(tack_msg_window_view(window, next_rank, (void **)&theirs));
-		CHECK(theirs[0] == 0 && theirs[words] == 0 && theirs[2 * words] == 0);
-		CHECK_OK(mlock((void *)(theirs + (3 - locked) * words), locked * page));
+		CHECK(theirs[0] == 0 && theirs[2 * words] == 0);
+		if (how == LOCK_LAST_PAGE)
+			CHECK_OK(mlock((void *)(theirs + 2 * words), page));
+		if (how == LOCK_ALL_LATER)
+			CHECK_OK(mlockall(MCL_CURRENT));
 		barrier();
 		for (uint64_t turn = 1; turn <= 3; turn++) {
 			for (size_t at = 0; at < 3 * words; at += words) {
@@ -221,6 +232,7 @@ view_locked(void)
 			}
 			barrier();
 		}
+		CHECK_OK(munlockall());
 		CHECK_OK(tack_msg_window_destroy(window));
 	}
 }

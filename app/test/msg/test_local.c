@@ -93,6 +93,13 @@ options_as_people_type_them(void **state)
 	assert_string_equal(options.rules.groups[0], "[a,b]");
 	assert_string_equal(options.rules.groups[1], "c");
 	tmsg_options_free(&options);
+
+	setenv("TACK_MSG_OPTIONS", "group=z", 1);
+	assert_int_equal(tmsg_options_parse(&options, "group=a,group=b"), 0);
+	unsetenv("TACK_MSG_OPTIONS");
+	assert_int_equal(options.rules.n_groups, 1);
+	assert_string_equal(options.rules.groups[0], "z");
+	tmsg_options_free(&options);
 }
 
 static void
