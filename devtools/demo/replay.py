@@ -17,7 +17,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 import capture
-from prepare import LONGEST_FRAME, count_of
+from capture import LONGEST_FRAME, count_of
 
 PATIENCE = 60  # seconds without progress
 PROMPT = b"testpmd> "
