@@ -5,6 +5,12 @@ port_rig = declare_dependency(
         link_with: static_library('port-rig', 'rig.c', dependencies: [cmocka, tack_deps]),
         dependencies: tack_driver_internal)
 
+executable('random-control', 'random_control.c',
+        dependencies: [
+            cc.find_library('rte_net_ring', dirs: libdpdk.get_variable('libdir')),
+            cmocka,
+            port_rig,
+        ])
 executable('secondary', 'secondary.c', dependencies: tack_driver)
 executable('two-nodes', 'two_nodes.c', dependencies: tack_driver_internal)
 
