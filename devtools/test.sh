@@ -3,7 +3,7 @@
 # Copyright(c) 2026 The Tack contributors
 
 # Install what is missing, build, and run the tests.
-# --full adds the sanitizers, the guest and Open vSwitch; --sanitizers runs only the first.
+# --full adds slow tests and more under the sanitizers; --sanitizers runs only the sanitizers' part.
 set -euo pipefail
 # shellcheck source=devtools/setup.sh
 . "$(dirname "$0")/setup.sh"
@@ -32,20 +32,31 @@ run_pytest() {
 	reports+=("$1/pytest.xml")
 }
 
-# run_sanitized NAME SANITIZERS UNITS SUITES: builds only what those need, and runs them.
-# UNITS is a pattern for the names of unit tests, and SUITES an expression for pytest's -k.
-run_sanitized() {
-	local folder=$build/$1 source=$build/buildtools/dpdk units
+# build_sanitized NAME SANITIZERS TARGET...: sets $folder.
+build_sanitized() {
+	local source=$build/buildtools/dpdk
 
+	folder=$build/$1
 	[ -d "$source" ] || source=
+	# cxsim's library is loaded ahead of ASan's.
+	export ASAN_OPTIONS=verify_asan_link_order=0 UBSAN_OPTIONS=print_stacktrace=1
+	export TSAN_OPTIONS="suppressions='$top/devtools/tsan.supp':halt_on_error=1"
 	configure "$folder" -Dtests=enabled -Db_sanitize="$2" -Db_lundef=false -Doptimization=1 \
 		-Ddebug=false -Dc_args="-g1 -fno-sanitize-recover=all -Wno-tsan" \
 		-Ddpdk_source="$source"
+	nice ninja -C "$folder" drivers/librte_net_tack.so devtools/cxsim "${@:3}"
+}
+
+# run_sanitized NAME SANITIZERS UNITS SUITES: builds only what those need, and runs them.
+# UNITS is a pattern for the names of unit tests, and SUITES an expression for pytest's -k.
+run_sanitized() {
+	local units
+
+	build_sanitized "$1" "$2" app/test/{ethdev/test-ethdev,faults/link-end,msg/msg-suite} \
+		app/test/port/random-control app/test/topo/{sample.xml,libstand-in-{new,old}.so}
 	mapfile -t units < <(cd "$folder" && ninja -t targets all |
 		sed -n 's|^app/test/test-\([a-z0-9-]*\): .*|\1|p' | grep -E "$3")
-	nice ninja -C "$folder" "${units[@]/#/app/test/test-}" drivers/librte_net_tack.so \
-		devtools/cxsim app/test/{ethdev/test-ethdev,faults/link-end,msg/msg-suite} \
-		app/test/topo/{sample.xml,libstand-in-{new,old}.so}
+	nice ninja -C "$folder" "${units[@]/#/app/test/test-}"
 	# Some load hwloc's PCI plug-in, whose device names leak once it is unloaded.
 	ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 run_units "$folder" "${units[@]}"
 	run_pytest "$folder" -k "$4"
@@ -53,13 +64,15 @@ run_sanitized() {
 
 run_sanitizers() {
 	local messaging=test_suite_on_shared_memory
+	local driver="test_ethdev.py or test_faults.py or test_lending.py or test_random_control.py"
 
-	# cxsim's library is loaded ahead of ASan's.
-	export ASAN_OPTIONS=verify_asan_link_order=0 UBSAN_OPTIONS=print_stacktrace=1
-	export TSAN_OPTIONS="suppressions='$top/devtools/tsan.supp':halt_on_error=1"
-	run_sanitized asan address,undefined . \
-		"$messaging or test_ethdev.py or test_faults.py or test_lending.py"
+	run_sanitized asan address,undefined . "$messaging or $driver"
 	run_sanitized tsan thread '^msg-local$' "$messaging or test_either_end_is_killed"
+}
+
+run_ethdev_suite_under_asan() {
+	build_sanitized asan address,undefined app/test/ethdev/test-ethdev
+	run_pytest "$folder" -k "test_ethdev.py and not feature_table and not portable"
 }
 
 cd "$top"
@@ -70,6 +83,10 @@ if [ "$*" != --sanitizers ]; then
 	run_units "$build"
 	run_pytest "$build" "$@"
 fi
-[ $# = 0 ] || run_sanitizers
+if [ $# = 0 ]; then
+	run_ethdev_suite_under_asan
+else
+	run_sanitizers
+fi
 devtools/count-results.py "${reports[@]}" || status=1
 exit "$status"

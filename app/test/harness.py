@@ -17,7 +17,6 @@ import pytest
 TOP = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TACK_BUILD", TOP / "build"))
 DRIVER = "librte_net_tack.so"
-CAPTURES = ["web.pcap", "many-protocols.pcap"]
 TIMEOUT = 60
 
 serial = itertools.count()

@@ -18,8 +18,8 @@ from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Dot1Q, Ether
 from scapy.utils import wrpcap
 
-from harness import (BUILD, DRIVER, TIMEOUT, dpdk_source, driver_environment, shared_file, unique,
-                     wait_for)
+from captures import capture_file
+from harness import BUILD, DRIVER, TIMEOUT, dpdk_source, driver_environment, unique, wait_for
 from test_link import frames as read_frames
 
 # These applications drop what a ring does not take, so a test sends less than one holds.
@@ -259,7 +259,7 @@ def switch(tmp_path):
 
 @pytest.mark.full
 def test_open_vswitch_carries_a_capture(testpmd, tmp_path, switch):
-    ends, frames = links(2), read_frames(shared_file("captures/web.pcap"))
+    ends, frames = links(2), read_frames(capture_file("web.pcap"))
     switch.join([f"{end},inline=always" for end in ends])
     for half in frames[:len(frames) // 2], frames[len(frames) // 2:]:
         outside = Outside(testpmd, tmp_path, ends, [half, []], args=["--rxd=4096"])

@@ -22,11 +22,12 @@ from scapy.layers.inet6 import IPv6, IPv6ExtHdrDestOpt
 from scapy.layers.l2 import Dot1Q, Ether
 from scapy.utils import RawPcapReader, wrpcap
 
+from captures import CAPTURES, capture_file
 from cxsim import verbs
 from cxsim.machine import CXSIM, Machine, cxsim, upstream
 from cxsim.verbs import (DROP, EMPW, NOP, SEND, SUCCESS, TSO, ether, inline_segment, ipv4, ipv6,
                          ports, tag)
-from harness import CAPTURES, TIMEOUT, shared_file, wait_for
+from harness import TIMEOUT, wait_for
 
 L2 = Ether(src="02:00:00:00:55:00", dst="02:00:00:00:55:01")
 V4 = IP(src="192.0.2.1", dst="198.51.100.2")
@@ -596,7 +597,7 @@ def forward(testpmd, machine, source, size, **choices):
     (["--min-inline"], "", "send_both rx_minis"),
 ])
 def test_upstream_forwards_captures_unchanged(testpmd, machine, capture, options, devargs, proofs):
-    source = shared_file(f"captures/{capture}")
+    source = capture_file(capture)
     frames, sender, receiver = forward(testpmd, machine, source, source.stat().st_size,
                                        options=options, devargs=devargs)
     assert frames == frames_in(source)

@@ -16,7 +16,8 @@ from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 from scapy.utils import RawPcapReader, wrpcap
 
-from harness import BUILD, CAPTURES, DRIVER, TOP, shared_file
+from captures import CAPTURES, capture_file
+from harness import BUILD, DRIVER, TOP
 
 sys.path[:0] = [str(TOP / "app/capture"), str(TOP / "devtools/demo")]
 import capture  # noqa: E402
@@ -189,9 +190,10 @@ def test_replays_runts_and_jumbo_frames_in_an_awkward_folder(tmp_path, capsys):
 
 
 def test_replays_a_real_capture(tmp_path, capsys):
-    capture.write(tmp_path / "sent.pcap", capture.select(shared_file(f"captures/{CAPTURES[1]}")))
+    source = capture_file(CAPTURES[1])
+    capture.write(tmp_path / "sent.pcap", capture.select(source))
     replay.replay(BUILD / "drivers" / DRIVER, tmp_path / "sent.pcap")
-    assert_all_counted(capsys.readouterr().out, 4709)
+    assert_all_counted(capsys.readouterr().out, len(list(RawPcapReader(str(source)))))
 
 
 def test_whole_demo():

@@ -15,8 +15,30 @@ from scapy.utils import rdpcap
 from cxsim.machine import Machine
 from harness import BUILD, DRIVER, TIMEOUT, TOP, dpdk_source, driver_environment, unique
 
-# The rails without fast free skip its two tests.
-NO_FAST_FREE = 2
+# What each kind of rail skips.
+NO_FAST_FREE = {"fast_free_returns_every_mbuf"}
+NO_PEER = {
+    "a_bond_keeps_its_address_when_the_active_peer_goes",
+    "the_last_tx_queue_reaches_a_peer_with_one_rx_queue",
+    "the_link_follows_the_peer_and_says_so",
+}
+ON_A_WIRE = NO_PEER | {
+    "a_full_ring_gives_a_short_count_and_loses_nothing",
+    "a_retried_packet_is_tagged_only_once",
+}
+ON_RINGS = NO_FAST_FREE | NO_PEER | {
+    "a_dry_rx_pool_loses_nothing_silently",
+    "a_frame_too_long_for_the_receiver_is_counted",
+    "a_packet_wakes_the_queue_that_rss_chose",
+    "a_stop_under_load_counts_what_it_discards",
+    "a_stopped_rx_queue_counts_its_packets_and_holds_up_no_other",
+    "an_armed_queue_sleeps_until_a_packet_comes",
+    "an_interrupt_outlives_peers",
+    "descriptor_status_follows_the_packets",
+    "pools_come_and_go_while_running",
+    "sent_mbufs_are_freed_on_demand",
+    "the_mtu_changes_while_running",
+}
 # DPDK's features that an offload flag announces.
 OFFLOADS = {
     "Fast mbuf free": "MBUF_FAST_FREE", "Scattered Rx": "SCATTER", "LRO": "TCP_LRO",
@@ -43,7 +65,7 @@ def run_suite(folder, arguments, skips, eal=(), wrapper=()):
     print(done.stdout)
     assert done.returncode == 0
     # A rail must not pass by losing a capability.
-    assert len(set(re.findall(r"SKIPPED \] ([a-z]\S+)", done.stdout))) <= skips
+    assert set(re.findall(r"SKIPPED \] ([a-z]\w+)", done.stdout)) == skips
     return rdpcap(str(capture))
 
 
@@ -90,7 +112,7 @@ def test_shared_memory(tmp_path, devargs, eal):
 def test_port_rails_over_rings(tmp_path):
     arguments = ["--rings", *lacks("drop-counts", "length-check", "peer-link", "ring-status"),
                  "port=net_ring_a", "port=net_ring_b"]
-    assert check_with_scapy(run_suite(tmp_path, arguments, skips=21)) >= 10
+    assert check_with_scapy(run_suite(tmp_path, arguments, ON_RINGS)) >= 10
 
 
 @pytest.mark.full
@@ -103,7 +125,7 @@ def test_port_rails_over_a_device_that_steers(tmp_path):
 
 def test_connectx_rails_on_the_model(tmp_path):
     arguments = [*lacks("backpressure", "exact-hash", "peer-link"), "nic=mlx5_0", "nic=mlx5_1"]
-    frames = run_suite(tmp_path, arguments, skips=8, wrapper=Machine(tmp_path).wrapper())
+    frames = run_suite(tmp_path, arguments, ON_A_WIRE, wrapper=Machine(tmp_path).wrapper())
     assert check_with_scapy(frames) >= 10
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import CAPTURES, DRIVER, shared_file, unique, wait_for
+from captures import CAPTURES, capture_file
+from harness import DRIVER, unique, wait_for
 
 MIB = 1 << 20
 
@@ -48,7 +49,7 @@ def replay(testpmd, tmp_path, capture, sender_args, receiver_args, **options):
 @pytest.mark.parametrize("inline", ["auto", "never", "always", "stream", "128"])
 @pytest.mark.parametrize("name", CAPTURES)
 def test_a_capture_crosses_unchanged(testpmd, tmp_path, name, inline, compress):
-    capture, devargs = shared_file(f"captures/{name}"), f"inline={inline},cqe_comp={compress}"
+    capture, devargs = capture_file(name), f"inline={inline},cqe_comp={compress}"
     sent, received = replay(testpmd, tmp_path, capture, devargs, devargs)
     count = sent["tx_good_packets"]
     if inline != "auto":
@@ -63,20 +64,20 @@ def test_a_capture_crosses_unchanged(testpmd, tmp_path, name, inline, compress):
 
 @pytest.mark.parametrize("inline", ["never", "always", "stream"])
 def test_the_portable_path(testpmd, tmp_path, inline):
-    replay(testpmd, tmp_path, shared_file("captures/web.pcap"), f"inline={inline}", "",
+    replay(testpmd, tmp_path, capture_file("web.pcap"), f"inline={inline}", "",
            eal=["--no-pci", "-d", DRIVER, "--force-max-simd-bitwidth=64"])
 
 
 @pytest.mark.parametrize("sender, receiver", [("share=0", ""), ("share=1", "share=0")])
 def test_pointers_need_both_ends_trust(testpmd, tmp_path, sender, receiver):
-    sent, _ = replay(testpmd, tmp_path, shared_file("captures/web.pcap"),
+    sent, _ = replay(testpmd, tmp_path, capture_file("web.pcap"),
                      f"inline=never,{sender}", receiver)
     assert sent["tx_pointer_packets"] == 0
 
 
 @pytest.mark.parametrize("receiver", ["lend=0", "lend=1"])
 def test_lending_needs_both_ends_wish(testpmd, tmp_path, receiver):
-    capture = shared_file("captures/web.pcap")
+    capture = capture_file("web.pcap")
     _, received = replay(testpmd, tmp_path, capture, "inline=never,lend=1", receiver)
     large = sum(len(frame) >= 512 for frame in frames(capture))
     assert received["rx_lent_packets"] == (large if receiver == "lend=1" else 0)

@@ -9,8 +9,9 @@ import subprocess
 
 import pytest
 
+from captures import CAPTURES, capture_file
 from cxsim.machine import CXSIM, Machine, upstream
-from harness import BUILD, CAPTURES, DRIVER, TIMEOUT, TOP, shared_file, wait_for
+from harness import BUILD, DRIVER, TIMEOUT, TOP, wait_for
 from test_cxsim import frames_in
 
 LONGEST_INLINE = 924
@@ -42,7 +43,7 @@ class Crossing:
         self.machine = machine
         self.copy = machine.control.with_name("copy.pcap")
         source = machine.control.with_name("both.pcap")
-        first, second = (shared_file(f"captures/{name}") for name in CAPTURES)
+        first, second = (capture_file(name) for name in CAPTURES)
         source.write_bytes(first.read_bytes() + second.read_bytes()[24:])
         self.size = source.stat().st_size
         self.frames = capture_frames(first) + capture_frames(second)

@@ -10,8 +10,9 @@ from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.l2 import Ether
 from scapy.utils import RawPcapReader, wrpcap
 
+from captures import CAPTURES, capture_file
 from guest import run_in_guest
-from harness import BUILD, CAPTURES, DRIVER, shared_file, wait_for
+from harness import BUILD, DRIVER, wait_for
 
 IPV4_SOURCE = slice(26, 30)
 
@@ -39,7 +40,7 @@ def wait_for_count(pmd, port, name, count):
 
 @pytest.mark.parametrize("capture", [None, *CAPTURES])
 def test_a_capture_passes_through_pcap_unchanged(testpmd, tmp_path, capture):
-    source = shared_file(f"captures/{capture}") if capture else made_up_capture(tmp_path / "in")
+    source = capture_file(capture) if capture else made_up_capture(tmp_path / "in")
     sent = frames(source)
     pmd = testpmd(f"net_pcap0,rx_pcap={source},tx_pcap={tmp_path}/out", "net_tack0,port=net_pcap0")
     pmd.run("start")

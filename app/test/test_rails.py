@@ -12,9 +12,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from captures import capture_file
 from cxsim.machine import Machine
 from guest import run_in_guest
-from harness import BUILD, DRIVER, shared_file, unique, wait_for
+from harness import BUILD, DRIVER, unique, wait_for
 from test_link import frames
 
 QUEUES = 4
@@ -91,7 +92,7 @@ def rails_up(app, port):
 @pytest.mark.parametrize("kind", ["link", "nic", "port"])
 def test_a_capture_arrives_whole_each_flow_in_order_on_one_queue(testpmd, tmp_path, kind, steer,
                                                                  policy):
-    capture = shared_file("captures/web.pcap")
+    capture = capture_file("web.pcap")
     inputs, expected = split_by_flow(capture, tmp_path), frames(capture)
     outputs = [tmp_path / f"out{i}.pcap" for i in range(QUEUES)]
     near, far = two_rails(kind, tmp_path)
