@@ -8,6 +8,7 @@
 
 #include <linux/rtnetlink.h>
 #include <net/if.h>
+#include <netpacket/packet.h>
 #include <string.h>
 
 #include "model.h"
@@ -57,6 +58,10 @@ int create_wq(const struct call *call);
 int modify_wq(const struct call *call);
 int create_table(const struct call *call);
 int create_flow(const struct call *call);
+
+/* switch.c: these take the lock themselves. */
+int membership_add(int fd, const struct function *function, const struct packet_mreq *request);
+void memberships_drop(int fd);
 
 /* netdev.c: these need no lock. */
 struct link_message {

@@ -32,6 +32,7 @@ FILE *tree_open(const char *path);
 void tree_close(FILE *file);
 void tree_link(const char *path, const char *target);
 void tree_fill(void);
+void tree_rename(const struct function *function, const char *name);
 void tree_remove(void);
 
 /* topology.c */

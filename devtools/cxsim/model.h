@@ -231,6 +231,9 @@ void send_reset(struct object *qp);
 void wqe_survey(const struct ring *sq, uint16_t index, struct demand *demand);
 uint8_t wqe_execute(const struct object *qp, const struct send_wqe *wqe);
 
+/* switch.c */
+bool switch_passes(const struct function *function, const uint8_t *destination);
+
 /* steer.c and receive.c */
 struct destination {
 	struct object *queue;

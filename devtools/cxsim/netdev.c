@@ -90,7 +90,7 @@ statistics_get(const struct function *function, struct ethtool_stats *values)
 }
 
 static int
-ethtool(const struct function *function, void *request)
+ethtool(struct function *function, void *request)
 {
 	switch (*(uint32_t *)request) {
 	case ETHTOOL_GSET:
@@ -111,6 +111,7 @@ ethtool(const struct function *function, void *request)
 		names_get(request);
 		return 0;
 	case ETHTOOL_GSTATS:
+		function->count.statistics_reads++;
 		statistics_get(function, request);
 		return 0;
 	default:
@@ -185,5 +186,5 @@ link_message_fill(struct link_message *message, const struct function *function,
 		.max_mtu = { { sizeof(message->mtu), IFLA_MAX_MTU }, MAX_MTU },
 		.name.header = { sizeof(message->name), IFLA_IFNAME },
 	};
-	snprintf(message->name.value, IF_NAMESIZE, NETDEV_PREFIX "%u", (uint8_t)function->number);
+	memcpy(message->name.value, function->interface, IF_NAMESIZE);
 }

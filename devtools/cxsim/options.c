@@ -155,6 +155,21 @@ arm_removal(const struct choice *choice, const char *text)
 }
 
 static void
+rename_interface(const struct choice *choice, const char *text)
+{
+	char *name = strdupa(text);
+	struct function *function = function_named(choice, strsep(&name, ":"));
+
+	if (name == NULL || name[0] == '\0' || name[0] == '.' || strlen(name) >= IF_NAMESIZE ||
+	    strchr(name, '/') != NULL)
+		errx(EXIT_CXSIM, "--rename: '%s' is not a function and an interface's name", text);
+	if (state->tree[0] == '\0')
+		errx(EXIT_CXSIM, "--rename is for a cxsim that runs");
+	tree_rename(function, name);
+	strncpy(function->interface, name, IF_NAMESIZE - 1);
+}
+
+static void
 ask_counters(const struct choice *choice, const char *text)
 {
 	(void)choice;
@@ -183,6 +198,8 @@ static const struct choice choices[] = {
 	{ "no-empw", NULL, "no enhanced multi-packet WQEs", SWITCH(no_empw) },
 	{ "no-compression", NULL, "no compressed CQEs", SWITCH(no_compression) },
 	{ "infiniband", "F", "F's port is InfiniBand", ON_FUNCTION(set_flag, infiniband) },
+	{ "virtual", "F", "F gets only the frames that its interface asks for",
+	  ON_FUNCTION(set_flag, behind_switch) },
 	{ "no-net-raw", NULL, "act as if CAP_NET_RAW were missing", SWITCH(no_net_raw) },
 	{ "no-net-admin", NULL, "act as if CAP_NET_ADMIN were missing", SWITCH(no_net_admin) },
 	{ "strict-reset", NULL, "reset only failures that the kernel knows", SWITCH(strict_reset) },
@@ -204,6 +221,9 @@ static const struct choice choices[] = {
 	  ON_FUNCTION(arm_fault, rx_fault) },
 	{ "link-down", "F", "pull out F's cable", ON_FUNCTION(cut_link, unplugged) },
 	{ "link-up", "F", "put it back", ON_FUNCTION(mend_link, unplugged) },
+	{ "rename", "F:NAME", "give F's interface another name", OTHER(rename_interface) },
+	{ "flows", "N", "a function has room for only N flow rules",
+	  INTEGER(flows, 0, UINT32_MAX) },
 	{ "stall", "F", "F stops executing send WQEs", ON_FUNCTION(set_flag, stalled) },
 	{ "resume", "F", "F carries on", ON_FUNCTION(clear_flag, stalled) },
 	{ "remove", "F[:N]", "take F out: now, or after N packets either way", OTHER(arm_removal) },

@@ -45,5 +45,7 @@ bool attached(void);
 struct function *function_after(const char *text, const char *prefix, const char **rest);
 /* The same, if nothing comes after. */
 struct function *function_called(const char *name, const char *prefix);
+/* The function whose interface has the name with which this text or path begins, or NULL. */
+struct function *function_with_interface(const char *name);
 
 #endif

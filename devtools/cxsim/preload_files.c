@@ -68,6 +68,20 @@ function_called(const char *name, const char *prefix)
 	return function != NULL && *rest == '\0' ? function : NULL;
 }
 
+struct function *
+function_with_interface(const char *name)
+{
+	size_t length = 0;
+
+	while (length < IF_NAMESIZE && name[length] != '\0' && name[length] != '/')
+		length++;
+	for (uint32_t i = 0; attached() && i < state->settings.functions; i++)
+		if (strlen(state->function[i].interface) == length &&
+		    strncmp(state->function[i].interface, name, length) == 0)
+			return &state->function[i];
+	return NULL;
+}
+
 static bool
 is_modelled(const char *path)
 {
@@ -80,8 +94,9 @@ is_modelled(const char *path)
 		rest = strrchr(path, '/');
 		return starts_with(rest, "/cpu") && rest[4] >= '0' && rest[4] <= '9' && attached();
 	}
-	return function_after(path, "/sys/class/net/" NETDEV_PREFIX, &rest) != NULL ||
-	       function_after(path, "/sys/bus/pci/devices/0000:c", &rest) != NULL;
+	if (starts_with(path, "/sys/class/net/"))
+		return function_with_interface(path + strlen("/sys/class/net/")) != NULL;
+	return function_after(path, "/sys/bus/pci/devices/0000:c", &rest) != NULL;
 }
 
 static const char *
@@ -201,6 +216,7 @@ EXPORT int
 close(int fd)
 {
 	descriptor_closed(fd);
+	memberships_drop(fd);
 	return REAL(close)(fd);
 }
 

@@ -9,7 +9,6 @@
 #include <linux/sockios.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -88,19 +87,39 @@ ioctl(int fd, unsigned long request, ...)
 	if (context != NULL && (uint32_t)request == RDMA_VERBS_IOCTL)
 		return result(uverbs_ioctl(context, argument));
 	if (request >= SIOCGIFFLAGS && request <= SIOCETHTOOL && argument != NULL)
-		function = function_called(argument, NETDEV_PREFIX);
+		function = function_with_interface(argument);
 	if (function != NULL)
 		return result(interface_ioctl(function, request, argument));
 	return REAL(ioctl)(fd, request, argument);
 }
 
-/* If RDMA netlink answers, libibverbs never looks in sysfs. */
 EXPORT int
 socket(int domain, int type, int protocol)
 {
+	int fd;
+
+	/* If RDMA netlink answers, libibverbs never looks in sysfs. */
 	if (domain == AF_NETLINK && protocol == NETLINK_RDMA)
 		return result(-EPROTONOSUPPORT);
-	return REAL(socket)(domain, type, protocol);
+	fd = REAL(socket)(domain, type, protocol);
+	/* A packet socket that only holds memberships needs none of the real privilege. */
+	if (fd < 0 && domain == AF_PACKET && protocol == 0 && attached() &&
+	    !state->settings.no_net_raw)
+		fd = REAL(socket)(AF_UNIX, SOCK_DGRAM | (type & SOCK_CLOEXEC), 0);
+	return fd;
+}
+
+EXPORT int
+setsockopt(int fd, int level, int option, const void *value, socklen_t size)
+{
+	const struct packet_mreq *request = value;
+	const struct function *function = NULL;
+
+	if (level == SOL_PACKET && option == PACKET_ADD_MEMBERSHIP && size >= sizeof(*request))
+		function = function_at_index(request->mr_ifindex);
+	if (function != NULL)
+		return result(membership_add(fd, function, request));
+	return REAL(setsockopt)(fd, level, option, value, size);
 }
 
 EXPORT int
@@ -117,7 +136,7 @@ bind(int fd, __CONST_SOCKADDR_ARG address, socklen_t size)
 EXPORT unsigned int
 if_nametoindex(const char *name)
 {
-	const struct function *function = function_called(name, NETDEV_PREFIX);
+	const struct function *function = function_with_interface(name);
 
 	if (function == NULL || function->removed)
 		return REAL(if_nametoindex)(name);
@@ -131,7 +150,7 @@ if_indextoname(unsigned int index, char name[IF_NAMESIZE])
 
 	if (function == NULL)
 		return REAL(if_indextoname)(index, name);
-	snprintf(name, IF_NAMESIZE, NETDEV_PREFIX "%u", (uint8_t)function->number);
+	memcpy(name, function->interface, IF_NAMESIZE);
 	return name;
 }
 

@@ -7,7 +7,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <net/if.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -40,6 +40,7 @@ state_create(void)
 	state->settings = (struct settings){
 		.functions = 2,
 		.memlock = UINT32_MAX,
+		.flows = UINT32_MAX,
 		.batch = 64,
 		.cable_kib = 1024,
 		.reads = 32,
@@ -50,6 +51,7 @@ state_create(void)
 	for (int i = 0; i < MAX_FUNCTIONS; i++) {
 		state->function[i].number = i;
 		state->function[i].node = i / 2;
+		snprintf(state->function[i].interface, IF_NAMESIZE, NETDEV_PREFIX "%d", i);
 		state->function[i].mtu = 1500;
 		state->function[i].flags = IFF_UP | IFF_BROADCAST | IFF_MULTICAST;
 	}

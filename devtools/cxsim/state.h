@@ -8,6 +8,7 @@
 #define CXSIM_STATE_H
 
 #include <limits.h>
+#include <net/if.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -38,6 +39,7 @@
 /* clang-format off */
 #define COUNTERS(X) \
 	X(violations) X(leaked_objects) X(doorbells) \
+	X(commands) X(statistics_reads) X(strict_regions) \
 	X(send_pointer) X(send_inline) X(send_both) X(tso_wqes) X(nops) X(wrapped_wqes) \
 	X(empw_wqes) X(empw_mixed_wqes) X(empw_pointer) X(empw_inline) \
 	X(tx_packets) X(tx_bytes) X(tx_cqes) X(tx_errors) \
@@ -71,8 +73,9 @@ struct cable {
 struct function {
 	int number, node;
 	atomic_int owner; /* the process that has queues on it, or 0 */
+	char interface[IF_NAMESIZE];
 	atomic_int mtu, flags;
-	atomic_bool infiniband, unplugged, removed, stalled;
+	atomic_bool infiniband, behind_switch, unplugged, removed, stalled;
 	atomic_uint carrier_losses;
 	struct fault tx_fault, rx_fault, removal;
 	alignas(64) struct counters count;
@@ -85,7 +88,7 @@ struct settings {
 	atomic_bool min_inline, no_empw, no_compression, no_net_raw, no_net_admin, strict_reset;
 	/* May change at any time. */
 	atomic_bool lossy, wrap, pad, sink, trace;
-	_Atomic uint32_t drop_every, batch, cable_kib, reads;
+	_Atomic uint32_t drop_every, flows, batch, cable_kib, reads;
 	_Atomic double time_scale, pcie_gbps, wire_gbps, read_ns, cpu_packet_ns, cpu_copy_ns;
 };
 

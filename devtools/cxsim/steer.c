@@ -93,6 +93,10 @@ steer(struct function *function, const struct packet *packet, struct destination
 	struct object *first, *flow;
 	unsigned int n = 1;
 
+	if (!switch_passes(function, packet->fields.destination_mac)) {
+		function->count.rx_no_rule++;
+		return 0;
+	}
 	TAILQ_FOREACH(first, &objects[KIND_FLOW], link) {
 		if (first->context->function == function &&
 		    flow_matches(&first->flow, &packet->fields))

@@ -142,6 +142,7 @@ function_fill(const struct function *function)
 
 	class_enter(address, "net", NETDEV_PREFIX, n);
 	put("dev_port", "0");
+	tree_close(tree_open("ifalias"));
 	put("ifindex", "%d", IFINDEX_BASE + n);
 	put("address", "%02x:%02x:%02x:%02x:%02x:%02x", MAC_PREFIX, n);
 	folder[0] = '\0';
@@ -171,6 +172,22 @@ tree_fill(void)
 	for (uint32_t i = 0; i < state->settings.functions; i++)
 		function_fill(&state->function[i]);
 	state_save();
+}
+
+void
+tree_rename(const struct function *function, const char *name)
+{
+	char target[128], link[64], *old;
+	int length = snprintf(target, sizeof(target), "../../bus/pci/devices/0000:%02x:00.0/net/",
+			      PCI_BUS_BASE + function->number);
+
+	old = strdupa(tree_path("sys/class/net/%s%s", target, function->interface));
+	snprintf(target + length, sizeof(target) - length, "%s", name);
+	snprintf(link, sizeof(link), "sys/class/net/%s", name);
+	tree_link(link, target);
+	if (rename(old, tree_path("sys/class/net/%s", target)) != 0)
+		err(EXIT_CXSIM, "%s", old);
+	unlink(tree_path("sys/class/net/%s", function->interface));
 }
 
 static int

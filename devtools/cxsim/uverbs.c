@@ -154,6 +154,7 @@ uverbs_write(struct context *context, const void *request, size_t size)
 	}
 	unpack(&call, command, header);
 	device_lock();
+	context->function->count.commands++;
 	/* After EIO the driver frees its rings, so the removal must have taken effect here. */
 	if (context->function->removed)
 		events_poll();

@@ -169,6 +169,17 @@ conflicts(const struct object *draft)
 	return false;
 }
 
+static bool
+is_full(const struct function *function)
+{
+	uint32_t room = state->settings.flows;
+	struct object *flow;
+
+	TAILQ_FOREACH(flow, &objects[KIND_FLOW], link)
+		room -= room > 0 && flow->context->function == function;
+	return room == 0;
+}
+
 int
 create_flow(const struct call *call)
 {
@@ -184,6 +195,8 @@ create_flow(const struct call *call)
 		draft.target = object_find(call->context, in->qp_handle, KIND_HASH_QP);
 	if (draft.target == NULL)
 		return -EINVAL;
+	if (is_full(call->context->function))
+		return -ENOSPC;
 	memset(&draft.flow, 0, sizeof(draft.flow));
 	error = flow_parse(&draft.flow, &in->flow_attr);
 	if (error == 0)
