@@ -11,6 +11,12 @@
 
 #define XOR_ALIGNMENT 32 /* what xor_gen() demands */
 
+static uint8_t *
+parity_table(struct code *code, unsigned int member)
+{
+	return code->parity_tables + (size_t)(member - code->data) * code->data * GF_TABLE_SIZE;
+}
+
 void
 tmsg_code_init(struct code *code, unsigned int data, unsigned int parity)
 {
@@ -22,7 +28,10 @@ tmsg_code_init(struct code *code, unsigned int data, unsigned int parity)
 	gf_gen_cauchy1_matrix(code->matrix, (int)code->members, (int)data);
 	if (parity == 1)
 		memset(parity_rows, 1, data);
-	ec_init_tables((int)data, (int)parity, parity_rows, code->parity_tables);
+	/* How ISA-L packs a table depends on its version and the CPU, so each row has its own. */
+	for (unsigned int member = data; member < code->members; member++)
+		ec_init_tables((int)data, 1, code->matrix + member * data,
+			       parity_table(code, member));
 }
 
 /* A wanted block's row, times the inverse of the sources' rows, gives it from the sources. */
@@ -78,32 +87,29 @@ void
 tmsg_code_solve(struct code *code, const struct slice *slice)
 {
 	uint8_t *list[TACK_MSG_MAX_MEMBERS] = { NULL };
+	size_t length = slice->to - slice->from;
 	unsigned int wanted;
 
+	if (slice->wanted == 0)
+		return;
 	list_blocks(list, slice, slice->sources);
 	wanted = list_blocks(list + code->data, slice, slice->wanted);
-	if (suits_xor(code, list, slice->length)) {
-		xor_gen((int)code->members, (int)slice->length, (void **)list);
-		/* Its stores bypass the cache; they must land before the completion's release. */
+	if (suits_xor(code, list, length)) {
+		xor_gen((int)code->members, (int)length, (void **)list);
+		/* Its stores bypass the cache; they must land before the next step's. */
 		atomic_thread_fence(memory_order_seq_cst);
 		return;
 	}
 	if (slice->sources != code->sources || slice->wanted != code->wanted)
 		make_tables(code, slice->sources, slice->wanted);
-	ec_encode_data((int)slice->length, (int)code->data, (int)wanted, code->tables, list,
+	ec_encode_data((int)length, (int)code->data, (int)wanted, code->tables, list,
 		       list + code->data);
 }
 
 void
-tmsg_code_update(struct code *code, const struct slice *slice, uint8_t *difference)
+tmsg_code_update(struct code *code, unsigned int changed, uint8_t *difference, size_t length,
+		 unsigned int member, uint8_t *parity)
 {
-	for (unsigned int member = code->data; member < code->members; member++) {
-		size_t row = (size_t)(member - code->data) * code->data * GF_TABLE_SIZE;
-		uint8_t *parity = slice->blocks[member];
-
-		if ((slice->usable & member_bit(member)) != 0)
-			ec_encode_data_update((int)slice->length, (int)code->data, 1,
-					      (int)slice->member, code->parity_tables + row,
-					      difference, &parity);
-	}
+	ec_encode_data_update((int)length, (int)code->data, 1, (int)changed,
+			      parity_table(code, member), difference, &parity);
 }

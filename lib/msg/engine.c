@@ -32,8 +32,6 @@ run_locally(struct request *request)
 		tmsg_combine(op, request->left);
 	else if (op->opcode == TACK_MSG_OP_COPY && op->length != 0 && op->dst != op->src)
 		memmove(op->dst, op->src, op->length);
-	else if (op->opcode == OP_STORE_ARITHMETIC)
-		tmsg_stripe_arithmetic(op->store);
 }
 
 void
@@ -53,7 +51,7 @@ tmsg_start(struct tack_msg *msg, struct request *request)
 	} else if (op_uses_window(op)) {
 		tmsg_remote_start(msg, request);
 	} else if (op_uses_store(op)) {
-		tmsg_plan_start(&op->store->plan, request);
+		tmsg_plan_start(&op->store->window->clerk->plan, request);
 	} else {
 		run_locally(request);
 		complete(msg, request, 0);
@@ -138,6 +136,8 @@ tmsg_engine_step(struct tack_msg *msg)
 		tmsg_bury_condemned(msg);
 		worked = true;
 	}
+	if (unlikely(!LIST_EMPTY(&engine->clerks)))
+		tmsg_clerks_wake(msg);
 	if (!STAILQ_EMPTY(&engine->ready) && !engine->closing) {
 		tmsg_run_queues(msg);
 		worked = true;
@@ -157,6 +157,9 @@ tmsg_engine_nap(struct tack_msg *msg, int timeout_ms)
 		last = now_ns() >= until;
 		worked = tmsg_engine_step(msg);
 	} while (!worked && !last);
+	/* Nobody tells a clerk that its lock is free. */
+	if (!LIST_EMPTY(&msg->engine.clerks))
+		timeout_ms = MIN(timeout_ms, 1);
 	msg->transport->sleep(msg, worked ? 0 : timeout_ms);
 }
 

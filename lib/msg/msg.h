@@ -27,11 +27,8 @@
 #define CREDIT_OVERHEAD 160
 /* Credits go back in lots of this share of the budget. */
 #define CREDIT_LOTS 4
-/* Enough for the longest schedule of a collective, or of one slice of a stripe. */
+/* Enough for the longest schedule of a collective. */
 #define PLAN_ITEMS 80
-
-/* Only the library's own schedules have this one. */
-#define OP_STORE_ARITHMETIC (TACK_MSG_OP_STORE_REBUILD + 1)
 
 /* An operation under way. Its index in the pool names it to peers. */
 struct request {
@@ -171,6 +168,7 @@ struct engine {
 	_Alignas(CACHE_LINE) struct match_front front;
 	STAILQ_HEAD(, tack_msg_queue) ready;
 	TAILQ_HEAD(, peer) backlog;
+	LIST_HEAD(, clerk) clerks; /* that wait to ask for a lock again */
 	bool burials_due;
 	bool stopping; /* its thread is to end */
 	bool closing;  /* it only sends what is owed, and lets transfers end */

@@ -375,7 +375,7 @@ map_window(struct tack_msg_window *window, struct tack_shm_region *region)
 	int fd = 0, error;
 
 	for (int peer = 0; peer < msg->size; peer++)
-		size += tmsg_whole_pages(window->parts[peer].size);
+		size += window->parts[peer].extent;
 	if (msg->rank == 0)
 		fd = offer_region(msg, region, size);
 	error = tmsg_agree(msg, MIN(fd, 0));
@@ -396,7 +396,7 @@ shm_window_attach(struct tack_msg_window *window)
 		return error;
 	for (int peer = 0; peer < window->msg->size; peer++) {
 		window->parts[peer].mapped = part;
-		part += tmsg_whole_pages(window->parts[peer].size);
+		part += window->parts[peer].extent;
 	}
 	window->base = window->parts[window->msg->rank].mapped;
 	/* A core file holds this rank's own part, as it does over verbs. */

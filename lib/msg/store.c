@@ -8,33 +8,27 @@
 
 #include "engine.h"
 #include "store.h"
-#include "window.h"
 
-/* A mapped stripe's slices should stay in the cache; others should be worth a round trip. */
-#define MAPPED_SLICE ((size_t)64 << 10)
-#define REMOTE_SLICE ((size_t)256 << 10)
-
-/* Whether a rank can hold a member, beside the first `placed` members. */
 static int
-check_member(const struct tack_msg_store *store, unsigned int member, int rank, unsigned int placed)
+check_rank(const struct tack_msg_store *store, int rank)
 {
 	if (tmsg_check_rank(store->window->msg, rank) != 0)
 		return -EINVAL;
 	if (store->window->parts[rank].size / store->block_size < store->stripes)
 		return tmsg_fail(-ERANGE, "rank %d's part of the window is too small for the store",
 				 rank);
-	for (unsigned int other = 0; other < placed; other++)
-		if (other != member && store->ranks[other] == rank)
-			return tmsg_fail(-EINVAL, "rank %d would hold two blocks of a stripe",
-					 rank);
 	return 0;
+}
+
+static int
+fail_twice(int rank)
+{
+	return tmsg_fail(-EINVAL, "rank %d would hold two blocks of a stripe", rank);
 }
 
 static int
 lay_out(struct tack_msg_store *store, const struct tack_msg_store_layout *layout)
 {
-	bool mapped = store->window->parts[0].mapped != NULL;
-
 	if (layout->data < 1 || layout->parity < 1 || layout->data > TACK_MSG_MAX_MEMBERS ||
 	    layout->parity > TACK_MSG_MAX_MEMBERS - layout->data)
 		return tmsg_fail(-EINVAL, "a stripe needs data and parity, and %d blocks at most",
@@ -47,17 +41,39 @@ lay_out(struct tack_msg_store *store, const struct tack_msg_store_layout *layout
 	store->stripes = layout->stripes;
 	for (unsigned int member = 0; member < layout->data + layout->parity; member++) {
 		int rank = layout->ranks != NULL ? layout->ranks[member] : (int)member;
-		int error = check_member(store, member, rank, member);
+		int error = check_rank(store, rank);
 
 		if (error != 0)
 			return error;
-		store->ranks[member] = rank;
+		for (unsigned int other = 0; other < member; other++)
+			if (store->named[other] == rank)
+				return fail_twice(rank);
+		store->named[member] = rank;
 	}
 	tmsg_code_init(&store->code, layout->data, layout->parity);
-	store->slice_size =
-		MIN(roundup(store->block_size, CACHE_LINE), mapped ? MAPPED_SLICE : REMOTE_SLICE);
+	store->slice_size = MIN(roundup(store->block_size, CACHE_LINE), SLICE_SIZE);
 	store->scratch = aligned_alloc(CACHE_LINE, (store->code.members + 1) * store->slice_size);
 	return store->scratch == NULL ? tmsg_fail_system(-ENOMEM, "cannot create a store") : 0;
+}
+
+static int
+join_clerk(struct tack_msg_window *window)
+{
+	if (window->clerk == NULL)
+		window->clerk = tmsg_clerk_create(window);
+	if (window->clerk == NULL)
+		return tmsg_fail_system(-ENOMEM, "cannot create a store");
+	window->clerk->stores++;
+	return 0;
+}
+
+static void
+leave_clerk(struct tack_msg_window *window)
+{
+	if (--window->clerk->stores == 0) {
+		tmsg_clerk_free(window->clerk);
+		window->clerk = NULL;
+	}
 }
 
 static void
@@ -78,12 +94,14 @@ tack_msg_store_create(struct tack_msg_window *window, const struct tack_msg_stor
 	if (new == NULL)
 		return tmsg_fail_system(-ENOMEM, "cannot create a store");
 	new->window = window;
-	error = lay_out(new, layout);
+	new->new_rank = -1;
+	error = window->msg->inherited ? tmsg_fail_inherited() : lay_out(new, layout);
+	if (error == 0)
+		error = join_clerk(window);
 	if (error != 0) {
 		store_free(new);
 		return error;
 	}
-	tmsg_plan_init(&new->plan, window->msg, new->items, tmsg_stripe_round);
 	LIST_INSERT_HEAD(&window->msg->caller.stores, new, in_context);
 	window->users++;
 	*store = new;
@@ -101,9 +119,14 @@ tack_msg_store_destroy(struct tack_msg_store *store)
 {
 	if (store == NULL)
 		return 0;
+	if (store->window->msg->inherited)
+		return tmsg_fail_inherited();
 	if (check_idle(store) != 0)
 		return -EBUSY;
-	tmsg_engine_call(store->window->msg, tmsg_queue_forget, &store->plan.queue);
+	if (store->window->clerk->stores == 1)
+		tmsg_engine_call(store->window->msg, tmsg_queue_forget,
+				 &store->window->clerk->plan.queue);
+	leave_clerk(store->window);
 	store->window->users--;
 	LIST_REMOVE(store, in_context);
 	store_free(store);
@@ -117,6 +140,7 @@ tmsg_stores_free(struct tack_msg *msg)
 
 	while ((store = LIST_FIRST(&msg->caller.stores)) != NULL) {
 		LIST_REMOVE(store, in_context);
+		leave_clerk(store->window);
 		store_free(store);
 	}
 }
@@ -125,14 +149,21 @@ int
 tack_msg_store_replace(struct tack_msg_store *store, unsigned int member, int rank)
 {
 	int error = check_idle(store);
+	struct tack_msg_op op;
 
 	if (error == 0 && member >= store->code.members)
 		error = tmsg_fail(-EINVAL, "the store has no member %u", member);
 	if (error == 0)
-		error = check_member(store, member, rank, store->code.members);
+		error = check_rank(store, rank);
 	if (error != 0)
 		return error;
-	store->ranks[member] = rank;
-	store->stale |= member_bit(member);
-	return 0;
+	store->replaced = member;
+	store->new_rank = rank;
+	tack_msg_prep_store_rebuild(&op, store);
+	error = tack_msg_run(store->window->msg, &op, NULL);
+	store->new_rank = -1;
+	if (error == -ENOSPC)
+		return tmsg_fail(error, "only %d stores of a window can have members replaced",
+				 MAX_ROSTERS);
+	return error == -EINVAL ? fail_twice(rank) : error;
 }

@@ -2,14 +2,14 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Redundant storage. The layout changes only while no operation runs; the rest is the engine's. */
+/* Redundant storage. A handle's layout is fixed; the rest of it is the engine's. */
 
 #ifndef MSG_STORE_H
 #define MSG_STORE_H
 
-#include "msg.h"
+#include "clerk.h"
 
-#define GF_TABLE_SIZE 32 /* what ISA-L expands one coefficient into */
+#define GF_TABLE_SIZE 32 /* the most that ISA-L expands one coefficient into */
 #define MAX_COEFFICIENTS (TACK_MSG_MAX_MEMBERS * TACK_MSG_MAX_MEMBERS)
 
 /* Works out any blocks of a stripe from any `data` others. Sets of members are bit masks. */
@@ -24,46 +24,75 @@ struct code {
 	uint8_t parity_tables[MAX_COEFFICIENTS / 4 * GF_TABLE_SIZE];
 };
 
-/* The part of an operation that one round does: the same range in some blocks of one stripe. */
+/* A range of a member's block, and where its bytes are to come from or go to. */
+struct piece {
+	size_t from;
+	size_t to;
+	uint8_t *bytes;
+};
+
+/* What is done in one go: the same range in the blocks of one stripe. */
 struct slice {
-	uint64_t offset; /* in each member's part of the window */
-	size_t length;
-	unsigned int member; /* that a read or an update is about */
-	uint32_t usable;
-	uint32_t fetched;
+	uint64_t stripe;
+	size_t from;
+	size_t to;
+	uint32_t living;  /* members that take this stripe's changes */
+	uint32_t usable;  /* those of them that await no rebuild of it */
+	uint32_t touched; /* those that have a piece */
 	uint32_t sources;
 	uint32_t wanted;
-	bool computed;
-	uint8_t *blocks[TACK_MSG_MAX_MEMBERS];
+	struct piece pieces[TACK_MSG_MAX_MEMBERS];
+	uint8_t *blocks[TACK_MSG_MAX_MEMBERS]; /* at `from`, for the arithmetic */
 };
 
 struct tack_msg_store {
-	struct plan plan;
 	struct tack_msg_window *window;
 	size_t block_size;
 	size_t stripes;
 	size_t slice_size;
+	int named[TACK_MSG_MAX_MEMBERS]; /* the ranks of its layout */
+
+	/* What this edition of the clerk's book says. */
+	uint64_t edition;
+	struct roster *roster; /* NULL while no member was ever replaced */
 	int ranks[TACK_MSG_MAX_MEMBERS];
-	uint32_t stale;	  /* members that await a rebuild */
-	uint8_t *scratch; /* a slice for each member, and one for a difference */
+
+	uint64_t replacements; /* that the rebuild under way knows of */
+	uint8_t *scratch;      /* a slice for each member, and one for a difference */
 	struct slice slice;
 	struct code code;
-	struct request items[PLAN_ITEMS];
 
-	/* The caller's side. */
+	/* The caller's side. While new_rank is not negative, a rebuild stands for a replacement. */
+	unsigned int replaced;
+	int new_rank;
 	unsigned int users;
 	LIST_ENTRY(tack_msg_store) in_context;
 };
 
+#define EACH_MEMBER(member, set)                                                                   \
+	for (uint32_t rest = (set), member; rest != 0 && ((member) = __builtin_ctz(rest), true);   \
+	     rest &= rest - 1)
+
 /* code.c: arithmetic only. Blocks are indexed by member. */
 void tmsg_code_init(struct code *code, unsigned int data, unsigned int parity);
 void tmsg_code_solve(struct code *code, const struct slice *slice);
-/* Adds a change of data block slice->member to the usable parity blocks. */
-void tmsg_code_update(struct code *code, const struct slice *slice, uint8_t *difference);
+/* Adds a change of a data member's bytes to those of a parity member. */
+void tmsg_code_update(struct code *code, unsigned int changed, uint8_t *difference, size_t length,
+		      unsigned int member, uint8_t *parity);
+
+/* roster.c, for the engine. The last two are amendments, for tmsg_mend(). */
+void tmsg_roster_consult(struct tack_msg_store *store);
+int tmsg_roster_replace(struct clerk *clerk);
+int tmsg_roster_rebuilt(struct clerk *clerk);
+
+/* slice.c, for the engine: steps under the stripe's lock. Each leads to tmsg_slice_done(). */
+int tmsg_slice_read(struct clerk *clerk);
+int tmsg_slice_change(struct clerk *clerk);
+/* Works out slice.wanted from the others, where they lie. */
+int tmsg_slice_restore(struct clerk *clerk);
 
 /* stripe.c, for the engine. */
-int tmsg_stripe_round(struct plan *plan, int status);
-void tmsg_stripe_arithmetic(struct tack_msg_store *store);
+int tmsg_slice_done(struct clerk *clerk);
 
 /* store.c, for the caller's side. */
 void tmsg_stores_free(struct tack_msg *msg);
@@ -72,6 +101,18 @@ static inline uint32_t
 member_bit(unsigned int member)
 {
 	return UINT32_C(1) << member;
+}
+
+static inline uint32_t
+data_members(const struct tack_msg_store *store)
+{
+	return member_bit(store->code.data) - 1;
+}
+
+static inline struct tack_msg_store *
+store_of(const struct clerk *clerk)
+{
+	return clerk->plan.current->op.store;
 }
 
 #endif /* MSG_STORE_H */

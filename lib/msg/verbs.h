@@ -117,11 +117,13 @@ struct verbs {
 struct window_address {
 	uint64_t base;
 	uint32_t keys[TACK_MSG_MAX_NICS];
+	uint32_t ledger_keys[TACK_MSG_MAX_NICS];
 };
 
 struct verbs_window {
 	struct tack_msg_window *window;
 	struct region *region;
+	struct region *ledger; /* apart, so that the NIC refuses what overruns the caller's bytes */
 	/* For each peer, a bit for each lane that has carried a write since the last fence. */
 	uint8_t written[TACK_MSG_MAX_RANKS];
 	int next_flushed;   /* the first peer that may have such bits */

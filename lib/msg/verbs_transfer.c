@@ -29,7 +29,7 @@ region_for(struct tack_msg *msg, const void *address, size_t length, int access)
 
 	LIST_FOREACH(window, &msg->engine.windows, in_engine)
 		if (window->base != NULL && range_fits((uintptr_t)address - (uintptr_t)window->base,
-						       length, window->memory.size))
+						       length, window->parts[msg->rank].size))
 			return ((struct verbs_window *)window->link)->region;
 	region = tmsg_region_create(verbs, address, length, access);
 	if (region != NULL)
@@ -109,12 +109,23 @@ piece_size(const struct verbs_peer *peer, const struct request *request)
 		   request->region != NULL ? MIN(share, MAX_PIECE) : VERBS_MAX_PAYLOAD);
 }
 
+/* A store counts on the order of its accesses to one rank. */
+static unsigned int
+lane_for(struct verbs_peer *peer, const struct request *request)
+{
+	if (op_is_atomic(&request->op))
+		return 0;
+	if (op_uses_window(&request->op) && request->queue != NULL && request->queue->plan != NULL)
+		return peer->packet_lane;
+	return peer->next_lane++ % peer->lane_count;
+}
+
 static void
 post_piece(struct tack_msg *msg, struct request *request, struct work *work)
 {
 	struct verbs *verbs = msg->link;
 	struct verbs_peer *peer = &verbs->peers[work->peer];
-	unsigned int lane = op_is_atomic(&request->op) ? 0 : peer->next_lane++ % peer->lane_count;
+	unsigned int lane = lane_for(peer, request);
 	const struct region *region = request->region;
 	char *bytes = local_bytes(request) + request->progress;
 	struct ibv_sge local;
@@ -193,6 +204,8 @@ tmsg_verbs_access(struct tack_msg *msg, struct request *request)
 	const struct tack_msg_op *op = &request->op;
 	const struct window_address *part =
 		&((struct verbs_window *)op->window->link)->parts[op->peer];
+	bool in_ledger = op->offset >= tmsg_whole_pages(op->window->parts[op->peer].size);
+	const uint32_t *keys = in_ledger ? part->ledger_keys : part->keys;
 
 	if (op_is_atomic(op) && !((struct verbs *)msg->link)->all_have_atomics) {
 		tmsg_atomic_by_packet(msg, request);
@@ -200,7 +213,7 @@ tmsg_verbs_access(struct tack_msg *msg, struct request *request)
 	}
 	request->offer.rvh.va = htobe64(part->base + op->offset);
 	for (unsigned int nic = 0; nic < TACK_MSG_MAX_NICS; nic++)
-		*key_in(&request->offer, nic) = htobe32(part->keys[nic]);
+		*key_in(&request->offer, nic) = htobe32(keys[nic]);
 	tmsg_verbs_fetch(msg, request);
 }
 
@@ -329,23 +342,29 @@ register_part(struct tack_msg_window *window, struct window_address *address)
 	struct tack_msg *msg = window->msg;
 	struct verbs *verbs = msg->link;
 	struct verbs_window *link = calloc(1, sizeof(*link) + msg->size * sizeof(link->parts[0]));
-	size_t size = window->parts[msg->rank].size;
+	const struct window_part *part = &window->parts[msg->rank];
+	size_t ledger = tmsg_whole_pages(part->size);
 	int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
 		     (verbs->all_have_atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
 
 	window->link = link;
-	window->memory = (struct tack_shm_region){ tmsg_pages(MAX(size, 1)), MAX(size, 1) };
+	window->memory = (struct tack_shm_region){ tmsg_pages(part->extent), part->extent };
 	if (link == NULL || window->memory.base == NULL)
 		return tmsg_fail_system(-ENOMEM, "cannot create a window");
-	link->region = tmsg_region_create(verbs, window->memory.base, window->memory.size, access);
-	if (link->region == NULL)
+	link->region = tmsg_region_create(verbs, window->memory.base, MAX(part->size, 1), access);
+	if (link->region != NULL)
+		link->ledger = tmsg_region_create(verbs, window->memory.base + ledger,
+						  part->extent - ledger, access);
+	if (link->ledger == NULL)
 		return tmsg_fail_system(-errno, "cannot register a window (see ulimit -l)");
 	link->window = window;
 	link->region->of_window = true;
 	window->base = (char *)window->memory.base;
 	address->base = (uintptr_t)window->base;
-	for (unsigned int nic = 0; nic < verbs->nic_count; nic++)
+	for (unsigned int nic = 0; nic < verbs->nic_count; nic++) {
 		address->keys[nic] = link->region->mrs[nic]->rkey;
+		address->ledger_keys[nic] = link->ledger->mrs[nic]->rkey;
+	}
 	return 0;
 }
 
@@ -367,8 +386,10 @@ tmsg_verbs_window_detach(struct tack_msg_window *window)
 	struct verbs_window *link = window->link;
 
 	tmsg_pager_forget(window);
-	if (link != NULL)
+	if (link != NULL) {
 		tmsg_region_destroy(link->region);
+		tmsg_region_destroy(link->ledger);
+	}
 	tmsg_pages_free(window->memory.base, window->memory.size);
 	free(link);
 }

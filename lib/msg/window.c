@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "engine.h"
-#include "window.h"
+#include "ledger.h"
 
 struct window_card {
 	uint64_t size;
@@ -64,6 +64,9 @@ learn_parts(struct tack_msg_window *window, size_t size, unsigned int flags)
 		if ((cards[peer].flags & ~(uint64_t)TACK_MSG_WINDOW_TUNNEL) != 0)
 			return tmsg_fail(-EINVAL, "rank %d gives unknown window flags", peer);
 		window->parts[peer].size = cards[peer].size;
+		window->parts[peer].extent =
+			tmsg_whole_pages(cards[peer].size) +
+			tmsg_whole_pages(ledger_size(window->msg, cards[peer].size));
 		window->parts[peer].tunnels = cards[peer].flags != 0;
 	}
 	return error;

@@ -15,6 +15,7 @@
 struct window_part {
 	char *mapped; /* NULL if only the transport can reach it */
 	uint64_t size;
+	uint64_t extent; /* whole pages, with the stores' ledger behind the caller's bytes */
 	bool tunnels;
 	bool unflushed; /* it has had tunneled writes since the last fence */
 	bool flushing;
@@ -28,6 +29,9 @@ struct tack_msg_window {
 	void *link;		       /* the transport's state */
 	unsigned int users;	       /* the caller's side counts operations and stores */
 
+	struct clerk *clerk; /* while it has stores */
+
+	uint64_t changes; /* that this rank has made to its stores */
 	LIST_ENTRY(tack_msg_window) in_engine;
 	unsigned int active;	  /* accesses and flushes under way */
 	struct request_list held; /* a fence, and all behind it */

@@ -24,6 +24,9 @@ executable('msg-suite',
             'suite_tags.c',
         ),
         dependencies: tack_msg_internal)
+executable('msg-store-property', 'store_property.c', dependencies: tack_msg_internal)
+executable('msg-store-packed', 'packed_tables.c', 'store_property.c',
+        dependencies: tack_msg_internal)
 
 msg_test_mpi = dependency('ompi-c', include_type: 'system', required: false)
 if msg_test_mpi.found()

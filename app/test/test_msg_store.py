@@ -1,0 +1,37 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# Copyright(c) 2026 The Tack contributors
+"""The parity store under random work and kills, against a plain copy of its data."""
+
+import subprocess
+
+import pytest
+
+from guest import run_in_guest
+from harness import BUILD
+
+PROPERTY = BUILD / "app/test/msg/msg-store-property"
+
+
+def kills(done):
+    assert done.returncode == 0, done.stdout + done.stderr
+    return int(done.stdout.split()[-2])
+
+
+def run(*argv):
+    return subprocess.run(list(map(str, argv)), capture_output=True, text=True, timeout=600)
+
+
+@pytest.mark.parametrize("first, seeds, options", [
+    (1, 64, ""), (101, 4, "engine=thread"), pytest.param(1001, 200, "", marks=pytest.mark.full)])
+def test_reads_give_what_was_written(first, seeds, options):
+    assert kills(run(PROPERTY, first, seeds, 2000, options)) >= seeds
+
+
+def test_with_tables_packed_as_by_isal_2_31():
+    assert kills(run(BUILD / "app/test/msg/msg-store-packed", 1, 6, 300, "")) > 0
+
+
+@pytest.mark.full
+def test_on_soft_roce():
+    command = f"HWLOC_PLUGINS_PATH=/none {PROPERTY} 1 1 100 transport=verbs,merge=sys"
+    assert kills(run_in_guest({"store": command}, timeout=1800)["store"]) > 0

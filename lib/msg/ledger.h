@@ -1,0 +1,129 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/*
+ * What the stores of a window share. Behind each rank's part lies a ledger, which all ranks reach
+ * with puts and gets alone, so that a member has nothing to do and no NIC needs atomics:
+ *
+ *   head      which copy of the book is current, and the journal's entries
+ *   claims    a word for each rank, which only that rank writes; together they are the locks
+ *   book      twice: the ranks that are gone, and the stores whose members have been replaced
+ *   journal   a slot for each lock
+ *
+ * All zeroes is a ledger in which nothing has happened.
+ */
+
+#ifndef MSG_LEDGER_H
+#define MSG_LEDGER_H
+
+#include "window.h"
+
+/* Stripe s has lock s % locks. There are fewer where their journals would be pinned. */
+#define MAX_LOCKS 16
+#define PINNED_LOCKS 4
+/* The most of a block that changes in one go. */
+#define SLICE_SIZE ((size_t)256 << 10)
+#define MAX_ROSTERS 64
+
+/* A head's state is these bits, under the version of its book. */
+#define BOOK_PENDING 1 /* other ranks may lack this version, so nobody may act on it */
+#define BOOK_COPY 2
+#define BOOK_VERSION 4
+
+/* An entry's mark is one of these, under a number that the entries of one change share. */
+#define MARK_PREPARED 1
+#define MARK_COMMITTED 2 /* all entries of the change are prepared */
+#define MARK_CHANGE 4
+
+/* What a slot of the journal holds: new bytes for a range of the same rank's part. */
+struct entry {
+	uint64_t mark; /* 0 if nothing */
+	uint64_t offset;
+	uint64_t length;
+};
+
+struct head {
+	uint64_t state;
+	struct entry entries[MAX_LOCKS];
+};
+
+/* The members of a store, once one has been replaced. */
+struct roster {
+	uint64_t block_size;
+	uint32_t data;
+	uint32_t members;
+	uint64_t replacements;
+	uint64_t sound[TACK_MSG_MAX_MEMBERS]; /* a member's later stripes await a rebuild */
+	uint16_t ranks[TACK_MSG_MAX_MEMBERS];
+	uint32_t held[]; /* for each rank, the members that it holds or once held */
+};
+
+/* The rosters follow it. */
+struct book {
+	uint64_t roster_count;
+	uint8_t gone[TACK_MSG_MAX_RANKS]; /* changes pass these by */
+};
+
+static inline unsigned int
+ledger_locks(const struct tack_msg *msg)
+{
+	return msg->transport->access == NULL ? MAX_LOCKS : PINNED_LOCKS;
+}
+
+static inline size_t
+roster_size(const struct tack_msg *msg)
+{
+	return roundup(sizeof(struct roster) + msg->size * sizeof(uint32_t), sizeof(uint64_t));
+}
+
+static inline size_t
+book_size(const struct tack_msg *msg, size_t rosters)
+{
+	return sizeof(struct book) + rosters * roster_size(msg);
+}
+
+/* These give offsets in a ledger. */
+
+static inline size_t
+entry_at(unsigned int lock)
+{
+	return offsetof(struct head, entries) + lock * sizeof(struct entry);
+}
+
+static inline size_t
+claim_at(int rank)
+{
+	return roundup(sizeof(struct head), CACHE_LINE) + rank * sizeof(uint64_t);
+}
+
+static inline size_t
+book_at(const struct tack_msg *msg, uint64_t state)
+{
+	return claim_at(msg->size) + ((state & BOOK_COPY) != 0 ? book_size(msg, MAX_ROSTERS) : 0);
+}
+
+static inline size_t
+journal_at(const struct tack_msg *msg)
+{
+	return roundup(claim_at(msg->size) + 2 * book_size(msg, MAX_ROSTERS), CACHE_LINE);
+}
+
+/* A part that has a stripe under this lock has more blocks than the lock's number. */
+static inline size_t
+slot_size(uint64_t part_size, unsigned int lock)
+{
+	return MIN(roundup(part_size / (lock + 1), CACHE_LINE), SLICE_SIZE);
+}
+
+static inline size_t
+ledger_size(const struct tack_msg *msg, uint64_t part_size)
+{
+	size_t size = journal_at(msg);
+
+	for (unsigned int lock = 0; lock < ledger_locks(msg); lock++)
+		size += slot_size(part_size, lock);
+	return size;
+}
+
+#endif /* MSG_LEDGER_H */

@@ -1,0 +1,235 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/*
+ * The locks of a window's stores, for the engine. A rank writes its claim to several ledgers, and
+ * then reads the others' claims there. Of two rivals that share a ledger, at least one sees the
+ * other, and steps back. The claims of the dead count for nothing, so a lock needs no repair, and
+ * outlives all but one of its ledgers.
+ *
+ * Whoever has waited long draws a ticket, and later comers give way for as long as it keeps asking.
+ */
+
+#include "clerk.h"
+
+/* All that safety rests on is in a claim's top byte, which no transfer can tear. */
+#define CLAIM_HOLDS (UINT64_C(1) << 63) /* or is about to; otherwise it waits */
+#define CLAIM_SHARED (UINT64_C(1) << 62)
+#define NUMBER_SHIFT 56
+#define NUMBER_MASK 0x3f
+#define TICKET_SHIFT 24
+#define TRIES_MASK 0xffffff
+
+#define TICKET_AFTER_NS (4 * NS_PER_MS)
+/* A waiter whose claim stays the same for so long has left the library for now. */
+#define ABSENT_AFTER_NS (30 * NS_PER_MS)
+/* Tries are apart by this share of the time waited, within these bounds. */
+#define DELAY_SHARE 16
+#define MIN_DELAY_NS 2000
+#define MAX_DELAY_NS (10 * NS_PER_MS)
+
+static clerk_step claim_to_hold, claim_to_wait;
+
+static void
+post_claim(struct clerk *clerk, uint64_t claim)
+{
+	struct lock *lock = &clerk->lock;
+
+	lock->claim = claim;
+	EACH_LOCKED(rank, clerk)
+		ledger_put(clerk, rank, claim_at(clerk->msg->rank), &lock->claim,
+			   sizeof(lock->claim));
+}
+
+static uint64_t
+next_claim(struct lock *lock)
+{
+	return (lock->shared ? CLAIM_SHARED : 0) | (uint64_t)(lock->number + 1) << NUMBER_SHIFT |
+	       (uint64_t)lock->ticket << TICKET_SHIFT | (lock->tries++ & TRIES_MASK);
+}
+
+static bool
+conflicts(const struct lock *lock, uint64_t claim)
+{
+	unsigned int number = (claim >> NUMBER_SHIFT & NUMBER_MASK) - 1;
+
+	if (claim >> NUMBER_SHIFT == 0 || (lock->shared && (claim & CLAIM_SHARED) != 0))
+		return false;
+	return number == lock->number || number == LOCK_ALL || lock->number == LOCK_ALL;
+}
+
+/* Sets each site's rival, with a holder's claim before a waiter's. False if there is none. */
+static bool
+find_rivals(struct clerk *clerk)
+{
+	const struct lock *lock = &clerk->lock;
+	unsigned int rows = lock->number == LOCK_ALL ? 1 : lock->count;
+	int size = clerk->msg->size;
+	bool any = false;
+
+	for (int rank = 0; rank < size; rank++) {
+		uint64_t rival = 0;
+
+		if (rank != clerk->msg->rank && !is_gone(clerk, rank))
+			for (unsigned int row = 0; row < rows; row++)
+				if (conflicts(lock, lock->claims[row * size + rank]))
+					rival = MAX(rival, lock->claims[row * size + rank]);
+		clerk->sites[rank].rival = rival;
+		any |= rival != 0;
+	}
+	return any;
+}
+
+static bool
+goes_first(struct clerk *clerk, int rank, uint64_t now)
+{
+	struct site *site = &clerk->sites[rank];
+	uint32_t theirs = site->rival >> TICKET_SHIFT, ours = clerk->lock.ticket;
+
+	if (site->rival == 0 || (site->rival & CLAIM_HOLDS) != 0)
+		return site->rival != 0;
+	if (site->rival != site->waiting) {
+		site->waiting = site->rival;
+		site->waiting_since = now;
+	}
+	return now - site->waiting_since < ABSENT_AFTER_NS &&
+	       (ours == 0 || theirs < ours || (theirs == ours && rank < clerk->msg->rank));
+}
+
+static bool
+must_wait(struct clerk *clerk)
+{
+	struct lock *lock = &clerk->lock;
+	uint64_t now = now_ns();
+	uint32_t latest = 0;
+	bool wait = false;
+
+	for (int rank = 0; rank < clerk->msg->size; rank++) {
+		wait |= goes_first(clerk, rank, now);
+		latest = MAX(latest, (uint32_t)(clerk->sites[rank].rival >> TICKET_SHIFT));
+	}
+	if (lock->refused_at == 0)
+		lock->refused_at = now;
+	if (lock->ticket == 0 && now - lock->refused_at >= TICKET_AFTER_NS)
+		lock->ticket = latest + 1;
+	return wait;
+}
+
+static int
+wait_a_while(struct clerk *clerk)
+{
+	uint64_t now = now_ns(), delay = (now - clerk->lock.refused_at) / DELAY_SHARE;
+
+	delay = MIN(MAX(delay, MIN_DELAY_NS), MAX_DELAY_NS);
+	/* The clock's low digits part two ranks that stepped back for each other. */
+	return tmsg_clerk_pause(clerk, now + delay / 2 + now % delay, claim_to_wait);
+}
+
+static int
+judge(struct clerk *clerk)
+{
+	struct lock *lock = &clerk->lock;
+	bool holds = (lock->claim & CLAIM_HOLDS) != 0;
+
+	if (clerk->failure != 0)
+		return then(clerk, lock->granted);
+	if (find_rivals(clerk) && must_wait(clerk)) {
+		if (holds)
+			post_claim(clerk, lock->ticket != 0 ? next_claim(lock) : 0);
+		return then(clerk, wait_a_while);
+	}
+	if (!holds)
+		return then(clerk, claim_to_hold);
+	EACH_LOCKED(rank, clerk)
+		ledger_get(clerk, rank, 0, &clerk->sites[rank].head, sizeof(struct head));
+	return then(clerk, lock->granted);
+}
+
+static int
+read_claims(struct clerk *clerk)
+{
+	struct lock *lock = &clerk->lock;
+	size_t size = clerk->msg->size;
+	uint64_t *row = lock->claims;
+
+	if (lock->number == LOCK_ALL) {
+		/* Every claim is in its own rank's ledger too. */
+		memset(row, 0, size * sizeof(*row));
+		EACH_LOCKED(rank, clerk)
+			ledger_get(clerk, rank, claim_at(rank), &row[rank], sizeof(*row));
+	} else {
+		EACH_LOCKED(rank, clerk) {
+			ledger_get(clerk, rank, claim_at(0), row, size * sizeof(*row));
+			row += size;
+		}
+	}
+	return then(clerk, judge);
+}
+
+static int
+claim_to_hold(struct clerk *clerk)
+{
+	post_claim(clerk, next_claim(&clerk->lock) | CLAIM_HOLDS);
+	return then(clerk, read_claims);
+}
+
+/* Only looks, so as not to make the rank whose turn it is step back. */
+static int
+claim_to_wait(struct clerk *clerk)
+{
+	if (clerk->lock.ticket != 0)
+		post_claim(clerk, next_claim(&clerk->lock));
+	return then(clerk, read_claims);
+}
+
+int
+tmsg_lock(struct clerk *clerk, unsigned int number, bool shared, clerk_step *next)
+{
+	struct lock *lock = &clerk->lock;
+
+	lock->number = number;
+	lock->shared = shared;
+	lock->ticket = 0;
+	lock->refused_at = 0;
+	lock->granted = next;
+	clerk->failure = 0;
+	return claim_to_hold(clerk);
+}
+
+static int
+release(struct clerk *clerk)
+{
+	post_claim(clerk, 0);
+	return then(clerk, clerk->lock.released);
+}
+
+/* Releasing is a step of its own, so that it follows what the present step has started. */
+int
+tmsg_unlock(struct clerk *clerk, clerk_step *next)
+{
+	clerk->lock.released = next;
+	return then(clerk, release);
+}
+
+static int
+end(struct clerk *clerk)
+{
+	return clerk->result;
+}
+
+int
+tmsg_unlock_and_end(struct clerk *clerk, int result)
+{
+	clerk->result = result;
+	return tmsg_unlock(clerk, end);
+}
+
+int
+tmsg_unlock_and_retry(struct clerk *clerk)
+{
+	EACH_LOCKED(rank, clerk)
+		if (rank != clerk->msg->rank && clerk->msg->peers[rank].status != 0)
+			return tmsg_unlock(clerk, tmsg_stripe_resume);
+	return tmsg_unlock_and_end(clerk, clerk->failure);
+}

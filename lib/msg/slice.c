@@ -1,0 +1,331 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/*
+ * The work on one slice of a locked stripe, for the engine. Mapped blocks are used where they lie.
+ *
+ * A change goes to the journal of every member that it touches, is marked as committed on all of
+ * them, and only then goes to the blocks. So at any moment either the blocks or the journals hold a
+ * whole code word, whichever members are lost. Members that await a rebuild take changes like the
+ * others, since the rebuild may have passed this stripe.
+ */
+
+#include "store.h"
+
+static uint64_t
+offset_of(const struct tack_msg_store *store, size_t column)
+{
+	return store->slice.stripe * store->block_size + column;
+}
+
+static size_t
+length_of(const struct slice *slice)
+{
+	return slice->to - slice->from;
+}
+
+static uint8_t *
+scratch_block(const struct tack_msg_store *store, unsigned int member)
+{
+	return store->scratch + member * store->slice_size;
+}
+
+/* Where the arithmetic finds or leaves what lies at this offset of a member's part. */
+static uint8_t *
+place(const struct clerk *clerk, unsigned int member, uint64_t offset)
+{
+	const struct tack_msg_store *store = store_of(clerk);
+	uint8_t *bytes = (uint8_t *)clerk->sites[store->ranks[member]].bytes;
+
+	return bytes != NULL ? bytes + offset : scratch_block(store, member);
+}
+
+static uint8_t *
+place_in_journal(const struct clerk *clerk, unsigned int member)
+{
+	int rank = store_of(clerk)->ranks[member];
+
+	return place(clerk, member, clerk->sites[rank].slots[clerk->lock.number]);
+}
+
+static void
+fetch(struct clerk *clerk, uint32_t members)
+{
+	struct tack_msg_store *store = store_of(clerk);
+	struct slice *slice = &store->slice;
+	uint64_t offset = offset_of(store, slice->from);
+
+	EACH_MEMBER(member, members) {
+		slice->blocks[member] = place(clerk, member, offset);
+		part_get(clerk, store->ranks[member], offset, slice->blocks[member],
+			 length_of(slice));
+	}
+}
+
+/* As many usable blocks as the code needs, data first. */
+static void
+choose_sources(struct tack_msg_store *store)
+{
+	struct slice *slice = &store->slice;
+
+	EACH_MEMBER(member, slice->usable)
+		if ((unsigned int)__builtin_popcount(slice->sources) < store->code.data)
+			slice->sources |= member_bit(member);
+}
+
+/* Prepares to work out the present bytes of the touched members that are lost. */
+static void
+want_lost(struct tack_msg_store *store)
+{
+	struct slice *slice = &store->slice;
+
+	slice->wanted = slice->touched & ~slice->usable;
+	if (slice->wanted != 0)
+		choose_sources(store);
+	EACH_MEMBER(member, slice->wanted)
+		slice->blocks[member] = scratch_block(store, member);
+}
+
+static uint8_t *
+piece_in_block(const struct slice *slice, unsigned int piece, unsigned int member)
+{
+	return slice->blocks[member] + (slice->pieces[piece].from - slice->from);
+}
+
+static bool
+fills_slice(const struct slice *slice, unsigned int member)
+{
+	return slice->pieces[member].from == slice->from && slice->pieces[member].to == slice->to;
+}
+
+static int
+finish_read(struct clerk *clerk)
+{
+	struct tack_msg_store *store = store_of(clerk);
+	struct slice *slice = &store->slice;
+
+	if (clerk->failure != 0)
+		return tmsg_unlock_and_retry(clerk);
+	EACH_MEMBER(member, slice->wanted)
+		if (fills_slice(slice, member))
+			slice->blocks[member] = slice->pieces[member].bytes;
+	tmsg_code_solve(&store->code, slice);
+	EACH_MEMBER(member, slice->touched & (slice->wanted | slice->sources)) {
+		const struct piece *piece = &slice->pieces[member];
+
+		if (piece->bytes != slice->blocks[member])
+			memmove(piece->bytes, piece_in_block(slice, member, member),
+				piece->to - piece->from);
+	}
+	return tmsg_slice_done(clerk);
+}
+
+int
+tmsg_slice_read(struct clerk *clerk)
+{
+	struct tack_msg_store *store = store_of(clerk);
+	struct slice *slice = &store->slice;
+
+	want_lost(store);
+	fetch(clerk, slice->sources);
+	EACH_MEMBER(member, slice->touched & ~(slice->wanted | slice->sources)) {
+		const struct piece *piece = &slice->pieces[member];
+
+		part_get(clerk, store->ranks[member], offset_of(store, piece->from), piece->bytes,
+			 piece->to - piece->from);
+	}
+	return then(clerk, finish_read);
+}
+
+static int
+check_restored(struct clerk *clerk)
+{
+	return clerk->failure != 0 ? tmsg_unlock_and_retry(clerk) : tmsg_slice_done(clerk);
+}
+
+/* It needs no journal: it writes what the blocks hold already, or blocks that nobody trusts. */
+static int
+restore(struct clerk *clerk)
+{
+	struct tack_msg_store *store = store_of(clerk);
+	struct slice *slice = &store->slice;
+	uint64_t offset = offset_of(store, slice->from);
+
+	if (clerk->failure != 0)
+		return tmsg_unlock_and_retry(clerk);
+	EACH_MEMBER(member, slice->wanted)
+		slice->blocks[member] = place(clerk, member, offset);
+	tmsg_code_solve(&store->code, slice);
+	EACH_MEMBER(member, slice->wanted)
+		part_put(clerk, store->ranks[member], offset, slice->blocks[member],
+			 length_of(slice));
+	return then(clerk, check_restored);
+}
+
+int
+tmsg_slice_restore(struct clerk *clerk)
+{
+	struct tack_msg_store *store = store_of(clerk);
+
+	choose_sources(store);
+	fetch(clerk, store->slice.sources);
+	return then(clerk, restore);
+}
+
+static uint32_t
+living_parity(const struct tack_msg_store *store)
+{
+	return store->slice.living & ~data_members(store);
+}
+
+static uint32_t
+changed_members(const struct tack_msg_store *store)
+{
+	return (store->slice.touched & store->slice.living) | living_parity(store);
+}
+
+static struct entry *
+entry_of(struct clerk *clerk, unsigned int member)
+{
+	return &clerk->sites[store_of(clerk)->ranks[member]].head.entries[clerk->lock.number];
+}
+
+/* If a member dropped out, the entries stay, so that the next holder notes its death first. */
+static int
+clear(struct clerk *clerk)
+{
+	struct tack_msg_store *store = store_of(clerk);
+
+	if (clerk->failure == 0)
+		EACH_MEMBER(member, changed_members(store))
+			set_mark(clerk, store->ranks[member], clerk->lock.number, 0);
+	return tmsg_slice_done(clerk);
+}
+
+static int
+apply(struct clerk *clerk)
+{
+	struct tack_msg_store *store = store_of(clerk);
+
+	/* Backwards, since the last to be used are still in the cache. */
+	for (unsigned int member = store->code.members; member-- > 0;) {
+		const struct entry *entry = entry_of(clerk, member);
+
+		if ((changed_members(store) & member_bit(member)) != 0)
+			part_put(clerk, store->ranks[member], entry->offset,
+				 store->slice.pieces[member].bytes, entry->length);
+	}
+	return then(clerk, clear);
+}
+
+static int
+commit(struct clerk *clerk)
+{
+	struct tack_msg_store *store = store_of(clerk);
+
+	if (clerk->failure != 0)
+		return tmsg_unlock_and_retry(clerk);
+	EACH_MEMBER(member, changed_members(store))
+		set_mark(clerk, store->ranks[member], clerk->lock.number,
+			 entry_of(clerk, member)->mark - MARK_PREPARED + MARK_COMMITTED);
+	return then(clerk, apply);
+}
+
+static void
+journal(struct clerk *clerk, uint32_t members)
+{
+	struct tack_msg_store *store = store_of(clerk);
+	uint64_t change = clerk->window->changes * TACK_MSG_MAX_RANKS + clerk->msg->rank;
+	unsigned int lock = clerk->lock.number;
+
+	EACH_MEMBER(member, members) {
+		const struct piece *piece = &store->slice.pieces[member];
+		struct entry *entry = entry_of(clerk, member);
+		int rank = store->ranks[member];
+
+		*entry = (struct entry){ change * MARK_CHANGE + MARK_PREPARED,
+					 offset_of(store, piece->from), piece->to - piece->from };
+		part_put(clerk, rank, clerk->sites[rank].slots[lock], piece->bytes, entry->length);
+		ledger_put(clerk, rank, entry_at(lock), entry, sizeof(*entry));
+	}
+}
+
+/* Puts the parity blocks where their new bytes are to be made. */
+static void
+aim_parity(struct clerk *clerk, bool keep_old)
+{
+	struct tack_msg_store *store = store_of(clerk);
+	struct slice *slice = &store->slice;
+
+	EACH_MEMBER(member, living_parity(store)) {
+		uint8_t *bytes = place_in_journal(clerk, member);
+
+		if (keep_old && bytes != slice->blocks[member])
+			memcpy(bytes, slice->blocks[member], length_of(slice));
+		slice->blocks[member] = bytes;
+		slice->pieces[member] = (struct piece){ slice->from, slice->to, bytes };
+	}
+}
+
+static int
+add_differences(struct clerk *clerk)
+{
+	struct tack_msg_store *store = store_of(clerk);
+	uint8_t *difference = scratch_block(store, store->code.members);
+	struct slice *slice = &store->slice;
+
+	if (clerk->failure != 0)
+		return tmsg_unlock_and_retry(clerk);
+	tmsg_code_solve(&store->code, slice);
+	aim_parity(clerk, true);
+	for (uint32_t left = slice->touched; left != 0; left &= left - 1) {
+		unsigned int changed = __builtin_ctz(left);
+		const struct piece *piece = &slice->pieces[changed];
+		const uint8_t *old = piece_in_block(slice, changed, changed), *new = piece->bytes;
+		size_t length = piece->to - piece->from;
+
+		for (size_t i = 0; i < length; i++)
+			difference[i] = old[i] ^ new[i];
+		EACH_MEMBER(member, living_parity(store))
+			tmsg_code_update(&store->code, changed, difference, length, member,
+					 piece_in_block(slice, changed, member));
+	}
+	journal(clerk, changed_members(store));
+	return then(clerk, commit);
+}
+
+static int
+encode_afresh(struct clerk *clerk)
+{
+	struct tack_msg_store *store = store_of(clerk);
+	struct slice *slice = &store->slice;
+
+	/* Copying first leaves the data in the cache for the arithmetic. */
+	journal(clerk, slice->touched & slice->living);
+	slice->sources = slice->touched;
+	EACH_MEMBER(member, slice->sources)
+		slice->blocks[member] = slice->pieces[member].bytes;
+	slice->wanted = living_parity(store);
+	aim_parity(clerk, false);
+	tmsg_code_solve(&store->code, slice);
+	journal(clerk, slice->wanted);
+	return then(clerk, commit);
+}
+
+int
+tmsg_slice_change(struct clerk *clerk)
+{
+	struct tack_msg_store *store = store_of(clerk);
+	struct slice *slice = &store->slice;
+	bool whole = slice->touched == data_members(store);
+
+	clerk->window->changes++;
+	EACH_MEMBER(member, slice->touched)
+		whole = whole && fills_slice(slice, member);
+	if (whole)
+		return encode_afresh(clerk);
+	want_lost(store);
+	fetch(clerk, slice->sources | (slice->touched & slice->usable) | living_parity(store));
+	return then(clerk, add_differences);
+}
