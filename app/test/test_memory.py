@@ -31,7 +31,7 @@ def stage():
     with tempfile.TemporaryDirectory() as name:
         for path in BUILD / "app/test/ethdev/test-memory", BUILD / "drivers" / DRIVER:
             os.chmod(shutil.copy(path, name), 0o755)
-        os.chmod(name, 0o1777)
+        os.chmod(name, 0o777)
         yield Path(name)
 
 

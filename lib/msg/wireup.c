@@ -172,19 +172,13 @@ static int
 host(struct wireup *wireup, const char *name)
 {
 	struct tack_shm_meeting meeting;
-	int error = tack_shm_meeting_join(&meeting, name);
+	int error = tack_shm_meeting_host(&meeting, name);
 
-	if (error == 0 && meeting.seat != 0) {
-		tack_shm_meeting_leave(&meeting);
-		error = -EBUSY;
-	}
 	if (error == -EBUSY)
 		return tmsg_fail(-EEXIST, "another process is rank 0 of a job by this name");
 	if (error != 0)
 		return tmsg_fail_system(error, meeting.path);
-	meeting.listener = tack_shm_listen(meeting.path, wireup->size);
-	error = meeting.listener < 0 ? tmsg_fail_system(meeting.listener, meeting.path)
-				     : admit_all(wireup, meeting.listener);
+	error = admit_all(wireup, meeting.listener);
 	tack_shm_meeting_leave(&meeting);
 	return error;
 }

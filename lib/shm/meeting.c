@@ -3,194 +3,286 @@
  */
 
 /*
- * Two equal ends find each other. A seat is a lock on one byte of PATH.lock. Seat 0 listens on
- * PATH and seat 1 connects, so replacing a stale socket never races with its owner.
+ * Two equal ends find each other. Each listens in its seat from join to leave, and the later one
+ * calls the earlier as it joins. That connection, the line, lasts until one of them leaves. So the
+ * kernel notes who each is at its join, and neither needs the folder again.
+ *
+ * An end that is trying puts an offer on the line: half of a socket pair. The other takes it up by
+ * speaking on it. If two offers cross, the caller's holds.
  */
 
 #include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/stat.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
-#include "tack_shm.h"
+#include "folder.h"
 
-#define SEATS 2
-#define LOCK_SUFFIX ".lock"
-#define DRAFT_SUFFIX ".XXXXXX"
-#define LOCK_PATH_SIZE (TACK_SHM_PATH_SIZE + sizeof(LOCK_SUFFIX))
-/* A join starts again when the last to leave removes the lock file under it. */
-#define JOIN_TRIES 100
+/* Calls or offers in one try, so that a flood of them cannot keep the caller. */
+#define TRY_STEPS 64
 
 static void
-lock_path(const struct tack_shm_meeting *meeting, char path[LOCK_PATH_SIZE])
+hang_up(const struct tack_shm_meeting *meeting, int *socket)
 {
-	snprintf(path, LOCK_PATH_SIZE, "%s" LOCK_SUFFIX, meeting->path);
+	if (*socket >= 0 && meeting->process == getpid())
+		tack_shm_hang_up(*socket);
+	else if (*socket >= 0)
+		close(*socket);
+	*socket = -1;
 }
 
-static bool
-take_seats(int fd, int first, int count)
-{
-	struct flock lock = { .l_type = F_WRLCK, .l_start = first, .l_len = count };
-
-	return fcntl(fd, F_OFD_SETLK, &lock) == 0;
-}
-
-static bool
-is_file_at(int fd, const char *path)
-{
-	struct stat opened, named;
-
-	return fstat(fd, &opened) == 0 && lstat(path, &named) == 0 &&
-	       opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
-}
-
-/* The file gets its name last, or another user could find it before its mode allows a seat. */
 static int
-create_seats(const char *path)
+hand_over(int *socket)
 {
-	char draft[LOCK_PATH_SIZE + sizeof(DRAFT_SUFFIX)];
-	int fd, error = 0;
+	const int fd = *socket;
 
-	snprintf(draft, sizeof(draft), "%s" DRAFT_SUFFIX, path);
-	fd = mkostemp(draft, O_CLOEXEC);
-	if (fd < 0)
-		return -errno;
-	if (fchmod(fd, DEFFILEMODE) != 0 || link(draft, path) != 0) {
-		error = -errno;
-		close(fd);
+	*socket = -1;
+	return fd;
+}
+
+static short
+events_of(int socket)
+{
+	struct pollfd events = { socket, POLLIN, 0 };
+
+	return poll(&events, 1, 0) > 0 ? events.revents : 0;
+}
+
+static void
+set_line(struct tack_shm_meeting *meeting, int line, bool called)
+{
+	hang_up(meeting, &meeting->offer);
+	hang_up(meeting, &meeting->line);
+	meeting->line = line;
+	meeting->called = called;
+	meeting->answered = !called;
+	meeting->offered = false;
+}
+
+/* Whoever has a seat could write the folder, so only a sticky one leaves anything to check. */
+static int
+call(struct tack_shm_meeting *meeting)
+{
+	int result = -EAGAIN;
+
+	for (int seat = 0; seat < TACK_SHM_SEATS && meeting->line < 0; seat++) {
+		const int fd = seat == meeting->seat ? -EAGAIN : tack_shm_seat_call(meeting, seat);
+
+		if (fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM || fd == -ENOBUFS ||
+		    (fd == -EACCES && meeting->user == geteuid()))
+			result = fd;
+		if (fd < 0)
+			continue;
+		if (tack_shm_maker_is_gone(fd) ||
+		    (tack_shm_folder_is_sticky(meeting->folder) &&
+		     !tack_shm_folder_admits(meeting->folder, meeting->user, fd))) {
+			close(fd);
+			continue;
+		}
+		set_line(meeting, fd, true);
+		meeting->called_seat = seat;
 	}
-	unlink(draft);
-	return error != 0 ? error : fd;
+	return meeting->line >= 0 ? 0 : result;
+}
+
+/* If both have called at once, the first seat gives way. */
+static bool
+takes_calls(const struct tack_shm_meeting *meeting)
+{
+	return meeting->listener >= 0 &&
+	       (meeting->line < 0 || (meeting->seat == 0 && !meeting->answered));
 }
 
 static int
-open_seats(const char *path)
+take_calls(struct tack_shm_meeting *meeting)
 {
-	const int fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+	for (int i = 0; i < TRY_STEPS && takes_calls(meeting); i++) {
+		const int fd = tack_shm_close_on_fork(tack_shm_accept(meeting->listener));
+		struct tack_shm_peer caller;
 
-	if (fd >= 0)
-		return fd;
-	return errno == ENOENT ? create_seats(path) : -errno;
+		if (fd < 0)
+			return fd == -EAGAIN ? 0 : fd;
+		if ((events_of(fd) & POLLHUP) != 0) {
+			close(fd);
+		} else if (tack_shm_folder_admits(meeting->folder, meeting->user, fd)) {
+			set_line(meeting, fd, false);
+		} else {
+			if (tack_shm_identify(fd, &caller) == 0)
+				meeting->refused = caller.uid;
+			close(fd);
+		}
+	}
+	return 0;
 }
 
-/* Returns the seat taken. */
+/* Returns the socket of an offer that holds, -EAGAIN, or an error. */
 static int
-choose_seat(const struct tack_shm_meeting *meeting)
+take_offer(struct tack_shm_meeting *meeting)
 {
-	struct flock release = { .l_type = F_UNLCK, .l_len = 1 };
+	for (int i = 0; i < TRY_STEPS; i++) {
+		uint64_t greeting = 0;
+		ssize_t size = recv(meeting->line, &greeting, sizeof(greeting),
+				    MSG_PEEK | MSG_TRUNC | MSG_DONTWAIT);
+		struct tack_shm_fds fds;
 
-	if (!take_seats(meeting->seats, 0, 1))
-		return take_seats(meeting->seats, 1, 1) ? 1 : -EBUSY;
-	if (unlink(meeting->path) == 0 || errno == ENOENT)
+		if (size > 0 && (size != sizeof(greeting) || greeting != meeting->greeting))
+			return hand_over(&meeting->line);
+		if (size < 0 && errno == ECONNRESET)
+			continue;
+		if (size < 0 && errno == EAGAIN)
+			break;
+		size = tack_shm_receive(meeting->line, &greeting, sizeof(greeting), &fds);
+		if (size < 0)
+			return (int)size;
+		meeting->answered = true;
+		if (fds.count == 1 && (events_of(fds.fds[0]) & POLLHUP) == 0 &&
+		    !(meeting->called && meeting->offer >= 0)) {
+			hang_up(meeting, &meeting->offer);
+			return tack_shm_close_on_fork(fds.fds[0]);
+		}
+		tack_shm_fds_close(&fds);
+	}
+	return -EAGAIN;
+}
+
+static int
+make_offer(struct tack_shm_meeting *meeting)
+{
+	const bool first = !meeting->offered;
+	int ends[2], error;
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) != 0)
+		return -errno;
+	ends[0] = tack_shm_close_on_fork(ends[0]);
+	error = ends[0] < 0 ? ends[0]
+			    : tack_shm_send(meeting->line, &meeting->greeting,
+					    sizeof(meeting->greeting), &ends[1], 1);
+	close(ends[1]);
+	if (error != 0) {
+		if (ends[0] >= 0)
+			close(ends[0]);
+		return error;
+	}
+	meeting->offered = true;
+	/* One who was waiting before there was a line could not say so on it. */
+	if (first && meeting->called && !meeting->answered &&
+	    tack_shm_seat_is_waiting(meeting, meeting->called_seat))
+		return ends[0];
+	meeting->offer = ends[0];
+	return -EAGAIN;
+}
+
+static int
+use_line(struct tack_shm_meeting *meeting)
+{
+	const short events = meeting->offer < 0 ? 0 : events_of(meeting->offer);
+	int result;
+
+	tack_shm_identify(meeting->line, &meeting->peer);
+	if ((events & POLLHUP) != 0) {
+		hang_up(meeting, &meeting->offer);
+	} else if (events != 0) {
+		meeting->answered = true;
+		return hand_over(&meeting->offer);
+	}
+	result = take_offer(meeting);
+	/* An offer that was declined is not made again at once, or the two would spin. */
+	if (result == -EAGAIN && meeting->offer < 0 && events == 0)
+		result = make_offer(meeting);
+	if (result != -EPIPE)
+		return result;
+	set_line(meeting, -1, false);
+	return -EAGAIN;
+}
+
+/* Operators and cleaners of /tmp remove files, and a program may fork to become a daemon. */
+static int
+restore_seat(struct tack_shm_meeting *meeting)
+{
+	const bool forked = meeting->process != getpid();
+	struct tack_shm_meeting fresh;
+	int error;
+
+	if (forked)
+		set_line(meeting, -1, false);
+	else if (meeting->listener < 0 || !tack_shm_seat_is_lost(meeting))
 		return 0;
-	/* The stale socket is another user's: leave seat 0 for that user's return. */
-	fcntl(meeting->seats, F_OFD_SETLK, &release);
-	return take_seats(meeting->seats, 1, 1) ? 1 : -EACCES;
+	/* To another user a plain name means another folder. */
+	error = tack_shm_meeting_sit(&fresh,
+				     meeting->user == geteuid() ? meeting->name : meeting->path);
+	if (error != 0)
+		return meeting->line >= 0 ? 0 : error;
+	tack_shm_meeting_rise(meeting);
+	meeting->folder = fresh.folder;
+	meeting->listener = fresh.listener;
+	meeting->seat = fresh.seat;
+	meeting->inode = fresh.inode;
+	meeting->user = fresh.user;
+	meeting->process = fresh.process;
+	meeting->waiting = false;
+	return 0;
+}
+
+static void
+show_waiting(struct tack_shm_meeting *meeting, bool waiting)
+{
+	if (meeting->waiting != waiting && meeting->listener >= 0 && meeting->process == getpid())
+		tack_shm_seat_show_waiting(meeting, waiting);
+	meeting->waiting = waiting;
 }
 
 int
-tack_shm_meeting_join(struct tack_shm_meeting *meeting, const char *name)
+tack_shm_meeting_join(struct tack_shm_meeting *meeting, const char *name, uint64_t greeting)
 {
-	int error = tack_shm_path(meeting->path, name);
-	char path[LOCK_PATH_SIZE];
-	struct stat old;
+	int error = tack_shm_meeting_sit(meeting, name);
 
 	if (error != 0)
 		return error;
-	if (lstat(meeting->path, &old) == 0 && !S_ISSOCK(old.st_mode))
-		return -ENOTSOCK;
-	snprintf(meeting->name, sizeof(meeting->name), "%s", name);
-	lock_path(meeting, path);
-	meeting->listener = -1;
-	for (int tries = 0; tries < JOIN_TRIES; tries++) {
-		bool current;
-
-		meeting->seats = open_seats(path);
-		if (meeting->seats == -EEXIST)
-			continue;
-		if (meeting->seats < 0)
-			return meeting->seats;
-		meeting->seat = choose_seat(meeting);
-		current = is_file_at(meeting->seats, path);
-		if (current && meeting->seat >= 0)
-			return 0;
-		close(meeting->seats);
-		if (current)
-			return meeting->seat;
-	}
-	return -EBUSY;
-}
-
-static void
-close_listener(struct tack_shm_meeting *meeting)
-{
-	if (meeting->listener >= 0)
-		close(meeting->listener);
-	meeting->listener = -1;
-}
-
-/* Operators and cleaners of /tmp remove files, and the next to come would then meet nobody. */
-static int
-restore_files(struct tack_shm_meeting *meeting)
-{
-	struct tack_shm_meeting fresh;
-	char path[LOCK_PATH_SIZE];
-	int error;
-
-	if (meeting->listener >= 0 && access(meeting->path, F_OK) != 0 && errno == ENOENT)
-		close_listener(meeting);
-	lock_path(meeting, path);
-	/* A process that has given up its privileges may be unable to look. */
-	if (is_file_at(meeting->seats, path) || (access(path, F_OK) != 0 && errno != ENOENT))
+	meeting->greeting = greeting;
+	error = call(meeting);
+	if (error == 0 || error == -EAGAIN)
 		return 0;
-	close_listener(meeting);
-	error = tack_shm_meeting_join(&fresh, meeting->name);
-	if (error == 0) {
-		close(meeting->seats);
-		*meeting = fresh;
-	}
+	tack_shm_meeting_rise(meeting);
 	return error;
 }
 
 int
 tack_shm_meeting_try(struct tack_shm_meeting *meeting)
 {
-	const int error = restore_files(meeting);
+	int result = restore_seat(meeting);
 
-	if (error != 0)
-		return error;
-	if (meeting->seat != 0)
-		return tack_shm_connect(meeting->path);
-	if (meeting->listener < 0) {
-		int listener = tack_shm_listen(meeting->path, 1);
+	if (result != 0)
+		return result;
+	if (meeting->line >= 0 && tack_shm_maker_is_gone(meeting->line))
+		set_line(meeting, -1, false);
+	result = take_calls(meeting);
+	if (result == 0 && meeting->line < 0)
+		result = call(meeting);
+	if (result == 0)
+		result = use_line(meeting);
+	show_waiting(meeting, result < 0);
+	return result;
+}
 
-		if (listener < 0)
-			return listener;
-		meeting->listener = listener;
-	}
-	return tack_shm_accept(meeting->listener);
+bool
+tack_shm_meeting_watch(const struct tack_shm_meeting *meeting,
+		       struct pollfd events[TACK_SHM_MEETING_EVENTS])
+{
+	events[0] = (struct pollfd){ takes_calls(meeting) ? meeting->listener : -1, POLLIN, 0 };
+	events[1] = (struct pollfd){ meeting->line, POLLIN, 0 };
+	events[2] = (struct pollfd){ meeting->offer, POLLIN, 0 };
+	return meeting->line >= 0 ? meeting->offer >= 0 : meeting->listener >= 0;
 }
 
 void
 tack_shm_meeting_pause(struct tack_shm_meeting *meeting)
 {
-	if (meeting->listener >= 0)
-		unlink(meeting->path);
-	close_listener(meeting);
+	hang_up(meeting, &meeting->offer);
+	show_waiting(meeting, false);
 }
 
 void
 tack_shm_meeting_leave(struct tack_shm_meeting *meeting)
 {
-	char path[LOCK_PATH_SIZE];
-
-	tack_shm_meeting_pause(meeting);
-	lock_path(meeting, path);
-	if (take_seats(meeting->seats, 0, SEATS) && is_file_at(meeting->seats, path)) {
-		unlink(meeting->path);
-		unlink(path);
-	}
-	close(meeting->seats);
+	tack_shm_meeting_rise(meeting);
+	set_line(meeting, -1, false);
 }

@@ -33,12 +33,30 @@ adopt(struct tack_shm_region *region, uint8_t *base, size_t size)
 	return 0;
 }
 
+/* With a negative fd, private memory. Under mlockall() it is locked only as it is touched. */
 static int
 map_whole(struct tack_shm_region *region, int fd, size_t size)
 {
-	void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	const int kind = fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE : MAP_SHARED;
+	void *base = mmap(NULL, size, PROT_NONE, kind, fd, 0);
+	int error;
 
-	return base == MAP_FAILED ? -errno : adopt(region, base, size);
+	if (base == MAP_FAILED)
+		return -errno;
+	/* Only a locked mapping refuses this advice. */
+	if (madvise(base, size, MADV_DONTNEED) != 0)
+		mlock2(base, size, MLOCK_ONFAULT);
+	if (mprotect(base, size, PROT_READ | PROT_WRITE) == 0)
+		return adopt(region, base, size);
+	error = errno == EACCES ? -EPERM : -errno;
+	munmap(base, size);
+	return error;
+}
+
+int
+tack_shm_region_reserve(struct tack_shm_region *region, size_t size)
+{
+	return map_whole(region, -1, size);
 }
 
 int
@@ -167,6 +185,36 @@ tack_shm_region_blank(const struct tack_shm_region *region, size_t offset, size_
 	return 0;
 }
 
+/* Shrinks a part to its whole pages. False if it has none. */
+static bool
+whole_pages(size_t *offset, size_t *length)
+{
+	const size_t page = (size_t)sysconf(_SC_PAGESIZE), end = (*offset + *length) / page * page;
+
+	*offset = (*offset + page - 1) / page * page;
+	*length = end - *offset;
+	return end > *offset;
+}
+
+int
+tack_shm_region_forsake(const struct tack_shm_region *region, size_t offset, size_t length)
+{
+	if (whole_pages(&offset, &length) &&
+	    mmap(region->base + offset, length, PROT_NONE,
+		 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) == MAP_FAILED)
+		return -errno;
+	return 0;
+}
+
+void
+tack_shm_region_empty(const struct tack_shm_region *region, size_t offset, size_t length)
+{
+	if (!whole_pages(&offset, &length))
+		return;
+	munlock(region->base + offset, length);
+	madvise(region->base + offset, length, MADV_REMOVE);
+}
+
 void
 tack_shm_region_place(const struct tack_shm_region *region, size_t offset, size_t length, int node)
 {
@@ -177,18 +225,15 @@ tack_shm_region_place(const struct tack_shm_region *region, size_t offset, size_
 	if (node < 0 || node >= MAX_NODES)
 		return;
 	nodes[node / word_bits] = 1UL << node % word_bits;
-	/* Pages may exist already, since mlockall() faults every new mapping in. */
 	syscall(SYS_mbind, region->base + offset - lead, length + lead, MPOL_PREFERRED, nodes,
 		MAX_NODES + 1, MPOL_MF_MOVE);
 }
 
 void
-tack_shm_region_prepare(const struct tack_shm_region *region, size_t offset, size_t length,
-			int node)
+tack_shm_region_prepare(const struct tack_shm_region *region, size_t offset, size_t length)
 {
 	const size_t lead = offset % (size_t)sysconf(_SC_PAGESIZE);
 
-	tack_shm_region_place(region, offset, length, node);
 	madvise(region->base + offset - lead, length + lead, MADV_POPULATE_WRITE);
 }
 

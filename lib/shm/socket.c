@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,7 +15,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "tack_shm.h"
+#include "folder.h"
 
 union fd_space {
 	struct cmsghdr header;
@@ -83,29 +84,6 @@ close_failed(int fd)
 }
 
 int
-tack_shm_listen(const char *path, int backlog)
-{
-	struct sockaddr_un address;
-	struct stat old;
-	int fd;
-
-	if (lstat(path, &old) == 0) {
-		if (!S_ISSOCK(old.st_mode))
-			return -ENOTSOCK;
-		if (unlink(path) != 0)
-			return -errno;
-	}
-	fd = open_socket(path, &address);
-	if (fd < 0)
-		return fd;
-	if (bind(fd, (struct sockaddr *)&address, sizeof(address)) != 0 || listen(fd, backlog) != 0)
-		return close_failed(fd);
-	/* Only another user needs this, and is told so on connecting if it failed. */
-	fchmodat(AT_FDCWD, path, DEFFILEMODE, AT_SYMLINK_NOFOLLOW);
-	return fd;
-}
-
-int
 tack_shm_accept(int listener)
 {
 	int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
@@ -128,39 +106,110 @@ tack_shm_connect(const char *path)
 	return error == -ENOENT || error == -ECONNREFUSED ? -EAGAIN : error;
 }
 
-static bool
-shares_pid_namespace(pid_t pid)
+void
+tack_shm_hang_up(int socket)
+{
+	shutdown(socket, SHUT_RDWR);
+	close(socket);
+}
+
+static int
+credentials_of(int socket, struct ucred *credentials)
+{
+	socklen_t size = sizeof(*credentials);
+
+	return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, credentials, &size) == 0 ? 0 : -errno;
+}
+
+bool
+tack_shm_maker_is_gone(int socket)
+{
+	struct ucred credentials;
+
+	return credentials_of(socket, &credentials) == 0 && credentials.pid != 0 &&
+	       kill(credentials.pid, 0) != 0 && errno == ESRCH;
+}
+
+/* The kernel guards a process's namespaces and its descriptors by the same rule. */
+static void
+look_into(struct tack_shm_peer *peer)
 {
 	char path[sizeof("/proc/-2147483648/ns/pid")];
-	struct stat ours, theirs;
+	struct stat ours, theirs, process;
 
-	snprintf(path, sizeof(path), "/proc/%d/ns/pid", (int)pid);
-	return pid != 0 && stat("/proc/self/ns/pid", &ours) == 0 && stat(path, &theirs) == 0 &&
-	       ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
+	snprintf(path, sizeof(path), "/proc/%d/ns/pid", (int)peer->pid);
+	peer->open = stat(path, &theirs) == 0 && lstat(path, &process) == 0;
+	peer->alike = peer->open && process.st_uid == geteuid() &&
+		      stat("/proc/self/ns/pid", &ours) == 0 && ours.st_dev == theirs.st_dev &&
+		      ours.st_ino == theirs.st_ino;
 }
 
 int
 tack_shm_identify(int socket, struct tack_shm_peer *peer)
 {
 	struct ucred credentials;
-	socklen_t size = sizeof(credentials);
+	const int error = credentials_of(socket, &credentials);
 
-	if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0)
+	*peer = (struct tack_shm_peer){ .uid = (uid_t)-1 };
+	if (error != 0)
+		return error;
+	peer->pid = credentials.pid;
+	peer->uid = credentials.uid;
+	peer->same_user = credentials.uid == geteuid();
+	if (peer->pid == getpid())
+		peer->open = peer->alike = true;
+	else if (peer->pid != 0)
+		look_into(peer);
+	return 0;
+}
+
+/* A process can name a file that it may not use, so only its own and open ones are taken. */
+static int
+fetch_file(pid_t pid, const struct tack_shm_file *named, bool writable)
+{
+	const mode_t anybody = S_IROTH | S_IWOTH;
+	char path[sizeof("/proc/-2147483648/fd/4294967295")];
+	struct stat file, process;
+	int handle, fd;
+
+	snprintf(path, sizeof(path), "/proc/%d/fd/%u", (int)pid, named->fd);
+	handle = open(path, O_PATH | O_CLOEXEC);
+	if (handle < 0)
 		return -errno;
-	*peer = (struct tack_shm_peer){
-		.pid = credentials.pid,
-		.uid = credentials.uid,
-		.same_user = credentials.uid == geteuid(),
-		.same_pid_namespace =
-			credentials.pid == getpid() || shares_pid_namespace(credentials.pid),
-	};
+	if (fstat(handle, &file) != 0 || lstat(path, &process) != 0 || !S_ISREG(file.st_mode) ||
+	    (uint32_t)file.st_ino != named->inode) {
+		fd = -ESTALE;
+	} else if (file.st_uid != process.st_uid && (file.st_mode & anybody) != anybody) {
+		fd = -EACCES;
+	} else {
+		snprintf(path, sizeof(path), "/proc/self/fd/%d", handle);
+		fd = open(path, (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK);
+		fd = fd < 0 ? -errno : fd;
+	}
+	close(handle);
+	return fd;
+}
+
+int
+tack_shm_fetch(pid_t pid, const struct tack_shm_file *files, unsigned int count, bool writable,
+	       struct tack_shm_fds *fds)
+{
+	for (fds->count = 0; fds->count < count; fds->count++) {
+		const int fd = fetch_file(pid, &files[fds->count], writable);
+
+		if (fd < 0) {
+			tack_shm_fds_close(fds);
+			return fd;
+		}
+		fds->fds[fds->count] = fd;
+	}
 	return 0;
 }
 
 int
 tack_shm_send(int socket, const void *message, size_t size, const int *fds, unsigned int fd_count)
 {
-	struct iovec data = { (void *)message, size };
+	struct iovec data = { (void *)(uintptr_t)message, size };
 	struct msghdr header = { .msg_iov = &data, .msg_iovlen = 1 };
 	union fd_space space;
 

@@ -11,6 +11,7 @@
 #ifndef TACK_SHM_H
 #define TACK_SHM_H
 
+#include <poll.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -19,8 +20,14 @@
 #define TACK_SHM_PATH_SIZE 108 /* what a Unix socket's address holds */
 #define TACK_SHM_MAX_FDS 253   /* what the kernel passes in one message */
 
-/* As strerror(), for a negative errno from here. A shortage is named with its limit. */
+/* As strerror(), for a failure from here other than a socket's -EAGAIN. It names the cause. */
 const char *tack_shm_strerror(int error);
+
+/*
+ * Keeps a descriptor from the children of fork(), until it is closed in the usual way. Returns it,
+ * or closes it and fails. A negative one is passed through.
+ */
+int tack_shm_close_on_fork(int fd);
 
 /* ---- Memory, none of which goes into a core file ---- */
 
@@ -48,6 +55,9 @@ int tack_shm_file_create(const char *label, size_t size);
 /* Maps memory that a peer created. -EPERM if touching it could ever fault. Leaves fd open. */
 int tack_shm_region_attach(struct tack_shm_region *region, int fd, size_t size);
 
+/* Maps private zeroes. */
+int tack_shm_region_reserve(struct tack_shm_region *region, size_t size);
+
 /* Maps pieces of files back to back. They are not sealed, so their owner must be trusted. */
 int tack_shm_region_assemble(struct tack_shm_region *region, const int *fds,
 			     const struct tack_shm_piece *pieces, unsigned int count,
@@ -56,6 +66,12 @@ int tack_shm_region_assemble(struct tack_shm_region *region, const int *fds,
 /* Lets go of a part of the files, leaving private zeroes there. Others may be reading it. */
 int tack_shm_region_blank(const struct tack_shm_region *region, size_t offset, size_t length);
 
+/* Lets go of the whole pages in a part, which nothing may touch again. The addresses stay taken. */
+int tack_shm_region_forsake(const struct tack_shm_region *region, size_t offset, size_t length);
+
+/* Frees the whole pages in a part of shared memory. Every process then finds zeroes there. */
+void tack_shm_region_empty(const struct tack_shm_region *region, size_t offset, size_t length);
+
 /*
  * Asks for a part to lie on a NUMA node, whoever touches it; a negative node asks nothing. Pages
  * that another process has mapped already stay where they are. Only a hint.
@@ -63,9 +79,8 @@ int tack_shm_region_blank(const struct tack_shm_region *region, size_t offset, s
 void tack_shm_region_place(const struct tack_shm_region *region, size_t offset, size_t length,
 			   int node);
 
-/* The same, and faults the part in. */
-void tack_shm_region_prepare(const struct tack_shm_region *region, size_t offset, size_t length,
-			     int node);
+/* Faults a part in. Until then, or until it is touched, it takes no memory, even if locked. */
+void tack_shm_region_prepare(const struct tack_shm_region *region, size_t offset, size_t length);
 
 void tack_shm_region_unmap(struct tack_shm_region *region);
 
@@ -78,17 +93,20 @@ void tack_shm_region_unmap(struct tack_shm_region *region);
  */
 int tack_shm_path(char path[TACK_SHM_PATH_SIZE], const char *name);
 
-/* Replaces any socket at the path; the folder's permissions decide who may connect. */
-int tack_shm_listen(const char *path, int backlog);
 /* These return a connected socket, or -EAGAIN when nobody is there yet. */
 int tack_shm_accept(int listener);
 int tack_shm_connect(const char *path);
+
+/* Closes a socket so that the peer sees it, whoever else has a copy. What was sent still arrives.
+ */
+void tack_shm_hang_up(int socket);
 
 struct tack_shm_peer {
 	pid_t pid; /* 0 if not visible from here */
 	uid_t uid;
 	bool same_user;
-	bool same_pid_namespace;
+	bool open;  /* the kernel now lets this process open its descriptors */
+	bool alike; /* that, and it now has this user and this PID namespace */
 };
 
 /* Who is at the other end, by the kernel's word. */
@@ -110,37 +128,85 @@ int tack_shm_send(int socket, const void *message, size_t size, const int *fds,
  */
 ssize_t tack_shm_receive(int socket, void *message, size_t room, struct tack_shm_fds *fds);
 
+/* Names an open file to another process. */
+struct tack_shm_file {
+	uint32_t fd;
+	uint32_t inode; /* the low bits of its number, in case the descriptor has been reused */
+};
+
+/* Opens another process's files, if the kernel allows that. */
+int tack_shm_fetch(pid_t pid, const struct tack_shm_file *files, unsigned int count, bool writable,
+		   struct tack_shm_fds *fds);
+
 /* Closes those that are not negative. */
 void tack_shm_fds_close(struct tack_shm_fds *fds);
 
 /* ---- Meeting ---- */
 
+/* The first seat is a socket at the path, and the second has this after its name. */
+#define TACK_SHM_SECOND_SEAT ".peer"
+#define TACK_SHM_MEETING_EVENTS 3
+
 /*
  * A place with two seats. The kernel frees a seat when its holder dies, so either end may come
- * first, go and return, and nothing needs cleaning up.
+ * first, go and return, and nothing needs cleaning up. It is open to those who can write its folder
+ * when they join; if that is sticky, only to the user who came first.
  */
 struct tack_shm_meeting {
 	char name[TACK_SHM_PATH_SIZE];
 	char path[TACK_SHM_PATH_SIZE];
-	int seats;    /* the file on which seats are locks */
-	int listener; /* -1 unless waiting in seat 0 */
+	const char *obstacle;	   /* after a failed join: what to add to `path` to name the file */
+	struct tack_shm_peer peer; /* whom the last try met */
+	uid_t refused;		   /* the last caller who was not admitted, or -1 */
+	int listener;		   /* -1 without a seat, as on a read-only mount */
+
+	/* The rest is private. */
+	uint64_t greeting;
+	uid_t user;
+	pid_t process;
+	int folder;
 	int seat;
+	ino_t inode;
+	int line;
+	int offer;
+	int called_seat;
+	bool called; /* this end made the line */
+	bool answered;
+	bool offered;
+	bool waiting;
 };
 
-/* Takes a seat. -EBUSY: both are taken. -ENOTSOCK: the path is some other file. */
-int tack_shm_meeting_join(struct tack_shm_meeting *meeting, const char *name);
+#define TACK_SHM_NO_MEETING                                                                        \
+	{                                                                                          \
+		.obstacle = "", .refused = (uid_t)-1, .listener = -1, .folder = -1, .seat = -1,    \
+		.line = -1, .offer = -1                                                            \
+	}
 
 /*
- * Returns a socket to the other seat if its holder is also trying, or -EAGAIN. Try again when
- * `listener` is readable, and in any case a little later. If somebody has removed the meeting's
- * files it joins again, and can fail as a join does.
+ * Takes a seat. -EBUSY: both are taken. -ENOTSOCK, -EADDRINUSE: the path is some other file or
+ * socket. -EUSERS: it is another user's, in a sticky folder. -EACCES: the folder is not writable.
+ * `greeting` is the first that the other end reads, and names the protocol.
+ */
+int tack_shm_meeting_join(struct tack_shm_meeting *meeting, const char *name, uint64_t greeting);
+
+/* Takes the first seat or fails, for a caller who accepts from `listener` and checks who comes. */
+int tack_shm_meeting_host(struct tack_shm_meeting *meeting, const char *name);
+
+/*
+ * Returns a socket to the other end if that is also trying, or -EAGAIN. The caller must then send
+ * something at once. An end with another greeting is met too, and that can be read from the socket.
+ * If somebody has removed the meeting's files this joins again, and can fail as a join does.
  */
 int tack_shm_meeting_try(struct tack_shm_meeting *meeting);
+
+/* What to wait for before the next try. False if the other end might come without an event. */
+bool tack_shm_meeting_watch(const struct tack_shm_meeting *meeting,
+			    struct pollfd events[TACK_SHM_MEETING_EVENTS]);
 
 /* Stops trying, and keeps the seat. */
 void tack_shm_meeting_pause(struct tack_shm_meeting *meeting);
 
-/* The last to leave removes the files. */
+/* Removes this end's socket, and a dead end's. */
 void tack_shm_meeting_leave(struct tack_shm_meeting *meeting);
 
 #endif /* TACK_SHM_H */

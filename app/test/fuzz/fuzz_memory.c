@@ -183,8 +183,7 @@ __wrap_tack_shm_region_attach(struct tack_shm_region *region, int fd, size_t siz
 
 /* It is only a hint, and would take most of the time. */
 void
-__wrap_tack_shm_region_prepare(const struct tack_shm_region *region, size_t offset, size_t length,
-			       int node __rte_unused)
+__wrap_tack_shm_region_prepare(const struct tack_shm_region *region, size_t offset, size_t length)
 {
 	require(offset + length <= region->size);
 }

@@ -277,12 +277,14 @@ static void
 converse(struct input *input)
 {
 	const uint8_t terms = take(input, 1);
+	struct tack_shm_peer self;
 	int ends[2];
 
 	require(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends) == 0);
 	peer = ends[1];
 	ours->options.share = terms % 8 == 0 ? TACK_SHARE_NEVER : TACK_SHARE_AUTO;
-	shm_session_begin(ours, ends[0], ends[0]);
+	require(tack_shm_identify(ends[0], &self) == 0);
+	shm_session_begin(ours, ends[0], ends[0], &self);
 	if (terms >= 128)
 		shake_hands(terms / 8);
 	while (input->size != 0 && ours->session.socket >= 0) {

@@ -6,13 +6,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -40,16 +38,24 @@ remove_folder(void **state)
 	return rmdir(folder);
 }
 
+static int
+join(struct tack_shm_meeting *meeting, const char *name)
+{
+	return tack_shm_meeting_join(meeting, name, 1);
+}
+
 static void
 meet(struct tack_shm_meeting ends[2], int sockets[2])
 {
-	assert_int_equal(tack_shm_meeting_join(&ends[0], "link"), 0);
-	assert_int_equal(tack_shm_meeting_join(&ends[1], "link"), 0);
+	char word;
+
+	assert_int_equal(join(&ends[0], "link"), 0);
+	assert_int_equal(join(&ends[1], "link"), 0);
 	assert_int_equal(tack_shm_meeting_try(&ends[1]), -EAGAIN);
-	assert_int_equal(tack_shm_meeting_try(&ends[0]), -EAGAIN);
-	sockets[1] = tack_shm_meeting_try(&ends[1]);
 	sockets[0] = tack_shm_meeting_try(&ends[0]);
-	assert_true(sockets[0] >= 0 && sockets[1] >= 0);
+	assert_int_equal(write(sockets[0], "", 1), 1);
+	sockets[1] = tack_shm_meeting_try(&ends[1]);
+	assert_int_equal(read(sockets[1], &word, 1), 1);
 }
 
 static void
@@ -70,41 +76,11 @@ two_meet_and_a_third_is_refused(void **state)
 
 	(void)state;
 	meet(ends, sockets);
-	assert_int_equal(tack_shm_meeting_join(&third, "link"), -EBUSY);
+	assert_int_equal(join(&third, "link"), -EBUSY);
 	assert_int_equal(tack_shm_identify(sockets[0], &peer), 0);
 	assert_int_equal(peer.pid, getpid());
-	assert_true(peer.same_user && peer.same_pid_namespace);
+	assert_true(peer.same_user && peer.alike);
 	part(ends, sockets);
-}
-
-/* Another user who came between the two would be refused. */
-static void
-the_lock_file_has_its_mode_before_its_name(void **state)
-{
-	_Alignas(struct inotify_event) char
-		events[8 * (sizeof(struct inotify_event) + NAME_MAX + 1)];
-	const int watch = inotify_init1(IN_NONBLOCK);
-	const mode_t mask = umask(077);
-	struct tack_shm_meeting meeting;
-	uint32_t seen = 0;
-	struct stat lock;
-
-	(void)state;
-	assert_true(inotify_add_watch(watch, folder, IN_CREATE | IN_MOVED_TO | IN_ATTRIB) >= 0);
-	assert_int_equal(tack_shm_meeting_join(&meeting, "link"), 0);
-	umask(mask);
-	for (ssize_t at = 0, size = read(watch, events, sizeof(events)); at < size;) {
-		const struct inotify_event *event = (const struct inotify_event *)&events[at];
-
-		if (event->len > 0 && strcmp(event->name, "link.sock.lock") == 0)
-			seen |= event->mask;
-		at += (ssize_t)(sizeof(*event) + event->len);
-	}
-	assert_true(seen != 0 && (seen & IN_ATTRIB) == 0);
-	assert_int_equal(fstat(meeting.seats, &lock), 0);
-	assert_int_equal(lock.st_mode & ALLPERMS, DEFFILEMODE);
-	tack_shm_meeting_leave(&meeting);
-	close(watch);
 }
 
 static void
@@ -116,8 +92,7 @@ a_dead_end_leaves_its_seat(void **state)
 
 	(void)state;
 	if (child == 0)
-		_exit(tack_shm_meeting_join(&ends[0], "link") != 0 ||
-		      tack_shm_meeting_try(&ends[0]) != -EAGAIN);
+		_exit(join(&ends[0], "link") != 0 || tack_shm_meeting_try(&ends[0]) != -EAGAIN);
 	assert_int_equal(waitpid(child, &status, 0), child);
 	assert_int_equal(status, 0);
 	meet(ends, sockets);
@@ -133,15 +108,15 @@ bad_places_are_refused(void **state)
 	(void)state;
 	memset(name, 'x', sizeof(name) - 1);
 	name[sizeof(name) - 1] = '\0';
-	assert_int_equal(tack_shm_meeting_join(&meeting, name), -ENAMETOOLONG);
+	assert_int_equal(join(&meeting, name), -ENAMETOOLONG);
 	snprintf(name, sizeof(name), "%s/missing/link", folder);
-	assert_int_equal(tack_shm_meeting_join(&meeting, name), -ENOENT);
+	assert_int_equal(join(&meeting, name), -ENOENT);
 	snprintf(name, sizeof(name), "%s/precious", folder);
 	close(creat(name, S_IRWXU));
-	assert_int_equal(tack_shm_meeting_join(&meeting, name), -ENOTSOCK);
+	assert_int_equal(join(&meeting, name), -ENOTSOCK);
 	assert_int_equal(unlink(name), 0);
 	assert_int_equal(chmod(folder, S_IRWXU | S_IXOTH), 0);
-	assert_int_equal(tack_shm_meeting_join(&meeting, "link"), -EPERM);
+	assert_int_equal(join(&meeting, "link"), -EPERM);
 	assert_string_equal(meeting.path, folder);
 }
 
@@ -212,7 +187,6 @@ main(void)
 {
 	const struct CMUnitTest tests[] = {
 		IN_FOLDER(two_meet_and_a_third_is_refused),
-		IN_FOLDER(the_lock_file_has_its_mode_before_its_name),
 		IN_FOLDER(a_dead_end_leaves_its_seat),
 		IN_FOLDER(bad_places_are_refused),
 		IN_FOLDER(messages_carry_memory_and_outlive_their_sender),

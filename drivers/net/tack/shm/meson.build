@@ -3,6 +3,7 @@
 
 tack_deps += tack_shm
 tack_sources += files(
+        'shm_borrowed.c',
         'shm_burst_portable.c',
         'shm_export.c',
         'shm_files.c',
@@ -19,6 +20,7 @@ tack_sources += files(
         'shm_tx_held.c',
         'shm_tx_mixed.c',
         'shm_tx_slow.c',
+        'shm_warm.c',
 )
 
 if host_machine.cpu_family().startswith('x86')

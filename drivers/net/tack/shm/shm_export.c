@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 
 #include <rte_eal_memconfig.h>
 #include <rte_memory.h>
@@ -23,6 +24,8 @@
 #define MAX_REGION_SIZE (UINT64_C(1) << 32)
 /* Freeing the middle of a region splits its span. */
 #define MAX_SPANS (4 * SHM_MAX_REGIONS)
+/* Milliseconds after which memory that a shortage kept from the peer is offered again. */
+#define RETRY_INTERVAL 500
 
 struct freed {
 	struct freed *next;
@@ -34,6 +37,7 @@ struct shm_export {
 	struct tack_rail *rail;
 	const struct shm_spans *_Atomic *published;
 	int kick;
+	bool hand_over;
 
 	/* EAL reports events with its memory locked, so nothing else is taken inside this. */
 	pthread_mutex_t events_lock;
@@ -42,7 +46,10 @@ struct shm_export {
 	bool lost_event;
 
 	bool awaiting;
-	bool awaiting_map; /* the answer is about the last span */
+	bool awaiting_map;	     /* the answer is about the last span */
+	struct tack_shm_fds offered; /* open until the answer, for the peer to fetch */
+	uint64_t retried;
+	int last_refusal;
 	uint32_t next_region;
 	struct shm_spans *table;
 	uint32_t count;
@@ -85,7 +92,8 @@ memory_event(enum rte_mem_event event, const void *address, size_t length, void 
 }
 
 struct shm_export *
-shm_export_create(struct tack_rail *rail, const struct shm_spans *_Atomic *published, int kick)
+shm_export_create(struct tack_rail *rail, const struct shm_spans *_Atomic *published, int kick,
+		  bool hand_over)
 {
 	struct shm_export *export = calloc(1, sizeof(*export));
 
@@ -94,6 +102,7 @@ shm_export_create(struct tack_rail *rail, const struct shm_spans *_Atomic *publi
 	export->rail = rail;
 	export->published = published;
 	export->kick = kick;
+	export->hand_over = hand_over;
 	export->changed = true;
 	pthread_mutex_init(&export->events_lock, NULL);
 	/* In legacy mode there are no events, as memory neither comes nor goes. */
@@ -119,6 +128,7 @@ shm_export_destroy(struct shm_export *export)
 		export->freed = next;
 	}
 	pthread_mutex_destroy(&export->events_lock);
+	tack_shm_fds_close(&export->offered);
 	free(export->table);
 	free(export);
 }
@@ -247,6 +257,36 @@ choose_region(struct shm_export *export, uint32_t *region)
 	return false;
 }
 
+/* Has the last span go inline. */
+static void
+refuse(struct shm_export *export, const char *what, int error)
+{
+	struct shm_span *span = &export->spans[export->count - 1];
+
+	span->refused = true;
+	span->for_now = error == -ENOMEM || error == -EMFILE || error == -ENFILE ||
+			error == -EAGAIN || error == -ETOOMANYREFS || error == -ENOBUFS;
+	if (error != export->last_refusal)
+		TACK_LOG(WARNING, "link %s: %s (%s); it will go inline%s",
+			 export->rail->name[0] == '\0' ? "(loopback)" : export->rail->name, what,
+			 error == -EBADF ? "another driver has closed it"
+					 : tack_shm_strerror(error),
+			 span->for_now ? " until that is over" : "");
+	export->last_refusal = error;
+}
+
+/* Forgets the spans that a shortage held back, so that they are found again. */
+static bool
+forget_shortages(struct shm_export *export)
+{
+	const uint32_t before = export->count;
+
+	for (uint32_t i = export->count; i-- > 0;)
+		if (export->spans[i].for_now)
+			export->spans[i] = export->spans[--export->count];
+	return export->count != before;
+}
+
 /* Finds memory that the peer lacks, notes it as a span and opens it. False if there is none. */
 static bool
 next_map(struct shm_export *export, struct run *run, struct tack_shm_fds *fds)
@@ -260,14 +300,13 @@ next_map(struct shm_export *export, struct run *run, struct tack_shm_fds *fds)
 		    !choose_region(export, &run->map->region))
 			return false;
 		error = shm_files_open(run->start, run->map, run->fds, fds);
-		export->spans[export->count++] =
-			(struct shm_span){ run->start, run->end, run->start, run->map->region,
-					   error != 0 };
+		export->spans[export->count++] = (struct shm_span){ .start = run->start,
+								    .end = run->end,
+								    .base = run->start,
+								    .region = run->map->region };
 		if (error == 0)
 			return true;
-		TACK_LOG(WARNING, "link %s: cannot open EAL's memory (%s); it will go inline",
-			 export->rail->name,
-			 error == -EBADF ? "another driver has closed it" : strerror(-error));
+		refuse(export, "cannot open EAL's memory", error);
 	}
 }
 
@@ -277,15 +316,26 @@ send_next(struct shm_export *export, int socket)
 {
 	struct shm_message message = { .type = SHM_MAP };
 	struct run run = { .export = export, .map = &message.map };
-	struct tack_shm_fds fds = { 0 };
+	struct tack_shm_fds *fds = &export->offered;
 	int result = next_unmap(export, &message);
 
-	if (result < 0 || (result == 0 && !next_map(export, &run, &fds)))
+	if (result < 0 || (result == 0 && !next_map(export, &run, fds)))
 		return result;
 	export->awaiting_map = message.type == SHM_MAP;
-	result = shm_message_send(socket, &message, fds.fds, fds.count);
-	tack_shm_fds_close(&fds);
-	return result < 0 ? result : 1;
+	for (unsigned int i = 0; i < fds->count; i++) {
+		struct stat file = { 0 };
+
+		fstat(fds->fds[i], &file);
+		message.map.files[i] = (struct tack_shm_file){ fds->fds[i], (uint32_t)file.st_ino };
+	}
+	result = shm_message_send(socket, &message, fds->fds, export->hand_over ? fds->count : 0);
+	if (export->hand_over)
+		tack_shm_fds_close(fds);
+	if (result == -ETOOMANYREFS) {
+		refuse(export, "cannot send EAL's memory", result);
+		return 0;
+	}
+	return result == -EAGAIN ? -ENOBUFS : result < 0 ? result : 1;
 }
 
 static int
@@ -318,13 +368,18 @@ publish(struct shm_export *export)
 }
 
 int
-shm_export_step(struct shm_export *export, int socket)
+shm_export_step(struct shm_export *export, int socket, uint64_t milliseconds)
 {
 	struct shm_spans *old = export->table;
 	bool changed;
 	int result;
 
 	pthread_mutex_lock(&export->events_lock);
+	if (!export->awaiting && milliseconds - export->retried >= RETRY_INTERVAL &&
+	    !export->changed) {
+		export->retried = milliseconds;
+		export->changed = forget_shortages(export);
+	}
 	changed = export->changed;
 	pthread_mutex_unlock(&export->events_lock);
 	if (export->awaiting || !changed)
@@ -348,11 +403,8 @@ shm_export_answered(struct shm_export *export, uint32_t error)
 	if (!export->awaiting)
 		return false;
 	export->awaiting = false;
-	if (error != 0 && export->awaiting_map) {
-		export->spans[export->count - 1].refused = true;
-		TACK_LOG(WARNING,
-			 "link %s: the peer cannot map some memory (%s); it will go inline",
-			 export->rail->name, strerror((int)(error & INT16_MAX)));
-	}
+	tack_shm_fds_close(&export->offered);
+	if (error != 0 && export->awaiting_map)
+		refuse(export, "the peer cannot map some memory", -(int)(error & INT16_MAX));
 	return true;
 }

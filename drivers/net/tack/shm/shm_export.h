@@ -23,6 +23,7 @@ struct shm_span {
 	uintptr_t base; /* of the region */
 	uint32_t region;
 	bool refused;
+	bool for_now; /* it was refused for a shortage */
 };
 
 /* Never changes. In order of address, and never empty. */
@@ -33,14 +34,18 @@ struct shm_spans {
 
 struct shm_export;
 
-/* `published` is set to NULL whenever it is not up to date. Memory events write to `kick`. */
+/*
+ * `published` is set to NULL whenever it is not up to date. Memory events write to `kick`.
+ * Without `hand_over` the peer is sent no descriptor, and gets what the kernel lets it open.
+ */
 struct shm_export *shm_export_create(struct tack_rail *rail,
-				     const struct shm_spans *_Atomic *published, int kick);
+				     const struct shm_spans *_Atomic *published, int kick,
+				     bool hand_over);
 /* No burst may be using it. Accepts NULL. */
 void shm_export_destroy(struct shm_export *export);
 
 /* Sends what is due. Returns 1 while an answer is awaited, 0 if up to date, or a negative errno. */
-int shm_export_step(struct shm_export *export, int socket);
+int shm_export_step(struct shm_export *export, int socket, uint64_t milliseconds);
 /* The peer's answer. False if none was awaited. */
 bool shm_export_answered(struct shm_export *export, uint32_t error);
 

@@ -103,7 +103,9 @@ open_mapped_file(const struct mapping *mapping, int eal_fd)
 	snprintf(path, sizeof(path), "/proc/self/map_files/%" PRIxPTR "-%" PRIxPTR, mapping->start,
 		 mapping->end);
 	fd = open(path, O_RDWR | O_CLOEXEC);
-	return fd < 0 ? -EBADF : fd;
+	if (fd < 0)
+		return errno == EMFILE || errno == ENFILE || errno == ENOMEM ? -errno : -EBADF;
+	return fd;
 }
 
 /* memif needs files of many pages. A spare of a single page would keep that from being freed. */
@@ -111,7 +113,7 @@ static int
 keep_spare(const struct rte_memseg_list *list, void *unused __rte_unused)
 {
 	/* The lookups do not change it. */
-	struct rte_fbarray *pages = (struct rte_fbarray *)&list->memseg_arr;
+	struct rte_fbarray *pages = (struct rte_fbarray *)(uintptr_t)&list->memseg_arr;
 	const int first = list->external ? -1 : rte_fbarray_find_next_n_used(pages, 0, 2);
 	struct mapping mapping = { 0 };
 	const struct rte_memseg *page;

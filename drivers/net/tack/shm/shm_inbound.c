@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "shm_rx.h"
@@ -27,7 +28,7 @@ shm_rxq_init(struct shm_rxq *rxq, const struct tack_rail_rxq *conf, uint16_t por
 	rxq->fresh[1] = rxq->may_attach ? 0 : RTE_MBUF_F_EXTERNAL;
 }
 
-static bool
+static void
 add_ring(struct shm_receiver *receiver, uint16_t txq, uint16_t rxq)
 {
 	const struct shm_inbound *inbound = receiver->inbound;
@@ -44,17 +45,9 @@ add_ring(struct shm_receiver *receiver, uint16_t txq, uint16_t rxq)
 	ring->depth = inbound->layout.depth;
 	ring->peeked = UINT32_MAX;
 	atomic_store(&ring->shared->naps, 1);
-	if (!inbound->lend)
-		return true;
-	ring->borrowings = shm_alloc_apart(SHM_MAX_LOANS * sizeof(ring->borrowings[0]));
-	for (uint32_t slot = 0; ring->borrowings != NULL && slot < SHM_MAX_LOANS; slot++) {
-		struct shm_borrowing *borrowing = &ring->borrowings[slot];
-
-		borrowing->info.free_cb = shm_rx_return_loan;
-		borrowing->info.fcb_opaque = borrowing;
-		borrowing->returned = &ring->shared->returned[slot];
-	}
-	return ring->borrowings != NULL;
+	if (inbound->lend)
+		ring->borrowings =
+			(struct shm_borrowing *)inbound->borrowings.base + index * SHM_MAX_LOANS;
 }
 
 /* The rings that need no steering to be used come first. */
@@ -64,21 +57,20 @@ add_receiver(struct shm_inbound *inbound, uint16_t rxq, struct tack_rx_counters 
 	const struct shm_layout *layout = &inbound->layout;
 	struct shm_receiver *receiver =
 		shm_alloc_apart(sizeof(*receiver) + layout->txq_count * sizeof(receiver->rings[0]));
-	bool added = true;
 
 	if (receiver == NULL)
 		return false;
 	inbound->receivers[rxq] = receiver;
 	receiver->inbound = inbound;
 	receiver->counters = counters;
-	for (uint16_t txq = 0; added && txq < layout->txq_count; txq++)
+	for (uint16_t txq = 0; txq < layout->txq_count; txq++)
 		if (shm_layout_home(layout, txq) == rxq)
-			added = add_ring(receiver, txq, rxq);
+			add_ring(receiver, txq, rxq);
 	receiver->polled = receiver->ring_count;
-	for (uint16_t txq = 0; added && txq < layout->txq_count; txq++)
+	for (uint16_t txq = 0; txq < layout->txq_count; txq++)
 		if (shm_layout_home(layout, txq) != rxq)
-			added = add_ring(receiver, txq, rxq);
-	return added;
+			add_ring(receiver, txq, rxq);
+	return true;
 }
 
 /* Keeps a peer from making this process map, or lock, without bound. */
@@ -96,6 +88,7 @@ int
 shm_inbound_create(const struct tack_rail_conf *conf, const struct shm_layout *layout, int memory,
 		   int loans_out, struct shm_inbound **result)
 {
+	const size_t slots = (size_t)layout->txq_count * layout->rxq_count * SHM_MAX_LOANS;
 	struct shm_inbound *inbound = calloc(1, sizeof(*inbound));
 	int error;
 
@@ -110,6 +103,9 @@ shm_inbound_create(const struct tack_rail_conf *conf, const struct shm_layout *l
 	error = is_allowed(layout)
 			? tack_shm_region_attach(&inbound->memory, memory, shm_layout_size(layout))
 			: -EINVAL;
+	if (error == 0 && inbound->lend && slots != 0)
+		error = tack_shm_region_reserve(&inbound->borrowings,
+						slots * sizeof(struct shm_borrowing));
 	for (uint16_t i = 0; error == 0 && i < layout->rxq_count; i++)
 		if (!add_receiver(inbound, i, &conf->rxqs[i]->counters))
 			error = -ENOMEM;
@@ -120,21 +116,11 @@ shm_inbound_create(const struct tack_rail_conf *conf, const struct shm_layout *l
 	return error;
 }
 
-/* Has the bursts poll the rings that the sender may use from now on, and faults those in. */
 void
-shm_inbound_prepare(struct shm_inbound *inbound, bool every_ring)
+shm_inbound_poll_every_ring(struct shm_inbound *inbound)
 {
-	inbound->polls_every_ring |= every_ring;
-	for (uint16_t rxq = 0; rxq < inbound->layout.rxq_count; rxq++) {
-		struct shm_receiver *receiver = inbound->receivers[rxq];
-
-		if (every_ring)
-			receiver->polled = receiver->ring_count;
-		for (uint16_t i = 0; i < receiver->polled; i++)
-			tack_shm_region_prepare(&inbound->memory,
-						receiver->rings[i].groups - inbound->memory.base,
-						inbound->layout.ring_size, SOCKET_ID_ANY);
-	}
+	for (uint16_t rxq = 0; rxq < inbound->layout.rxq_count; rxq++)
+		inbound->receivers[rxq]->polled = inbound->receivers[rxq]->ring_count;
 }
 
 void
@@ -171,6 +157,8 @@ shm_inbound_map(struct shm_inbound *inbound, const struct shm_map *map, const in
 	error = tack_shm_region_assemble(region, fds, map->pieces, map->count, inbound->lend);
 	if (error != 0)
 		return error;
+	/* A forked child would keep the sender's memory allocated for as long as it lived. */
+	madvise(region->base, region->size, MADV_DONTFORK);
 	inbound->imports[map->region].base = region->base;
 	/* Pairs with shm_rx_resolve(). */
 	atomic_store_explicit(&inbound->imports[map->region].size, region->size,
@@ -178,43 +166,13 @@ shm_inbound_map(struct shm_inbound *inbound, const struct shm_map *map, const in
 	return 0;
 }
 
-/* Counts up to `most` loans that are out, and marks the regions into which those point. */
-static uint32_t
-find_loans(const struct shm_inbound *inbound, uint32_t most, bool lent[SHM_MAX_REGIONS])
-{
-	uint32_t found = 0;
-
-	for (uint16_t rxq = 0; inbound->lend && rxq < inbound->layout.rxq_count; rxq++) {
-		const struct shm_receiver *receiver = inbound->receivers[rxq];
-
-		for (uint32_t i = 0; i < receiver->ring_count * SHM_MAX_LOANS; i++) {
-			const struct shm_borrowing *borrowing =
-				&receiver->rings[i / SHM_MAX_LOANS].borrowings[i % SHM_MAX_LOANS];
-
-			/* Pairs with shm_rx_return_loan(). */
-			if (!atomic_load_explicit(&borrowing->out, memory_order_acquire))
-				continue;
-			lent[atomic_load_explicit(&borrowing->region, memory_order_relaxed)] = true;
-			if (++found == most)
-				return found;
-		}
-	}
-	return found;
-}
-
-/* Unmaps those of the regions into which no loan points. */
 static void
 drop_regions(struct shm_inbound *inbound, uint32_t first, uint32_t count, struct tack_rail *rail)
 {
-	bool lent[SHM_MAX_REGIONS] = { false };
-
 	for (uint32_t i = first; i < first + count; i++)
 		atomic_store(&inbound->imports[i].size, 0);
 	rail->host->quiesce(rail);
-	find_loans(inbound, UINT32_MAX, lent);
-	for (uint32_t i = first; i < first + count; i++)
-		if (!lent[i])
-			tack_shm_region_unmap(&inbound->regions[i]);
+	shm_inbound_keep_only_loans(inbound, first, count);
 }
 
 int
@@ -261,22 +219,12 @@ shm_inbound_finish(struct shm_inbound *inbound)
 	}
 }
 
-bool
-shm_inbound_has_loans(const struct shm_inbound *inbound)
-{
-	bool lent[SHM_MAX_REGIONS];
-
-	return find_loans(inbound, 1, lent) != 0;
-}
-
 void
 shm_inbound_destroy(struct shm_inbound *inbound)
 {
-	for (uint16_t rxq = 0; rxq < TACK_MAX_QUEUES && inbound->receivers[rxq] != NULL; rxq++) {
-		for (uint16_t i = 0; i < inbound->receivers[rxq]->ring_count; i++)
-			free(inbound->receivers[rxq]->rings[i].borrowings);
+	for (uint16_t rxq = 0; rxq < TACK_MAX_QUEUES; rxq++)
 		free(inbound->receivers[rxq]);
-	}
+	tack_shm_region_unmap(&inbound->borrowings);
 	for (uint32_t i = 0; i < SHM_MAX_REGIONS; i++)
 		tack_shm_region_unmap(&inbound->regions[i]);
 	tack_shm_region_unmap(&inbound->memory);

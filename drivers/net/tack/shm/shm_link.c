@@ -12,6 +12,7 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "shm_link.h"
 #include "tack_compat.h"
@@ -127,61 +128,83 @@ may_meet(const struct shm_link *link)
 }
 
 static void
-meet(struct shm_link *link)
+meet_itself(struct shm_link *link)
 {
+	struct tack_shm_peer self;
 	int ends[2];
 
-	if (link->loopback) {
-		if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) ==
-		    0)
-			shm_session_begin(link, ends[0], ends[1]);
-		else
-			shm_link_trouble(link, "cannot make a socket: %s", strerror(errno));
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) != 0) {
+		shm_link_trouble(link, "cannot make a socket: %s", tack_shm_strerror(-errno));
 		return;
 	}
-	ends[0] = tack_shm_meeting_try(&link->meeting);
-	if (ends[0] >= 0) {
-		tack_shm_meeting_pause(&link->meeting);
-		shm_session_begin(link, ends[0], ends[0]);
-	} else if (ends[0] != -EAGAIN) {
-		shm_link_trouble(link, "cannot use %s: %s", link->meeting.path, strerror(-ends[0]));
+	tack_shm_identify(ends[0], &self);
+	shm_session_begin(link, ends[0], ends[1], &self);
+}
+
+static void
+meet(struct shm_link *link)
+{
+	struct tack_shm_meeting *meeting = &link->meeting;
+	int socket;
+
+	if (link->loopback) {
+		meet_itself(link);
+		return;
+	}
+	socket = tack_shm_meeting_try(meeting);
+	if (socket >= 0)
+		shm_session_begin(link, socket, socket, &meeting->peer);
+	else if (socket != -EAGAIN)
+		shm_link_trouble(link, "cannot use %s: %s", meeting->path,
+				 tack_shm_strerror(socket));
+	/* Only once, since anybody can call. */
+	if (meeting->refused != (uid_t)-1 && !link->told_of_refusal) {
+		link->told_of_refusal = true;
+		TACK_LOG(WARNING,
+			 "link %s: refused a call from user %u, whom its folder does not admit",
+			 shm_link_name(link), (unsigned int)meeting->refused);
 	}
 }
 
 /* Returns the milliseconds until the next round is due, or -1. */
 static int
-run_round(struct shm_link *link, int *watched)
+run_round(struct shm_link *link, struct pollfd watched[TACK_SHM_MEETING_EVENTS])
 {
+	bool will_hear = false;
+
 	if (link->session.socket >= 0)
 		shm_session_run(link);
 	tend_orphaned_inbound(link);
+	shm_remains_resume();
 	if (may_meet(link))
 		meet(link);
-	*watched = link->session.socket;
-	if (*watched >= 0)
+	for (int i = 0; i < TACK_SHM_MEETING_EVENTS; i++)
+		watched[i] = (struct pollfd){ i == 0 ? link->session.socket : -1, POLLIN, 0 };
+	if (link->session.socket >= 0)
 		return HEALTH_INTERVAL;
 	if (may_meet(link))
-		*watched = link->meeting.listener;
+		will_hear = tack_shm_meeting_watch(&link->meeting, watched);
 	if (link->inbound == NULL && !link->settings.enabled)
 		return -1;
-	return link->inbound == NULL && *watched >= 0 ? WAITING_INTERVAL : MEETING_INTERVAL;
+	return link->inbound == NULL && will_hear ? WAITING_INTERVAL : MEETING_INTERVAL;
 }
 
 static TACK_THREAD_RESULT
 run(void *context)
 {
 	struct shm_link *link = context;
-	struct pollfd events[] = { { link->kick, POLLIN, 0 }, { -1, POLLIN, 0 } };
+	struct pollfd events[1 + TACK_SHM_MEETING_EVENTS] = { { link->kick, POLLIN, 0 } };
 	eventfd_t kicks;
 
 	pthread_mutex_lock(&link->lock);
 	while (link->started) {
-		const int timeout = run_round(link, &events[1].fd);
+		const int timeout = run_round(link, &events[1]);
 
 		pthread_cond_broadcast(&link->progress);
 		pthread_mutex_unlock(&link->lock);
-		/* Whoever closes the watched socket meanwhile also kicks. */
-		poll(events, RTE_DIM(events), timeout);
+		/* Whoever closes a watched socket meanwhile also kicks. A shortage fails a poll. */
+		if (poll(events, RTE_DIM(events), timeout) < 0 && errno != EINTR)
+			usleep(MEETING_INTERVAL * 1000);
 		eventfd_read(link->kick, &kicks);
 		pthread_mutex_lock(&link->lock);
 	}
@@ -216,11 +239,16 @@ shm_link_start(struct shm_link *link)
 		return error;
 	pthread_mutex_lock(&link->lock);
 	link->started = true;
-	link->troubled = false;
+	link->troubled = link->told_of_refusal = link->told_of_distrust = false;
 	link->next_meeting = 0;
 	snprintf(link->detail, sizeof(link->detail), "waiting for a peer at %s",
 		 link->meeting.path);
 	error = tack_thread_create(&link->thread, "tack", run, link);
+	if (error != 0)
+		TACK_LOG(ERR,
+			 "link %s: cannot make a thread; see ulimit -u and -v, and the cgroup's "
+			 "pids.max",
+			 shm_link_name(link));
 	if (error == 0 && may_meet(link))
 		meet(link);
 	/* With the peer at hand, as in loopback, the link is up when start returns. */

@@ -16,6 +16,7 @@
 #include "shm_lifeline.h"
 #include "shm_rx.h"
 #include "shm_tx.h"
+#include "shm_warm.h"
 
 /* One connection. It exists only between two started ports. */
 struct shm_session {
@@ -36,6 +37,8 @@ struct shm_session {
 	bool sent_ready;
 	bool got_ready;
 	bool up;
+	struct shm_warmth outbound_warmth;
+	struct shm_warmth inbound_warmth;
 };
 
 struct shm_link {
@@ -67,6 +70,8 @@ struct shm_link {
 	uint64_t next_meeting;
 	char detail[TACK_RAIL_TEXT_SIZE];
 	bool troubled; /* the detail says what went wrong, and has been logged */
+	bool told_of_refusal;
+	bool told_of_distrust;
 
 	/* Apart from `lock`, which is held for as long as freeing a dead peer's memory takes. */
 	pthread_mutex_t state_lock;
@@ -95,7 +100,8 @@ enum shm_ending {
 	SHM_ENDING_OURS, /* a stop, or a fault that has been reported */
 };
 /* Takes over the sockets. */
-void shm_session_begin(struct shm_link *link, int socket, int send_socket);
+void shm_session_begin(struct shm_link *link, int socket, int send_socket,
+		       const struct tack_shm_peer *peer);
 /* Handles what has arrived and sends what is due; ends the session if need be. */
 void shm_session_run(struct shm_link *link);
 void shm_session_end(struct shm_link *link, enum shm_ending ending);
@@ -103,6 +109,8 @@ void shm_session_end(struct shm_link *link, enum shm_ending ending);
 /* shm_remains.c: what must outlive a connection, a port or a pool. None needs a link's lock. */
 void shm_remains_add_outbound(struct shm_outbound *outbound);
 void shm_remains_add_inbound(struct shm_inbound *inbound);
+/* Sets the alarm again, if there was no memory for that. */
+void shm_remains_resume(void);
 /* The link's lock must not be held for these two. */
 int shm_remains_watch(struct shm_link *link);
 void shm_remains_unwatch(struct shm_link *link);

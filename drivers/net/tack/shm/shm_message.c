@@ -26,8 +26,8 @@ shm_message_size(const struct shm_message *message)
 	case SHM_UNMAP:
 		return header + sizeof(message->unmap);
 	case SHM_MAP:
-		return offsetof(struct shm_message, map.pieces) +
-		       message->map.count * sizeof(message->map.pieces[0]);
+		return offsetof(struct shm_message, map.files) +
+		       message->map.count * sizeof(message->map.files[0]);
 	default:
 		return 0;
 	}

@@ -19,7 +19,7 @@ enum shm_message_type {
 	SHM_RINGS,	  /* with the rings' memory and, if lending, a pipe to hold */
 	SHM_STEERING,	  /* with a file that holds the table, unless that is empty */
 	SHM_STEERING_SET, /* its answer */
-	SHM_MAP,	  /* with a descriptor for each piece */
+	SHM_MAP,	  /* with a descriptor for each piece, or none: the peer is to fetch them */
 	SHM_UNMAP,
 	SHM_MAPPED, /* the answer to both */
 	SHM_READY,
@@ -29,7 +29,9 @@ enum shm_message_type {
 enum shm_offer {
 	SHM_OFFER_SHARE = 1 << 0,
 	SHM_OFFER_LEND = 1 << 1,
-	SHM_OFFER_SLEEP = 1 << 2, /* its Rx queues may ask to be woken */
+	SHM_OFFER_SLEEP = 1 << 2,     /* its Rx queues may ask to be woken */
+	SHM_OFFER_HAND_OVER = 1 << 3, /* it sends its memory's descriptors, whoever the peer is */
+	SHM_OFFER_FETCH = 1 << 4,     /* the kernel lets it open the peer's descriptors itself */
 };
 
 struct shm_hello {
@@ -47,7 +49,8 @@ struct shm_rings {
 struct shm_map {
 	uint32_t region;
 	uint32_t count;
-	struct tack_shm_piece pieces[TACK_SHM_MAX_FDS]; /* only `count` are sent */
+	struct tack_shm_piece pieces[TACK_SHM_MAX_FDS];
+	struct tack_shm_file files[TACK_SHM_MAX_FDS]; /* only `count` are sent */
 };
 
 struct shm_unmap {
@@ -72,6 +75,9 @@ struct shm_message {
 		uint32_t rxq;	     /* SHM_WAKE */
 	};
 };
+
+/* How every message begins; for the meeting, which has no type. */
+#define SHM_GREETING ((uint64_t)SHM_VERSION << 32 | SHM_MAGIC)
 
 /* The size of a message of this type and content, or 0 for an unknown type. */
 size_t shm_message_size(const struct shm_message *message);

@@ -185,23 +185,6 @@ shm_outbound_place(struct shm_outbound *outbound, const struct tack_rail_conf *c
 	}
 }
 
-/* Faults rings in, so that bursts do not. Those that no packet will use take no memory. */
-void
-shm_outbound_prepare(struct shm_outbound *outbound, bool every_ring)
-{
-	const struct shm_layout *layout = &outbound->layout;
-
-	tack_shm_region_prepare(&outbound->memory, 0, shm_layout_groups(layout, 0), SOCKET_ID_ANY);
-	for (uint16_t txq = 0; txq < layout->txq_count; txq++)
-		for (uint16_t rxq = 0; rxq < layout->rxq_count; rxq++)
-			if (every_ring || rxq == shm_layout_home(layout, txq))
-				tack_shm_region_prepare(
-					&outbound->memory,
-					shm_layout_groups(layout,
-							  shm_layout_ring(layout, txq, rxq)),
-					layout->ring_size, SOCKET_ID_ANY);
-}
-
 /* A receiver that has left borrows none of the last `unseen` packets, so they need not return. */
 static void
 cancel_loans(struct shm_tx_ring *ring, uint32_t unseen)

@@ -35,8 +35,15 @@ static int
 join(struct shm_link *link)
 {
 	const char *name = link->rail->name, *path = link->meeting.path;
-	const int error = tack_shm_meeting_join(&link->meeting, name);
+	const int error = tack_shm_meeting_join(&link->meeting, name, SHM_GREETING);
+	const char *suffix = link->meeting.obstacle;
 
+	if (strchr(name, '/') == NULL && getenv("TACK_RUNTIME_DIR") != NULL &&
+	    secure_getenv("TACK_RUNTIME_DIR") == NULL)
+		TACK_LOG(WARNING,
+			 "link %s: a program with file capabilities or setuid ignores "
+			 "TACK_RUNTIME_DIR, and meets at %s; give both ends one path",
+			 name, path);
 	if (error == -EBUSY)
 		TACK_LOG(ERR, "link %s already has two ends; a third is refused", name);
 	else if (error == -ENAMETOOLONG)
@@ -46,9 +53,14 @@ join(struct shm_link *link)
 		TACK_LOG(ERR, "link %s: %s must be a folder that only this user can enter", name,
 			 path);
 	else if (error == -ENOTSOCK)
-		TACK_LOG(ERR, "link %s: %s exists, and is not a socket", name, path);
+		TACK_LOG(ERR, "link %s: %s%s exists, and is not a socket", name, path, suffix);
+	else if (error == -EACCES)
+		TACK_LOG(ERR,
+			 "link %s: cannot use %s%s: %s; an end must be able to write the folder",
+			 name, path, suffix, strerror(EACCES));
 	else if (error != 0)
-		TACK_LOG(ERR, "link %s: cannot use %s: %s", name, path, strerror(-error));
+		TACK_LOG(ERR, "link %s: cannot use %s%s: %s", name, path, suffix,
+			 tack_shm_strerror(error));
 	return error;
 }
 
@@ -60,14 +72,14 @@ shm_open_rail(struct tack_rail *rail, const struct tack_rail_options *options)
 	int error = link == NULL || kick < 0 ? -errno : 0;
 
 	if (link == NULL || kick < 0) {
-		TACK_LOG(ERR, "cannot open link %s: %s", rail->name, strerror(-error));
+		TACK_LOG(ERR, "cannot open link %s: %s", rail->name, tack_shm_strerror(error));
 		goto release;
 	}
 	*link = (struct shm_link){
 		.rail = rail,
 		.options = *options,
 		.loopback = rail->name[0] == '\0',
-		.meeting.listener = -1,
+		.meeting = TACK_SHM_NO_MEETING,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.progress = PTHREAD_COND_INITIALIZER,
 		.kick = kick,

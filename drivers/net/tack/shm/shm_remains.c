@@ -11,13 +11,17 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include <rte_alarm.h>
 
 #include "shm_freed_pool.h"
 #include "shm_link.h"
 
-#define TEND_MICROSECONDS 10000
+/* Microseconds between looks: longer while nothing returns, and many times what a look takes. */
+#define SHORTEST_REST 10000
+#define LONGEST_REST 160000
+#define REST_PER_WORK 200
 
 struct remnant {
 	struct remnant *next;
@@ -29,6 +33,7 @@ struct remnant {
 static pthread_mutex_t remains_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct remnant *remains;
 static bool tending;
+static uint64_t rest;
 
 static pthread_mutex_t links_lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, shm_link) links = LIST_HEAD_INITIALIZER(links);
@@ -48,19 +53,45 @@ try_release(struct remnant *remnant)
 	return true;
 }
 
+static uint64_t
+thread_microseconds(void)
+{
+	struct timespec used;
+
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+	return (uint64_t)used.tv_sec * 1000000 + (uint64_t)used.tv_nsec / 1000;
+}
+
 static void
 tend(void *unused __rte_unused)
 {
+	const uint64_t begin = thread_microseconds();
+	uint64_t earned;
+
 	pthread_mutex_lock(&remains_lock);
+	rest = RTE_MIN(2 * rest, (uint64_t)LONGEST_REST);
 	for (struct remnant **at = &remains, *remnant; (remnant = *at) != NULL;) {
 		if (try_release(remnant)) {
 			*at = remnant->next;
 			free(remnant);
+			rest = SHORTEST_REST;
 		} else {
 			at = &remnant->next;
 		}
 	}
-	tending = remains != NULL && rte_eal_alarm_set(TEND_MICROSECONDS, tend, NULL) == 0;
+	/* Freeing takes long, but is done once. */
+	earned = rest == SHORTEST_REST ? 0 : REST_PER_WORK * (thread_microseconds() - begin);
+	tending = remains != NULL && rte_eal_alarm_set(RTE_MAX(rest, earned), tend, NULL) == 0;
+	pthread_mutex_unlock(&remains_lock);
+}
+
+void
+shm_remains_resume(void)
+{
+	if (pthread_mutex_trylock(&remains_lock) != 0)
+		return;
+	if (remains != NULL && !tending)
+		tending = rte_eal_alarm_set(SHORTEST_REST, tend, NULL) == 0;
 	pthread_mutex_unlock(&remains_lock);
 }
 
@@ -79,8 +110,9 @@ add(struct remnant remnant)
 	*kept = remnant;
 	kept->next = remains;
 	remains = kept;
+	rest = SHORTEST_REST;
 	if (!tending)
-		tending = rte_eal_alarm_set(TEND_MICROSECONDS, tend, NULL) == 0;
+		tending = rte_eal_alarm_set(rest, tend, NULL) == 0;
 	pthread_mutex_unlock(&remains_lock);
 }
 
@@ -93,6 +125,7 @@ shm_remains_add_outbound(struct shm_outbound *outbound)
 void
 shm_remains_add_inbound(struct shm_inbound *inbound)
 {
+	shm_inbound_shed(inbound);
 	add((struct remnant){ .inbound = inbound });
 }
 

@@ -22,7 +22,7 @@
 struct shm_borrowing {
 	struct rte_mbuf_ext_shared_info info;
 	_Atomic uint8_t *returned;
-	_Atomic uint16_t region;
+	_Atomic uintptr_t buffer;
 	uint8_t ticket;
 	atomic_bool out;
 };
@@ -61,6 +61,7 @@ struct shm_rx_ring {
 	uint64_t effort;
 	uint32_t until_timed;
 	struct shm_borrowing *borrowings; /* NULL unless the link lends */
+	_Atomic uint32_t slots;		  /* those of them that have been set up */
 } __rte_cache_aligned;
 
 /* One Rx queue's part in a connection. */
@@ -73,14 +74,21 @@ struct shm_receiver {
 	struct shm_rx_ring rings[];
 };
 
+struct shm_loan_cursor {
+	uint16_t rxq;
+	uint16_t ring;
+	uint32_t slot;
+};
+
 /* All that this end receives in one connection. */
 struct shm_inbound {
 	atomic_bool broken; /* the peer wrote nonsense */
 	int loans_out;	    /* the sender's pipe, held while a loan may be out, or -1 */
 	bool lend;
-	bool polls_every_ring;
 	struct shm_layout layout;
 	struct tack_shm_region memory;
+	struct tack_shm_region borrowings; /* of every ring */
+	struct shm_loan_cursor first_loan; /* after the finish: none before it is out */
 	struct shm_receiver *receivers[TACK_MAX_QUEUES];
 	struct shm_import imports[SHM_MAX_REGIONS];
 	struct tack_shm_region regions[SHM_MAX_REGIONS];
@@ -107,18 +115,26 @@ void shm_rxq_init(struct shm_rxq *rxq, const struct tack_rail_rxq *conf, uint16_
 /* Takes over `loans_out`, even on failure. -EINVAL: the layout is not allowed. */
 int shm_inbound_create(const struct tack_rail_conf *conf, const struct shm_layout *layout,
 		       int memory, int loans_out, struct shm_inbound **result);
-void shm_inbound_prepare(struct shm_inbound *inbound, bool every_ring);
+/* Has the bursts poll the rings that only steering uses, too. */
+void shm_inbound_poll_every_ring(struct shm_inbound *inbound);
 void shm_inbound_request(struct shm_inbound *inbound, uint16_t rxq, uint32_t requests);
 bool shm_inbound_is_drained(const struct shm_inbound *inbound);
 int shm_inbound_map(struct shm_inbound *inbound, const struct shm_map *map, const int *fds);
 int shm_inbound_unmap(struct shm_inbound *inbound, const struct shm_unmap *unmap,
 		      struct tack_rail *rail);
-/* Lets go of the sender's memory, but for regions with loans; later pointers count as withdrawn. */
+/* Lets go of the sender's memory, but for loans; later pointers count as withdrawn. */
 void shm_inbound_drop_imports(struct shm_inbound *inbound, struct tack_rail *rail);
 /* Discards and counts what is left. */
 void shm_inbound_finish(struct shm_inbound *inbound);
-bool shm_inbound_has_loans(const struct shm_inbound *inbound);
 void shm_inbound_destroy(struct shm_inbound *inbound);
+
+/* shm_borrowed.c */
+/* Lets go of those regions, into which no burst may be looking, but for the pages of loans. */
+void shm_inbound_keep_only_loans(struct shm_inbound *inbound, uint32_t first, uint32_t count);
+/* After the finish. Frees all that loans do not need. */
+void shm_inbound_shed(struct shm_inbound *inbound);
+/* After the finish. All calls together look at each loan once. */
+bool shm_inbound_has_loans(struct shm_inbound *inbound);
 
 /* shm_rx_slow.c */
 enum shm_taken {
@@ -134,6 +150,8 @@ void shm_rx_discard(struct shm_receiver *receiver, struct shm_rx_ring *ring);
 void shm_rx_break(struct shm_receiver *receiver, struct shm_rx_ring *ring);
 uint32_t shm_rx_allocate_fewer(struct shm_rxq *rxq, struct shm_receiver *receiver,
 			       struct rte_mbuf **pkts, uint32_t count);
+/* Sets up the ring's borrowings as far as that slot. Those never used take no memory. */
+void shm_rx_add_slots(struct shm_rx_ring *ring, uint32_t slot);
 void shm_rx_return_loan(void *address, void *context);
 int shm_rxq_waiting(void *queue);
 int shm_rxq_arm(void *queue, bool arm);
@@ -279,6 +297,8 @@ shm_rx_borrow(const struct shm_inbound *inbound, struct shm_rx_ring *ring, struc
 	struct shm_borrowing *borrowing = &ring->borrowings[terms.slot];
 	uint8_t *buffer;
 
+	if (unlikely(terms.slot >= atomic_load_explicit(&ring->slots, memory_order_relaxed)))
+		shm_rx_add_slots(ring, terms.slot);
 	/* Pairs with shm_rx_return_loan(). */
 	if (unlikely(mini[1] < terms.headroom || length < TACK_PTYPE_HEAD ||
 		     atomic_load_explicit(&borrowing->out, memory_order_acquire)))
@@ -287,8 +307,7 @@ shm_rx_borrow(const struct shm_inbound *inbound, struct shm_rx_ring *ring, struc
 	if (unlikely(buffer == NULL))
 		return NULL;
 	atomic_store_explicit(&borrowing->out, true, memory_order_relaxed);
-	atomic_store_explicit(&borrowing->region, mini[0] >> SHM_MINI_REGION_SHIFT,
-			      memory_order_relaxed);
+	atomic_store_explicit(&borrowing->buffer, (uintptr_t)buffer, memory_order_relaxed);
 	borrowing->ticket = terms.ticket;
 	rte_mbuf_ext_refcnt_set(&borrowing->info, 1);
 	rte_pktmbuf_attach_extbuf(mbuf, buffer, (uintptr_t)buffer, span, &borrowing->info);

@@ -229,6 +229,21 @@ shm_rx_allocate_fewer(struct shm_rxq *rxq, struct shm_receiver *receiver, struct
 }
 
 void
+shm_rx_add_slots(struct shm_rx_ring *ring, uint32_t slot)
+{
+	for (uint32_t i = atomic_load_explicit(&ring->slots, memory_order_relaxed); i <= slot;
+	     i++) {
+		struct shm_borrowing *borrowing = &ring->borrowings[i];
+
+		borrowing->info.free_cb = shm_rx_return_loan;
+		borrowing->info.fcb_opaque = borrowing;
+		borrowing->returned = &ring->shared->returned[i];
+	}
+	/* Pairs with find_loan() in shm_borrowed.c. */
+	atomic_store_explicit(&ring->slots, slot + 1, memory_order_release);
+}
+
+void
 shm_rx_return_loan(void *address __rte_unused, void *context)
 {
 	struct shm_borrowing *borrowing = context;

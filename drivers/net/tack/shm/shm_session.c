@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "shm_link.h"
@@ -27,7 +28,7 @@ fail(struct shm_link *link, const char *what, int error)
 {
 	if (error == 0 || error == -EPIPE)
 		return error;
-	shm_link_trouble(link, "cannot %s: %s", what, strerror(-error));
+	shm_link_trouble(link, "cannot %s: %s", what, tack_shm_strerror(error));
 	return REPORTED;
 }
 
@@ -41,20 +42,61 @@ nonsense(struct shm_link *link, const char *what)
 static int
 post(struct shm_link *link, struct shm_message *message, const int *fds, unsigned int count)
 {
-	return fail(link, "send to the peer",
-		    shm_message_send(link->session.send_socket, message, fds, count));
+	const int error = shm_message_send(link->session.send_socket, message, fds, count);
+
+	return fail(link, "send to the peer", error == -EAGAIN ? -ENOBUFS : error);
+}
+
+/* Only an owner's word lets a peer have memory that it could not open for itself. */
+static uint32_t
+offers_of_memory(enum tack_share share, const struct tack_shm_peer *peer)
+{
+	if (share == TACK_SHARE_NEVER)
+		return 0;
+	return (share == TACK_SHARE_ALWAYS || peer->alike ? SHM_OFFER_SHARE : 0) |
+	       (share == TACK_SHARE_ALWAYS || peer->pid == getpid() ? SHM_OFFER_HAND_OVER : 0) |
+	       (peer->open ? SHM_OFFER_FETCH : 0);
+}
+
+static bool
+gives_memory(uint32_t owner, uint32_t peer)
+{
+	return (owner & SHM_OFFER_SHARE) != 0 &&
+	       ((owner & SHM_OFFER_HAND_OVER) != 0 || (peer & SHM_OFFER_FETCH) != 0);
+}
+
+/* Two ends of one user expect pointers, and nothing that they can see says why they have none. */
+static void
+explain_distrust(struct shm_link *link)
+{
+	const struct shm_session *session = &link->session;
+	const bool kept_out = !session->peer.open && link->options.share == TACK_SHARE_AUTO;
+	const bool keeps_out =
+		prctl(PR_GET_DUMPABLE) != 1 && (session->hello.offers & SHM_OFFER_FETCH) == 0;
+
+	if (session->share || link->told_of_distrust || link->options.share == TACK_SHARE_NEVER ||
+	    session->peer.pid == 0 || session->peer.pid == getpid() ||
+	    (!session->peer.same_user && session->peer.uid != link->meeting.user) ||
+	    !(kept_out || keeps_out))
+		return;
+	link->told_of_distrust = true;
+	TACK_LOG(NOTICE,
+		 "link %s sends no pointers: the kernel keeps the ends out of each other's "
+		 "memory, as after setuid() or setcap; share=1 at both ends allows them",
+		 shm_link_name(link));
 }
 
 static int
 on_hello(struct shm_link *link, const struct shm_hello *hello)
 {
 	struct shm_session *session = &link->session;
-	const uint32_t agreed = hello->offers & session->offers;
+	const bool share = gives_memory(session->offers, hello->offers) &&
+			   gives_memory(hello->offers, session->offers);
 	const struct shm_outbound_terms terms = {
 		.peer_rxq_count = hello->rxq_count,
 		.peer_descriptors = hello->rx_descriptors,
-		.share = (agreed & SHM_OFFER_SHARE) != 0,
-		.lend = (agreed & SHM_OFFER_SHARE) != 0 && (agreed & SHM_OFFER_LEND) != 0,
+		.share = share,
+		.lend = share && (hello->offers & session->offers & SHM_OFFER_LEND) != 0,
 		.wakes = (hello->offers & SHM_OFFER_SLEEP) != 0,
 		.socket = session->send_socket,
 	};
@@ -74,7 +116,6 @@ on_hello(struct shm_link *link, const struct shm_hello *hello)
 	shm_outbound_place(outbound, &link->conf, link->rail->node);
 	shm_lifeline_hold(&link->lifeline, &outbound->memory);
 	atomic_store(&outbound->compress, link->settings.compress);
-	shm_outbound_prepare(outbound, false);
 	message.rings = (struct shm_rings){ outbound->layout.ring_size, outbound->layout.depth };
 	error = post(link, &message, fds, 1 + terms.lend);
 	close(fds[0]);
@@ -82,7 +123,8 @@ on_hello(struct shm_link *link, const struct shm_hello *hello)
 		close(fds[1]);
 	if (error != 0 || !terms.share)
 		return error;
-	session->export = shm_export_create(link->rail, &outbound->spans, link->kick);
+	session->export = shm_export_create(link->rail, &outbound->spans, link->kick,
+					    (session->offers & SHM_OFFER_HAND_OVER) != 0);
 	return session->export == NULL ? fail(link, "export memory", -ENOMEM) : 0;
 }
 
@@ -96,6 +138,9 @@ on_rings(struct shm_link *link, const struct shm_rings *rings, struct tack_shm_f
 
 	if (session->got_rings || fds->count != 1u + session->lend)
 		return nonsense(link, "rings out of turn");
+	/* The sender takes this pipe's closing for word that its loans are needed no more. */
+	if (fds->count > 1 && (fds->fds[1] = tack_shm_close_on_fork(fds->fds[1])) < 0)
+		return fail(link, "map the peer's rings", fds->fds[1]);
 	shm_link_retire_inbound(link);
 	error = shm_inbound_create(&link->conf, &layout, fds->fds[0],
 				   session->lend ? fds->fds[1] : -1, &link->inbound);
@@ -106,7 +151,6 @@ on_rings(struct shm_link *link, const struct shm_rings *rings, struct tack_shm_f
 		return fail(link, "map the peer's rings", error);
 	session->got_rings = true;
 	session->steering_due = true;
-	shm_inbound_prepare(link->inbound, false);
 	shm_link_post_requests(link);
 	/* Pairs with shm_rx_burst() and shm_rxq_arm(). */
 	for (uint16_t i = 0; i < link->conf.rxq_count; i++)
@@ -151,10 +195,6 @@ on_steering(struct shm_link *link, uint32_t size, const struct tack_shm_fds *fds
 
 		if (error != 0)
 			return error;
-		old = atomic_load(&outbound->classifier);
-		if ((tack_classifier_jobs(classifier) &
-		     ~(old == NULL ? 0 : tack_classifier_jobs(old)) & TACK_JOB_QUEUE) != 0)
-			shm_outbound_prepare(outbound, true);
 	}
 	/* Pairs with shm_send(). */
 	old = atomic_exchange(&outbound->classifier, classifier);
@@ -167,16 +207,31 @@ on_steering(struct shm_link *link, uint32_t size, const struct tack_shm_fds *fds
 }
 
 static int
-on_memory(struct shm_link *link, const struct shm_message *message, const struct tack_shm_fds *fds)
+import(struct shm_link *link, const struct shm_map *map, struct tack_shm_fds *fds)
+{
+	const struct shm_session *session = &link->session;
+	int error = 0;
+
+	/* Descriptors that were sent, and have not come, did not fit. */
+	if (fds->count == 0)
+		error = (session->hello.offers & SHM_OFFER_HAND_OVER) != 0
+				? -EMFILE
+				: tack_shm_fetch(session->peer.pid, map->files, map->count,
+						 session->lend, fds);
+	return error != 0 ? error : shm_inbound_map(link->inbound, map, fds->fds);
+}
+
+static int
+on_memory(struct shm_link *link, const struct shm_message *message, struct tack_shm_fds *fds)
 {
 	const bool map = message->type == SHM_MAP;
 	struct shm_message answer = { .type = SHM_MAPPED };
 
 	if (!link->session.share || !link->session.got_rings ||
 	    (map ? message->map.region : message->unmap.region) >= SHM_MAX_REGIONS ||
-	    fds->count != (map ? message->map.count : 0))
+	    (fds->count != 0 && (!map || fds->count != message->map.count)))
 		return nonsense(link, "memory that was not agreed on");
-	answer.error = map ? -shm_inbound_map(link->inbound, &message->map, fds->fds)
+	answer.error = map ? -import(link, &message->map, fds)
 			   : -shm_inbound_unmap(link->inbound, &message->unmap, link->rail);
 	return post(link, &answer, NULL, 0);
 }
@@ -224,12 +279,14 @@ receive_one(struct shm_link *link)
 {
 	struct shm_message message = { 0 };
 	struct tack_shm_fds fds;
-	const ssize_t size =
-		tack_shm_receive(link->session.socket, &message, sizeof(message), &fds);
+	ssize_t size = tack_shm_receive(link->session.socket, &message, sizeof(message), &fds);
 	int error;
 
 	if (size == -EAGAIN)
 		return -EAGAIN;
+	/* Without that memory packets go inline, which is better than no link. */
+	if (size == -EMFILE && message.type == SHM_MAP && message.map.count <= TACK_SHM_MAX_FDS)
+		size = (ssize_t)shm_message_size(&message);
 	if (size < 0 && size != -EMSGSIZE)
 		return fail(link, "read from the peer", (int)size);
 	if (message.magic != SHM_MAGIC) {
@@ -262,8 +319,8 @@ send_steering(struct shm_link *link)
 		memcpy(table.base, link->steering, link->steering_size);
 		tack_shm_region_unmap(&table);
 	}
-	if (link->spreads && !link->inbound->polls_every_ring)
-		shm_inbound_prepare(link->inbound, true);
+	if (link->spreads)
+		shm_inbound_poll_every_ring(link->inbound);
 	link->session.steering_due = false;
 	link->session.steering_awaited = true;
 	error = post(link, &message, &fd, fd >= 0);
@@ -288,6 +345,7 @@ come_up(struct shm_link *link)
 		 (unsigned int)session->peer.uid, session->hello.rxq_count,
 		 session->hello.txq_count, how);
 	TACK_LOG(INFO, "link %s is up: %s", shm_link_name(link), link->detail);
+	explain_distrust(link);
 	if (link->options.lend && !session->lend)
 		TACK_LOG(NOTICE, "link %s does not lend: both ends need lend=1 and shared memory",
 			 shm_link_name(link));
@@ -301,7 +359,7 @@ send_what_is_due(struct shm_link *link)
 	int exporting = 0, error = 0;
 
 	if (session->export != NULL)
-		exporting = shm_export_step(session->export, session->send_socket);
+		exporting = shm_export_step(session->export, session->send_socket, shm_now());
 	if (exporting < 0)
 		return fail(link, "export memory", exporting);
 	if (session->steering_due && !session->steering_awaited)
@@ -341,6 +399,15 @@ check_health(struct shm_link *link)
 	return 0;
 }
 
+static void
+warm_rings(struct shm_link *link)
+{
+	struct shm_session *session = &link->session;
+
+	shm_warm(&session->outbound_warmth, &session->outbound->memory, &session->outbound->layout);
+	shm_warm(&session->inbound_warmth, &link->inbound->memory, &link->inbound->layout);
+}
+
 void
 shm_session_run(struct shm_link *link)
 {
@@ -352,25 +419,23 @@ shm_session_run(struct shm_link *link)
 		error = check_health(link);
 	if (error == 0)
 		error = send_what_is_due(link);
+	if (error == 0 && link->session.up)
+		warm_rings(link);
 	if (error != 0)
 		shm_session_end(link, error == -EPIPE ? SHM_ENDING_PEER_LEFT : SHM_ENDING_OURS);
 }
 
 void
-shm_session_begin(struct shm_link *link, int socket, int send_socket)
+shm_session_begin(struct shm_link *link, int socket, int send_socket,
+		  const struct tack_shm_peer *peer)
 {
 	struct shm_session *session = &link->session;
 	struct shm_message message = { .type = SHM_HELLO };
-	const enum tack_share share = link->options.share;
 
-	*session = (struct shm_session){ socket, send_socket, .began = shm_now() };
-	/* A peer that cannot be identified stays a stranger. */
-	tack_shm_identify(socket, &session->peer);
-	if (share == TACK_SHARE_ALWAYS || (share == TACK_SHARE_AUTO && session->peer.same_user &&
-					   session->peer.same_pid_namespace))
-		session->offers |= SHM_OFFER_SHARE;
-	session->offers |= (link->options.lend ? SHM_OFFER_LEND : 0) |
-			   (link->conf.rx_interrupts ? SHM_OFFER_SLEEP : 0);
+	*session = (struct shm_session){ socket, send_socket, .began = shm_now(), .peer = *peer };
+	session->offers = offers_of_memory(link->options.share, peer) |
+			  (link->options.lend ? SHM_OFFER_LEND : 0) |
+			  (link->conf.rx_interrupts ? SHM_OFFER_SLEEP : 0);
 	message.hello = (struct shm_hello){ link->conf.txq_count, link->conf.rxq_count, 0,
 					    session->offers };
 	for (uint16_t i = 0; i < link->conf.rxq_count; i++)
@@ -406,7 +471,7 @@ shm_session_end(struct shm_link *link, enum shm_ending ending)
 		shm_remains_add_outbound(session->outbound);
 	if (session->send_socket != session->socket)
 		close(session->send_socket);
-	close(session->socket);
+	tack_shm_hang_up(session->socket);
 	*session = (struct shm_session){ .socket = -1, .send_socket = -1 };
 	if (!was_up)
 		return;

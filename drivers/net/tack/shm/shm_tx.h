@@ -151,7 +151,6 @@ int shm_outbound_create(const struct tack_rail_conf *conf, const struct shm_outb
 			struct shm_outbound **result, int fds[2]);
 /* Before the peer has the rings: puts them on the node or, with SOCKET_ID_ANY, on their queues'. */
 void shm_outbound_place(struct shm_outbound *outbound, const struct tack_rail_conf *conf, int node);
-void shm_outbound_prepare(struct shm_outbound *outbound, bool every_ring);
 /* Gives back every mbuf that is not on loan, and counts what the peer will not. */
 void shm_outbound_finish(struct shm_outbound *outbound, bool peer_left);
 /* After finish: frees the loans that have come back, and tells whether that was all. */

@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/* The folder of a meeting: the sockets that Tack makes there, and whom it admits. */
+
+#ifndef TACK_SHM_FOLDER_H
+#define TACK_SHM_FOLDER_H
+
+#include <sys/stat.h>
+
+#include "tack_shm.h"
+
+#define TACK_SHM_SEATS 2
+
+/* seat.c */
+
+enum tack_shm_seat_state {
+	TACK_SHM_SEAT_EMPTY,
+	TACK_SHM_SEAT_STALE,
+	TACK_SHM_SEAT_TAKEN,
+};
+
+/* Returns the state, or -ENOTSOCK or -EADDRINUSE for a file that Tack did not make. */
+int tack_shm_seat_look(const struct tack_shm_meeting *meeting, int seat, struct stat *file);
+/* Connects, or returns -EAGAIN. */
+int tack_shm_seat_call(const struct tack_shm_meeting *meeting, int seat);
+/* Listens there, and notes that in the meeting. -EEXIST: the seat is not empty. */
+int tack_shm_seat_take(struct tack_shm_meeting *meeting, int seat);
+/* Removes the socket if it is still that file. */
+int tack_shm_seat_clear(const struct tack_shm_meeting *meeting, int seat, ino_t inode);
+/* Whether newcomers can no longer find this end's socket. */
+bool tack_shm_seat_is_lost(const struct tack_shm_meeting *meeting);
+/* A hint to newcomers, which an end without its first privileges may fail to keep true. */
+void tack_shm_seat_show_waiting(const struct tack_shm_meeting *meeting, bool waiting);
+bool tack_shm_seat_is_waiting(const struct tack_shm_meeting *meeting, int seat);
+
+/* join.c: the parts of joining and leaving that concern the seat. */
+
+int tack_shm_meeting_sit(struct tack_shm_meeting *meeting, const char *name);
+void tack_shm_meeting_rise(struct tack_shm_meeting *meeting);
+
+/* socket.c: whether the process at the other end is known to have ended. */
+
+bool tack_shm_maker_is_gone(int socket);
+
+/* admit.c */
+
+bool tack_shm_folder_is_sticky(int folder);
+/* Whether the process that made the connection could write the folder then. `user` is ours. */
+bool tack_shm_folder_admits(int folder, uid_t user, int socket);
+
+#endif /* TACK_SHM_FOLDER_H */

@@ -1,0 +1,149 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/* Takes and leaves a seat. All that needs the right to write the folder happens here. */
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "folder.h"
+
+/* A join starts again when another takes its seat first. */
+#define JOIN_TRIES 100
+
+/* Returns 0, -EROFS with the folder open, or another error. */
+static int
+open_folder(struct tack_shm_meeting *meeting, const char *name)
+{
+	char folder[TACK_SHM_PATH_SIZE];
+	int error;
+
+	*meeting = (struct tack_shm_meeting)TACK_SHM_NO_MEETING;
+	meeting->user = geteuid();
+	meeting->process = getpid();
+	error = tack_shm_path(meeting->path, name);
+	if (error != 0)
+		return error;
+	snprintf(meeting->name, sizeof(meeting->name), "%s", name);
+	memcpy(folder, meeting->path, sizeof(folder));
+	if (strrchr(folder, '/')[1] == '\0')
+		return -ENOTSOCK;
+	strrchr(folder, '/')[1] = '\0';
+	meeting->folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (meeting->folder < 0 && errno == EACCES)
+		meeting->folder = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (meeting->folder < 0 || faccessat(meeting->folder, ".", W_OK | X_OK, AT_EACCESS) != 0)
+		return -errno;
+	return 0;
+}
+
+/* A child that was made without fork()'s handlers may have outlived the socket's maker. */
+static bool
+is_orphaned(const struct tack_shm_meeting *meeting, int seat)
+{
+	const int fd = tack_shm_seat_call(meeting, seat);
+	const bool orphaned = fd >= 0 && tack_shm_maker_is_gone(fd);
+
+	if (fd >= 0)
+		close(fd);
+	return orphaned;
+}
+
+/* Clears a stale seat. Returns EMPTY, TAKEN or an error. */
+static int
+inspect(const struct tack_shm_meeting *meeting, int seat, bool may_call, bool writable)
+{
+	struct stat file = { .st_uid = meeting->user };
+	int state = tack_shm_seat_look(meeting, seat, &file);
+	const bool alien =
+		file.st_uid != meeting->user && tack_shm_folder_is_sticky(meeting->folder);
+
+	if (state == TACK_SHM_SEAT_TAKEN && may_call && !alien && is_orphaned(meeting, seat))
+		state = TACK_SHM_SEAT_STALE;
+	if (state == TACK_SHM_SEAT_STALE) {
+		const int error = writable ? tack_shm_seat_clear(meeting, seat, file.st_ino) : 0;
+
+		if (error == 0)
+			return TACK_SHM_SEAT_EMPTY;
+		state = error;
+	}
+	return alien && state != -ENOTSOCK && state != -EADDRINUSE ? -EUSERS : state;
+}
+
+static int
+choose_seat(struct tack_shm_meeting *meeting, bool writable)
+{
+	const int first = inspect(meeting, 0, true, writable);
+	const int second = first < 0 ? first : inspect(meeting, 1, true, writable);
+
+	if (first < 0)
+		return first;
+	if (first == TACK_SHM_SEAT_TAKEN && second == TACK_SHM_SEAT_TAKEN)
+		return -EBUSY;
+	/* In a sticky folder anybody can block the second seat, so do without. */
+	if (first == TACK_SHM_SEAT_TAKEN && tack_shm_folder_is_sticky(meeting->folder) &&
+	    (second == -EUSERS || second == -ENOTSOCK || second == -EADDRINUSE))
+		return 0;
+	if (second < 0 && (first == TACK_SHM_SEAT_TAKEN || second == -EUSERS)) {
+		meeting->obstacle = TACK_SHM_SECOND_SEAT;
+		return second;
+	}
+	return writable ? tack_shm_seat_take(meeting, first == TACK_SHM_SEAT_TAKEN) : 0;
+}
+
+static int
+conclude(struct tack_shm_meeting *meeting, int error)
+{
+	if (error != 0 && meeting->folder >= 0) {
+		close(meeting->folder);
+		meeting->folder = -1;
+	}
+	return error == -EEXIST ? -EBUSY : error;
+}
+
+int
+tack_shm_meeting_sit(struct tack_shm_meeting *meeting, const char *name)
+{
+	int error = open_folder(meeting, name);
+	const bool writable = error == 0;
+
+	if (error != 0 && (error != -EROFS || meeting->folder < 0))
+		return conclude(meeting, error);
+	error = -EEXIST;
+	for (int tries = 0; tries < JOIN_TRIES && error == -EEXIST; tries++)
+		error = choose_seat(meeting, writable);
+	return conclude(meeting, error);
+}
+
+int
+tack_shm_meeting_host(struct tack_shm_meeting *meeting, const char *name)
+{
+	int error = open_folder(meeting, name);
+
+	if (error == 0)
+		error = inspect(meeting, 0, false, true);
+	if (error >= 0)
+		error = error == TACK_SHM_SEAT_TAKEN ? -EBUSY : tack_shm_seat_take(meeting, 0);
+	return conclude(meeting, error);
+}
+
+void
+tack_shm_meeting_rise(struct tack_shm_meeting *meeting)
+{
+	struct stat file;
+
+	/* The seat is not a forked child's to give up. */
+	if (meeting->listener >= 0 && meeting->process == getpid()) {
+		tack_shm_seat_clear(meeting, meeting->seat, meeting->inode);
+		if (tack_shm_seat_look(meeting, !meeting->seat, &file) == TACK_SHM_SEAT_STALE)
+			tack_shm_seat_clear(meeting, !meeting->seat, file.st_ino);
+	}
+	if (meeting->listener >= 0)
+		close(meeting->listener);
+	close(meeting->folder);
+	meeting->listener = meeting->folder = -1;
+}
