@@ -11,7 +11,7 @@ import subprocess
 
 import pytest
 
-from harness import BUILD, DRIVER, TIMEOUT, TOP
+from harness import BUILD, DRIVER, TIMEOUT, TOP, dpdk_source
 
 LIBRARIES = {
     "librte_net_tack": ("rte_pmd_tack.h", "rte_pmd_tack_", "TACK_0"),
@@ -153,6 +153,23 @@ def test_a_man_page_has_every_option(stage, command):
     options = set(re.findall(r"--[a-z-]+", run(stage.file(tool), *words, "--help", env=stage.env)))
     assert len(options) > 3
     assert options <= set(re.findall(r"--[a-z-]+", stage.page(f"{tool}.1")))
+
+
+def test_tools_look_for_their_libraries_under_the_prefix(stage):
+    libdir = "/" + str(stage.libdir.relative_to(stage.root))
+    if not libdir.startswith("/usr/lib"):
+        assert f"runpath: [{libdir}]" in run("readelf", "-d", stage.file("tack-bench"))
+
+
+def test_without_the_tools_all_that_is_installed_is_built(tmp_path):
+    run("meson", "setup", tmp_path, TOP, "-Dtools=disabled", "-Dtests=disabled",
+        f"-Ddpdk_source={dpdk_source() or ''}")
+    targets = json.loads((tmp_path / "meson-info/intro-targets.json").read_text())
+    built = run("ninja", "-C", tmp_path, "-t", "commands")
+    installed = [os.path.relpath(target["filename"][0], tmp_path)
+                 for target in targets if target["installed"]]
+    assert len(installed) >= 4
+    assert [name for name in installed if not re.search(rf" {name}(\s|$)", built)] == []
 
 
 def test_the_packages_have_the_version_of_the_project():

@@ -36,6 +36,14 @@ def row(text, queue):
     return found[1].split() if found else []
 
 
+def test_a_name_outside_ascii_stays_text(testpmd):
+    app = testpmd("net_tack0,link=café 100%25,rx_drop=1")
+    assert app.telemetry("/tack/port,0")["rail0"]["name"] == "caf%C3%A9 100%2525"
+    assert "link=caf%C3%A9" in app.telemetry("/ethdev/dump_priv,0")
+    text = wait_for(lambda: top().stdout, "a reading")
+    assert "link=café 100%25," in text and "drops when full" in text
+
+
 def test_it_shows_settings_rates_and_drops_of_every_queue(testpmd):
     app = testpmd("net_tack0,inline=always", "net_null0", "net_tack1,link=alone",
                   args=["--rxq=10", "--txq=10", "--rxd=64", "--txd=64", "--portmask=1",

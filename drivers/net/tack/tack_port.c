@@ -316,7 +316,9 @@ tack_port_start(struct tack_port *port)
 		if (!port->rxqs[i]->deferred)
 			port->running_rxqs |= RTE_BIT64(i);
 	}
-	ret = start_rails(port);
+	ret = tack_rx_check_pools(port);
+	if (ret == 0)
+		ret = start_rails(port);
 	if (ret != 0)
 		return ret;
 	port->started = true;

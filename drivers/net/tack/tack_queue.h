@@ -261,6 +261,8 @@ void tack_handoff_empty_source(struct tack_port *port, struct tack_source *sourc
 
 /* Fills in a rail's Rx queues for its start. */
 void tack_rx_configure(struct tack_port *port, unsigned int rail);
+/* Refuses a pool that is smaller than what several rails would post from it. */
+int tack_rx_check_pools(const struct tack_port *port);
 /* The most mbufs that a queue's rails keep posted. */
 unsigned int tack_rx_posted(const struct tack_rxq *rxq);
 /* Halts every Rx queue of a started port, so that what their bursts read can be changed. */

@@ -82,6 +82,35 @@ tack_rx_posted(const struct tack_rxq *rxq)
 	return mbufs;
 }
 
+int
+tack_rx_check_pools(const struct tack_port *port)
+{
+	for (uint16_t i = 0; i < port->data->nb_rx_queues; i++) {
+		const struct rte_mempool *pool = port->rxqs[i]->pool;
+		unsigned int needed = 0, rails = 0;
+
+		for (unsigned int rail = 0; rail < port->rail_count; rail++) {
+			unsigned int before = needed;
+
+			for (uint16_t other = 0; other < port->data->nb_rx_queues; other++)
+				if (port->rxqs[other]->pool == pool &&
+				    posts_buffers(port, rail, other) &&
+				    should_run(port, rail, other))
+					needed += descriptors_on(port->rxqs[other], rail);
+			rails += needed > before;
+		}
+		/* A lone rail knows better what its device needs, and says so itself. */
+		if (rails > 1 && needed > pool->size) {
+			TACK_PORT_LOG(ERR, port,
+				      "cannot start: the Rx queues need %u mbufs of pool %s, which "
+				      "has %u",
+				      needed, pool->name, pool->size);
+			return -ENOMEM;
+		}
+	}
+	return 0;
+}
+
 /* A rail's queue that may carry every queue's packets may lose them only if every queue agrees. */
 static bool
 may_drop(const struct tack_port *port, unsigned int rail, uint16_t index)
