@@ -150,6 +150,7 @@ class Testpmd(Console):
     def telemetry(self, command):
         """The reply to a command such as "/ethdev/stats,0"."""
         base = "/var/run" if os.getuid() == 0 else os.environ.get("XDG_RUNTIME_DIR", "/tmp")
+        base = os.environ.get("RUNTIME_DIRECTORY", base)
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
             connection.settimeout(TIMEOUT)
             connection.connect(f"{base}/dpdk/{self.prefix}/dpdk_telemetry.v2")
