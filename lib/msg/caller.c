@@ -6,6 +6,7 @@
 
 #include <limits.h>
 #include <sched.h>
+#include <stdio.h>
 
 #include "quick.h"
 #include "store.h"
@@ -14,6 +15,8 @@
 /* A waiter reads the clock once in this many idle polls. */
 #define POLLS_PER_CLOCK 64
 #define POLLS_PER_YIELD 64
+/* A wait without end gives memory this long to come back, since only its caller may free some. */
+#define SHORTAGE_NS (1000 * NS_PER_MS)
 /* From this many on, a wide copy is worth its stall; see copy_completion(). */
 #define BULK_COMPLETIONS 8
 
@@ -143,6 +146,16 @@ tmsg_report_match(struct tack_msg *msg, const struct request *receive)
 	};
 }
 
+/* Whether a short send would have to leave its payload behind. */
+static bool
+lacks_credits(const struct tack_msg *msg, const struct tack_msg_op *op)
+{
+	enum space space = (op->flags & TACK_MSG_TO_QUEUE) != 0 ? SPACE_QUEUES : SPACE_CALLER;
+
+	return op->opcode == TACK_MSG_OP_SEND && op->length <= msg->engine.boundary.floor &&
+	       msg->peers[op->peer].channels[space].credits < op->length + CREDIT_OVERHEAD;
+}
+
 static void
 launch(struct tack_msg *msg, struct request *request)
 {
@@ -156,6 +169,9 @@ launch(struct tack_msg *msg, struct request *request)
 		tmsg_engine_post(msg, &request->letter, LETTER_START);
 		return;
 	}
+	/* A rank that only sends has not read the credits that came back. */
+	if (unlikely(lacks_credits(msg, &request->op)))
+		tmsg_engine_step(msg);
 	tmsg_engine_accept(msg, request);
 	if (!STAILQ_EMPTY(&msg->engine.ready))
 		tmsg_run_queues(msg);
@@ -294,7 +310,7 @@ nap(struct tack_msg *msg, int timeout_ms)
 static inline void
 wait_until(struct tack_msg *msg, bool (*holds)(const struct caller *), int timeout_ms)
 {
-	uint64_t deadline = 0, idle_since = 0;
+	uint64_t deadline = 0, idle_since = 0, patience = 0;
 
 	for (unsigned int polls = 1; !holds(&msg->caller); polls++) {
 		uint64_t now;
@@ -304,10 +320,17 @@ wait_until(struct tack_msg *msg, bool (*holds)(const struct caller *), int timeo
 		if (polls % POLLS_PER_CLOCK != 0 || holds(&msg->caller))
 			continue;
 		now = now_ns();
-		if (deadline == 0)
+		if (deadline == 0) {
 			deadline = timeout_ms < 0 ? UINT64_MAX : now + timeout_ms * NS_PER_MS;
+			patience = now + SHORTAGE_NS;
+		}
 		if (now >= deadline)
 			return;
+		if (unlikely(now >= patience) && timeout_ms < 0) {
+			tmsg_handle_shortage(msg, now);
+			patience = now + SHORTAGE_NS;
+			continue;
+		}
 		if (idle_since == 0)
 			idle_since = now;
 		if (now - idle_since >= msg->spin_ns)
@@ -370,6 +393,56 @@ tack_msg_wait(struct tack_msg *msg, struct tack_msg_completion *completions, uns
 	return collect(&msg->caller, completions, max);
 }
 
+/* Names the rank that the operation named, if that is gone; otherwise all that are. */
+static int
+name_the_gone(const struct tack_msg *msg, const struct tack_msg_op *op)
+{
+	const struct caller *caller = &msg->caller;
+	int named = caller->awaited_result.peer, used = 0;
+	char list[200];
+
+	if (op_is_collective(op) || op_uses_store(op) || op->opcode == TACK_MSG_OP_FENCE ||
+	    named < 0 || named >= msg->size || caller->gone[named] == 0)
+		named = -1;
+	for (int peer = 0; peer < msg->size && used < (int)sizeof(list); peer++)
+		if (named >= 0 ? peer == named : caller->gone[peer] != 0)
+			used += snprintf(list + used, sizeof(list) - used, "%srank %d",
+					 used > 0 ? ", " : "", peer);
+	/* Over verbs, a partner may have seen it first. */
+	if (used == 0 && op_is_collective(op))
+		used = snprintf(
+			list, sizeof(list), "rank %d",
+			atomic_load_explicit(&msg->engine.group.culprit, memory_order_relaxed));
+	return tmsg_fail(-ECONNRESET, "a rank that the operation needs has died or closed%s%s",
+			 used > 0 ? ": " : "", used > 0 ? list : "");
+}
+
+static __attribute__((cold)) int
+explain(const struct tack_msg *msg, const struct tack_msg_op *op, int status)
+{
+	if (status == -ECONNRESET)
+		return name_the_gone(msg, op);
+	if (op_is_collective(op) && status == -EMSGSIZE)
+		return tmsg_fail(status, "the ranks gave this collective different lengths");
+	if (op_is_collective(op) && status == -EINVAL)
+		return tmsg_fail(status, "the ranks started collectives that differ in kind, root, "
+					 "type, reduction or window");
+	return tmsg_fail_system(status, "the operation failed");
+}
+
+int
+tmsg_run(struct tack_msg *msg, const struct tack_msg_op *op)
+{
+	struct caller *caller = &msg->caller;
+
+	/* The pool has a request to spare, so this works at full depth too. */
+	caller->awaited = request_new(msg, op, NULL);
+	launch(msg, caller->awaited);
+	wait_until(msg, awaits_nothing, -1);
+	return caller->awaited_result.status == 0 ? 0
+						  : explain(msg, op, caller->awaited_result.status);
+}
+
 int
 tack_msg_run(struct tack_msg *msg, const struct tack_msg_op *op,
 	     struct tack_msg_completion *completion)
@@ -377,23 +450,14 @@ tack_msg_run(struct tack_msg *msg, const struct tack_msg_op *op,
 	struct caller *caller = &msg->caller;
 	int status = unlikely(msg->inherited) ? tmsg_fail_inherited() : tmsg_check(msg, op, NULL);
 
-	if (status != 0) {
+	if (status == 0)
+		status = tmsg_run(msg, op);
+	else
 		caller->awaited_result = (struct tack_msg_completion){
 			.user_data = op->user_data,
 			.peer = op->peer,
 			.status = status,
 		};
-	} else {
-		/* The pool has a request to spare, so this works at full depth too. */
-		caller->awaited = request_new(msg, op, NULL);
-		launch(msg, caller->awaited);
-		wait_until(msg, awaits_nothing, -1);
-		status = caller->awaited_result.status;
-		if (status == -ECONNRESET)
-			tmsg_fail(status, "a rank that the operation needs has died or closed");
-		else if (status != 0)
-			tmsg_fail_system(status, "the operation failed");
-	}
 	if (completion != NULL)
 		copy_completion(completion, &caller->awaited_result);
 	return status;

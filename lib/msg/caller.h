@@ -15,6 +15,9 @@
 void tmsg_finish(struct tack_msg *msg, struct request *request);
 void tmsg_report_match(struct tack_msg *msg, const struct request *receive);
 
+/* As tack_msg_run(), for an operation that needs no checking. */
+int tmsg_run(struct tack_msg *msg, const struct tack_msg_op *op);
+
 /* Reads the engine's letters, or is the engine for one step. False if nothing happened. */
 bool tmsg_progress(struct tack_msg *msg);
 /* The same, for calls on which a user may spin: on a crowded host it lets other ranks run. */
@@ -27,9 +30,14 @@ void tmsg_refill_front(struct tack_msg *msg);
 /* Comes before any use of the front by an engine that has no thread. */
 void tmsg_add_deferred(struct tack_msg *msg);
 
-/* Takes over an arrival that was kept; copies a transient one if it must. */
 void tmsg_handle_miss(struct tack_msg *msg, struct arrival *arrival);
 void tmsg_handle_gone(struct tack_msg *msg, int peer);
+/* For a wait without end: fails a receive whose message may lie behind one that has no memory. */
+void tmsg_handle_shortage(struct tack_msg *msg, uint64_t now);
+
+/* Takes a posted receive back; false if a message has taken it first. */
+bool tmsg_withdraw(struct tack_msg *msg, struct match_entry *entry);
+void tmsg_end_unmatched(struct tack_msg *msg, struct match_entry *entry, int peer, int status);
 
 /* check.c */
 
@@ -37,6 +45,12 @@ void tmsg_handle_gone(struct tack_msg *msg, int peer);
 int tmsg_check(const struct tack_msg *msg, const struct tack_msg_op *op,
 	       const struct tack_msg_queue *queue);
 int tmsg_check_rank(const struct tack_msg *msg, int rank);
+
+static inline struct request *
+receive_of(struct match_entry *entry)
+{
+	return container_of(entry, struct request, match);
+}
 
 static inline struct tack_msg_completion *
 completion_new(struct caller *caller)

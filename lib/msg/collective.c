@@ -3,8 +3,15 @@
  */
 
 /*
- * Collectives, for the engine. Each is one round of dependent items. A failure poisons the items
- * behind it, whose sends carry it on, so every rank reaches the end and none waits in vain.
+ * The schedules of collectives, for the engine.
+ *
+ * All have one pattern, and differ only in what its messages carry. The ranks form a hypercube, and
+ * exchange a message along each dimension in turn. Where their number is no power of two, the first
+ * few even ranks each have the next rank as a guest, which sends before and receives after.
+ *
+ * So ranks that start different collectives still meet, and see each other's signatures. A failure
+ * poisons the items behind it, whose sends carry it on: every rank hears of it, and none is left
+ * waiting or holding a stray message.
  */
 
 #include <stdlib.h>
@@ -13,10 +20,15 @@
 
 /* From this size on, an allreduce shares out the arithmetic, at the price of twice the steps. */
 #define HALVING_BYTES (32 << 10)
-#define MAX_STEPS 9
+#define MAX_STEPS (MAX_PARTNERS - 1)
 
 static_assert(1 << MAX_STEPS >= TACK_MSG_MAX_RANKS, "steps");
-static_assert(5 * MAX_STEPS + 4 <= PLAN_ITEMS, "the longest schedule is that of a long allreduce");
+static_assert(3 * MAX_STEPS + 4 <= PLAN_ITEMS, "the longest round is that of a reduction");
+
+struct cube {
+	int places;
+	int guests; /* of the first so many places */
+};
 
 /* A schedule being written. */
 struct schedule {
@@ -24,7 +36,8 @@ struct schedule {
 	const struct tack_msg_op *op;
 	uint64_t tag;
 	int rank;
-	int size;
+	int place;
+	struct cube cube;
 	size_t unit;
 	uint8_t flags;	     /* for the next item */
 	const char *partial; /* the reduction so far */
@@ -38,6 +51,59 @@ struct span {
 	size_t count;
 };
 
+static struct cube
+cube_of(const struct tack_msg *msg)
+{
+	int places = 1 << (31 - __builtin_clz(msg->size));
+
+	return (struct cube){ places, msg->size - places };
+}
+
+/* A guest shares its host's. */
+static int
+place_of(struct cube cube, int rank)
+{
+	return rank < 2 * cube.guests ? rank / 2 : rank - cube.guests;
+}
+
+static int
+rank_at(struct cube cube, int place)
+{
+	return place + MIN(place, cube.guests);
+}
+
+static bool
+is_guest(struct cube cube, int rank)
+{
+	return rank < 2 * cube.guests && rank % 2 == 1;
+}
+
+int
+tmsg_collective_partners(const struct tack_msg *msg, int partners[MAX_PARTNERS])
+{
+	struct cube cube = cube_of(msg);
+	int place = place_of(cube, msg->rank), count = 0;
+
+	if (place < cube.guests)
+		partners[count++] = msg->rank ^ 1;
+	for (int bit = 1; bit < cube.places && !is_guest(cube, msg->rank); bit *= 2)
+		partners[count++] = rank_at(cube, place ^ bit);
+	return count;
+}
+
+static int
+partner(const struct schedule *schedule, int bit)
+{
+	return rank_at(schedule->cube, schedule->place ^ bit);
+}
+
+/* Our guest, or -1. */
+static int
+guest_of(const struct schedule *schedule)
+{
+	return schedule->place < schedule->cube.guests ? schedule->rank + 1 : -1;
+}
+
 static inline void
 add(struct schedule *schedule, struct request *item)
 {
@@ -48,7 +114,7 @@ add(struct schedule *schedule, struct request *item)
 	tmsg_queue_append(&schedule->plan->queue, item);
 }
 
-/* Makes the next item wait for all before it. */
+/* Makes the next item wait for all before it, as each does that follows a receive. */
 static void
 then(struct schedule *schedule)
 {
@@ -80,6 +146,7 @@ add_receive(struct schedule *schedule, int peer, void *dst, size_t length)
 
 	tack_msg_prep_recv(&item->op, peer, schedule->tag, dst, length);
 	add(schedule, item);
+	then(schedule);
 }
 
 static void
@@ -108,7 +175,6 @@ absorb(struct schedule *schedule, int peer, struct span span)
 	tack_msg_prep_combine(&item->op, schedule->result + at, ours_first ? theirs : ours,
 			      span.count, schedule->op->type, schedule->op->reduction);
 	item->left = ours_first ? ours : theirs;
-	then(schedule);
 	add(schedule, item);
 	schedule->partial = schedule->result;
 }
@@ -136,144 +202,191 @@ prepare_reduction(struct schedule *schedule, bool has_result)
 	schedule->result = has_result ? op->dst : engine->scratch + bytes;
 }
 
-/* The rank so many places on, round the ring; the distance may be negative. */
-static int
-neighbour(const struct schedule *schedule, int distance)
-{
-	int rank = schedule->rank + distance;
-
-	if (rank < 0)
-		return rank + schedule->size;
-	return rank < schedule->size ? rank : rank - schedule->size;
-}
-
-/* Dissemination. */
 static void
 barrier(struct schedule *schedule)
 {
-	for (int distance = 1; distance < schedule->size; distance *= 2) {
-		add_send(schedule, neighbour(schedule, distance), NULL, 0);
-		add_receive(schedule, neighbour(schedule, -distance), NULL, 0);
-		then(schedule);
+	int guest = guest_of(schedule);
+
+	if (guest >= 0)
+		add_receive(schedule, guest, NULL, 0);
+	for (int bit = 1; bit < schedule->cube.places; bit *= 2) {
+		add_send(schedule, partner(schedule, bit), NULL, 0);
+		add_receive(schedule, partner(schedule, bit), NULL, 0);
 	}
+	if (guest >= 0)
+		add_send(schedule, guest, NULL, 0);
 }
 
-/* In a binomial tree, a place's parent and its children all lie within this distance. */
-static int
-reach_of(const struct schedule *schedule, int place)
-{
-	return place != 0 ? place & -place : 1 << (32 - __builtin_clz(schedule->size));
-}
-
+/* The data follows a binomial tree, and the other messages are empty. */
 static void
 broadcast(struct schedule *schedule)
 {
 	const struct tack_msg_op *op = schedule->op;
-	int place = neighbour(schedule, -op->peer), reach = reach_of(schedule, place);
+	int guest = guest_of(schedule), away = schedule->place ^ place_of(schedule->cube, op->peer);
 
-	if (place != 0) {
-		add_receive(schedule, neighbour(schedule, -reach), op->dst, op->length);
-		then(schedule);
+	if (guest >= 0)
+		add_receive(schedule, guest, op->dst, guest == op->peer ? op->length : 0);
+	for (int bit = 1; bit < schedule->cube.places; bit *= 2) {
+		add_send(schedule, partner(schedule, bit), op->dst, away < bit ? op->length : 0);
+		add_receive(schedule, partner(schedule, bit), op->dst,
+			    (away ^ bit) < bit ? op->length : 0);
 	}
-	for (int distance = reach / 2; distance > 0; distance /= 2)
-		if (place + distance < schedule->size)
-			add_send(schedule, neighbour(schedule, distance), op->dst, op->length);
+	if (guest >= 0)
+		add_send(schedule, guest, op->dst, guest == op->peer ? 0 : op->length);
 }
 
+/* Likewise: a place hands its sum on along the lowest dimension in which it is not the root's. */
 static void
 reduce(struct schedule *schedule)
 {
 	const struct tack_msg_op *op = schedule->op;
-	int place = neighbour(schedule, -op->peer), reach = reach_of(schedule, place);
+	int guest = guest_of(schedule), away = schedule->place ^ place_of(schedule->cube, op->peer);
+	size_t bytes = op->length * type_size(op->type);
+	struct span all = { 0, op->length };
 
-	prepare_reduction(schedule, place == 0);
-	for (int distance = 1; distance < reach && place + distance < schedule->size; distance *= 2)
-		absorb(schedule, neighbour(schedule, distance), (struct span){ 0, op->length });
-	if (place != 0)
-		add_send(schedule, neighbour(schedule, -reach), schedule->partial,
-			 op->length * schedule->unit);
+	prepare_reduction(schedule, schedule->rank == op->peer);
+	if (guest >= 0)
+		absorb(schedule, guest, all);
+	for (int bit = 1; bit < schedule->cube.places; bit *= 2) {
+		int peer = partner(schedule, bit), so_far = away & (2 * bit - 1);
+
+		add_send(schedule, peer, schedule->partial, so_far == bit ? bytes : 0);
+		if (so_far == 0)
+			absorb(schedule, peer, all);
+		else
+			add_receive(schedule, peer, NULL, 0);
+	}
+	if (guest >= 0)
+		add_send(schedule, guest, schedule->partial, guest == op->peer ? bytes : 0);
 }
 
-/* Recursive halving leaves each rank a part of the result, and doubling gives all the rest. */
-static void
-halve_and_double(struct schedule *schedule, int ranks)
+static bool
+goes_by_halves(const struct tack_msg_op *op)
 {
-	struct span kept[MAX_STEPS], given[MAX_STEPS], span = { 0, schedule->op->length };
-	size_t unit = schedule->unit;
-	int step;
-
-	for (step = 0; 1 << step < ranks; step++) {
-		struct span low = { span.first, span.count / 2 };
-		struct span high = { span.first + low.count, span.count - low.count };
-		int peer = schedule->rank ^ 1 << step;
-
-		span = kept[step] = schedule->rank < peer ? low : high;
-		given[step] = schedule->rank < peer ? high : low;
-		add_send(schedule, peer, schedule->partial + given[step].first * unit,
-			 given[step].count * unit);
-		absorb(schedule, peer, span);
-	}
-	while (step-- > 0) {
-		int peer = schedule->rank ^ 1 << step;
-
-		add_send(schedule, peer, schedule->result + kept[step].first * unit,
-			 kept[step].count * unit);
-		add_receive(schedule, peer, schedule->result + given[step].first * unit,
-			    given[step].count * unit);
-		then(schedule);
-	}
+	return op->opcode == TACK_MSG_OP_ALLREDUCE &&
+	       op->length * type_size(op->type) >= HALVING_BYTES;
 }
 
-/* Ranks beyond the last power of two have a proxy below it. */
+/* What is left to a place, once the vector has been halved along each dimension up to this one. */
+static struct span
+share_of(const struct schedule *schedule, int place, int last_bit)
+{
+	struct span span = { 0, schedule->op->length };
+
+	for (int bit = 1; bit <= last_bit; bit *= 2) {
+		size_t low = span.count / 2;
+
+		span = (place & bit) == 0 ? (struct span){ span.first, low }
+					  : (struct span){ span.first + low, span.count - low };
+	}
+	return span;
+}
+
+/* Recursive doubling; or halving, which leaves each place a part of the result. */
 static void
 allreduce(struct schedule *schedule)
 {
 	const struct tack_msg_op *op = schedule->op;
-	int ranks = 1 << (31 - __builtin_clz(schedule->size)), twin = schedule->rank ^ ranks;
-	size_t bytes = op->length * type_size(op->type);
-	struct span all = { 0, op->length };
+	struct span kept = { 0, op->length }, given = kept;
+	bool halving = goes_by_halves(op);
+	int guest = guest_of(schedule);
 
-	if (schedule->rank >= ranks) {
-		add_send(schedule, twin, op->src, bytes);
-		add_receive(schedule, twin, op->dst, bytes);
-		return;
-	}
 	prepare_reduction(schedule, true);
-	if (twin < schedule->size)
-		absorb(schedule, twin, all);
-	if (bytes >= HALVING_BYTES) {
-		halve_and_double(schedule, ranks);
-	} else {
-		for (int bit = 1; bit < ranks; bit *= 2) {
-			add_send(schedule, schedule->rank ^ bit, schedule->partial, bytes);
-			absorb(schedule, schedule->rank ^ bit, all);
+	if (guest >= 0)
+		absorb(schedule, guest, kept);
+	for (int bit = 1; bit < schedule->cube.places; bit *= 2) {
+		if (halving) {
+			kept = share_of(schedule, schedule->place, bit);
+			given = share_of(schedule, schedule->place ^ bit, bit);
 		}
+		add_send(schedule, partner(schedule, bit),
+			 schedule->partial + given.first * schedule->unit,
+			 given.count * schedule->unit);
+		absorb(schedule, partner(schedule, bit), kept);
 	}
-	if (twin < schedule->size)
-		add_send(schedule, twin, op->dst, bytes);
+	if (guest >= 0 && !halving)
+		add_send(schedule, guest, op->dst, op->length * schedule->unit);
 }
 
-/* Bruck's algorithm, in place: a run of blocks that wraps round goes as two messages. */
+/*
+ * The second round of an allreduce by halves. No other collective has it, so two partners leave it
+ * out if their signatures differed, which both know.
+ */
+static void
+gather_halves(struct schedule *schedule)
+{
+	const struct tack_msg *msg = schedule->plan->queue.msg;
+	const struct tack_msg_op *op = schedule->op;
+	size_t unit = type_size(op->type);
+	char *result = op->dst;
+
+	for (int bit = schedule->cube.places / 2; bit > 0; bit /= 2) {
+		struct span ours = share_of(schedule, schedule->place, bit);
+		struct span theirs = share_of(schedule, schedule->place ^ bit, bit);
+		int peer = partner(schedule, bit);
+
+		if (msg->peers[peer].differed_in == msg->engine.group.count)
+			continue;
+		add_send(schedule, peer, result + ours.first * unit, ours.count * unit);
+		add_receive(schedule, peer, result + theirs.first * unit, theirs.count * unit);
+	}
+	if (guest_of(schedule) >= 0)
+		add_send(schedule, guest_of(schedule), result, op->length * unit);
+}
+
+/* The ranks that share a place's part of the cube below this dimension are consecutive. */
+static struct span
+blocks_of(const struct schedule *schedule, int place, int bit)
+{
+	int first = rank_at(schedule->cube, place & -bit);
+
+	return (struct span){ first, rank_at(schedule->cube, (place & -bit) + bit) - first };
+}
+
 static void
 allgather(struct schedule *schedule)
 {
 	size_t block = schedule->op->length;
-	int rank = schedule->rank, size = schedule->size;
 	char *dst = schedule->op->dst;
+	int guest = guest_of(schedule);
 
-	add_copy(schedule, dst + rank * block, schedule->op->src, block);
-	for (int distance = 1; distance < size; distance *= 2) {
-		int to = neighbour(schedule, -distance), from = neighbour(schedule, distance);
-		int count = MIN(distance, size - distance);
+	add_copy(schedule, dst + schedule->rank * block, schedule->op->src, block);
+	if (guest >= 0)
+		add_receive(schedule, guest, dst + guest * block, block);
+	for (int bit = 1; bit < schedule->cube.places; bit *= 2) {
+		struct span ours = blocks_of(schedule, schedule->place, bit);
+		struct span theirs = blocks_of(schedule, schedule->place ^ bit, bit);
 
-		add_send(schedule, to, dst + rank * block, MIN(count, size - rank) * block);
-		if (rank + count > size)
-			add_send(schedule, to, dst, (rank + count - size) * block);
-		add_receive(schedule, from, dst + from * block, MIN(count, size - from) * block);
-		if (from + count > size)
-			add_receive(schedule, from, dst, (from + count - size) * block);
-		then(schedule);
+		add_send(schedule, partner(schedule, bit), dst + ours.first * block,
+			 ours.count * block);
+		add_receive(schedule, partner(schedule, bit), dst + theirs.first * block,
+			    theirs.count * block);
 	}
+	if (guest >= 0)
+		add_send(schedule, guest, dst, schedule->plan->queue.msg->size * block);
+}
+
+/* A guest gives its host what it has to give, and gets what it is to get. */
+static void
+visit(struct schedule *schedule)
+{
+	const struct tack_msg_op *op = schedule->op;
+	bool root = op->peer == schedule->rank;
+	size_t out = 0, in = 0;
+
+	if (op->opcode == TACK_MSG_OP_BROADCAST) {
+		out = root ? op->length : 0;
+		in = op->length - out;
+	} else if (op->opcode == TACK_MSG_OP_ALLGATHER) {
+		out = op->length;
+		in = out * schedule->plan->queue.msg->size;
+	} else if (op->opcode != TACK_MSG_OP_BARRIER) {
+		out = op->length * type_size(op->type);
+		in = root || op->opcode == TACK_MSG_OP_ALLREDUCE ? out : 0;
+	}
+	add_send(schedule, schedule->rank - 1,
+		 op->opcode == TACK_MSG_OP_BROADCAST ? op->dst : op->src, out);
+	add_receive(schedule, schedule->rank - 1, op->dst, in);
 }
 
 static void
@@ -281,13 +394,15 @@ write_schedule(struct schedule *schedule)
 {
 	const struct tack_msg_op *op = schedule->op;
 
-	if (op->opcode == TACK_MSG_OP_BARRIER)
+	if (is_guest(schedule->cube, schedule->rank))
+		visit(schedule);
+	else if (op->opcode == TACK_MSG_OP_BARRIER)
 		barrier(schedule);
 	else if (op->opcode == TACK_MSG_OP_BROADCAST)
 		broadcast(schedule);
 	else if (op->opcode == TACK_MSG_OP_ALLGATHER)
 		allgather(schedule);
-	else if (schedule->size == 1)
+	else if (schedule->cube.places == 1)
 		add_copy(schedule, op->dst, op->src, op->length * type_size(op->type));
 	else if (op->opcode == TACK_MSG_OP_REDUCE)
 		reduce(schedule);
@@ -295,21 +410,44 @@ write_schedule(struct schedule *schedule)
 		allreduce(schedule);
 }
 
+static void
+write_round(struct plan *plan)
+{
+	const struct tack_msg *msg = plan->queue.msg;
+	struct schedule schedule = {
+		.plan = plan,
+		.op = &plan->current->op,
+		.tag = msg->engine.group.signature,
+		.rank = msg->rank,
+		.cube = cube_of(msg),
+	};
+
+	schedule.place = place_of(schedule.cube, msg->rank);
+	if (plan->round == 0)
+		write_schedule(&schedule);
+	else if (!is_guest(schedule.cube, msg->rank))
+		gather_halves(&schedule);
+}
+
 int
 tmsg_collective_round(struct plan *plan, int status)
 {
 	struct tack_msg *msg = plan->queue.msg;
-	struct schedule schedule;
+	struct group *group = &msg->engine.group;
 
-	if (plan->round > 0)
-		return status;
-	schedule = (struct schedule){
-		.plan = plan,
-		.op = &plan->current->op,
-		.tag = msg->engine.collective_count++,
-		.rank = msg->rank,
-		.size = msg->size,
-	};
-	write_schedule(&schedule);
-	return plan->used > 0 ? PLAN_MORE : 0;
+	if (plan->round == 0 && unlikely(group->lost != 0)) {
+		status = group->lost;
+	} else if (plan->round == 0) {
+		group->count++;
+		group->signature = tmsg_group_signature(&plan->current->op);
+		write_round(plan);
+	} else if (plan->round == 1 && goes_by_halves(&plan->current->op)) {
+		plan->queue.poison = status;
+		write_round(plan);
+	}
+	if (plan->used > 0)
+		return PLAN_MORE;
+	if (unlikely(group->lost != 0))
+		tmsg_group_resign(msg);
+	return status;
 }

@@ -21,7 +21,6 @@
 /* With more threads than this for each CPU, watching is rarer, lest it leave no time for work. */
 #define THREADS_PER_WATCH 8
 #define WATCH_MS 50
-#define ENGINE_SPACE_ENTRIES 256
 #define HOST_ID_SIZE 112
 
 /* What each rank tells the others first. */
@@ -177,36 +176,11 @@ caller_init(struct tack_msg *msg)
 		caller->mask = 2 * caller->mask + 1;
 	caller->room = depth;
 	caller->fresh = PLAN_ITEMS;
-	caller->unreported = -1;
 	caller->completions = tmsg_pages(completions_size(caller));
 	caller->gone = calloc(msg->size, sizeof(*caller->gone));
 	if (caller->completions == NULL || caller->gone == NULL)
 		return -ENOMEM;
 	return tmsg_back_init(&caller->back, msg->options.engine_tags, depth / 2);
-}
-
-static int
-engine_init(struct tack_msg *msg)
-{
-	struct engine *engine = &msg->engine;
-
-	/* The collectives' items come first, and tack_msg_run() has one to spare. */
-	msg->pool_size = PLAN_ITEMS + msg->options.depth + 1;
-	msg->pool = tmsg_pages(msg->pool_size * sizeof(*msg->pool));
-	msg->peers = calloc(msg->size, sizeof(*msg->peers));
-	if (msg->pool == NULL || msg->peers == NULL)
-		return -ENOMEM;
-	for (int peer = 0; peer < msg->size; peer++)
-		tmsg_peer_init(msg, &msg->peers[peer]);
-	STAILQ_INIT(&engine->ready);
-	TAILQ_INIT(&engine->backlog);
-	tmsg_plan_init(&engine->collectives, msg, msg->pool, tmsg_collective_round);
-	tmsg_boundary_init(&engine->boundary, msg->options.eager, msg->transport->max_payload,
-			   msg->rank);
-	for (int space = SPACE_QUEUES; space < SPACE_COUNT; space++)
-		if (tmsg_back_init(&engine->spaces[space], 0, ENGINE_SPACE_ENTRIES) != 0)
-			return -ENOMEM;
-	return tmsg_front_init(&engine->front, msg->options.engine_tags);
 }
 
 static void
@@ -222,20 +196,11 @@ context_free(struct tack_msg *msg)
 		next = LIST_NEXT(queue, in_context);
 		free(queue);
 	}
-	for (int space = 0; space < SPACE_COUNT; space++) {
-		struct match_back *back =
-			space == SPACE_CALLER ? &msg->caller.back : &msg->engine.spaces[space];
-
-		tmsg_arrivals_free(back);
-		tmsg_back_free(back);
-	}
-	tmsg_front_free(&msg->engine.front);
-	for (int peer = 0; msg->peers != NULL && peer < msg->size; peer++)
-		tmsg_peer_free(&msg->peers[peer]);
-	free(msg->peers);
-	free(msg->engine.scratch);
+	tmsg_arrivals_free(msg, &msg->caller.back.unexpected);
+	tmsg_back_free(&msg->caller.back);
+	tmsg_cancel_index_free(&msg->caller.cancels);
+	tmsg_engine_free(msg);
 	free(msg->caller.gone);
-	tmsg_pages_free(msg->pool, msg->pool_size * sizeof(*msg->pool));
 	tmsg_pages_free(msg->caller.completions, completions_size(&msg->caller));
 	tmsg_wireup_close(&msg->wireup);
 	tmsg_options_free(&msg->options);
@@ -254,7 +219,7 @@ tack_msg_open(const char *job, int rank, int size, const char *options, struct t
 	error = tmsg_options_parse(&new->options, options);
 	if (error == 0)
 		error = join(new, job, rank, size);
-	if (error == 0 && (caller_init(new) != 0 || engine_init(new) != 0))
+	if (error == 0 && (caller_init(new) != 0 || tmsg_engine_init(new) != 0))
 		error = tmsg_fail_system(-ENOMEM, "cannot open a context");
 	if (error == 0)
 		error = new->transport->open(new);
@@ -279,7 +244,7 @@ absorb_engine(struct tack_msg *msg)
 	for (letter = mailbox_take(&msg->to_caller); letter != NULL; letter = next) {
 		next = letter->next;
 		if (letter->kind == LETTER_MISS)
-			free(container_of(letter, struct arrival, letter));
+			tmsg_arrival_free(msg, container_of(letter, struct arrival, letter));
 	}
 }
 

@@ -4,6 +4,8 @@
 
 /* The engine's loop, on its own thread or within the caller's, and the way into it. */
 
+#include <stdlib.h>
+
 #include "engine.h"
 #include "store.h"
 #include "window.h"
@@ -23,6 +25,48 @@ struct call {
 	atomic_bool done;
 };
 
+int
+tmsg_engine_init(struct tack_msg *msg)
+{
+	struct engine *engine = &msg->engine;
+
+	/* The collectives' items come first, and tack_msg_run() has one to spare. */
+	msg->pool_size = PLAN_ITEMS + msg->options.depth + 1;
+	msg->pool = tmsg_pages(msg->pool_size * sizeof(*msg->pool));
+	msg->peers = calloc(msg->size, sizeof(*msg->peers));
+	if (msg->pool == NULL || msg->peers == NULL)
+		return -ENOMEM;
+	for (int peer = 0; peer < msg->size; peer++)
+		tmsg_peer_init(msg, &msg->peers[peer]);
+	STAILQ_INIT(&engine->ready);
+	TAILQ_INIT(&engine->backlog);
+	tmsg_plan_init(&engine->group.plan, msg, msg->pool, tmsg_collective_round);
+	tmsg_boundary_init(&engine->boundary, msg->options.eager, msg->transport->max_payload,
+			   msg->rank);
+	if (tmsg_reserve_init(&engine->reserve) != 0 || !tmsg_control_assure(msg) ||
+	    tmsg_back_init(&engine->queued, 0, msg->options.depth / 2) != 0)
+		return -ENOMEM;
+	return tmsg_front_init(&engine->front, msg->options.engine_tags);
+}
+
+void
+tmsg_engine_free(struct tack_msg *msg)
+{
+	struct engine *engine = &msg->engine;
+
+	tmsg_arrivals_free(msg, &engine->queued.unexpected);
+	tmsg_arrivals_free(msg, &engine->group.early);
+	tmsg_back_free(&engine->queued);
+	tmsg_front_free(&engine->front);
+	for (int peer = 0; msg->peers != NULL && peer < msg->size; peer++)
+		tmsg_peer_free(msg, &msg->peers[peer]);
+	free(msg->peers);
+	free(engine->spare_control);
+	free(engine->scratch);
+	tmsg_reserve_free(&engine->reserve);
+	tmsg_pages_free(msg->pool, msg->pool_size * sizeof(*msg->pool));
+}
+
 static void
 run_locally(struct request *request)
 {
@@ -39,13 +83,16 @@ tmsg_start(struct tack_msg *msg, struct request *request)
 {
 	const struct tack_msg_op *op = &request->op;
 
-	/* Other ranks depend on the first three, so they run even on a queue that has failed. */
-	if (op->opcode == TACK_MSG_OP_SEND) {
-		tmsg_send_start(msg, request);
-	} else if (op->opcode == TACK_MSG_OP_RECV) {
-		tmsg_receive_start(msg, request);
+	/* Other ranks depend on the first two, so they run even on a queue that has failed. */
+	if (op->opcode == TACK_MSG_OP_SEND || op->opcode == TACK_MSG_OP_RECV) {
+		if (request->space == SPACE_COLLECTIVES)
+			tmsg_group_start(msg, request);
+		else if (op->opcode == TACK_MSG_OP_SEND)
+			tmsg_send_start(msg, request);
+		else
+			tmsg_receive_start(msg, request);
 	} else if (op_is_collective(op)) {
-		tmsg_plan_start(&msg->engine.collectives, request);
+		tmsg_plan_start(&msg->engine.group.plan, request);
 	} else if (request->poison != 0) {
 		complete(msg, request, request->poison);
 	} else if (op_uses_window(op)) {
@@ -117,6 +164,9 @@ watch_if_due(struct tack_msg *msg)
 		 */
 		msg->engine.next_watch = now + msg->watch_ms * NS_PER_MS * 3 / 4;
 		msg->transport->watch(msg);
+		/* A resignation may have lacked memory. */
+		if (msg->engine.group.plan.current == NULL)
+			tmsg_group_resign(msg);
 	}
 }
 
@@ -133,6 +183,7 @@ tmsg_engine_step(struct tack_msg *msg)
 	if (unlikely(++engine->steps % STEPS_PER_CLOCK == 0))
 		watch_if_due(msg);
 	if (unlikely(engine->burials_due)) {
+		watch_if_due(msg);
 		tmsg_bury_condemned(msg);
 		worked = true;
 	}

@@ -11,6 +11,10 @@
 
 /* engine.c */
 
+/* The caller's thread, while there is no other. Freeing also follows a failure. */
+int tmsg_engine_init(struct tack_msg *msg);
+void tmsg_engine_free(struct tack_msg *msg);
+
 /* Does what can be done now; false if that was nothing. */
 bool tmsg_engine_step(struct tack_msg *msg);
 
@@ -71,12 +75,15 @@ complete(struct tack_msg *msg, struct request *request, int status)
 /* peer.c */
 
 void tmsg_peer_init(struct tack_msg *msg, struct peer *peer);
-void tmsg_peer_free(struct peer *peer);
-void tmsg_packet_arrived(struct tack_msg *msg, const struct packet *packet);
+void tmsg_peer_free(struct tack_msg *msg, struct peer *peer);
+/* False without memory: the transport keeps the packet, and all behind it, and tries again. */
+bool tmsg_packet_arrived(struct tack_msg *msg, const struct packet *packet);
 
-/* Sends a short packet now, or keeps a copy until there is room. */
-void tmsg_send_control(struct tack_msg *msg, int peer, struct header header, const void *payload,
+/* Sends a short packet now, or keeps a copy until there is room; false without memory for that. */
+bool tmsg_send_control(struct tack_msg *msg, int peer, struct header header, const void *payload,
 		       size_t size);
+/* True if the next of those, with up to 32 bytes of payload, cannot fail. */
+bool tmsg_control_assure(struct tack_msg *msg);
 
 /* Sends request->total bytes of op.src as packets, and then ends the request. */
 void tmsg_stream(struct tack_msg *msg, struct request *request);
@@ -100,19 +107,38 @@ void tmsg_bury_condemned(struct tack_msg *msg);
 
 /* tagged.c; here and below, a handler of packets returns false for a malformed one. */
 
+enum verdict {
+	VERDICT_TAKEN,
+	VERDICT_MALFORMED,
+	VERDICT_NO_MEMORY,
+};
+
 void tmsg_send_start(struct tack_msg *msg, struct request *send);
 bool tmsg_pump_sends(struct tack_msg *msg, struct channel *channel);
+/* Ends the only send of its channel, which its peer has promised never to take. */
+void tmsg_send_recall(struct tack_msg *msg, struct request *send, int status);
 bool tmsg_credit_arrived(struct tack_msg *msg, const struct packet *packet);
-bool tmsg_message_arrived(struct tack_msg *msg, const struct packet *packet);
+enum verdict tmsg_message_arrived(struct tack_msg *msg, const struct packet *packet);
 /* A receive on a queue. */
 void tmsg_receive_start(struct tack_msg *msg, struct request *receive);
-/* Gives an arrival to its taker, and frees it if it was kept. */
+/* Gives an item the oldest of these messages that fits; false if none does. */
+bool tmsg_take_early(struct tack_msg *msg, struct unexpected *early, struct request *receive,
+		     int source, uint64_t tag, uint64_t mask);
+/* Gives an arrival to its taker, and frees it. */
 void tmsg_deliver(struct tack_msg *msg, struct arrival *arrival);
-/* For either side: a lasting copy, or the arrival itself if it is one. NULL without memory. */
-struct arrival *tmsg_arrival_keep(struct tack_msg *msg, struct arrival *arrival);
-void tmsg_arrivals_free(struct match_back *back);
+void tmsg_arrival_free(struct tack_msg *msg, struct arrival *arrival);
+void tmsg_arrivals_free(struct tack_msg *msg, struct unexpected *early);
 /* Fails the receives on queues whose sources are gone. */
 void tmsg_receives_fail(struct tack_msg *msg);
+
+/* Either side. */
+static inline void
+arrival_keep(struct unexpected *early, struct arrival *arrival)
+{
+	arrival->match.tag = be64toh(arrival->packet.header.tag);
+	arrival->match.source = arrival->packet.source;
+	tmsg_unexpected_add(early, &arrival->match);
+}
 
 /* Either side: fills in the tag, source and length of a message. */
 static inline void
@@ -132,6 +158,7 @@ void tmsg_rendezvous_start(struct tack_msg *msg, struct request *receive,
 			   const struct packet *packet);
 /* -ENOTSUP has the sender stream the data instead. */
 void tmsg_fetched(struct tack_msg *msg, struct request *receive, int status);
+bool tmsg_pump_answers(struct tack_msg *msg, struct peer *peer);
 void tmsg_send_end(struct tack_msg *msg, struct request *send, int status);
 bool tmsg_rendezvous_packet(struct tack_msg *msg, const struct packet *packet);
 
@@ -162,7 +189,26 @@ plan_item(struct plan *plan)
 
 /* collective.c */
 
+#define MAX_PARTNERS 10
+
 int tmsg_collective_round(struct plan *plan, int status);
+/* Lists the ranks with which this one talks in every collective, and returns their number. */
+int tmsg_collective_partners(const struct tack_msg *msg, int partners[MAX_PARTNERS]);
+
+/* group.c */
+
+/* All that must be the same on every rank. */
+uint64_t tmsg_group_signature(const struct tack_msg_op *op);
+/* Starts a send or a receive of a schedule. */
+void tmsg_group_start(struct tack_msg *msg, struct request *item);
+/* The status of such a receive, given its message's. One that does not match is left no room. */
+int tmsg_group_check(struct tack_msg *msg, struct request *receive, int status);
+void tmsg_group_lose(struct tack_msg *msg, int culprit, int status);
+bool tmsg_resignation_arrived(struct tack_msg *msg, const struct packet *packet);
+/* Between collectives: tells the partners, if a rank is gone. */
+void tmsg_group_resign(struct tack_msg *msg);
+/* Fails the items that wait for partners who are gone or have resigned. */
+void tmsg_group_settle(struct tack_msg *msg);
 
 /* combine.c; any thread */
 

@@ -12,10 +12,8 @@
 static int
 table_init(struct match_table *table, unsigned int entries)
 {
-	unsigned int bits = 4;
+	unsigned int bits = match_bits_for(entries);
 
-	while ((1U << bits) < entries)
-		bits++;
 	*table = (struct match_table){ .shift = 64 - bits };
 	table->buckets = calloc(1U << bits, sizeof(*table->buckets));
 	return table->buckets == NULL ? -ENOMEM : 0;
@@ -40,77 +38,98 @@ tmsg_back_init(struct match_back *back, unsigned int lent_limit, unsigned int en
 	*back = (struct match_back){ .lent_limit = lent_limit };
 	TAILQ_INIT(&back->lent);
 	TAILQ_INIT(&back->kept);
-	TAILQ_INIT(&back->unexpected);
-	if (table_init(&back->kept_table, entries) != 0)
-		return -ENOMEM;
-	return table_init(&back->unexpected_table, entries);
+	return table_init(&back->kept_table, entries);
 }
 
 void
 tmsg_back_free(struct match_back *back)
 {
 	free(back->kept_table.buckets);
-	free(back->unexpected_table.buckets);
+}
+
+struct match_list *
+tmsg_table_place_wild(struct match_table *table, struct match_entry *entry)
+{
+	struct match_shape shape = match_shape_of(entry->source, entry->mask);
+	unsigned int place = table->shape_count;
+
+	table->wild++;
+	for (unsigned int i = 0; i < table->shape_count; i++) {
+		if (match_same_shape(table->shapes[i], shape)) {
+			place = i;
+			break;
+		}
+		if (table->users[i] == 0)
+			place = i;
+	}
+	if (place == MATCH_SHAPES) {
+		entry->shape = SHAPE_UNHASHED;
+		return &table->unhashed;
+	}
+	table->shape_count = MAX(table->shape_count, place + 1);
+	table->shapes[place] = shape;
+	table->users[place]++;
+	entry->shape = place;
+	return match_bucket(table, shape, entry->source, entry->tag);
+}
+
+void
+tmsg_table_forget_wild(struct match_table *table, const struct match_entry *entry)
+{
+	table->wild--;
+	if (entry->shape != SHAPE_UNHASHED)
+		table->users[entry->shape]--;
+}
+
+/* Every list is in order of age. */
+static struct match_entry *
+find_older(const struct match_list *list, int source, uint64_t tag, struct match_entry *oldest)
+{
+	struct match_entry *entry;
+
+	TAILQ_FOREACH(entry, list, chain) {
+		if (oldest != NULL && entry->serial > oldest->serial)
+			break;
+		if (match_accepts(entry, source, tag))
+			return entry;
+	}
+	return oldest;
+}
+
+struct match_entry *
+tmsg_table_find_wild(const struct match_table *table, int source, uint64_t tag,
+		     struct match_entry *oldest)
+{
+	for (unsigned int i = 0; i < table->shape_count; i++)
+		if (table->users[i] != 0)
+			oldest = find_older(match_bucket(table, table->shapes[i], source, tag),
+					    source, tag, oldest);
+	return find_older(&table->unhashed, source, tag, oldest);
 }
 
 /* The front has already tried its active receives, so only the youngest of those lent are left. */
 static struct match_entry *
-find_inactive(const struct match_back *back, const struct match_entry *message)
+find_inactive(const struct match_back *back, int source, uint64_t tag, uint64_t first_inactive)
 {
 	struct match_entry *receive, *oldest = NULL;
 
 	for (receive = TAILQ_LAST(&back->lent, match_list);
-	     receive != NULL && receive->serial >= message->serial;
+	     receive != NULL && receive->serial >= first_inactive;
 	     receive = TAILQ_PREV(receive, match_list, order))
-		if (match_accepts(receive, message->source, message->tag))
+		if (match_accepts(receive, source, tag))
 			oldest = receive;
 	return oldest;
 }
 
 struct match_entry *
-tmsg_back_miss(struct match_back *back, const struct match_entry *message)
+tmsg_back_miss(struct match_back *back, int source, uint64_t tag, uint64_t first_inactive)
 {
-	struct match_entry *receive = back->lent_count > 0 ? find_inactive(back, message) : NULL;
+	struct match_entry *receive =
+		back->lent_count > 0 ? find_inactive(back, source, tag, first_inactive) : NULL;
 
 	back->handled++;
-	if (receive != NULL) {
-		match_back_remove_lent(back, receive);
-		return receive;
-	}
-	receive = match_table_find(&back->kept_table, message->source, message->tag);
-	if (receive != NULL)
-		match_back_remove_kept(back, receive);
+	if (receive == NULL)
+		return match_back_take_kept(back, source, tag);
+	match_back_remove_lent(back, receive);
 	return receive;
-}
-
-void
-tmsg_back_keep_message(struct match_back *back, struct match_entry *message)
-{
-	message->mask = TACK_MSG_EXACT;
-	TAILQ_INSERT_TAIL(&back->unexpected, message, order);
-	match_table_add(&back->unexpected_table, message);
-}
-
-struct match_entry *
-tmsg_back_find_message(const struct match_back *back, const struct match_entry *receive)
-{
-	struct match_entry *message;
-
-	if (receive->mask == TACK_MSG_EXACT) {
-		TAILQ_FOREACH(message, match_bucket(&back->unexpected_table, receive->tag), chain)
-			if (match_accepts(receive, message->source, message->tag))
-				break;
-		return message;
-	}
-	TAILQ_FOREACH(message, &back->unexpected, order)
-		if (match_accepts(receive, message->source, message->tag))
-			break;
-	return message;
-}
-
-void
-tmsg_back_remove_message(struct match_back *back, struct match_entry *message)
-{
-	TAILQ_REMOVE(&back->unexpected, message, order);
-	match_table_remove(message);
 }

@@ -16,9 +16,11 @@
 #include <errno.h>
 #include <stdbool.h>
 
+#include "cancel.h"
 #include "mailbox.h"
 #include "match.h"
 #include "options.h"
+#include "reserve.h"
 #include "tack_adapt.h"
 #include "wire.h"
 #include "wireup.h"
@@ -29,6 +31,9 @@
 #define CREDIT_LOTS 4
 /* Enough for the longest schedule of a collective. */
 #define PLAN_ITEMS 80
+
+/* Marks a collective of the library's own, which matches only another with the same tag. */
+#define OP_OWN (1 << 7)
 
 /* An operation under way. Its index in the pool names it to peers. */
 struct request {
@@ -57,28 +62,35 @@ struct request {
 	struct offer offer;   /* where the remote bytes are */
 	uint32_t pieces;      /* in the transport's hands */
 	bool broken;	      /* one of those failed */
+	int fetched;	      /* the status that a rendezvous has to answer with */
 };
 
 TAILQ_HEAD(request_list, request);
 
-/* A message that has no receive yet. A kept one has its payload behind it. */
+/* A message that has no receive yet, with its payload behind it. */
 struct arrival {
-	struct match_entry match;
 	struct packet packet;
-	struct letter letter;
-	struct request *taker;
-	bool kept;
+	union {
+		struct match_message match;
+		/* On its way between the two sides. */
+		struct {
+			struct letter letter;
+			uint64_t first_inactive;
+			struct request *taker;
+		};
+	};
 };
 
 static_assert(sizeof(struct arrival) + 16 <= CREDIT_OVERHEAD, "credits must bound the memory");
 
 /* One space of one peer. */
 struct channel {
-	uint32_t credits; /* what we may still send */
-	uint32_t held;	  /* what it has sent that no receive has taken */
-	uint32_t owed;	  /* what has been taken, but not yet credited */
-	bool stalled;
-	struct request_list sends; /* waiting for credits or room */
+	uint32_t credits;	   /* what we may still send */
+	uint32_t held;		   /* what it has sent that no receive has taken */
+	uint32_t owed;		   /* what has been taken, but not yet credited */
+	uint32_t offers;	   /* that it has made, and no receive has taken */
+	bool stalled;		   /* a payload has been held back, since credits last came */
+	struct request_list sends; /* waiting for room */
 };
 
 struct peer {
@@ -92,6 +104,10 @@ struct peer {
 	unsigned int control_count;
 	struct request_list streams;
 	struct request_list awaiting;
+	struct request_list unanswered; /* receives whose answers found no memory */
+	_Atomic uint64_t starved_at;	/* when a packet of its own last found none */
+	int resigned;			/* not 0: it takes part in no more collectives */
+	uint64_t differed_in; /* the last collective in which its signature was not ours */
 	TAILQ_ENTRY(peer) in_backlog;
 	struct letter obituary;
 };
@@ -108,8 +124,9 @@ struct tack_msg_queue {
 	bool ready;
 	bool waiting;
 	STAILQ_ENTRY(tack_msg_queue) in_ready;
-	SLIST_ENTRY(tack_msg_queue) in_waiters;
-	SLIST_HEAD(, tack_msg_queue) waiters;
+	struct tack_msg_queue *waiters;	 /* a skew heap, by the count that each waits for */
+	struct tack_msg_queue *below[2]; /* in another's */
+	uint64_t wanted;
 
 	/* The caller's side. */
 	unsigned int users;
@@ -129,6 +146,18 @@ struct plan {
 	/* Given the last round's status, adds items and returns PLAN_MORE, or returns the result.
 	 */
 	int (*next_round)(struct plan *plan, int status);
+};
+
+/* This rank's part in the job's collectives. */
+struct group {
+	struct request *receive; /* the one that waits, if any */
+	uint64_t count;		 /* of collectives begun */
+	uint64_t signature;	 /* of the last of those */
+	int lost;		 /* not 0: a rank is gone, so no more can begin */
+	bool resigned;
+	_Atomic int culprit; /* that rank */
+	struct plan plan;
+	struct unexpected early;
 };
 
 /* Learns up to which length messages go eagerly. */
@@ -157,11 +186,15 @@ struct caller {
 	struct match_entry *deferred; /* the first lent receive that the front lacks, or NULL */
 	int *gone;		      /* each peer's status, as of the last letter read */
 	int gone_count;
-	int unreported; /* a dead rank of which no any-source receive has heard, or -1 */
 	uint32_t window_keys;
 	unsigned int idle_polls;
 	LIST_HEAD(, tack_msg_queue) queues;
 	LIST_HEAD(, tack_msg_store) stores;
+	struct cancel_index cancels;
+	int death_count;
+	int deaths_received; /* so many have been named by receives from any source */
+	int deaths_probed;
+	int16_t deaths[TACK_MSG_MAX_RANKS];
 };
 
 struct engine {
@@ -175,13 +208,18 @@ struct engine {
 	unsigned int steps;
 	uint64_t next_watch;
 	struct tack_msg_stats stats;
-	struct match_back spaces[SPACE_COUNT]; /* but for SPACE_CALLER */
-	struct plan collectives;
-	uint64_t collective_count;
+	struct group group;
 	char *scratch;
 	size_t scratch_size;
 	LIST_HEAD(, tack_msg_window) windows;
 	struct boundary boundary;
+	struct match_back queued; /* matches SPACE_QUEUES */
+	struct reserve reserve;
+	struct control *spare_control; /* for when even that is spent */
+	int gone_count;
+	int death_count;
+	int deaths_received; /* as the caller's, for receives on queues */
+	int16_t deaths[TACK_MSG_MAX_RANKS];
 };
 
 struct tack_msg {

@@ -11,6 +11,8 @@
 
 /* A peer that keeps to its depth cannot make us owe it more answers. */
 #define MAX_CONTROLS (2 * MAX_DEPTH)
+/* Every control has room for this much, so that any of them can become the spare. */
+#define CONTROL_ROOM 32
 
 struct control {
 	STAILQ_ENTRY(control) link;
@@ -29,23 +31,49 @@ tmsg_peer_init(struct tack_msg *msg, struct peer *peer)
 	STAILQ_INIT(&peer->controls);
 	TAILQ_INIT(&peer->streams);
 	TAILQ_INIT(&peer->awaiting);
+	TAILQ_INIT(&peer->unanswered);
+}
+
+bool
+tmsg_control_assure(struct tack_msg *msg)
+{
+	if (msg->engine.spare_control == NULL)
+		msg->engine.spare_control = malloc(sizeof(struct control) + CONTROL_ROOM);
+	return msg->engine.spare_control != NULL;
+}
+
+static struct control *
+control_new(struct engine *engine, size_t size)
+{
+	struct control *control =
+		tmsg_block_take(&engine->reserve, sizeof(*control) + MAX(size, CONTROL_ROOM));
+
+	if (control == NULL && size <= CONTROL_ROOM) {
+		control = engine->spare_control;
+		engine->spare_control = NULL;
+	}
+	return control;
 }
 
 static void
-drop_first_control(struct peer *peer)
+drop_first_control(struct tack_msg *msg, struct peer *peer)
 {
 	struct control *control = STAILQ_FIRST(&peer->controls);
+	struct engine *engine = &msg->engine;
 
 	STAILQ_REMOVE_HEAD(&peer->controls, link);
 	peer->control_count--;
-	free(control);
+	if (engine->spare_control == NULL && !tmsg_block_is_reserved(&engine->reserve, control))
+		engine->spare_control = control;
+	else
+		tmsg_block_free(&engine->reserve, control);
 }
 
 void
-tmsg_peer_free(struct peer *peer)
+tmsg_peer_free(struct tack_msg *msg, struct peer *peer)
 {
 	while (peer->control_count > 0)
-		drop_first_control(peer);
+		drop_first_control(msg, peer);
 }
 
 static bool
@@ -65,6 +93,8 @@ dispatch(struct tack_msg *msg, const struct packet *packet)
 	case PACKET_FLUSH:
 	case PACKET_FLUSHED:
 		return tmsg_remote_packet(msg, packet);
+	case PACKET_RESIGN:
+		return tmsg_resignation_arrived(msg, packet);
 	case PACKET_BYE:
 		tmsg_condemn(msg, packet->source, -ECONNRESET, false);
 		return true;
@@ -73,17 +103,26 @@ dispatch(struct tack_msg *msg, const struct packet *packet)
 	}
 }
 
-void
+bool
 tmsg_packet_arrived(struct tack_msg *msg, const struct packet *packet)
 {
 	enum packet_kind kind = header_kind(&packet->header);
-	bool tagged = kind == PACKET_EAGER || kind == PACKET_RNDV;
+	struct peer *peer = &msg->peers[packet->source];
+	enum verdict verdict;
 
-	if (unlikely(msg->peers[packet->source].status != 0 ||
-		     (msg->engine.closing && kind != PACKET_BYE)))
-		return;
-	if (unlikely(!(tagged ? tmsg_message_arrived(msg, packet) : dispatch(msg, packet))))
+	if (unlikely(peer->status != 0 || (msg->engine.closing && kind != PACKET_BYE)))
+		return true;
+	if (kind == PACKET_EAGER || kind == PACKET_RNDV)
+		verdict = tmsg_message_arrived(msg, packet);
+	else if ((kind == PACKET_ATOMIC || kind == PACKET_FLUSH) && !tmsg_control_assure(msg))
+		verdict = VERDICT_NO_MEMORY; /* for the reply */
+	else
+		verdict = dispatch(msg, packet) ? VERDICT_TAKEN : VERDICT_MALFORMED;
+	if (unlikely(verdict == VERDICT_MALFORMED))
 		tmsg_refuse(msg, packet->source);
+	else if (unlikely(verdict == VERDICT_NO_MEMORY))
+		atomic_store_explicit(&peer->starved_at, now_ns(), memory_order_relaxed);
+	return verdict != VERDICT_NO_MEMORY;
 }
 
 void
@@ -95,7 +134,7 @@ tmsg_peer_backlog(struct tack_msg *msg, struct peer *peer)
 	}
 }
 
-void
+bool
 tmsg_send_control(struct tack_msg *msg, int peer, struct header header, const void *payload,
 		  size_t size)
 {
@@ -104,18 +143,21 @@ tmsg_send_control(struct tack_msg *msg, int peer, struct header header, const vo
 
 	if (target->status != 0 ||
 	    (target->control_count == 0 && msg->transport->send(msg, peer, header, payload, size)))
-		return;
-	control = target->control_count < MAX_CONTROLS ? malloc(sizeof(*control) + size) : NULL;
-	if (control == NULL) {
-		tmsg_condemn(msg, peer, -ENOMEM, true);
-		return;
+		return true;
+	if (target->control_count == MAX_CONTROLS) {
+		tmsg_refuse(msg, peer);
+		return true;
 	}
+	control = control_new(&msg->engine, size);
+	if (control == NULL)
+		return false;
 	control->header = header;
 	control->size = size;
 	copy_bytes(control->payload, payload, size);
 	STAILQ_INSERT_TAIL(&target->controls, control, link);
 	target->control_count++;
 	tmsg_peer_backlog(msg, target);
+	return true;
 }
 
 static bool
@@ -129,7 +171,7 @@ pump_controls(struct tack_msg *msg, struct peer *peer)
 		if (!msg->transport->send(msg, peer - msg->peers, control->header, control->payload,
 					  control->size))
 			break;
-		drop_first_control(peer);
+		drop_first_control(msg, peer);
 	}
 	return peer->control_count != before;
 }
@@ -207,9 +249,10 @@ static bool
 has_backlog(const struct peer *peer)
 {
 	for (int space = 0; space < SPACE_COUNT; space++)
-		if (!TAILQ_EMPTY(&peer->channels[space].sends) && !peer->channels[space].stalled)
+		if (!TAILQ_EMPTY(&peer->channels[space].sends))
 			return true;
-	return peer->control_count > 0 || !TAILQ_EMPTY(&peer->streams);
+	return peer->control_count > 0 || !TAILQ_EMPTY(&peer->streams) ||
+	       !TAILQ_EMPTY(&peer->unanswered);
 }
 
 bool
@@ -222,6 +265,7 @@ tmsg_pump_backlog(struct tack_msg *msg)
 		if (peer->status == 0)
 			worked |= pump_controls(msg, peer);
 		if (peer->status == 0 && !msg->engine.closing) {
+			worked |= tmsg_pump_answers(msg, peer);
 			for (int space = 0; space < SPACE_COUNT; space++)
 				worked |= tmsg_pump_sends(msg, &peer->channels[space]);
 			worked |= pump_streams(msg, peer);
@@ -272,6 +316,10 @@ tmsg_condemn(struct tack_msg *msg, int peer, int status, bool died)
 	for (int space = 0; space < SPACE_COUNT; space++)
 		gone->channels[space].credits = 0;
 	msg->engine.burials_due = true;
+	msg->engine.gone_count++;
+	if (died)
+		msg->engine.deaths[msg->engine.death_count++] = peer;
+	tmsg_group_lose(msg, peer, status);
 }
 
 void
@@ -300,13 +348,14 @@ bury(struct tack_msg *msg, int rank)
 
 	peer->buried = true;
 	msg->transport->disconnect(msg, rank);
-	tmsg_peer_free(peer);
+	tmsg_peer_free(msg, peer);
 	if (msg->engine.closing)
 		return;
 	if (msg->threaded)
 		tell_caller(msg, &peer->obituary, LETTER_GONE);
 	else
 		tmsg_handle_gone(msg, rank);
+	tmsg_pump_answers(msg, peer);
 	fail_all(msg, &peer->awaiting, peer->status);
 	fail_all(msg, &peer->streams, peer->status);
 	for (int space = 0; space < SPACE_COUNT; space++)
@@ -322,4 +371,5 @@ tmsg_bury_condemned(struct tack_msg *msg)
 	for (int rank = 0; rank < msg->size; rank++)
 		if (msg->peers[rank].status != 0 && !msg->peers[rank].buried)
 			bury(msg, rank);
+	tmsg_group_settle(msg);
 }

@@ -20,6 +20,24 @@ count_of(const struct tack_msg_queue *queue)
 	return atomic_load_explicit(&queue->completed, memory_order_relaxed);
 }
 
+static struct tack_msg_queue *
+merge_waiters(struct tack_msg_queue *one, struct tack_msg_queue *other)
+{
+	struct tack_msg_queue *root, **place = &root;
+
+	while (one != NULL && other != NULL) {
+		struct tack_msg_queue *least = one->wanted <= other->wanted ? one : other;
+
+		other = least == one ? other : one;
+		one = least->below[1];
+		least->below[1] = least->below[0];
+		*place = least;
+		place = &least->below[0];
+	}
+	*place = one != NULL ? one : other;
+	return root;
+}
+
 /* Whether an item's conditions hold. Waiting for a failed item poisons the queue. */
 static inline bool
 may_start(struct tack_msg_queue *queue, const struct request *item)
@@ -40,7 +58,9 @@ may_start(struct tack_msg_queue *queue, const struct request *item)
 		return true;
 	if (!queue->waiting) {
 		queue->waiting = true;
-		SLIST_INSERT_HEAD(&other->waiters, queue, in_waiters);
+		queue->wanted = item->op.value;
+		queue->below[0] = queue->below[1] = NULL;
+		other->waiters = merge_waiters(other->waiters, queue);
 	}
 	return false;
 }
@@ -90,8 +110,9 @@ retire_items(struct tack_msg_queue *queue)
 		if (queue->plan == NULL)
 			hand_back(queue->msg, item);
 	}
-	while ((waiter = SLIST_FIRST(&queue->waiters)) != NULL) {
-		SLIST_REMOVE_HEAD(&queue->waiters, in_waiters);
+	while ((waiter = queue->waiters) != NULL &&
+	       (waiter->wanted <= count_of(queue) || queue->error != 0)) {
+		queue->waiters = merge_waiters(waiter->below[0], waiter->below[1]);
 		waiter->waiting = false;
 		queue_mark_ready(waiter);
 	}

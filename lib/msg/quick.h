@@ -17,7 +17,7 @@ post_receive(struct tack_msg *msg, struct request *receive)
 {
 	struct match_back *back = &msg->caller.back;
 
-	if (msg->threaded || !TAILQ_EMPTY(&back->unexpected) || msg->caller.gone_count != 0) {
+	if (msg->threaded || back->unexpected.count != 0 || msg->caller.gone_count != 0) {
 		tmsg_post_receive(msg, receive);
 		return;
 	}
@@ -61,13 +61,13 @@ take_for_caller(struct tack_msg *msg, const struct packet *packet, uint64_t tag)
 		if (entry == NULL)
 			return false;
 	}
-	receive = container_of(entry, struct request, match);
+	receive = receive_of(entry);
 	if (unlikely(packet->size > receive->op.length))
 		return false;
 	if (oldest)
 		caller->deferred = TAILQ_NEXT(entry, order);
 	else
-		match_front_delete(entry);
+		match_front_delete(&msg->engine.front, entry);
 	msg->engine.stats.engine_matches++;
 	copy_bytes(receive->op.dst, packet->payload, packet->size);
 	completion = completion_for(caller, receive, 0);
@@ -84,20 +84,15 @@ take_for_caller(struct tack_msg *msg, const struct packet *packet, uint64_t tag)
 	return true;
 }
 
-/* A collective mostly waits for one message at a time. */
 static inline bool
 take_for_collective(struct tack_msg *msg, const struct packet *packet, uint64_t tag)
 {
-	struct match_back *back = &msg->engine.spaces[SPACE_COLLECTIVES];
-	struct match_entry *oldest = TAILQ_FIRST(&back->kept);
-	struct request *receive;
+	struct request *receive = msg->engine.group.receive;
 
-	if (oldest == NULL || !match_accepts(oldest, packet->source, tag))
+	if (receive == NULL || receive->op.peer != packet->source ||
+	    unlikely(receive->op.tag != tag || packet->size != receive->op.length))
 		return false;
-	receive = container_of(oldest, struct request, match);
-	if (unlikely(packet->size != receive->op.length))
-		return false;
-	match_back_remove_kept(back, oldest);
+	msg->engine.group.receive = NULL;
 	copy_bytes(receive->op.dst, packet->payload, packet->size);
 	complete(msg, receive, 0);
 	return true;

@@ -2,15 +2,12 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* The caller's half of tag matching: posting, misses, probing and cancelling. Its thread only. */
+/* The caller's half of tag matching: posting, misses, failures and probing. Its thread only. */
 
 #include "engine.h"
 
-static struct request *
-receive_of(struct match_entry *entry)
-{
-	return container_of(entry, struct request, match);
-}
+/* A packet that has no memory is tried again at least at each watch. */
+#define WATCHES_PER_RETRY 4
 
 static inline void
 add_to_front(struct tack_msg *msg, struct request *receive)
@@ -53,25 +50,27 @@ deliver(struct tack_msg *msg, struct arrival *arrival, struct request *receive)
 
 /*
  * The rank for whose sake a receive from this source must fail rather than wait, or -1. Any source
- * hears of each death at least once, and fails for good when nobody else is left.
+ * hears of each death in turn, which *heard counts, and fails for good when nobody else is left.
  */
 static int
-culprit_of(struct tack_msg *msg, int source)
+culprit_of(struct tack_msg *msg, int source, int *heard)
 {
 	struct caller *caller = &msg->caller;
-	int unreported = caller->unreported;
 
 	if (source != TACK_MSG_ANY_SOURCE)
 		return caller->gone[source] != 0 ? source : -1;
-	caller->unreported = -1;
-	if (unreported < 0 && caller->gone_count > 0 && caller->gone_count >= msg->size - 1)
+	if (*heard < caller->death_count)
+		return caller->deaths[(*heard)++];
+	if (caller->gone_count > 0 && caller->gone_count >= msg->size - 1)
 		return (msg->rank + 1) % msg->size;
-	return unreported;
+	return -1;
 }
 
-static void
-end_unmatched(struct tack_msg *msg, struct request *receive, int peer, int status)
+void
+tmsg_end_unmatched(struct tack_msg *msg, struct match_entry *entry, int peer, int status)
 {
+	struct request *receive = receive_of(entry);
+
 	receive->result = (struct tack_msg_completion){
 		.user_data = receive->result.user_data,
 		.peer = peer,
@@ -84,17 +83,20 @@ end_unmatched(struct tack_msg *msg, struct request *receive, int peer, int statu
 static bool
 settle_at_once(struct tack_msg *msg, struct request *receive)
 {
-	struct match_entry *message = tmsg_back_find_message(&msg->caller.back, &receive->match);
+	struct unexpected *early = &msg->caller.back.unexpected;
+	struct match_entry *key = &receive->match;
+	struct match_message *message =
+		tmsg_unexpected_find(early, key->source, key->tag, key->mask);
 	int culprit;
 
 	if (message != NULL) {
-		tmsg_back_remove_message(&msg->caller.back, message);
+		tmsg_unexpected_remove(early, message);
 		deliver(msg, container_of(message, struct arrival, match), receive);
 		return true;
 	}
-	culprit = culprit_of(msg, receive->match.source);
+	culprit = culprit_of(msg, key->source, &msg->caller.deaths_received);
 	if (culprit >= 0)
-		end_unmatched(msg, receive, culprit, msg->caller.gone[culprit]);
+		tmsg_end_unmatched(msg, key, culprit, msg->caller.gone[culprit]);
 	return culprit >= 0;
 }
 
@@ -103,7 +105,7 @@ tmsg_post_receive(struct tack_msg *msg, struct request *receive)
 {
 	struct caller *caller = &msg->caller;
 
-	if ((!TAILQ_EMPTY(&caller->back.unexpected) || unlikely(caller->gone_count != 0)) &&
+	if ((caller->back.unexpected.count != 0 || unlikely(caller->gone_count != 0)) &&
 	    settle_at_once(msg, receive))
 		return;
 	if (match_back_post(&caller->back, &receive->match))
@@ -114,29 +116,27 @@ void
 tmsg_handle_miss(struct tack_msg *msg, struct arrival *arrival)
 {
 	struct match_back *back = &msg->caller.back;
-	struct match_entry *entry = tmsg_back_miss(back, &arrival->match);
+	const struct packet *packet = &arrival->packet;
+	struct match_entry *entry = tmsg_back_miss(
+		back, packet->source, be64toh(packet->header.tag), arrival->first_inactive);
 
-	if (entry != NULL) {
-		deliver(msg, arrival, receive_of(entry));
-		if (back->lent_count < back->lent_limit)
-			tmsg_refill_front(msg);
+	if (entry == NULL) {
+		arrival_keep(&back->unexpected, arrival);
 		return;
 	}
-	arrival = tmsg_arrival_keep(msg, arrival);
-	if (arrival != NULL)
-		tmsg_back_keep_message(back, &arrival->match);
+	deliver(msg, arrival, receive_of(entry));
+	if (back->lent_count < back->lent_limit)
+		tmsg_refill_front(msg);
 }
 
 static int
 delete_from_front(struct tack_msg *msg, void *entry)
 {
-	(void)msg;
-	return match_front_delete(entry);
+	return match_front_delete(&msg->engine.front, entry);
 }
 
-/* Takes a posted receive back; false if a message has taken it first. */
-static bool
-withdraw(struct tack_msg *msg, struct match_entry *entry)
+bool
+tmsg_withdraw(struct tack_msg *msg, struct match_entry *entry)
 {
 	tmsg_add_deferred(msg);
 	if (!entry->lent)
@@ -148,73 +148,69 @@ withdraw(struct tack_msg *msg, struct match_entry *entry)
 	return true;
 }
 
-static void
-fail_posted(struct tack_msg *msg, struct match_list *list, int peer, bool any_source_too)
-{
-	struct match_entry *entry, *next;
-
-	for (entry = TAILQ_FIRST(list); entry != NULL; entry = next) {
-		bool any_source = entry->source == TACK_MSG_ANY_SOURCE;
-
-		next = TAILQ_NEXT(entry, order);
-		if (!(any_source ? any_source_too : entry->source == peer) || !withdraw(msg, entry))
-			continue;
-		if (any_source)
-			msg->caller.unreported = -1;
-		end_unmatched(msg, receive_of(entry), peer, msg->caller.gone[peer]);
-	}
-}
-
 void
 tmsg_handle_gone(struct tack_msg *msg, int peer)
 {
 	struct caller *caller = &msg->caller;
 	bool died = msg->peers[peer].died, any_source_too;
+	struct match_entry *entry, *next;
 
 	caller->gone[peer] = msg->peers[peer].status;
 	caller->gone_count++;
 	if (died)
-		caller->unreported = peer;
+		caller->deaths[caller->death_count++] = peer;
 	any_source_too = died || caller->gone_count >= msg->size - 1;
-	fail_posted(msg, &caller->back.lent, peer, any_source_too);
-	fail_posted(msg, &caller->back.kept, peer, any_source_too);
+	for (entry = match_back_first(&caller->back); entry != NULL; entry = next) {
+		bool any_source = entry->source == TACK_MSG_ANY_SOURCE;
+
+		next = match_back_next(&caller->back, entry);
+		if (!(any_source ? any_source_too : entry->source == peer) ||
+		    !tmsg_withdraw(msg, entry))
+			continue;
+		/* It would not have been waiting if an earlier death were still to be named. */
+		if (any_source)
+			caller->deaths_received = caller->death_count;
+		tmsg_end_unmatched(msg, entry, peer, caller->gone[peer]);
+	}
 	tmsg_refill_front(msg);
 }
 
-static struct request *
-withdraw_named(struct tack_msg *msg, struct match_list *list, uint64_t user_data)
+static bool
+is_starved(const struct tack_msg *msg, int peer, uint64_t now)
 {
-	struct match_entry *entry;
+	uint64_t at = atomic_load_explicit(&msg->peers[peer].starved_at, memory_order_relaxed);
 
-	TAILQ_FOREACH(entry, list, order)
-		if (receive_of(entry)->result.user_data == user_data && withdraw(msg, entry))
-			return receive_of(entry);
-	return NULL;
+	return at != 0 && at + WATCHES_PER_RETRY * msg->watch_ms * NS_PER_MS > now;
 }
 
-int
-tack_msg_cancel(struct tack_msg *msg, uint64_t user_data)
+void
+tmsg_handle_shortage(struct tack_msg *msg, uint64_t now)
 {
-	struct request *receive;
+	struct caller *caller = &msg->caller;
+	int peer = 0;
 
-	if (msg->inherited)
-		return tmsg_fail_inherited();
-	receive = withdraw_named(msg, &msg->caller.back.lent, user_data);
-	if (receive == NULL)
-		receive = withdraw_named(msg, &msg->caller.back.kept, user_data);
-	if (receive == NULL)
-		return tmsg_fail(-ENOENT, "no waiting receive has this user_data");
-	end_unmatched(msg, receive, receive->match.source, -ECANCELED);
-	tmsg_refill_front(msg);
-	return 0;
+	while (peer < msg->size && !is_starved(msg, peer, now))
+		peer++;
+	if (peer == msg->size)
+		return;
+	for (struct match_entry *entry = match_back_first(&caller->back); entry != NULL;
+	     entry = match_back_next(&caller->back, entry)) {
+		if ((caller->awaited == NULL || caller->awaited == receive_of(entry)) &&
+		    (entry->source == TACK_MSG_ANY_SOURCE || is_starved(msg, entry->source, now)) &&
+		    tmsg_withdraw(msg, entry)) {
+			tmsg_end_unmatched(msg, entry, entry->source, -ENOMEM);
+			tmsg_refill_front(msg);
+			return;
+		}
+	}
 }
 
 int
 tack_msg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
 	       struct tack_msg_completion *message)
 {
-	const struct match_entry key = { .tag = tag, .mask = mask, .source = source };
-	struct match_entry *found;
+	struct caller *caller = &msg->caller;
+	struct match_message *found;
 	int culprit;
 
 	if (msg->inherited)
@@ -222,7 +218,7 @@ tack_msg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
 	if (source != TACK_MSG_ANY_SOURCE && tmsg_check_rank(msg, source) != 0)
 		return -EINVAL;
 	tmsg_poll(msg);
-	found = tmsg_back_find_message(&msg->caller.back, &key);
+	found = tmsg_unexpected_find(&caller->back.unexpected, source, tag, mask);
 	if (found != NULL) {
 		if (message != NULL) {
 			*message = (struct tack_msg_completion){ 0 };
@@ -231,6 +227,13 @@ tack_msg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
 		}
 		return 1;
 	}
-	culprit = culprit_of(msg, source);
-	return culprit < 0 ? 0 : tmsg_fail(msg->caller.gone[culprit], "rank %d is gone", culprit);
+	/* A probe takes nothing away from a receive, not even the news of a death. */
+	caller->deaths_probed = MAX(caller->deaths_probed, caller->deaths_received);
+	culprit = culprit_of(msg, source, &caller->deaths_probed);
+	if (culprit < 0)
+		return 0;
+	if (message != NULL)
+		*message = (struct tack_msg_completion){ .peer = culprit,
+							 .status = caller->gone[culprit] };
+	return tmsg_fail(caller->gone[culprit], "rank %d is gone", culprit);
 }

@@ -76,10 +76,12 @@ tmsg_atomic_by_packet(struct tack_msg *msg, struct request *request)
 	struct wire_atomic atomic = { htobe32(op->window->key), htobe32(op->opcode),
 				      htobe64(op->value), htobe64(op->compare) };
 
-	tmsg_await(msg, request, PACKET_RESULT);
-	tmsg_send_control(msg, op->peer,
-			  header_plain(PACKET_ATOMIC, request_id(msg, request), op->offset),
-			  &atomic, sizeof(atomic));
+	if (tmsg_send_control(msg, op->peer,
+			      header_plain(PACKET_ATOMIC, request_id(msg, request), op->offset),
+			      &atomic, sizeof(atomic)))
+		tmsg_await(msg, request, PACKET_RESULT);
+	else
+		tmsg_accessed(msg, request, -ENOMEM);
 }
 
 static void
@@ -128,9 +130,14 @@ send_flushes(struct tack_msg *msg, struct tack_msg_window *window)
 		note_error(window, msg->peers[peer].status);
 		if (msg->peers[peer].status != 0)
 			continue;
-		part->flushing = true;
-		window->active++;
-		tmsg_send_control(msg, peer, header_plain(PACKET_FLUSH, window->key, 0), NULL, 0);
+		if (tmsg_send_control(msg, peer, header_plain(PACKET_FLUSH, window->key, 0), NULL,
+				      0)) {
+			part->flushing = true;
+			window->active++;
+		} else {
+			part->unflushed = true;
+			note_error(window, -ENOMEM);
+		}
 	}
 }
 

@@ -17,33 +17,61 @@ tmsg_send_end(struct tack_msg *msg, struct request *send, int status)
 	complete(msg, send, status);
 }
 
-static void
-pull(struct tack_msg *msg, struct request *receive)
+/* Tells the sender how the fetch went; false, having done nothing, if there is no memory. */
+static bool
+answer(struct tack_msg *msg, struct request *receive)
 {
-	uint64_t wanted = (uint64_t)request_id(msg, receive) << 32 | receive->total;
+	int source = receive->result.peer, status = receive->fetched;
 
-	receive->progress = 0;
-	tmsg_await(msg, receive, PACKET_DATA);
-	tmsg_send_control(msg, receive->result.peer,
-			  header_plain(PACKET_PULL, receive->remote_id, wanted), NULL, 0);
+	if (status != 0 && msg->peers[source].status != 0)
+		status = msg->peers[source].status;
+	if (status == -ENOTSUP) {
+		uint64_t wanted = (uint64_t)request_id(msg, receive) << 32 | receive->total;
+
+		if (!tmsg_send_control(msg, source,
+				       header_plain(PACKET_PULL, receive->remote_id, wanted), NULL,
+				       0))
+			return false;
+		receive->progress = 0;
+		tmsg_await(msg, receive, PACKET_DATA);
+		return true;
+	}
+	if (!tmsg_send_control(msg, source,
+			       header_tagged(PACKET_FIN, SPACE_CALLER, status, receive->remote_id,
+					     receive->result.tag),
+			       NULL, 0))
+		return false;
+	complete(msg, receive, status != 0 ? status : receive->result.status);
+	return true;
 }
 
 void
 tmsg_fetched(struct tack_msg *msg, struct request *receive, int status)
 {
-	int source = receive->result.peer;
+	struct peer *peer = &msg->peers[receive->result.peer];
 
-	if (status != 0 && msg->peers[source].status != 0)
-		status = msg->peers[source].status;
-	if (status == -ENOTSUP) {
-		pull(msg, receive);
-		return;
+	receive->fetched = status;
+	if (unlikely(!answer(msg, receive))) {
+		TAILQ_INSERT_TAIL(&peer->unanswered, receive, link);
+		tmsg_peer_backlog(msg, peer);
 	}
-	tmsg_send_control(msg, source,
-			  header_tagged(PACKET_FIN, SPACE_CALLER, status, receive->remote_id,
-					receive->result.tag),
-			  NULL, 0);
-	complete(msg, receive, status != 0 ? status : receive->result.status);
+}
+
+bool
+tmsg_pump_answers(struct tack_msg *msg, struct peer *peer)
+{
+	struct request *receive;
+	bool worked = false;
+
+	while ((receive = TAILQ_FIRST(&peer->unanswered)) != NULL) {
+		TAILQ_REMOVE(&peer->unanswered, receive, link);
+		if (!answer(msg, receive)) {
+			TAILQ_INSERT_HEAD(&peer->unanswered, receive, link);
+			break;
+		}
+		worked = true;
+	}
+	return worked;
 }
 
 void
@@ -61,7 +89,7 @@ tmsg_rendezvous_start(struct tack_msg *msg, struct request *receive, const struc
 	if (msg->peers[packet->source].status != 0 || receive->total == 0)
 		tmsg_fetched(msg, receive, msg->peers[packet->source].status);
 	else if (receive->offer.rvh.va == 0)
-		pull(msg, receive);
+		tmsg_fetched(msg, receive, -ENOTSUP);
 	else
 		msg->transport->fetch(msg, receive);
 }

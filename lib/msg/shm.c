@@ -112,7 +112,8 @@ read_ring(struct tack_msg *msg, struct shm_peer *link)
 			/* Passing on a copy lets the original stay in registers. */
 			struct packet copy = packet;
 
-			tmsg_packet_arrived(msg, &copy);
+			if (unlikely(!tmsg_packet_arrived(msg, &copy)))
+				break;
 		}
 		if (ring_consume(&link->reader, packet.size))
 			wake_if_asleep(link->asleep);
@@ -164,10 +165,14 @@ see_off(struct tack_msg *msg, int peer)
 	struct shm *shm = msg->link;
 	struct shm_peer *link = &shm->peers[peer];
 	uint64_t end = link->reader.position + RING_SIZE;
+	struct packet left;
 
 	find_callers(msg);
 	while (link->heard && link->reader.position < end && read_ring(msg, link))
 		continue;
+	/* Those that have found no memory wait for a later watch. */
+	if (link->heard && link->reader.position < end && ring_peek(&link->reader, &left))
+		return;
 	tmsg_condemn(msg, peer, -ECONNRESET,
 		     atomic_load(&desk_of(shm, peer)->state) != RANK_CLOSED);
 }

@@ -3,13 +3,15 @@
  */
 
 /*
- * The engine's half of tagged messages. A sender pays credits for each message, and gets them back
- * once it has been received, so a peer can leave only so much that is unexpected.
+ * The engine's half of tagged messages. A sender pays credits for each eager message, and gets them
+ * back once it has been received, so a peer can leave only so much that is unexpected. Without
+ * credits it sends an offer, which is free: the message can be matched, and its payload waits with
+ * the sender. Each offer is an unfinished operation there, so the depth bounds those.
  */
 
-#include <stdlib.h>
-
 #include "engine.h"
+
+#define MAX_OFFERS (MAX_DEPTH + PLAN_ITEMS + 1)
 
 /* Chooses the protocol. Medium messages leave half the credits to others, by going long. */
 static bool
@@ -17,45 +19,49 @@ goes_eagerly(const struct tack_msg *msg, const struct channel *channel, size_t l
 {
 	const struct boundary *boundary = &msg->engine.boundary;
 
-	return length <= boundary->floor ||
-	       (length <= boundary->limit &&
-		channel->credits >= msg->budget / 2 + length + CREDIT_OVERHEAD);
+	if (length <= boundary->floor)
+		return channel->credits >= length + CREDIT_OVERHEAD;
+	return length <= boundary->limit &&
+	       channel->credits >= msg->budget / 2 + length + CREDIT_OVERHEAD;
 }
 
 static bool
-send_offer(struct tack_msg *msg, struct request *send)
+send_offer(struct tack_msg *msg, struct channel *channel, struct request *send)
 {
+	bool held_back = send->op.length <= msg->engine.boundary.floor;
+
+	if (held_back) {
+		msg->engine.stats.credit_stalls += !channel->stalled;
+		channel->stalled = true;
+	}
 	if (send->offer.rvh.len == 0) {
 		send->offer = (struct offer){ .rvh.len = htobe32(send->op.length) };
-		msg->transport->expose(msg, send);
+		send->region = NULL;
+		/* A short payload is not worth a registration: its receiver asks for a packet. */
+		if (!held_back || msg->transport->conceal == NULL)
+			msg->transport->expose(msg, send);
 	}
-	return msg->transport->send(
-		msg, send->op.peer,
-		header_tagged(PACKET_RNDV, send->space, 0, request_id(msg, send), send->op.tag),
-		&send->offer, sizeof(send->offer));
+	return msg->transport->send(msg, send->op.peer,
+				    header_tagged(PACKET_RNDV, send->space, send->poison,
+						  request_id(msg, send), send->op.tag),
+				    &send->offer, sizeof(send->offer));
 }
 
-/* Returns the kind of packet that went, if any. */
+/* Returns the kind of packet that went, if there was room. */
 static inline enum packet_kind
 try_send(struct tack_msg *msg, struct channel *channel, struct request *send)
 {
 	const struct tack_msg_op *op = &send->op;
-	bool eager = goes_eagerly(msg, channel, op->length);
-	uint32_t cost = CREDIT_OVERHEAD + (eager ? op->length : sizeof(struct offer));
 
-	if (channel->credits < cost) {
-		msg->engine.stats.credit_stalls += !channel->stalled;
-		channel->stalled = true;
+	if (!goes_eagerly(msg, channel, op->length))
+		return send_offer(msg, channel, send) ? PACKET_RNDV : PACKET_NONE;
+	if (!msg->transport->send(
+		    msg, op->peer,
+		    header_tagged(PACKET_EAGER, send->space, send->poison, 0, op->tag), op->src,
+		    op->length))
 		return PACKET_NONE;
-	}
-	if (eager ? !msg->transport->send(
-			    msg, op->peer,
-			    header_tagged(PACKET_EAGER, send->space, send->poison, 0, op->tag),
-			    op->src, op->length)
-		  : !send_offer(msg, send))
-		return PACKET_NONE;
-	channel->credits -= cost;
-	return eager ? PACKET_EAGER : PACKET_RNDV;
+	channel->credits -= CREDIT_OVERHEAD + op->length;
+	return PACKET_EAGER;
 }
 
 static inline void
@@ -115,216 +121,270 @@ tmsg_pump_sends(struct tack_msg *msg, struct channel *channel)
 	return worked;
 }
 
+void
+tmsg_send_recall(struct tack_msg *msg, struct request *send, int status)
+{
+	struct request_list *unsent = &msg->peers[send->op.peer].channels[send->space].sends;
+
+	if (send->awaits != PACKET_NONE)
+		tmsg_await_end(msg, send);
+	else if (send == TAILQ_FIRST(unsent))
+		TAILQ_REMOVE(unsent, send, link);
+	else
+		return;
+	tmsg_send_end(msg, send, status);
+}
+
 bool
 tmsg_credit_arrived(struct tack_msg *msg, const struct packet *packet)
 {
-	struct peer *peer = &msg->peers[packet->source];
 	uint32_t credits = be32toh(packet->header.context);
 	struct channel *channel;
 
 	if (packet->header.space >= SPACE_COUNT)
 		return false;
-	channel = &peer->channels[packet->header.space];
+	channel = &msg->peers[packet->source].channels[packet->header.space];
 	if (credits > msg->budget - channel->credits)
 		return false;
 	channel->credits += credits;
-	if (channel->stalled)
-		tmsg_peer_backlog(msg, peer);
 	channel->stalled = false;
 	return true;
 }
 
+/* Without memory for the packet, the next message tries again. */
 static void
 return_credits(struct tack_msg *msg, struct channel *channel, const struct packet *packet)
 {
 	struct header header = header_plain(PACKET_CREDIT, channel->owed, 0);
 
 	header.space = packet->header.space;
-	channel->owed = 0;
-	tmsg_send_control(msg, packet->source, header, NULL, 0);
+	if (tmsg_send_control(msg, packet->source, header, NULL, 0))
+		channel->owed = 0;
 }
 
 static inline void
 take(struct tack_msg *msg, struct request *receive, const struct packet *packet)
 {
 	struct channel *channel = &msg->peers[packet->source].channels[packet->header.space];
-	uint64_t room = receive->op.length;
-	bool exact = packet->header.space == SPACE_COLLECTIVES;
 	int status = -packet->header.error;
 
 	describe_message(&receive->result, packet);
-	if (unlikely(status == 0 && receive->result.length != room &&
-		     (receive->result.length > room || exact)))
+	if (packet->header.space == SPACE_COLLECTIVES)
+		status = tmsg_group_check(msg, receive, status);
+	else if (unlikely(status == 0 && receive->result.length > receive->op.length))
 		status = -EMSGSIZE;
 	if (header_kind(&packet->header) == PACKET_EAGER) {
-		copy_bytes(receive->op.dst, packet->payload, MIN(packet->size, room));
+		copy_bytes(receive->op.dst, packet->payload, MIN(packet->size, receive->op.length));
 		complete(msg, receive, status);
+		channel->owed += CREDIT_OVERHEAD + packet->size;
 	} else {
 		receive->result.status = status;
 		tmsg_rendezvous_start(msg, receive, packet);
 	}
-	channel->held -= CREDIT_OVERHEAD + packet->size;
-	channel->owed += CREDIT_OVERHEAD + packet->size;
 	if (unlikely(channel->owed >= msg->budget / CREDIT_LOTS))
 		return_credits(msg, channel, packet);
 }
 
-static bool
-is_kept(const struct arrival *arrival)
+/* Counts a message as held (1), or as held no longer (-1). */
+static void
+count_held(struct tack_msg *msg, const struct packet *packet, int change)
 {
-	return arrival->kept;
+	struct channel *channel = &msg->peers[packet->source].channels[packet->header.space];
+
+	if (header_kind(&packet->header) == PACKET_EAGER)
+		channel->held += change * (CREDIT_OVERHEAD + packet->size);
+	else
+		channel->offers += change;
 }
 
-struct arrival *
-tmsg_arrival_keep(struct tack_msg *msg, struct arrival *arrival)
+/* A lasting copy of a packet, or NULL without memory. */
+static struct arrival *
+arrival_new(struct tack_msg *msg, const struct packet *packet)
 {
-	struct arrival *copy;
+	struct arrival *arrival =
+		tmsg_block_take(&msg->engine.reserve, sizeof(*arrival) + packet->size);
 
-	if (is_kept(arrival))
-		return arrival;
-	copy = malloc(sizeof(*copy) + arrival->packet.size);
-	if (copy == NULL) {
-		tmsg_condemn(msg, arrival->packet.source, -ENOMEM, true);
+	if (arrival == NULL)
 		return NULL;
-	}
-	*copy = *arrival;
-	copy->kept = true;
-	copy->packet.payload = copy + 1;
-	copy_bytes(copy + 1, arrival->packet.payload, arrival->packet.size);
-	return copy;
+	arrival->packet = *packet;
+	arrival->packet.payload = arrival + 1;
+	copy_bytes(arrival + 1, packet->payload, packet->size);
+	count_held(msg, packet, 1);
+	return arrival;
 }
 
 void
-tmsg_arrivals_free(struct match_back *back)
+tmsg_arrival_free(struct tack_msg *msg, struct arrival *arrival)
 {
-	struct match_entry *message, *next;
+	count_held(msg, &arrival->packet, -1);
+	tmsg_block_free(&msg->engine.reserve, arrival);
+}
 
-	for (message = TAILQ_FIRST(&back->unexpected); message != NULL; message = next) {
-		next = TAILQ_NEXT(message, order);
-		free(container_of(message, struct arrival, match));
+void
+tmsg_arrivals_free(struct tack_msg *msg, struct unexpected *early)
+{
+	struct match_message *message;
+
+	while ((message = TAILQ_FIRST(&early->all)) != NULL) {
+		tmsg_unexpected_remove(early, message);
+		tmsg_arrival_free(msg, container_of(message, struct arrival, match));
 	}
 }
 
 void
 tmsg_deliver(struct tack_msg *msg, struct arrival *arrival)
 {
-	match_front_delete(&arrival->taker->match);
+	match_front_delete(&msg->engine.front, &arrival->taker->match);
 	take(msg, arrival->taker, &arrival->packet);
-	if (is_kept(arrival))
-		free(arrival);
-}
-
-/* An arrival that lasts only as long as its packet. */
-static void
-arrival_init(struct arrival *arrival, const struct packet *packet)
-{
-	arrival->match.tag = be64toh(packet->header.tag);
-	arrival->match.source = packet->source;
-	arrival->packet = *packet;
-	arrival->kept = false;
-}
-
-static void
-pass_to_caller(struct tack_msg *msg, const struct packet *packet)
-{
-	struct arrival arrival, *copy;
-
-	arrival_init(&arrival, packet);
-	if (!msg->threaded) {
-		match_front_miss(&msg->engine.front, &arrival.match);
-		tmsg_handle_miss(msg, &arrival);
-		return;
-	}
-	copy = tmsg_arrival_keep(msg, &arrival);
-	if (copy != NULL) {
-		match_front_miss(&msg->engine.front, &copy->match);
-		tell_caller(msg, &copy->letter, LETTER_MISS);
-	}
-}
-
-/* The other spaces are matched wholly in the engine, so that they move without the caller. */
-static struct match_entry *
-match_in_engine(struct tack_msg *msg, const struct packet *packet)
-{
-	struct match_back *back = &msg->engine.spaces[packet->header.space];
-	struct arrival arrival, *copy;
-	struct match_entry *entry;
-
-	arrival_init(&arrival, packet);
-	entry = tmsg_back_miss(back, &arrival.match);
-	if (entry != NULL)
-		return entry;
-	copy = tmsg_arrival_keep(msg, &arrival);
-	if (copy != NULL)
-		tmsg_back_keep_message(back, &copy->match);
-	return NULL;
-}
-
-static inline bool
-accept_message(struct tack_msg *msg, const struct packet *packet)
-{
-	struct match_entry *entry;
-	struct channel *channel;
-
-	if (unlikely(packet->header.space >= SPACE_COUNT))
-		return false;
-	channel = &msg->peers[packet->source].channels[packet->header.space];
-	channel->held += CREDIT_OVERHEAD + packet->size;
-	if (unlikely(channel->held + channel->owed > msg->budget))
-		return false;
-	if (packet->header.space != SPACE_CALLER) {
-		entry = match_in_engine(msg, packet);
-	} else {
-		if (!msg->threaded)
-			tmsg_add_deferred(msg);
-		entry = match_front_take(&msg->engine.front, packet->source,
-					 be64toh(packet->header.tag));
-		if (entry != NULL)
-			msg->engine.stats.engine_matches++;
-		else
-			pass_to_caller(msg, packet);
-	}
-	if (entry != NULL)
-		take(msg, container_of(entry, struct request, match), packet);
-	return true;
+	tmsg_arrival_free(msg, arrival);
 }
 
 bool
+tmsg_take_early(struct tack_msg *msg, struct unexpected *early, struct request *receive, int source,
+		uint64_t tag, uint64_t mask)
+{
+	struct match_message *message;
+	struct arrival *arrival;
+
+	if (receive->poison != 0)
+		receive->op.length = 0;
+	message = early->count != 0 ? tmsg_unexpected_find(early, source, tag, mask) : NULL;
+	if (message == NULL)
+		return false;
+	tmsg_unexpected_remove(early, message);
+	arrival = container_of(message, struct arrival, match);
+	arrival->taker = receive;
+	tmsg_deliver(msg, arrival);
+	return true;
+}
+
+/* This and the next three return false, having changed nothing, if there is no memory. */
+static bool
+keep(struct tack_msg *msg, struct unexpected *early, const struct packet *packet)
+{
+	struct arrival *arrival = arrival_new(msg, packet);
+
+	if (arrival != NULL)
+		arrival_keep(early, arrival);
+	return arrival != NULL;
+}
+
+static bool
+match_in_back(struct tack_msg *msg, struct match_back *back, const struct packet *packet)
+{
+	struct match_entry *entry =
+		match_back_take_kept(back, packet->source, be64toh(packet->header.tag));
+
+	if (entry == NULL)
+		return keep(msg, &back->unexpected, packet);
+	take(msg, receive_of(entry), packet);
+	return true;
+}
+
+static bool
+match_for_caller(struct tack_msg *msg, const struct packet *packet)
+{
+	struct match_front *front = &msg->engine.front;
+	struct match_entry *entry;
+	struct arrival *arrival;
+
+	if (!msg->threaded)
+		tmsg_add_deferred(msg);
+	entry = match_front_take(front, packet->source, be64toh(packet->header.tag));
+	if (entry != NULL) {
+		msg->engine.stats.engine_matches++;
+		take(msg, receive_of(entry), packet);
+		return true;
+	}
+	/* With one thread no miss is ever on its way, so no receive is inactive. */
+	if (!msg->threaded) {
+		if (!match_in_back(msg, &msg->caller.back, packet))
+			return false;
+		msg->caller.back.handled = ++front->misses;
+		return true;
+	}
+	arrival = arrival_new(msg, packet);
+	if (arrival == NULL)
+		return false;
+	arrival->first_inactive = match_front_miss(front);
+	tell_caller(msg, &arrival->letter, LETTER_MISS);
+	return true;
+}
+
+static bool
+match_for_collective(struct tack_msg *msg, const struct packet *packet)
+{
+	struct group *group = &msg->engine.group;
+	struct request *receive = group->receive;
+
+	if (receive == NULL || receive->op.peer != packet->source)
+		return keep(msg, &group->early, packet);
+	group->receive = NULL;
+	take(msg, receive, packet);
+	return true;
+}
+
+static bool
+is_within_limits(const struct tack_msg *msg, const struct packet *packet)
+{
+	const struct channel *channel;
+
+	if (packet->header.space >= SPACE_COUNT)
+		return false;
+	channel = &msg->peers[packet->source].channels[packet->header.space];
+	if (header_kind(&packet->header) == PACKET_EAGER)
+		return channel->held + channel->owed + CREDIT_OVERHEAD + packet->size <=
+		       msg->budget;
+	return channel->offers < MAX_OFFERS;
+}
+
+enum verdict
 tmsg_message_arrived(struct tack_msg *msg, const struct packet *packet)
 {
 	struct packet checked;
 	struct offer offer;
+	bool taken;
 
 	if (header_kind(&packet->header) == PACKET_RNDV) {
 		if (packet->size != sizeof(offer))
-			return false;
+			return VERDICT_MALFORMED;
 		memcpy(&offer, packet->payload, sizeof(offer));
 		if (be32toh(offer.rvh.len) > TACK_MSG_MAX_LENGTH)
-			return false;
+			return VERDICT_MALFORMED;
 		checked = *packet;
 		checked.payload = &offer;
 		packet = &checked;
 	}
-	return accept_message(msg, packet);
+	if (unlikely(!is_within_limits(msg, packet)))
+		return VERDICT_MALFORMED;
+	/* The other spaces match wholly in the engine, so that they move without the caller. */
+	if (packet->header.space == SPACE_CALLER)
+		taken = match_for_caller(msg, packet);
+	else if (packet->header.space == SPACE_QUEUES)
+		taken = match_in_back(msg, &msg->engine.queued, packet);
+	else
+		taken = match_for_collective(msg, packet);
+	return taken ? VERDICT_TAKEN : VERDICT_NO_MEMORY;
 }
 
-/* As on the caller's side, but a queue cannot post again, so any source fails after any death. */
+/*
+ * As on the caller's side, but a queue cannot post again, so any source fails after any death. It
+ * names each in turn, and the last from then on.
+ */
 static int
-culprit_of(const struct tack_msg *msg, int source)
+culprit_of(struct tack_msg *msg, int source)
 {
-	int gone = 0, last = -1;
+	struct engine *engine = &msg->engine;
 
 	if (source != TACK_MSG_ANY_SOURCE)
 		return msg->peers[source].status != 0 ? source : -1;
-	for (int rank = 0; rank < msg->size; rank++) {
-		if (msg->peers[rank].died)
-			return rank;
-		if (msg->peers[rank].status != 0) {
-			gone++;
-			last = rank;
-		}
-	}
-	return gone >= msg->size - 1 ? last : -1;
+	if (engine->deaths_received < engine->death_count)
+		engine->deaths_received++;
+	if (engine->death_count > 0)
+		return engine->deaths[engine->deaths_received - 1];
+	if (engine->gone_count > 0 && engine->gone_count >= msg->size - 1)
+		return (msg->rank + 1) % msg->size;
+	return -1;
 }
 
 static bool
@@ -332,7 +392,7 @@ fail_if_hopeless(struct tack_msg *msg, struct request *receive)
 {
 	int culprit = culprit_of(msg, receive->op.peer);
 
-	if (culprit < 0)
+	if (culprit < 0 || msg->peers[culprit].status == 0)
 		return false;
 	receive->result.peer = culprit;
 	complete(msg, receive, msg->peers[culprit].status);
@@ -342,37 +402,25 @@ fail_if_hopeless(struct tack_msg *msg, struct request *receive)
 void
 tmsg_receive_start(struct tack_msg *msg, struct request *receive)
 {
-	struct match_back *back = &msg->engine.spaces[receive->space];
-	struct match_entry *message;
+	struct match_back *back = &msg->engine.queued;
+	const struct tack_msg_op *op = &receive->op;
 
-	if (receive->poison != 0)
-		receive->op.length = 0;
-	match_set_key(&receive->match, &receive->op);
-	message = TAILQ_EMPTY(&back->unexpected) ? NULL
-						 : tmsg_back_find_message(back, &receive->match);
-	if (message != NULL) {
-		struct arrival *arrival = container_of(message, struct arrival, match);
-
-		tmsg_back_remove_message(back, message);
-		arrival->taker = receive;
-		tmsg_deliver(msg, arrival);
-	} else if (!fail_if_hopeless(msg, receive)) {
+	match_set_key(&receive->match, op);
+	if (!tmsg_take_early(msg, &back->unexpected, receive, op->peer, op->tag, op->mask) &&
+	    !fail_if_hopeless(msg, receive))
 		match_back_post(back, &receive->match);
-	}
 }
 
 void
 tmsg_receives_fail(struct tack_msg *msg)
 {
-	for (int space = SPACE_QUEUES; space < SPACE_COUNT; space++) {
-		struct match_back *back = &msg->engine.spaces[space];
-		struct match_entry *entry, *next;
+	struct match_back *back = &msg->engine.queued;
+	struct match_entry *entry, *next;
 
-		/* These are all on queues, where completing only marks them. */
-		for (entry = TAILQ_FIRST(&back->kept); entry != NULL; entry = next) {
-			next = TAILQ_NEXT(entry, order);
-			if (fail_if_hopeless(msg, container_of(entry, struct request, match)))
-				match_back_remove_kept(back, entry);
-		}
+	/* These are all on queues, where completing only marks them. */
+	for (entry = TAILQ_FIRST(&back->kept); entry != NULL; entry = next) {
+		next = TAILQ_NEXT(entry, order);
+		if (fail_if_hopeless(msg, receive_of(entry)))
+			match_back_remove_kept(back, entry);
 	}
 }

@@ -121,6 +121,45 @@ status_of(const struct ibv_wc *wc)
 }
 
 static void
+repost(struct verbs *verbs, unsigned int nic, unsigned int index, int source)
+{
+	/* Only a broken NIC refuses a buffer that it has just returned. */
+	if (tmsg_verbs_post_receive(verbs, nic, index) != 0 && source >= 0)
+		note_failure(verbs, source, -EIO);
+}
+
+/* Gives a packet to the engine and its buffer to the NIC; or else parks both, and is false. */
+static bool
+pass_on(struct tack_msg *msg, struct parked arrived)
+{
+	struct verbs *verbs = msg->link;
+	struct verbs_peer *peer = &verbs->peers[arrived.packet.source];
+
+	if (likely(!peer->parking && tmsg_packet_arrived(msg, &arrived.packet))) {
+		repost(verbs, arrived.nic, arrived.index, arrived.packet.source);
+		return true;
+	}
+	peer->parking = true;
+	verbs->parked[verbs->parked_count++] = arrived;
+	return false;
+}
+
+static bool
+retry_parked(struct tack_msg *msg)
+{
+	struct verbs *verbs = msg->link;
+	unsigned int count = verbs->parked_count;
+	bool worked = false;
+
+	for (unsigned int i = 0; i < count; i++)
+		verbs->peers[verbs->parked[i].packet.source].parking = false;
+	verbs->parked_count = 0;
+	for (unsigned int i = 0; i < count; i++)
+		worked |= pass_on(msg, verbs->parked[i]);
+	return worked;
+}
+
+static void
 received(struct tack_msg *msg, unsigned int nic, const struct ibv_wc *wc)
 {
 	struct verbs *verbs = msg->link;
@@ -132,17 +171,17 @@ received(struct tack_msg *msg, unsigned int nic, const struct ibv_wc *wc)
 	};
 
 	memcpy(&packet.header, buffer, sizeof(packet.header));
-	if (packet.source < 0)
+	if (packet.source < 0) {
 		msg->engine.stats.refused++;
-	else if (wc->status != IBV_WC_SUCCESS)
+	} else if (wc->status != IBV_WC_SUCCESS) {
 		note_failure(verbs, packet.source, status_of(wc));
-	else if (wc->opcode != IBV_WC_RECV || packet.size > VERBS_MAX_PAYLOAD)
+	} else if (wc->opcode != IBV_WC_RECV || packet.size > VERBS_MAX_PAYLOAD) {
 		tmsg_refuse(msg, packet.source);
-	else
-		tmsg_packet_arrived(msg, &packet);
-	/* Only a broken NIC refuses a buffer that it has just returned. */
-	if (tmsg_verbs_post_receive(verbs, nic, wc->wr_id) != 0 && packet.source >= 0)
-		note_failure(verbs, packet.source, -EIO);
+	} else {
+		pass_on(msg, (struct parked){ packet, nic, wc->wr_id });
+		return;
+	}
+	repost(verbs, nic, wc->wr_id, packet.source);
 }
 
 static bool
@@ -179,17 +218,21 @@ condemn_failed(struct tack_msg *msg)
 	while (polls-- > 0 && poll_nics(msg))
 		continue;
 	verbs->failures = false;
-	for (int peer = 0; peer < msg->size; peer++)
-		if (verbs->peers[peer].failure != 0)
+	for (int peer = 0; peer < msg->size; peer++) {
+		if (verbs->peers[peer].failure != 0 && verbs->peers[peer].parking)
+			verbs->failures = true;
+		else if (verbs->peers[peer].failure != 0)
 			tmsg_condemn(msg, peer, verbs->peers[peer].failure, true);
+	}
 }
 
 static bool
 verbs_poll(struct tack_msg *msg)
 {
 	struct verbs *verbs = msg->link;
-	bool worked = poll_nics(msg);
+	bool worked = unlikely(verbs->parked_count != 0) && retry_parked(msg);
 
+	worked |= poll_nics(msg);
 	if (verbs->failures)
 		condemn_failed(msg);
 	return tmsg_verbs_advance(msg) || worked;

@@ -79,10 +79,18 @@ struct verbs_peer {
 	unsigned int in_flight;
 	int failure; /* seen on a lane, but not yet acted on */
 	bool told_bye;
+	bool parking; /* it has parked packets */
 	struct request_list transfers;
 	struct request *issuing; /* the first of those with pieces left to post */
 	LIST_ENTRY(verbs_peer) in_busy;
 	struct verbs_card card;
+};
+
+/* A receive buffer whose packet, or an earlier one from the same peer, has found no memory. */
+struct parked {
+	struct packet packet;
+	unsigned int nic;
+	unsigned int index;
 };
 
 struct lane_name {
@@ -110,6 +118,8 @@ struct verbs {
 	_Atomic uint32_t asleep;
 	struct ibv_cq *pager_cq;
 	struct pager *pager;
+	unsigned int parked_count;
+	struct parked parked[TACK_MSG_MAX_NICS * VERBS_RECEIVES]; /* oldest first */
 	struct verbs_peer peers[];
 };
 

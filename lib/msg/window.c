@@ -14,13 +14,22 @@ struct window_card {
 	uint64_t flags;
 };
 
+/* The tag is 0 while a window is being made, and its key when it is destroyed. */
+static int
+run_own(struct tack_msg *msg, struct tack_msg_op *op, uint32_t tag)
+{
+	op->flags = OP_OWN;
+	op->tag = tag;
+	return msg->inherited ? tmsg_fail_inherited() : tmsg_run(msg, op);
+}
+
 int
 tmsg_gather(struct tack_msg *msg, const void *mine, size_t size, void *all)
 {
 	struct tack_msg_op op;
 
 	tack_msg_prep_allgather(&op, all, mine, size);
-	return tack_msg_run(msg, &op, NULL);
+	return run_own(msg, &op, 0);
 }
 
 int
@@ -52,6 +61,20 @@ withdraw(struct tack_msg *msg, void *idle)
 	return 0;
 }
 
+/*
+ * After a death the survivors cannot meet, so one may still be using the window. A NIC would cut it
+ * off for that, so a part that it reaches by the transport stays until the context is closed.
+ */
+static int
+abandon(struct tack_msg *msg, void *idle)
+{
+	struct tack_msg_window *window = idle;
+
+	if (msg->engine.group.lost != 0 && window->base != NULL && msg->transport->access != NULL)
+		return 0;
+	return withdraw(msg, window);
+}
+
 static int
 learn_parts(struct tack_msg_window *window, size_t size, unsigned int flags)
 {
@@ -77,14 +100,12 @@ tack_msg_window_create(struct tack_msg *msg, size_t size, unsigned int flags,
 		       struct tack_msg_window **window)
 {
 	struct tack_msg_window *new = calloc(1, sizeof(*new) + msg->size * sizeof(new->parts[0]));
-	uint32_t key = ++msg->caller.window_keys;
 	int error;
 
 	*window = NULL;
 	if (new == NULL)
 		return tmsg_agree(msg, tmsg_fail_system(-ENOMEM, "cannot create a window"));
 	new->msg = msg;
-	new->key = key;
 	TAILQ_INIT(&new->held);
 	error = tmsg_agree(msg, 0);
 	if (error == 0)
@@ -93,12 +114,14 @@ tack_msg_window_create(struct tack_msg *msg, size_t size, unsigned int flags,
 		free(new);
 		return error;
 	}
+	/* Only now is it certain that all ranks count this window. */
+	new->key = ++msg->caller.window_keys;
 	error = msg->transport->window_attach(new);
 	/* Our engine must know the window before any peer can return and use it. */
 	tmsg_engine_call(msg, publish, new);
 	error = tmsg_agree(msg, error);
 	if (error != 0)
-		tmsg_engine_call(msg, withdraw, new);
+		tmsg_engine_call(msg, abandon, new);
 	else
 		*window = new;
 	return error;
@@ -109,6 +132,7 @@ tack_msg_window_destroy(struct tack_msg_window *window)
 {
 	struct tack_msg_op op;
 	struct tack_msg *msg;
+	int error;
 
 	if (window == NULL)
 		return 0;
@@ -119,8 +143,10 @@ tack_msg_window_destroy(struct tack_msg_window *window)
 	tack_msg_prep_fence(&op, window);
 	tack_msg_run(msg, &op, NULL);
 	tack_msg_prep_barrier(&op);
-	tack_msg_run(msg, &op, NULL);
-	return tmsg_engine_call(msg, withdraw, window);
+	error = run_own(msg, &op, window->key);
+	if (error == -EINVAL)
+		return error;
+	return tmsg_engine_call(msg, error == 0 ? withdraw : abandon, window);
 }
 
 void

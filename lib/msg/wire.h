@@ -16,7 +16,7 @@
 
 #include "tack_msg.h"
 
-#define WIRE_VERSION 1
+#define WIRE_VERSION 2
 
 /* Messages match only within their space, and each space has its own credits. */
 enum space {
@@ -41,6 +41,7 @@ enum packet_kind {
 	PACKET_RESULT,		      /* the request's id, the old value */
 	PACKET_FLUSH,		      /* window key */
 	PACKET_FLUSHED,		      /* window key */
+	PACKET_RESIGN,		      /* a rank that is gone */
 	PACKET_BYE,
 };
 

@@ -14,6 +14,7 @@ executable('msg-suite',
             'helpers.c',
             'suite.c',
             'suite_collectives.c',
+            'suite_costs.c',
             'suite_deaths.c',
             'suite_guards.c',
             'suite_limits.c',
@@ -21,12 +22,16 @@ executable('msg-suite',
             'suite_process.c',
             'suite_queues.c',
             'suite_remote.c',
+            'suite_shortage.c',
             'suite_tags.c',
         ),
+        link_args: '-Wl,--wrap=malloc,--wrap=calloc',
         dependencies: tack_msg_internal)
 executable('msg-store-property', 'store_property.c', dependencies: tack_msg_internal)
 executable('msg-store-packed', 'packed_tables.c', 'store_property.c',
         dependencies: tack_msg_internal)
+
+executable('msg-kills', 'kills.c', dependencies: [tack_msg, threads])
 
 msg_test_mpi = dependency('ompi-c', include_type: 'system', required: false)
 if msg_test_mpi.found()

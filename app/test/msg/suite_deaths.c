@@ -189,6 +189,87 @@ behind_a_view(void)
 	CHECK_EQUAL(fence(window), -ECONNRESET);
 }
 
+/* All but two die. Probes, receives and receives on queues each name every one of them. */
+static void
+several_at_once(void)
+{
+	struct tack_msg_completion done;
+	struct tack_msg_queue *queue;
+	struct tack_msg_op op;
+
+	meet_outside();
+	if (rank >= 2)
+		die();
+	for (int peer = 2; peer < ranks; peer++)
+		await_departure(peer);
+	tack_msg_prep_recv(&op, TACK_MSG_ANY_SOURCE, 1, NULL, 0);
+	for (int way = 0; way < 3; way++) {
+		bool *named = allocate(ranks);
+
+		for (int i = 2; i < ranks; i++) {
+			if (way == 0) {
+				CHECK_EQUAL(tack_msg_probe(msg, op.peer, 1, op.mask, &done),
+					    -ECONNRESET);
+			} else if (way == 1) {
+				CHECK_EQUAL(tack_msg_run(msg, &op, &done), -ECONNRESET);
+			} else {
+				CHECK_OK(tack_msg_queue_create(msg, &queue));
+				enqueue(queue, &op, 0);
+				done = next_completion();
+			}
+			CHECK(done.status == -ECONNRESET && done.peer >= 2 && !named[done.peer]);
+			named[done.peer] = true;
+		}
+	}
+	survivors_talk(2);
+}
+
+/* Rank 0 never joins the collective, which is hopeless; the others do not wait for it to. */
+static void
+with_a_survivor_elsewhere(void)
+{
+	const size_t count = LONG_MESSAGE / 4;
+	int32_t *values = allocate(count * 4);
+	int victim = ranks - 1;
+	struct tack_msg_op op;
+	char name[32];
+
+	tack_msg_prep_allreduce(&op, values, values, count, TACK_MSG_INT32, TACK_MSG_SUM);
+	if (rank != 0 && rank != victim)
+		submit(&op, 0);
+	meet_outside();
+	if (rank == victim)
+		die();
+	if (rank != 0) {
+		collect(1, -ECONNRESET);
+		CHECK_EQUAL(run(&op), -ECONNRESET);
+		snprintf(name, sizeof(name), "rank %d", victim);
+		CHECK(strstr(tack_msg_error(), name) != NULL);
+	}
+	survivors_talk(victim);
+}
+
+/* A survivor that has destroyed a window does not cut off one that still uses it. */
+static void
+before_a_window_ends(void)
+{
+	struct tack_msg_window *window = new_window(64, 0);
+	struct tack_msg_op op;
+
+	meet_outside();
+	if (rank == ranks - 1)
+		die();
+	if (rank == 0) {
+		CHECK_OK(tack_msg_window_destroy(window));
+		CHECK_OK(send_to(1, 0, NULL, 0));
+	} else if (rank == 1) {
+		CHECK_OK(receive_from(0, 0, NULL, 0));
+		tack_msg_prep_put(&op, window, 0, 0, "too late", 8);
+		CHECK_OK(run(&op));
+	}
+	survivors_talk(ranks - 1);
+}
+
 const struct test_case death_cases[] = {
 	{ "death_while_waiting", while_waiting, OWN_JOB, 2, NULL },
 	{ "death_in_a_collective", in_a_collective, OWN_JOB, 2, NULL },
@@ -196,6 +277,9 @@ const struct test_case death_cases[] = {
 	{ "death_in_a_stream", in_a_transfer, OWN_JOB, 2, "direct_copy=0" },
 	{ "death_before_any_source", before_any_source, OWN_JOB, 3, NULL },
 	{ "death_behind_a_view", behind_a_view, OWN_JOB | NEEDS_VERBS, 2, NULL },
+	{ "death_of_several_at_once", several_at_once, OWN_JOB, 4, NULL },
+	{ "death_with_a_survivor_elsewhere", with_a_survivor_elsewhere, OWN_JOB, 3, NULL },
+	{ "death_before_a_window_ends", before_a_window_ends, OWN_JOB, 3, NULL },
 	{ "death_by_closing", after_closing, OWN_JOB, 2, NULL },
 	{ NULL, NULL, 0, 0, NULL },
 };

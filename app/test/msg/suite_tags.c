@@ -316,6 +316,88 @@ credits(void)
 	barrier();
 }
 
+/* Far beyond the credits, the last message can be probed and taken first, and the rest keep order.
+ */
+static void
+last_first(void)
+{
+	enum {
+		COUNT = 150,
+		LENGTH = 700
+	};
+	char *out = filled(COUNT * LENGTH, 5), *in = allocate(COUNT * LENGTH);
+	struct tack_msg_completion done;
+	struct tack_msg_queue *queue;
+	struct tack_msg_op op;
+
+	CHECK_OK(tack_msg_queue_create(msg, &queue));
+	for (int i = 0; i < 2 * COUNT; i++) {
+		int number = i % COUNT;
+
+		tack_msg_prep_send(&op, next_rank, number, out + number * LENGTH,
+				   number % 3 == 2 ? 0 : LENGTH);
+		op.flags = i < COUNT ? 0 : TACK_MSG_TO_QUEUE;
+		submit(&op, 0);
+	}
+	while (tack_msg_probe(msg, previous_rank, COUNT - 1, TACK_MSG_EXACT, &done) == 0)
+		CHECK_OK(sched_yield());
+	CHECK_OK(receive_from(previous_rank, COUNT - 1, NULL, 0));
+	for (int i = 0; i < COUNT - 1; i++) {
+		tack_msg_prep_recv_masked(&op, previous_rank, 0, 0, in, LENGTH);
+		CHECK_OK(tack_msg_run(msg, &op, &done));
+		CHECK_EQUAL(done.tag, i);
+		CHECK_OK(memcmp(in, out + i * LENGTH, done.length));
+	}
+	for (int i = COUNT - 1; i >= 0; i--) {
+		tack_msg_prep_recv(&op, previous_rank, i, in + i * LENGTH, LENGTH);
+		enqueue(queue, &op, TACK_MSG_DRAIN);
+	}
+	collect(3 * COUNT, 0);
+	for (int i = 0; i < COUNT; i++)
+		CHECK(i % 3 == 2 || memcmp(in + i * LENGTH, out + i * LENGTH, LENGTH) == 0);
+	barrier();
+}
+
+/* A rank that only sends still sees its credits come back, so its sends need no receives. */
+static void
+credits_come_back(void)
+{
+	for (int round = 0; round < 20; round++) {
+		for (int i = 0; rank == 1 && i < 10; i++)
+			CHECK_OK(send_to(0, i, NULL, 0));
+		meet_outside();
+		for (int i = 0; rank == 0 && i < 10; i++)
+			CHECK_OK(receive_from(1, i, NULL, 0));
+		meet_outside();
+	}
+	barrier();
+}
+
+/* Among receives with one user_data the oldest goes, however far back it is. */
+static void
+cancel_among_many(void)
+{
+	enum {
+		COUNT = 120,
+		NAMES = 30
+	};
+	struct tack_msg_op op;
+
+	for (int i = 0; i < COUNT; i++) {
+		tack_msg_prep_recv(&op, rank, i, NULL, 0);
+		submit(&op, i % NAMES);
+	}
+	for (int lap = 0; lap < COUNT / NAMES; lap += 2) {
+		for (int name = NAMES - 1; name >= 0; name--) {
+			CHECK_OK(tack_msg_cancel(msg, name));
+			collect(1, -ECANCELED);
+			CHECK_OK(send_to(rank, (lap + 1) * NAMES + name, NULL, 0));
+			collect(1, 0);
+		}
+	}
+	CHECK_EQUAL(tack_msg_cancel(msg, 0), -ENOENT);
+}
+
 /* More than a ring holds, in both directions, with every protocol under way at once. */
 static void
 flood(void)
@@ -372,6 +454,7 @@ const struct test_case tag_cases[] = {
 	{ "tag_truncation", truncation, 0, 1, NULL },
 	{ "tag_probe", probe, 0, 1, NULL },
 	{ "tag_cancel", cancel, 0, 1, NULL },
+	{ "tag_many_to_cancel", cancel_among_many, 0, 1, NULL },
 	{ "tag_match_then_data", match_then_data, 0, 1, NULL },
 	{ "tag_races", races, 0, 1, NULL },
 	{ "tag_flood", flood, 0, 1, NULL },
@@ -380,6 +463,8 @@ const struct test_case tag_cases[] = {
 	{ "tag_streamed", streamed, OWN_JOB, 1, "direct_copy=0" },
 	{ "tag_small_first_part", small_first_part, OWN_JOB, 1, "engine_tags=4" },
 	{ "tag_credits", credits, OWN_JOB, 1, "unexpected=16k" },
+	{ "tag_credits_come_back", credits_come_back, OWN_JOB, 2, "unexpected=8k,engine=inline" },
+	{ "tag_last_first", last_first, OWN_JOB, 1, "unexpected=8k" },
 	{ "nics_share_a_message", several_nics, ON_REQUEST, 2, NULL },
 	{ "nics_differ_by_rank", one_nic_each, ON_REQUEST, 2, NULL },
 	{ NULL, NULL, 0, 0, NULL },

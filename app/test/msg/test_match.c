@@ -42,7 +42,8 @@ struct world {
 	struct match_front front;
 	struct match_back back;
 	struct channel down, up;
-	struct match_entry receives[ITEMS], messages[ITEMS];
+	struct match_entry receives[ITEMS];
+	struct match_message messages[ITEMS];
 	int posted, arrived;
 	int message_of[ITEMS];
 	bool cancelled[ITEMS];
@@ -85,15 +86,20 @@ post(struct world *world, int tags)
 {
 	static const uint64_t masks[] = { 0, 1, 6, UINT64_C(1) << 63 | 3 };
 	int item = world->posted++;
-	struct match_entry *receive = &world->receives[item], *message;
+	struct match_entry *receive = &world->receives[item];
+	struct match_message *message;
 
 	receive->tag = (uint64_t)dice(world, 2) << 63 | dice(world, tags);
 	receive->mask = dice(world, 6) == 0 ? masks[dice(world, 4)] : TACK_MSG_EXACT;
+	/* More shapes than a table hashes. */
+	if (tags > 100 && dice(world, 4) == 0)
+		receive->mask = ~((uint64_t)dice(world, 40) << 9);
 	receive->source = dice(world, 4) - 1;
 	world->message_of[item] = NONE;
-	message = tmsg_back_find_message(&world->back, receive);
+	message = tmsg_unexpected_find(&world->back.unexpected, receive->source, receive->tag,
+				       receive->mask);
 	if (message != NULL) {
-		tmsg_back_remove_message(&world->back, message);
+		tmsg_unexpected_remove(&world->back.unexpected, message);
 		pair(world, item, message - world->messages);
 	} else if (match_back_post(&world->back, receive)) {
 		tell(&world->down, ADD, item, world->back.handled);
@@ -104,7 +110,8 @@ static void
 arrive(struct world *world, int tags)
 {
 	int item = world->arrived++;
-	struct match_entry *message = &world->messages[item], *receive;
+	struct match_message *message = &world->messages[item];
+	struct match_entry *receive;
 
 	message->tag = (uint64_t)dice(world, 2) << 63 | dice(world, tags);
 	message->source = dice(world, 3);
@@ -114,8 +121,7 @@ arrive(struct world *world, int tags)
 		pair(world, receive - world->receives, item);
 		tell(&world->up, MATCHED, receive - world->receives, 0);
 	} else {
-		match_front_miss(&world->front, message);
-		tell(&world->up, MISSED, item, 0);
+		tell(&world->up, MISSED, item, match_front_miss(&world->front));
 	}
 }
 
@@ -130,7 +136,7 @@ step_front(struct world *world)
 	if (note.kind == ADD)
 		match_front_add(&world->front, &world->receives[note.item], note.handled);
 	else if (note.kind == DELETE)
-		match_front_delete(&world->receives[note.item]);
+		match_front_delete(&world->front, &world->receives[note.item]);
 	else
 		match_front_sync(&world->front, note.handled);
 	return true;
@@ -149,9 +155,11 @@ step_back(struct world *world)
 	if (note.kind == MATCHED) {
 		match_back_remove_lent(&world->back, &world->receives[note.item]);
 	} else {
-		receive = tmsg_back_miss(&world->back, &world->messages[note.item]);
+		struct match_message *message = &world->messages[note.item];
+
+		receive = tmsg_back_miss(&world->back, message->source, message->tag, note.handled);
 		if (receive == NULL) {
-			tmsg_back_keep_message(&world->back, &world->messages[note.item]);
+			tmsg_unexpected_add(&world->back.unexpected, message);
 		} else {
 			world->inactive_matches += world->back.lent_count < lent;
 			pair(world, receive - world->receives, note.item);
@@ -182,7 +190,7 @@ cancel(struct world *world, int tags)
 		while (step_front(world))
 			if (dice(world, 8) == 0 && world->arrived < ITEMS)
 				arrive(world, tags);
-		if (!match_front_delete(receive)) {
+		if (!match_front_delete(&world->front, receive)) {
 			assert_int_not_equal(world->message_of[item], NONE);
 			world->lost_cancels++;
 			return;
@@ -233,7 +241,7 @@ compare_with_plain_list(const struct world *world)
 		int wanted = NONE;
 
 		for (int m = 0; m < ITEMS && wanted == NONE && !world->cancelled[r]; m++) {
-			const struct match_entry *message = &world->messages[m];
+			const struct match_message *message = &world->messages[m];
 
 			if (!taken[m] &&
 			    (receive->source < 0 || receive->source == message->source) &&
@@ -266,6 +274,9 @@ agrees_with_a_plain_list(void **state)
 		front_matches += world->front_matches;
 		inactive_matches += world->inactive_matches;
 		lost_cancels += world->lost_cancels;
+		while (world->back.unexpected.count > 0)
+			tmsg_unexpected_remove(&world->back.unexpected,
+					       TAILQ_FIRST(&world->back.unexpected.all));
 		tmsg_front_free(&world->front);
 		tmsg_back_free(&world->back);
 		free(world);
