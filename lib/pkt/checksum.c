@@ -84,55 +84,49 @@ tack_sum_bytes(const struct rte_mbuf *pkt, uint32_t offset, uint32_t length)
 }
 
 uint16_t
-tack_sum_l4(const struct rte_mbuf *pkt, const struct tack_headers *headers, uint32_t length)
+tack_sum_l4(const struct rte_mbuf *pkt, const struct tack_datagram *datagram, uint32_t length)
 {
-	bool ipv4 = (headers->layers & TACK_LAYER_IPV4) != 0;
-	uint32_t address_len = ipv4 ? sizeof(rte_be32_t) : sizeof(struct in6_addr);
-	uint32_t src = headers->l3 + (ipv4 ? offsetof(struct rte_ipv4_hdr, src_addr)
-					   : offsetof(struct rte_ipv6_hdr, src_addr));
+	uint32_t address_len = datagram->ipv4 ? sizeof(rte_be32_t) : sizeof(struct in6_addr);
+	uint32_t elided = datagram->dst_elided;
+	uint64_t dst = tack_sum_bytes(pkt, datagram->dst, address_len - elided);
 
-	return fold((uint64_t)rte_cpu_to_be_32(length) + rte_cpu_to_be_16(headers->ip_proto) +
-		    tack_sum_bytes(pkt, src, address_len) +
-		    tack_sum_bytes(pkt, headers->final_dst, address_len) +
-		    tack_sum_bytes(pkt, headers->l4, length));
-}
-
-static uint16_t
-read_be16(const struct rte_mbuf *pkt, uint32_t offset)
-{
-	uint8_t scratch[2];
-	const uint8_t *bytes = rte_pktmbuf_read(pkt, offset, sizeof(scratch), scratch);
-
-	return bytes != NULL ? bytes[0] << 8 | bytes[1] : 0;
-}
-
-uint32_t
-tack_ip_end(const struct rte_mbuf *pkt, const struct tack_headers *headers)
-{
-	if ((headers->layers & TACK_LAYER_IPV4) != 0)
-		return headers->l3 +
-		       read_be16(pkt, headers->l3 + offsetof(struct rte_ipv4_hdr, total_length));
-	return headers->l3 + TACK_IPV6_LEN +
-	       read_be16(pkt, headers->l3 + offsetof(struct rte_ipv6_hdr, payload_len));
+	if (unlikely(elided != 0))
+		dst = (elided % 2 == 0 ? dst : rte_bswap16(dst)) +
+		      tack_sum_bytes(pkt, datagram->l3 + offsetof(struct rte_ipv6_hdr, dst_addr),
+				     elided);
+	return fold(dst + rte_cpu_to_be_32(length) + rte_cpu_to_be_16(datagram->proto) +
+		    tack_sum_bytes(pkt, datagram->src, address_len) +
+		    tack_sum_bytes(pkt, datagram->l4, length));
 }
 
 static uint64_t
 l4_status(const struct rte_mbuf *pkt, const struct tack_headers *headers)
 {
-	bool udp = (headers->layers & TACK_LAYER_UDP) != 0;
-	uint32_t end = tack_ip_end(pkt, headers);
+	struct tack_datagram datagram;
+	uint32_t end, length;
 
-	if (headers->final_dst == 0)
+	if (!tack_find_datagram(pkt, headers->l3, (headers->layers & TACK_LAYER_IPV4) != 0,
+				pkt->pkt_len, &datagram) ||
+	    datagram.fragment || datagram.unsure)
 		return RTE_MBUF_F_RX_L4_CKSUM_UNKNOWN;
-	if (end > pkt->pkt_len || end < headers->l4 + (udp ? TACK_UDP_LEN : TACK_TCP_LEN))
-		return RTE_MBUF_F_RX_L4_CKSUM_BAD;
-	/* Only over IPv4 may UDP do without a checksum. */
-	if (udp && read_be16(pkt, headers->l4 + offsetof(struct rte_udp_hdr, dgram_cksum)) == 0)
-		return (headers->layers & TACK_LAYER_IPV4) != 0 ? RTE_MBUF_F_RX_L4_CKSUM_UNKNOWN
-								: RTE_MBUF_F_RX_L4_CKSUM_BAD;
-	return tack_sum_l4(pkt, headers, end - headers->l4) == SUM_IS_GOOD
-		       ? RTE_MBUF_F_RX_L4_CKSUM_GOOD
-		       : RTE_MBUF_F_RX_L4_CKSUM_BAD;
+	end = tack_datagram_end(pkt, &datagram);
+	if (datagram.proto == IPPROTO_TCP && end >= datagram.l4 + TACK_TCP_LEN) {
+		if (end > pkt->pkt_len)
+			return RTE_MBUF_F_RX_L4_CKSUM_BAD;
+		length = end - datagram.l4;
+	} else if (datagram.proto == IPPROTO_UDP) {
+		length = tack_read_be16(pkt, datagram.l4 + offsetof(struct rte_udp_hdr, dgram_len));
+		/* Over IPv6 only a tunnel may do without a sum (RFC 6935), but any port may be
+		 * one's. */
+		if (length < TACK_UDP_LEN || datagram.l4 + length > RTE_MIN(end, pkt->pkt_len) ||
+		    tack_read_be16(pkt, datagram.l4 + offsetof(struct rte_udp_hdr, dgram_cksum)) ==
+			    0)
+			return RTE_MBUF_F_RX_L4_CKSUM_UNKNOWN;
+	} else {
+		return RTE_MBUF_F_RX_L4_CKSUM_UNKNOWN;
+	}
+	return tack_sum_l4(pkt, &datagram, length) == SUM_IS_GOOD ? RTE_MBUF_F_RX_L4_CKSUM_GOOD
+								  : RTE_MBUF_F_RX_L4_CKSUM_BAD;
 }
 
 static uint64_t
@@ -147,7 +141,7 @@ any_status(const struct rte_mbuf *pkt)
 		status = tack_sum_bytes(pkt, headers.l3, headers.l4 - headers.l3) == SUM_IS_GOOD
 				 ? RTE_MBUF_F_RX_IP_CKSUM_GOOD
 				 : RTE_MBUF_F_RX_IP_CKSUM_BAD;
-	if ((headers.layers & (TACK_LAYER_TCP | TACK_LAYER_UDP)) != 0)
+	if ((headers.layers & (TACK_LAYER_IPV4 | TACK_LAYER_IPV6)) != 0)
 		status |= l4_status(pkt, &headers);
 	return status;
 }
@@ -169,7 +163,8 @@ plain_status(const struct rte_mbuf *pkt)
 
 	if ((!tcp && ip->next_proto_id != IPPROTO_UDP) ||
 	    l3_length < sizeof(*ip) + (tcp ? TACK_TCP_LEN : TACK_UDP_LEN) ||
-	    RTE_ETHER_HDR_LEN + l3_length > pkt->data_len)
+	    RTE_ETHER_HDR_LEN + l3_length > pkt->data_len ||
+	    (!tcp && rte_be_to_cpu_16(udp->dgram_len) != length))
 		return 0;
 	if (!tcp && udp->dgram_cksum == 0)
 		return RTE_MBUF_F_RX_IP_CKSUM_GOOD;
@@ -187,5 +182,60 @@ tack_rx_checksums(struct rte_mbuf **pkts, uint16_t count)
 
 		pkts[i]->ol_flags &= ~(RTE_MBUF_F_RX_IP_CKSUM_MASK | RTE_MBUF_F_RX_L4_CKSUM_MASK);
 		pkts[i]->ol_flags |= likely(status != 0) ? status : any_status(pkts[i]);
+	}
+}
+
+/* Whether a device's word is enough: it calls the packet good, and every device sums such alike. */
+static inline bool
+is_plainly_good(const struct rte_mbuf *pkt, uint64_t wanted)
+{
+	const unaligned_uint16_t *type =
+		rte_pktmbuf_mtod_offset(pkt, const unaligned_uint16_t *, 2 * RTE_ETHER_ADDR_LEN);
+	uint64_t good = RTE_MBUF_F_RX_L4_CKSUM_GOOD;
+	const struct rte_udp_hdr *udp;
+	uint32_t length;
+	uint8_t proto;
+
+	if (pkt->data_len < TACK_PLAIN_LENGTH ||
+	    (pkt->packet_type & (RTE_PTYPE_TUNNEL_MASK | RTE_PTYPE_INNER_L3_MASK)) != 0)
+		return false;
+	if (tack_is_vlan(*type))
+		type += RTE_VLAN_HLEN / sizeof(*type);
+
+	const struct rte_ipv4_hdr *ipv4 = (const void *)(type + 1);
+	const struct rte_ipv6_hdr *ipv6 = (const void *)(type + 1);
+
+	if (*type == RTE_BE16(RTE_ETHER_TYPE_IPV4) && ipv4->version_ihl == RTE_IPV4_VHL_DEF &&
+	    !tack_is_fragment(ipv4)) {
+		good |= RTE_MBUF_F_RX_IP_CKSUM_GOOD;
+		proto = ipv4->next_proto_id;
+		length = rte_be_to_cpu_16(ipv4->total_length) - TACK_IPV4_LEN;
+		udp = (const void *)(ipv4 + 1);
+	} else if (*type == RTE_BE16(RTE_ETHER_TYPE_IPV6) &&
+		   pkt->data_len >=
+			   RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN + TACK_IPV6_LEN + TACK_UDP_LEN) {
+		proto = ipv6->proto;
+		length = rte_be_to_cpu_16(ipv6->payload_len);
+		udp = (const void *)(ipv6 + 1);
+	} else {
+		return false;
+	}
+	return (pkt->ol_flags & wanted) == (good & wanted) &&
+	       (proto == IPPROTO_TCP || (proto == IPPROTO_UDP && udp->dgram_cksum != 0 &&
+					 rte_be_to_cpu_16(udp->dgram_len) == length));
+}
+
+void
+tack_rx_recheck(struct rte_mbuf **pkts, uint16_t count, uint64_t wanted)
+{
+	for (uint16_t i = 0; i < count; i++) {
+		uint64_t flags = pkts[i]->ol_flags;
+
+		if (likely(is_plainly_good(pkts[i], wanted)))
+			continue;
+		tack_rx_checksums(&pkts[i], 1);
+		/* Between virtual devices a sum may be left undone on purpose. */
+		if ((flags & RTE_MBUF_F_RX_L4_CKSUM_MASK) == RTE_MBUF_F_RX_L4_CKSUM_NONE)
+			pkts[i]->ol_flags |= RTE_MBUF_F_RX_L4_CKSUM_NONE;
 	}
 }

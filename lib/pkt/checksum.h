@@ -7,16 +7,13 @@
 #ifndef TACK_PKT_CHECKSUM_H
 #define TACK_PKT_CHECKSUM_H
 
-#include "parse.h"
+#include "datagram.h"
 
 /* The ones' complement sum of bytes that lie within the packet. */
 uint16_t tack_sum_bytes(const struct rte_mbuf *pkt, uint32_t offset, uint32_t length);
 
-/* The sum of the pseudo-header and `length` bytes from headers->l4. */
-uint16_t tack_sum_l4(const struct rte_mbuf *pkt, const struct tack_headers *headers,
+/* The sum of the pseudo-header and `length` bytes from datagram->l4. */
+uint16_t tack_sum_l4(const struct rte_mbuf *pkt, const struct tack_datagram *datagram,
 		     uint32_t length);
-
-/* Where the IP header says that its packet ends. Ethernet's padding lies beyond. */
-uint32_t tack_ip_end(const struct rte_mbuf *pkt, const struct tack_headers *headers);
 
 #endif /* TACK_PKT_CHECKSUM_H */

@@ -4,10 +4,12 @@
 tack_pkt_sources = files(
         'checksum.c',
         'classify.c',
+        'datagram.c',
         'match.c',
         'offload.c',
         'parse.c',
         'ptype.c',
+        'request.c',
         'steering.c',
         'toeplitz.c',
         'toeplitz_gfni.c',

@@ -9,23 +9,19 @@
 #include <errno.h>
 #include <string.h>
 
+#include <rte_gtp.h>
 #include <rte_ip.h>
 #include <rte_tcp.h>
 #include <rte_udp.h>
 
 #include "checksum.h"
+#include "request.h"
 
-#define ADDRESSES_LEN (2 * RTE_ETHER_ADDR_LEN)
 #define ATTACHED (RTE_MBUF_F_INDIRECT | RTE_MBUF_F_EXTERNAL)
-#define OUTER_IP (RTE_MBUF_F_TX_OUTER_IPV4 | RTE_MBUF_F_TX_OUTER_IPV6)
-
-/* What one packet asks for, checked. */
-struct request {
-	uint64_t flags;	  /* the work to do, with what segmentation implies */
-	uint32_t written; /* the work writes only below this offset */
-	uint32_t frames;
-	struct tack_headers headers;
-};
+#define GRE_HAS_CHECKSUM 0x8000
+#define GRE_CHECKSUM_AT 4
+#define GTP_LEN 8
+#define PPPOE_LENGTH_AT 4
 
 /* A place in a chain. */
 struct cursor {
@@ -144,7 +140,7 @@ strip_vlan(struct rte_mbuf **place)
 	if (pkt->pkt_len < tagged_len || (pkt->ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED) != 0)
 		return 0;
 
-	const uint8_t *tag = rte_pktmbuf_read(pkt, ADDRESSES_LEN, sizeof(scratch), scratch);
+	const uint8_t *tag = rte_pktmbuf_read(pkt, TACK_ADDRESSES_LEN, sizeof(scratch), scratch);
 
 	if (tag == NULL || (tag[0] << 8 | tag[1]) != RTE_ETHER_TYPE_VLAN)
 		return 0;
@@ -158,7 +154,7 @@ strip_vlan(struct rte_mbuf **place)
 
 	uint8_t *start = rte_pktmbuf_mtod(pkt, uint8_t *);
 
-	memmove(start + RTE_VLAN_HLEN, start, ADDRESSES_LEN);
+	memmove(start + RTE_VLAN_HLEN, start, TACK_ADDRESSES_LEN);
 	rte_pktmbuf_adj(pkt, RTE_VLAN_HLEN);
 	pkt->vlan_tci = tci;
 	pkt->ol_flags |= RTE_MBUF_F_RX_VLAN | RTE_MBUF_F_RX_VLAN_STRIPPED;
@@ -192,219 +188,147 @@ insert_vlan(struct rte_mbuf *pkt)
 
 	char *start = rte_pktmbuf_mtod(pkt, char *);
 
-	memmove(start, start + RTE_VLAN_HLEN, ADDRESSES_LEN);
-	memcpy(start + ADDRESSES_LEN, tag, sizeof(tag));
-}
-
-static int
-read_tso_request(const struct rte_mbuf *pkt, struct request *request)
-{
-	if ((pkt->ol_flags & (OUTER_IP | RTE_MBUF_F_TX_TUNNEL_MASK)) != 0)
-		return -ENOTSUP;
-	request->written = request->headers.l4 + pkt->l4_len;
-	if (pkt->l4_len < TACK_TCP_LEN || pkt->tso_segsz == 0 || request->written > pkt->pkt_len ||
-	    pkt->l3_len + pkt->l4_len + pkt->tso_segsz > UINT16_MAX)
-		return -EINVAL;
-	if (pkt->pkt_len > request->written)
-		request->frames = (pkt->pkt_len - request->written - 1) / pkt->tso_segsz + 1;
-	return request->frames <= TACK_TSO_MAX_FRAMES ? 0 : -EINVAL;
-}
-
-static int
-read_ip_request(const struct rte_mbuf *pkt, struct request *request)
-{
-	struct tack_headers *headers = &request->headers;
-	uint64_t l4 = request->flags & RTE_MBUF_F_TX_L4_MASK;
-	bool ipv4 = (pkt->ol_flags & (RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM)) != 0;
-	bool ipv6 = (pkt->ol_flags & RTE_MBUF_F_TX_IPV6) != 0;
-
-	if (l4 == RTE_MBUF_F_TX_SCTP_CKSUM)
-		return -ENOTSUP;
-	if (ipv4 == ipv6 || pkt->l3_len < (ipv4 ? TACK_IPV4_LEN : TACK_IPV6_LEN))
-		return -EINVAL;
-	headers->layers = ipv4 ? TACK_LAYER_IPV4 : TACK_LAYER_IPV6;
-	headers->l3 = pkt->l2_len;
-	if ((pkt->ol_flags & OUTER_IP) != 0)
-		headers->l3 += pkt->outer_l2_len + pkt->outer_l3_len;
-	if (headers->l3 < RTE_ETHER_HDR_LEN)
-		return -EINVAL;
-	headers->l4 = headers->l3 + pkt->l3_len;
-	headers->final_dst = headers->l3 + (ipv4 ? offsetof(struct rte_ipv4_hdr, dst_addr)
-						 : offsetof(struct rte_ipv6_hdr, dst_addr));
-	headers->ip_proto = l4 == RTE_MBUF_F_TX_UDP_CKSUM ? IPPROTO_UDP : IPPROTO_TCP;
-	request->written = headers->l4;
-	if (l4 != 0)
-		request->written += l4 == RTE_MBUF_F_TX_UDP_CKSUM ? TACK_UDP_LEN : TACK_TCP_LEN;
-	if (ipv6 && pkt->l3_len > TACK_IPV6_LEN) {
-		struct tack_frame frame = tack_frame_of(pkt);
-		struct tack_headers found = { .l3 = headers->l3 };
-
-		tack_parse_ipv6(&frame, &found);
-		if (found.final_dst != 0 &&
-		    found.final_dst + sizeof(struct in6_addr) <= headers->l4)
-			headers->final_dst = found.final_dst;
-	}
-	return (request->flags & RTE_MBUF_F_TX_TCP_SEG) != 0 ? read_tso_request(pkt, request) : 0;
-}
-
-static int
-read_request(const struct rte_mbuf *pkt, struct request *request)
-{
-	*request = (struct request){
-		.flags = pkt->ol_flags & TACK_TX_REQUESTS,
-		.written = RTE_ETHER_HDR_LEN,
-		.frames = 1,
-	};
-	if ((pkt->ol_flags & TACK_TX_UNOFFERED) != 0)
-		return -ENOTSUP;
-	if ((request->flags & RTE_MBUF_F_TX_TCP_SEG) != 0) {
-		request->flags &= ~RTE_MBUF_F_TX_L4_MASK;
-		request->flags |= RTE_MBUF_F_TX_TCP_CKSUM;
-		if ((pkt->ol_flags & (RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM)) != 0)
-			request->flags |= RTE_MBUF_F_TX_IP_CKSUM;
-	}
-	if (request->flags == 0)
-		return 0;
-
-	int ret = request->flags != RTE_MBUF_F_TX_VLAN ? read_ip_request(pkt, request) : 0;
-
-	if (ret == 0 && (request->written > pkt->pkt_len || request->written > TACK_TX_MAX_HEADERS))
-		return -EINVAL;
-	return ret;
-}
-
-int
-tack_tx_check(const struct rte_mbuf *pkt)
-{
-	struct request request;
-
-	return read_request(pkt, &request);
-}
-
-/* `length` is what the frame holds from `l4` on. */
-static inline bool
-l4_suits_device(const struct rte_mbuf *pkt, uint8_t proto, uint32_t l4, uint32_t length)
-{
-	const struct rte_tcp_hdr *tcp = rte_pktmbuf_mtod_offset(pkt, const void *, l4);
-	const struct rte_udp_hdr *udp = (const void *)tcp;
-	uint64_t asked = pkt->ol_flags & RTE_MBUF_F_TX_L4_MASK;
-
-	if ((pkt->ol_flags & RTE_MBUF_F_TX_TCP_SEG) != 0)
-		return proto == IPPROTO_TCP && pkt->l4_len >= TACK_TCP_LEN &&
-		       l4 + pkt->l4_len <= pkt->data_len &&
-		       pkt->l4_len == (tcp->data_off >> 4) * 4 && pkt->tso_segsz != 0 &&
-		       length > pkt->l4_len && (asked == 0 || asked == RTE_MBUF_F_TX_TCP_CKSUM);
-	if (asked == RTE_MBUF_F_TX_TCP_CKSUM)
-		return proto == IPPROTO_TCP && l4 + TACK_TCP_LEN <= pkt->data_len;
-	return asked == RTE_MBUF_F_TX_UDP_CKSUM && proto == IPPROTO_UDP &&
-	       l4 + TACK_UDP_LEN <= pkt->data_len && rte_be_to_cpu_16(udp->dgram_len) == length;
-}
-
-bool
-tack_tx_suits_device(const struct rte_mbuf *pkt)
-{
-	const uint64_t flags = pkt->ol_flags;
-	const uint32_t l3 = pkt->l2_len, l4 = l3 + pkt->l3_len;
-	const unaligned_uint16_t *words = rte_pktmbuf_mtod(pkt, const unaligned_uint16_t *);
-	uint32_t end;
-	uint8_t proto;
-
-	if ((flags & TACK_TX_UNOFFERED) != 0)
-		return false;
-	if ((flags & TACK_TX_REQUESTS & ~RTE_MBUF_F_TX_VLAN) == 0)
-		return (flags & RTE_MBUF_F_TX_VLAN) == 0 || pkt->data_len >= RTE_ETHER_HDR_LEN;
-	if ((flags & (OUTER_IP | RTE_MBUF_F_TX_TUNNEL_MASK)) != 0 || l4 > pkt->data_len)
-		return false;
-	if (l3 != RTE_ETHER_HDR_LEN &&
-	    (l3 != RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN || (flags & RTE_MBUF_F_TX_VLAN) != 0 ||
-	     words[ADDRESSES_LEN / 2] != RTE_BE16(RTE_ETHER_TYPE_VLAN)))
-		return false;
-	if ((flags & (RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IPV6)) == RTE_MBUF_F_TX_IPV4) {
-		const struct rte_ipv4_hdr *ip = rte_pktmbuf_mtod_offset(pkt, const void *, l3);
-
-		if (pkt->l3_len != TACK_IPV4_LEN ||
-		    words[l3 / 2 - 1] != RTE_BE16(RTE_ETHER_TYPE_IPV4) ||
-		    ip->version_ihl != RTE_IPV4_VHL_DEF)
-			return false;
-		if ((flags & (RTE_MBUF_F_TX_L4_MASK | RTE_MBUF_F_TX_TCP_SEG)) == 0)
-			return true;
-		if (tack_is_fragment(ip))
-			return false;
-		proto = ip->next_proto_id;
-		end = l3 + rte_be_to_cpu_16(ip->total_length);
-	} else {
-		const struct rte_ipv6_hdr *ip = rte_pktmbuf_mtod_offset(pkt, const void *, l3);
-
-		if ((flags & (RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IPV6 | RTE_MBUF_F_TX_IP_CKSUM)) !=
-			    RTE_MBUF_F_TX_IPV6 ||
-		    pkt->l3_len != TACK_IPV6_LEN ||
-		    words[l3 / 2 - 1] != RTE_BE16(RTE_ETHER_TYPE_IPV6))
-			return false;
-		proto = ip->proto;
-		end = l4 + rte_be_to_cpu_16(ip->payload_len);
-	}
-	/* Some devices would sum the padding too. Segmentation writes the lengths itself. */
-	return (end == pkt->pkt_len || (flags & RTE_MBUF_F_TX_TCP_SEG) != 0) &&
-	       l4_suits_device(pkt, proto, l4, pkt->pkt_len - l4);
+	memmove(start, start + RTE_VLAN_HLEN, TACK_ADDRESSES_LEN);
+	memcpy(start + TACK_ADDRESSES_LEN, tag, sizeof(tag));
 }
 
 static void
-write_l4_checksum(struct rte_mbuf *pkt, const struct request *request)
+put(struct rte_mbuf *frame, uint32_t offset, rte_be16_t value)
 {
-	const struct tack_headers *headers = &request->headers;
-	bool udp = headers->ip_proto == IPPROTO_UDP;
-	char *field = rte_pktmbuf_mtod_offset(pkt, char *, headers->l4) +
-		      (udp ? offsetof(struct rte_udp_hdr, dgram_cksum)
-			   : offsetof(struct rte_tcp_hdr, cksum));
-	uint32_t end = tack_ip_end(pkt, headers);
-	uint16_t checksum = 0;
+	memcpy(rte_pktmbuf_mtod_offset(frame, void *, offset), &value, sizeof(value));
+}
 
-	/* Like a NIC, send a packet whose IP length is wrong, rather than judge it. */
-	if (end > pkt->pkt_len || end < request->written)
-		end = pkt->pkt_len;
-	memcpy(field, &checksum, sizeof(checksum));
-	checksum = ~tack_sum_l4(pkt, headers, end - headers->l4);
-	if (udp && checksum == 0)
-		checksum = UINT16_MAX;
-	memcpy(field, &checksum, sizeof(checksum));
+static void
+put_be16(struct rte_mbuf *frame, uint32_t offset, uint16_t value)
+{
+	put(frame, offset, rte_cpu_to_be_16(value));
+}
+
+static void
+write_ip_checksum(struct rte_mbuf *frame, uint32_t l3, uint32_t length)
+{
+	uint32_t field = l3 + offsetof(struct rte_ipv4_hdr, hdr_checksum);
+
+	put(frame, field, 0);
+	put(frame, field, ~tack_sum_bytes(frame, l3, length));
+}
+
+/* Like a NIC, send a packet whose lengths are wrong, rather than judge it. */
+static uint32_t
+l4_length(const struct rte_mbuf *frame, const struct tack_datagram *datagram, uint32_t least)
+{
+	uint32_t end = tack_datagram_end(frame, datagram), udp;
+
+	if (end > frame->pkt_len || end < datagram->l4 + least)
+		end = frame->pkt_len;
+	if (datagram->proto != IPPROTO_UDP)
+		return end - datagram->l4;
+	udp = tack_read_be16(frame, datagram->l4 + offsetof(struct rte_udp_hdr, dgram_len));
+	return udp >= least ? RTE_MIN(udp, end - datagram->l4) : end - datagram->l4;
+}
+
+static void
+write_l4_checksum(struct rte_mbuf *frame, const struct tack_datagram *datagram)
+{
+	bool udp = datagram->proto == IPPROTO_UDP;
+	uint32_t field = datagram->l4 + (udp ? offsetof(struct rte_udp_hdr, dgram_cksum)
+					     : offsetof(struct rte_tcp_hdr, cksum));
+	uint16_t checksum;
+
+	put(frame, field, 0);
+	checksum = ~tack_sum_l4(frame, datagram,
+				l4_length(frame, datagram, udp ? TACK_UDP_LEN : TACK_TCP_LEN));
+	put(frame, field, udp && checksum == 0 ? UINT16_MAX : checksum);
+}
+
+/* Whether so many bytes of the outer transport's header lie before the inner packet. */
+static bool
+outer_has(const struct tack_request *request, uint8_t proto, uint32_t length)
+{
+	return request->outer.l3 != 0 && request->outer.proto == proto &&
+	       request->outer.l4 + length <= request->inner.l3;
+}
+
+/* A tunnel's own sum, if it has one, covers the bytes that have just changed. */
+static void
+mend_tunnel_checksum(struct rte_mbuf *frame, const struct tack_request *request)
+{
+	const struct tack_datagram *outer = &request->outer;
+
+	if (outer_has(request, IPPROTO_UDP, TACK_UDP_LEN) &&
+	    tack_read_be16(frame, outer->l4 + offsetof(struct rte_udp_hdr, dgram_cksum)) != 0) {
+		write_l4_checksum(frame, outer);
+	} else if (outer_has(request, IPPROTO_GRE, GRE_CHECKSUM_AT + sizeof(rte_be16_t)) &&
+		   (tack_read_be16(frame, outer->l4) & GRE_HAS_CHECKSUM) != 0) {
+		put(frame, outer->l4 + GRE_CHECKSUM_AT, 0);
+		put(frame, outer->l4 + GRE_CHECKSUM_AT,
+		    ~tack_sum_bytes(frame, outer->l4, l4_length(frame, outer, GRE_CHECKSUM_AT)));
+	}
 }
 
 /* The frame's headers must be writable, and in its first segment. */
 static void
-finish(struct rte_mbuf *frame, const struct request *request)
+finish(struct rte_mbuf *frame, const struct tack_request *request)
 {
-	if ((request->flags & RTE_MBUF_F_TX_IP_CKSUM) != 0) {
-		struct rte_ipv4_hdr *ip =
-			rte_pktmbuf_mtod_offset(frame, struct rte_ipv4_hdr *, request->headers.l3);
-
-		ip->hdr_checksum = 0;
-		ip->hdr_checksum = ~tack_sum_bytes(frame, request->headers.l3, frame->l3_len);
-	}
+	if ((request->flags & RTE_MBUF_F_TX_IP_CKSUM) != 0)
+		write_ip_checksum(frame, request->inner.l3, request->ip_header_len);
 	if ((request->flags & RTE_MBUF_F_TX_L4_MASK) != 0)
-		write_l4_checksum(frame, request);
+		write_l4_checksum(frame, &request->inner);
+	if (unlikely(request->outer.l3 != 0))
+		mend_tunnel_checksum(frame, request);
 	if ((request->flags & RTE_MBUF_F_TX_VLAN) != 0)
 		insert_vlan(frame);
 	frame->ol_flags &= ~RTE_MBUF_F_TX_OFFLOAD_MASK;
 }
 
+static void
+adjust_ip(struct rte_mbuf *frame, const struct tack_datagram *datagram, uint32_t index)
+{
+	uint32_t l3 = datagram->l3, id = l3 + offsetof(struct rte_ipv4_hdr, packet_id);
+
+	if (datagram->ipv4) {
+		put_be16(frame, l3 + offsetof(struct rte_ipv4_hdr, total_length),
+			 frame->pkt_len - l3);
+		put_be16(frame, id, tack_read_be16(frame, id) + index);
+	} else {
+		put_be16(frame, l3 + offsetof(struct rte_ipv6_hdr, payload_len),
+			 frame->pkt_len - l3 - TACK_IPV6_LEN);
+	}
+}
+
+static void
+adjust_tunnel(struct rte_mbuf *frame, const struct tack_request *request, uint32_t index)
+{
+	const struct tack_datagram *outer = &request->outer;
+	uint32_t gtp = outer->l4 + TACK_UDP_LEN;
+
+	adjust_ip(frame, outer, index);
+	if (outer->ipv4)
+		write_ip_checksum(
+			frame, outer->l3,
+			rte_ipv4_hdr_len(rte_pktmbuf_mtod_offset(frame, void *, outer->l3)));
+	if (outer_has(request, IPPROTO_UDP, TACK_UDP_LEN))
+		put_be16(frame, outer->l4 + offsetof(struct rte_udp_hdr, dgram_len),
+			 frame->pkt_len - outer->l4);
+	if (outer_has(request, IPPROTO_UDP, TACK_UDP_LEN + GTP_LEN) &&
+	    tack_read_be16(frame, outer->l4 + offsetof(struct rte_udp_hdr, dst_port)) ==
+		    RTE_GTPU_UDP_PORT)
+		put_be16(frame, gtp + offsetof(struct rte_gtp_hdr, plen),
+			 frame->pkt_len - gtp - GTP_LEN);
+}
+
 /* Turns a copy of the packet's headers into those of its frame number `index`. */
 static void
-adjust_headers(struct rte_mbuf *frame, const struct request *request, uint32_t index)
+adjust_headers(struct rte_mbuf *frame, const struct tack_request *request, uint32_t index)
 {
-	const struct tack_headers *headers = &request->headers;
-	void *l3 = rte_pktmbuf_mtod_offset(frame, void *, headers->l3);
-	struct rte_tcp_hdr *tcp = rte_pktmbuf_mtod_offset(frame, struct rte_tcp_hdr *, headers->l4);
+	struct rte_tcp_hdr *tcp = rte_pktmbuf_mtod_offset(frame, void *, request->inner.l4);
+	uint32_t pppoe_length = request->pppoe + PPPOE_LENGTH_AT;
 
-	if ((headers->layers & TACK_LAYER_IPV4) != 0) {
-		struct rte_ipv4_hdr *ip = l3;
-
-		ip->total_length = rte_cpu_to_be_16(frame->pkt_len - headers->l3);
-		ip->packet_id = rte_cpu_to_be_16(rte_be_to_cpu_16(ip->packet_id) + index);
-	} else {
-		struct rte_ipv6_hdr *ip = l3;
-
-		ip->payload_len = rte_cpu_to_be_16(frame->pkt_len - headers->l3 - TACK_IPV6_LEN);
-	}
+	adjust_ip(frame, &request->inner, index);
+	if (request->outer.l3 != 0)
+		adjust_tunnel(frame, request, index);
+	if (request->pppoe != 0)
+		put_be16(frame, pppoe_length, frame->pkt_len - pppoe_length - sizeof(rte_be16_t));
 	tcp->sent_seq =
 		rte_cpu_to_be_32(rte_be_to_cpu_32(tcp->sent_seq) + index * frame->tso_segsz);
 	if (index != 0)
@@ -415,7 +339,7 @@ adjust_headers(struct rte_mbuf *frame, const struct request *request, uint32_t i
 
 /* The checksums read every byte anyway, so a copy costs little, and frames share nothing. */
 static int
-segment(struct rte_mbuf *pkt, const struct request *request, struct rte_mempool *spare,
+segment(struct rte_mbuf *pkt, const struct tack_request *request, struct rte_mempool *spare,
 	struct rte_mbuf **frames)
 {
 	struct rte_mempool *pool = find_pool(pkt, request->written, spare);
@@ -440,8 +364,8 @@ int
 tack_tx_offload(struct rte_mbuf *pkt, struct rte_mempool *spare, struct rte_mbuf **frames,
 		uint16_t room)
 {
-	struct request request;
-	int ret = read_request(pkt, &request);
+	struct tack_request request;
+	int ret = tack_read_request(pkt, &request);
 
 	if (ret != 0)
 		return ret;
@@ -449,7 +373,7 @@ tack_tx_offload(struct rte_mbuf *pkt, struct rte_mempool *spare, struct rte_mbuf
 		return -ENOSPC;
 	if ((request.flags & RTE_MBUF_F_TX_TCP_SEG) != 0)
 		return segment(pkt, &request, spare, frames);
-	if (request.flags != 0) {
+	if ((pkt->ol_flags & TACK_TX_REQUESTS) != 0) {
 		bool cramped = (request.flags & RTE_MBUF_F_TX_VLAN) != 0 &&
 			       rte_pktmbuf_headroom(pkt) < RTE_VLAN_HLEN;
 
@@ -461,4 +385,24 @@ tack_tx_offload(struct rte_mbuf *pkt, struct rte_mempool *spare, struct rte_mbuf
 	}
 	frames[0] = pkt;
 	return 1;
+}
+
+bool
+tack_tx_is_writable(const struct rte_mbuf *pkt)
+{
+	return head_is_writable(pkt, 0) &&
+	       ((pkt->ol_flags & RTE_MBUF_F_TX_VLAN) == 0 ||
+		(RTE_MBUF_DIRECT(pkt) && rte_pktmbuf_headroom(pkt) >= RTE_VLAN_HLEN));
+}
+
+int
+tack_tx_copy(struct rte_mbuf *pkt, struct rte_mempool *spare, struct rte_mbuf **copy)
+{
+	struct rte_mempool *pool =
+		find_pool(pkt, RTE_MIN(pkt->data_len, TACK_TX_MAX_HEADERS), spare);
+
+	if (pool == NULL)
+		return -ENOTSUP;
+	*copy = copy_front(pkt, pool, pkt->pkt_len);
+	return *copy != NULL ? 0 : -ENOMEM;
 }

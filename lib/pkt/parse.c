@@ -15,15 +15,8 @@
 #define MAX_VLAN_TAGS 2
 #define MAX_IPV6_EXTENSIONS 8
 #define IPV6_EXTENSION_UNIT 8
-#define IPV6_ADDRESS_LEN 16
 #define ICMP_LEN 8
 #define SCTP_LEN 12
-
-enum routing_type {
-	ROUTING_SOURCE = 0,
-	ROUTING_MOBILE = 2,
-	ROUTING_SEGMENTS = 4,
-};
 
 static inline void
 parse_l4(const struct tack_frame *frame, struct tack_headers *headers)
@@ -72,37 +65,11 @@ parse_ipv4(const struct tack_frame *frame, struct tack_headers *headers)
 	headers->ptype |= length == TACK_IPV4_LEN ? RTE_PTYPE_L3_IPV4 : RTE_PTYPE_L3_IPV4_EXT;
 	headers->layers |= TACK_LAYER_IPV4;
 	headers->ip_proto = ip->next_proto_id;
-	headers->final_dst = headers->l3 + offsetof(struct rte_ipv4_hdr, dst_addr);
 	headers->l4 = headers->l3 + length;
 	if (tack_is_fragment(ip))
 		headers->ptype |= RTE_PTYPE_L4_FRAG;
 	else
 		parse_l4(frame, headers);
-}
-
-static inline bool
-is_extension(uint8_t proto)
-{
-	return proto == IPPROTO_HOPOPTS || proto == IPPROTO_ROUTING || proto == IPPROTO_FRAGMENT ||
-	       proto == IPPROTO_DSTOPTS;
-}
-
-/* While a routing header has segments left, the last stop is in it, not in the IPv6 header. */
-static void
-find_final_dst(const struct tack_frame *frame, struct tack_headers *headers, uint32_t length)
-{
-	uint8_t scratch[2];
-	const uint8_t *route = tack_frame_read(frame, headers->l4 + 2, sizeof(scratch), scratch);
-
-	if (route == NULL || route[1] == 0)
-		return;
-	headers->final_dst = 0;
-	if (length < IPV6_EXTENSION_UNIT + IPV6_ADDRESS_LEN)
-		return;
-	if (route[0] == ROUTING_SEGMENTS)
-		headers->final_dst = headers->l4 + IPV6_EXTENSION_UNIT;
-	else if (route[0] == ROUTING_SOURCE || route[0] == ROUTING_MOBILE)
-		headers->final_dst = headers->l4 + length - IPV6_ADDRESS_LEN;
 }
 
 static void
@@ -119,23 +86,21 @@ parse_extensions(const struct tack_frame *frame, struct tack_headers *headers)
 
 		if (headers->l4 + length > frame->length)
 			return;
-		if (headers->ip_proto == IPPROTO_ROUTING)
-			find_final_dst(frame, headers, length);
 		headers->ip_proto = next[0];
 		headers->l4 += length;
 		if (fragment) {
 			headers->ptype |= RTE_PTYPE_L4_FRAG;
 			return;
 		}
-		if (!is_extension(headers->ip_proto)) {
+		if (!tack_is_extension(headers->ip_proto)) {
 			parse_l4(frame, headers);
 			return;
 		}
 	}
 }
 
-void
-tack_parse_ipv6(const struct tack_frame *frame, struct tack_headers *headers)
+static void
+parse_ipv6(const struct tack_frame *frame, struct tack_headers *headers)
 {
 	uint8_t scratch[offsetof(struct rte_ipv6_hdr, src_addr)];
 	const uint8_t *ip = tack_frame_read(frame, headers->l3, sizeof(scratch), scratch);
@@ -144,9 +109,8 @@ tack_parse_ipv6(const struct tack_frame *frame, struct tack_headers *headers)
 		return;
 	headers->layers |= TACK_LAYER_IPV6;
 	headers->ip_proto = ip[offsetof(struct rte_ipv6_hdr, proto)];
-	headers->final_dst = headers->l3 + offsetof(struct rte_ipv6_hdr, dst_addr);
 	headers->l4 = headers->l3 + TACK_IPV6_LEN;
-	if (is_extension(headers->ip_proto)) {
+	if (tack_is_extension(headers->ip_proto)) {
 		headers->ptype |= RTE_PTYPE_L3_IPV6_EXT;
 		parse_extensions(frame, headers);
 	} else {
@@ -182,7 +146,7 @@ tack_parse(const struct tack_frame *frame, struct tack_headers *headers)
 	if (headers->ether_type == RTE_BE16(RTE_ETHER_TYPE_IPV4))
 		parse_ipv4(frame, headers);
 	else if (headers->ether_type == RTE_BE16(RTE_ETHER_TYPE_IPV6))
-		tack_parse_ipv6(frame, headers);
+		parse_ipv6(frame, headers);
 }
 
 static inline void

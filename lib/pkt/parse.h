@@ -34,7 +34,6 @@ struct tack_headers {
 	uint32_t ptype;
 	uint32_t l3;
 	uint32_t l4;
-	uint32_t final_dst; /* the destination that checksums cover, or 0 if it is not known */
 	rte_be16_t ether_type;
 	rte_be16_t vlan_tci;
 	uint8_t layers;
@@ -70,6 +69,13 @@ tack_is_vlan(rte_be16_t ether_type)
 	       ether_type == RTE_BE16(RTE_ETHER_TYPE_QINQ);
 }
 
+static inline bool
+tack_is_extension(uint8_t proto)
+{
+	return proto == IPPROTO_HOPOPTS || proto == IPPROTO_ROUTING || proto == IPPROTO_FRAGMENT ||
+	       proto == IPPROTO_DSTOPTS;
+}
+
 /* A plain packet is untagged IPv4 with no option, and holds this much in its first segment. */
 #define TACK_PLAIN_LENGTH (RTE_ETHER_HDR_LEN + TACK_IPV4_LEN + TACK_TCP_LEN)
 
@@ -95,8 +101,6 @@ tack_is_fragment(const struct rte_ipv4_hdr *ip)
 }
 
 void tack_parse(const struct tack_frame *frame, struct tack_headers *headers);
-/* Goes on from headers->l3. */
-void tack_parse_ipv6(const struct tack_frame *frame, struct tack_headers *headers);
 void tack_parse_key(const struct rte_mbuf *pkt, struct tack_flow_key *key);
 
 #endif /* TACK_PKT_PARSE_H */

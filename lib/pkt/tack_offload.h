@@ -26,11 +26,13 @@
 	 RTE_MBUF_F_TX_IEEE1588_TMST)
 /* The most frames that one packet is cut into. */
 #define TACK_TSO_MAX_FRAMES 256
-/* The most bytes of headers that a request may name. */
+/* The most bytes of headers that each of those frames may repeat. */
 #define TACK_TX_MAX_HEADERS 256
 
-/* Sets each packet's IPv4 and TCP or UDP checksum status. */
+/* Sets the checksum status of each packet's outermost IPv4 and TCP or UDP headers. */
 void tack_rx_checksums(struct rte_mbuf **pkts, uint16_t count);
+/* The same after a device, which is believed only that a plain packet is good in `wanted` masks. */
+void tack_rx_recheck(struct rte_mbuf **pkts, uint16_t count, uint64_t wanted);
 
 /*
  * Moves each packet's outer 802.1Q tag into its mbuf, and corrects its packet type. A shared packet
@@ -60,5 +62,11 @@ bool tack_tx_suits_device(const struct rte_mbuf *pkt);
  */
 int tack_tx_offload(struct rte_mbuf *pkt, struct rte_mempool *spare, struct rte_mbuf **frames,
 		    uint16_t room);
+
+/* Whether a driver may write to the packet's headers, and put a tag in front if one is asked for.
+ */
+bool tack_tx_is_writable(const struct rte_mbuf *pkt);
+/* Makes a copy for which that holds, and leaves the packet. Pools and errors are as above. */
+int tack_tx_copy(struct rte_mbuf *pkt, struct rte_mempool *spare, struct rte_mbuf **copy);
 
 #endif /* TACK_OFFLOAD_H */

@@ -59,9 +59,14 @@ rx_status_finds_each_flipped_bit(void **state __rte_unused)
 		assert_int_equal(status_of(frame, frame->length + random_below(20)),
 				 ip | RTE_MBUF_F_RX_L4_CKSUM_GOOD);
 		if (spec.payload != 0)
-			assert_int_equal(status_of(frame, frame->length - 1),
-					 ip | RTE_MBUF_F_RX_L4_CKSUM_BAD);
-		frame->bytes[frame->l4 + random_below(frame->length - frame->l4)] ^= 1 << i % 8;
+			assert_int_equal(
+				status_of(frame, frame->length - 1),
+				ip | (spec.proto == IPPROTO_TCP ? RTE_MBUF_F_RX_L4_CKSUM_BAD : 0));
+
+		uint32_t at = random_below(frame->length - frame->l4);
+
+		/* With a wrong length, UDP may have no sum to check. */
+		frame->bytes[frame->l4 + (at == 4 || at == 5 ? 0 : at)] ^= 1 << i % 8;
 		assert_int_equal(status_of(frame, frame->length), ip | RTE_MBUF_F_RX_L4_CKSUM_BAD);
 		frame->bytes[frame->l3 + 1] ^= 1 << i % 8;
 		assert_int_equal(status_of(frame, frame->length) & RTE_MBUF_F_RX_IP_CKSUM_MASK,
@@ -78,8 +83,7 @@ rx_status_claims_nothing_that_it_cannot_check(void **state __rte_unused)
 
 		memset(frame->bytes + frame_l4_checksum_at(frame, &spec), 0, 2);
 		assert_int_equal(status_of(frame, frame->length),
-				 ip == 4 ? RTE_MBUF_F_RX_IP_CKSUM_GOOD
-					 : RTE_MBUF_F_RX_L4_CKSUM_BAD);
+				 ip == 4 ? RTE_MBUF_F_RX_IP_CKSUM_GOOD : 0);
 		spec.fragment = true;
 		frame = frame_of(&spec);
 		assert_int_equal(status_of(frame, frame->length) & RTE_MBUF_F_RX_L4_CKSUM_MASK, 0);
