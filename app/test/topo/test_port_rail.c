@@ -19,7 +19,7 @@
 #include "fake_nic.h"
 #include "rail.h"
 
-#define POOL_SIZE 511
+#define POOL_SIZE 1023
 #define PORT_ID 9
 #define QUEUES 4
 
@@ -178,7 +178,7 @@ it_passes_on_what_the_device_has(void **state __rte_unused)
 	assert_int_equal(ops->set(&rail, &settings), 0);
 	settings.mtu = 4000;
 	assert_int_equal(ops->set(&rail, &settings), -EBUSY);
-	assert_int_equal(fake.dev->data->mtu, 1800);
+	assert_int_equal(fake.dev->data->mtu, 1800 + 2 * RTE_VLAN_HLEN);
 }
 
 static void

@@ -130,7 +130,8 @@ struct tack_rail_caps {
 	uint16_t max_rx_queues;
 	uint16_t max_tx_queues;
 	uint16_t max_descriptors;
-	uint16_t max_segments; /* in one packet */
+	uint16_t max_segments;	   /* in one packet */
+	uint16_t max_tso_segments; /* in one that asks for TSO; 0 is the same */
 	uint16_t max_mtu;
 	uint8_t frame_overhead; /* bytes that it carries beyond the MTU; 0 is TACK_FRAME_OVERHEAD */
 	bool packet_types;	/* sets packet_type as lib/pkt would */
@@ -184,6 +185,8 @@ struct tack_rail_settings {
 struct tack_rail_state {
 	bool up;
 	bool removed;		    /* gone for good */
+	bool failed;		    /* and that because it could not recover from an error */
+	bool needs_reset;	    /* down until the port is reset or restarted */
 	uint32_t speed;		    /* RTE_ETH_SPEED_NUM_* */
 	struct rte_ether_addr peer; /* the port at the other end, now or last; zero if unknown */
 	char detail[TACK_RAIL_TEXT_SIZE]; /* who the peer is, or why the link is down */
@@ -233,7 +236,10 @@ struct tack_rail_ops {
 	int (*rxq_run)(struct tack_rail *rail, uint16_t rxq, bool run);
 	int (*txq_run)(struct tack_rail *rail, uint16_t txq, bool run);
 
-	/* Burst side, or any thread beside a burst: descriptors that are filled. Writes nothing. */
+	/*
+	 * Burst side, or any thread beside a burst: descriptors that are filled, or -ENOTSUP.
+	 * Writes nothing.
+	 */
 	int (*rxq_waiting)(void *queue);
 	/* Burst side: asks for one wake, which comes at once if packets wait; or takes that back.
 	 */
@@ -250,6 +256,9 @@ struct tack_rail_ops {
 	int (*txq_reclaim)(void *queue, uint32_t most);
 
 	/* The rest may be NULL. */
+
+	/* While stopped: resets the device. */
+	int (*reset)(struct tack_rail *rail);
 
 	/*
 	 * Just before a Tx queue or the rail stops: takes frames that the full queue has refused,

@@ -57,6 +57,7 @@ tack_port_refresh(struct tack_port *port)
 		if (state.up != owner->state.up)
 			log_change(port, i, &state);
 		owner->state = state;
+		owner->reported_reset &= state.needs_reset;
 		memcpy(&peer, &state.peer, sizeof(state.peer));
 		atomic_store(&owner->peer, peer);
 		speeds |= rte_eth_speed_bitflag(state.speed, RTE_ETH_LINK_FULL_DUPLEX);
@@ -131,6 +132,19 @@ take_report(struct tack_port *port)
 	if (!port->reported_removed && wanted->rmv != 0 && tack_port_is_removed(port)) {
 		port->reported_removed = true;
 		return RTE_ETH_EVENT_INTR_RMV;
+	}
+	for (unsigned int i = 0; i < port->rail_count; i++) {
+		struct tack_port_rail *owner = &port->rails[i];
+
+		if (owner->state.needs_reset && !owner->reported_reset) {
+			owner->reported_reset = true;
+			return RTE_ETH_EVENT_INTR_RESET;
+		}
+		/* This says that the whole port is of no more use. */
+		if (owner->state.failed && !port->reported_failed && tack_port_is_removed(port)) {
+			port->reported_failed = true;
+			return RTE_ETH_EVENT_RECOVERY_FAILED;
+		}
 	}
 	return RTE_ETH_EVENT_UNKNOWN;
 }

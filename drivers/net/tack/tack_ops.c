@@ -31,7 +31,7 @@ info_get(struct rte_eth_dev *dev, struct rte_eth_dev_info *info)
 		.nb_max = caps->max_descriptors,
 		.nb_min = 1,
 		.nb_align = 1,
-		.nb_seg_max = caps->max_segments,
+		.nb_seg_max = caps->max_tso_segments,
 		.nb_mtu_seg_max = caps->max_segments,
 	};
 
@@ -143,6 +143,27 @@ stop(struct rte_eth_dev *dev)
 	tack_port_stop(port);
 	tack_port_unlock(port);
 	return 0;
+}
+
+/* Ethdev has stopped the port. Its settings and queues stay. Returns the first failure. */
+static int
+reset(struct rte_eth_dev *dev)
+{
+	struct tack_port *port = tack_port_lock(dev);
+	int ret = 0;
+
+	tack_rails_retire(port);
+	for (unsigned int i = 0; i < port->rail_count; i++) {
+		struct tack_rail *rail = &port->rails[i].rail;
+		int failure = rail->ops->reset != NULL ? rail->ops->reset(rail) : 0;
+
+		ret = ret != 0 ? ret : failure;
+		/* Even a request that follows at once is a new one. */
+		port->rails[i].reported_reset &= failure != 0;
+	}
+	tack_port_refresh(port);
+	tack_port_unlock(port);
+	return ret;
 }
 
 /* Applies settings that were copied from a locked port, and unlocks it. */
@@ -299,6 +320,7 @@ const struct eth_dev_ops tack_primary_ops = {
 	.dev_configure = configure,
 	.dev_start = start,
 	.dev_stop = stop,
+	.dev_reset = reset,
 	.dev_set_link_up = set_link_up,
 	.dev_set_link_down = set_link_down,
 	.dev_ptypes_set = ptypes_set,

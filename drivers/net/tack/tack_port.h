@@ -45,6 +45,7 @@ struct tack_port_rail {
 	unsigned int steers; /* TACK_STEERS_* */
 	bool hands_off;	     /* as last planned */
 	bool enabled;
+	bool reported_reset;
 	_Atomic uint64_t peer; /* state.peer, for Tx bursts */
 	/* For each of its Rx queues, the port's Rx queue that polls it. */
 	_Atomic uint8_t pollers[TACK_MAX_QUEUES];
@@ -108,6 +109,7 @@ struct tack_port {
 	bool reported_up;
 	bool link_dropped; /* since the last report */
 	bool reported_removed;
+	bool reported_failed;
 	bool backlog_timer_set;
 
 	struct tack_port_rail rails[TACK_MAX_RAILS];

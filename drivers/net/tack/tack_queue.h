@@ -289,7 +289,7 @@ void tack_tx_empty_backlog(struct tack_txq *txq);
 
 /* tack_tx_move.c: burst side, or while halted */
 
-/* The rail's operations of those names, under the lock of a shared queue. */
+/* The rail's operations of those names, under the lock of a shared queue. Either may fail. */
 int tack_tx_in_flight(const struct tack_txq *txq, unsigned int rail);
 int tack_tx_reclaim(const struct tack_txq *txq, unsigned int rail, uint32_t most);
 /* Begins on the rail that the queue last used, or on the best. */

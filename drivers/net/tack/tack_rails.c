@@ -72,6 +72,8 @@ open_rail(struct tack_port *port, const struct tack_rail_spec *spec)
 		rail->node = SOCKET_ID_ANY;
 	if (rail->caps.frame_overhead == 0)
 		rail->caps.frame_overhead = TACK_FRAME_OVERHEAD;
+	if (rail->caps.max_tso_segments == 0)
+		rail->caps.max_tso_segments = rail->caps.max_segments;
 	port->rail_count++;
 	return 0;
 }
@@ -85,6 +87,7 @@ narrow(struct tack_rail_caps *caps, const struct tack_rail_caps *by)
 	caps->max_tx_queues = RTE_MIN(caps->max_tx_queues, by->max_tx_queues);
 	caps->max_descriptors = RTE_MIN(caps->max_descriptors, by->max_descriptors);
 	caps->max_segments = RTE_MIN(caps->max_segments, by->max_segments);
+	caps->max_tso_segments = RTE_MIN(caps->max_tso_segments, by->max_tso_segments);
 	caps->max_mtu = RTE_MIN(caps->max_mtu, by->max_mtu);
 	caps->frame_overhead = RTE_MIN(caps->frame_overhead, by->frame_overhead);
 	caps->packet_types &= by->packet_types;

@@ -208,6 +208,7 @@ int
 tack_rx_waiting(void *queue)
 {
 	struct tack_rxq *rxq = queue;
+	bool unknown = false;
 	int waiting = 0;
 
 	if (!tack_gate_visit(&rxq->gate))
@@ -220,17 +221,20 @@ tack_rx_waiting(void *queue)
 		int on_rail = source->ops->rxq_waiting(source->rail.queue);
 
 		waiting += tack_held_count(source) + RTE_MAX(on_rail, 0);
+		unknown |= on_rail == -ENOTSUP;
 	}
 	tack_gate_end_visit(&rxq->gate);
-	return RTE_MIN(waiting, rxq->descriptors);
+	/* A queue must not look empty for want of a count. */
+	return unknown && waiting == 0 ? -ENOTSUP : RTE_MIN(waiting, rxq->descriptors);
 }
 
 int
 tack_rx_descriptor_status(void *queue, uint16_t offset)
 {
 	const struct tack_rxq *rxq = queue;
+	int waiting = offset < rxq->descriptors ? tack_rx_waiting(queue) : -EINVAL;
 
-	if (offset >= rxq->descriptors)
-		return -EINVAL;
-	return offset < tack_rx_waiting(queue) ? RTE_ETH_RX_DESC_DONE : RTE_ETH_RX_DESC_AVAIL;
+	if (waiting < 0)
+		return waiting;
+	return offset < waiting ? RTE_ETH_RX_DESC_DONE : RTE_ETH_RX_DESC_AVAIL;
 }

@@ -265,8 +265,10 @@ tack_tx_prepare(void *queue, struct rte_mbuf **pkts, uint16_t count)
 	const struct tack_txq *txq = queue;
 
 	for (uint16_t i = 0; i < count; i++) {
-		int ret = pkts[i]->nb_segs > txq->port->caps.max_segments ? -EINVAL
-									  : tack_tx_check(pkts[i]);
+		const struct tack_rail_caps *caps = &txq->port->caps;
+		bool tso = (pkts[i]->ol_flags & RTE_MBUF_F_TX_TCP_SEG) != 0;
+		uint16_t segments = tso ? caps->max_tso_segments : caps->max_segments;
+		int ret = pkts[i]->nb_segs > segments ? -EINVAL : tack_tx_check(pkts[i]);
 
 		if (ret != 0) {
 			rte_errno = -ret;
@@ -308,9 +310,11 @@ tack_tx_descriptor_status(void *queue, uint16_t offset)
 	if (!tack_gate_visit(&txq->gate))
 		return RTE_ETH_TX_DESC_UNAVAIL;
 	used = tack_tx_in_flight(txq, tack_txq_rail(txq));
-	if (atomic_load_explicit(&txq->backlogged, memory_order_relaxed))
+	if (used >= 0 && atomic_load_explicit(&txq->backlogged, memory_order_relaxed))
 		used += tack_backlog_count(txq);
 	tack_gate_end_visit(&txq->gate);
+	if (used < 0)
+		return used;
 	/* Offsets count from the tail, so the packets in flight are the last. */
 	return offset + used >= txq->descriptors ? RTE_ETH_TX_DESC_FULL : RTE_ETH_TX_DESC_DONE;
 }

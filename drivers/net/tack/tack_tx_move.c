@@ -46,7 +46,7 @@ tack_tx_in_flight(const struct tack_txq *txq, unsigned int rail)
 	lock_part(txq, rail);
 	count = ops_of(txq, rail)->txq_in_flight(tack_txq_part(txq, rail)->queue);
 	unlock_part(txq, rail);
-	return RTE_MAX(count, 0);
+	return count;
 }
 
 int
@@ -226,7 +226,7 @@ tack_tx_reclaim_left(struct tack_txq *txq)
 		unsigned int rail = rte_bsf32(left);
 
 		/* Asked first, so that the call below frees the last of them. */
-		if (tack_tx_in_flight(txq, rail) == 0)
+		if (tack_tx_in_flight(txq, rail) <= 0)
 			move->left_rails &= ~RTE_BIT32(rail);
 		tack_tx_reclaim(txq, rail, 0);
 	}

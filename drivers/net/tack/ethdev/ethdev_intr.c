@@ -99,7 +99,7 @@ ethdev_rxq_arm(void *queue, bool arm)
 	struct tack_rail *rail = rxq->device->rail;
 	int ret;
 
-	if (ethdev_is(rxq->device, ETHDEV_GONE))
+	if (ethdev_is(rxq->device, ETHDEV_IDLE))
 		return 0;
 	if (!arm)
 		return rte_eth_dev_rx_intr_disable(rxq->device_id, rxq->index);

@@ -10,14 +10,10 @@
 #include <ethdev_driver.h>
 #include <rte_dev.h>
 #include <rte_errno.h>
+#include <rte_interrupts.h>
 #include <rte_malloc.h>
 
 #include "ethdev_rail.h"
-
-/* What the port knows how to use. */
-#define RX_OFFLOADS                                                                                \
-	(RTE_ETH_RX_OFFLOAD_CHECKSUM | RTE_ETH_RX_OFFLOAD_SCATTER | RTE_ETH_RX_OFFLOAD_VLAN_STRIP)
-#define TX_OFFLOADS (ETHDEV_TX_REQUESTS | RTE_ETH_TX_OFFLOAD_MULTI_SEGS)
 
 /* A PCI address may come as lspci prints it, with no domain, or in capitals. */
 static int
@@ -63,35 +59,6 @@ take_ownership(struct ethdev_device *device)
 	return ret;
 }
 
-static struct tack_rail_caps
-capabilities(const struct rte_eth_dev_info *info)
-{
-	uint16_t descriptors = RTE_MIN(info->rx_desc_lim.nb_max, info->tx_desc_lim.nb_max);
-	uint32_t mtu = RTE_MIN(info->max_mtu, TACK_MAX_MTU);
-	struct tack_rail_caps caps = {
-		.rx_offloads = info->rx_offload_capa & RX_OFFLOADS,
-		.tx_offloads = info->tx_offload_capa & TX_OFFLOADS,
-		.max_rx_queues = RTE_MIN(info->max_rx_queues, TACK_MAX_QUEUES),
-		.max_tx_queues = RTE_MIN(info->max_tx_queues, TACK_MAX_QUEUES),
-		.max_descriptors = descriptors != 0 ? descriptors : UINT16_MAX,
-		.max_segments = 1,
-	};
-
-	/* This driver claims two queues each way even for the 8254x, which has one. */
-	if (strcmp(info->driver_name, "net_e1000_em") == 0)
-		caps.max_rx_queues = caps.max_tx_queues = 1;
-	/* A driver that states no MTU limit has one through its longest frame. */
-	if (info->max_mtu == UINT16_MAX && info->max_rx_pktlen >= RTE_ETHER_MIN_LEN)
-		mtu = RTE_MIN(mtu, info->max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
-	caps.max_mtu = mtu != 0 ? mtu : RTE_ETHER_MTU;
-	if ((caps.tx_offloads & RTE_ETH_TX_OFFLOAD_MULTI_SEGS) != 0) {
-		uint16_t segments = info->tx_desc_lim.nb_mtu_seg_max;
-
-		caps.max_segments = segments != 0 ? segments : UINT16_MAX;
-	}
-	return caps;
-}
-
 static void
 free_device(struct ethdev_device *device)
 {
@@ -111,7 +78,7 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options __rte_
 		return -ENOMEM;
 	}
 	pthread_mutex_init(&device->lock, NULL);
-	atomic_init(&device->blocks, ETHDEV_LINK_DOWN);
+	atomic_init(&device->blocks, ETHDEV_HALTED | ETHDEV_LINK_DOWN);
 	device->rail = rail;
 	ret = take_ownership(device);
 	if (ret != 0) {
@@ -119,13 +86,13 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options __rte_
 		return ret;
 	}
 	rail->priv = device;
-	rail->caps = capabilities(&device->info);
-	rail->caps.rx_interrupts = ethdev_has_interrupts(device);
+	ethdev_survey(device);
 	if (rail->node == SOCKET_ID_ANY)
 		rail->node = rte_eth_dev_socket_id(device->id);
 	rte_eth_macaddr_get(device->id, &rail->address);
 	snprintf(rail->burst_mode, sizeof(rail->burst_mode), "%s", device->info.driver_name);
 	device->address = rail->address;
+	rte_eth_dev_get_mtu(device->id, &device->first_mtu);
 	device->was_promiscuous = rte_eth_promiscuous_get(device->id) == 1;
 	device->was_all_multicast = rte_eth_allmulticast_get(device->id) == 1;
 	ret = ethdev_watch(device);
@@ -134,16 +101,6 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options __rte_
 		free_device(device);
 	}
 	return ret;
-}
-
-/* The peer should see the link go too; the blocks hold it down for a driver that cannot. */
-static void
-hold_link_down(struct ethdev_device *device, bool down)
-{
-	if (down && !device->holds_link_down)
-		device->holds_link_down = rte_eth_dev_set_link_down(device->id) == 0;
-	else if (!down && device->holds_link_down)
-		device->holds_link_down = rte_eth_dev_set_link_up(device->id) != 0;
 }
 
 static struct ethdev_device *
@@ -167,10 +124,19 @@ rail_stop(struct tack_rail *rail)
 {
 	struct ethdev_device *device = enter(rail);
 
-	if (!ethdev_is(device, ETHDEV_GONE))
-		hold_link_down(device, false);
 	ethdev_stop(device);
 	leave(device, 0);
+}
+
+static void
+restore_mtu(const struct ethdev_device *device)
+{
+	const struct rte_eth_dev_data *data = rte_eth_devices[device->id].data;
+
+	/* For mlx5 it is that of the kernel's interface too. */
+	if (data->dev_configured && data->mtu != device->first_mtu &&
+	    !ethdev_has(device, ETHDEV_VIRTIO))
+		rte_eth_dev_set_mtu(device->id, device->first_mtu);
 }
 
 static void
@@ -180,17 +146,22 @@ rail_close(struct tack_rail *rail)
 
 	rail_stop(rail);
 	ethdev_unwatch(device);
-	if (!ethdev_is(device, ETHDEV_GONE))
+	ethdev_finish_stop(device);
+	if (!ethdev_is(device, ETHDEV_OUT_OF_REACH)) {
 		ethdev_restore_filters(device);
-	if (!ethdev_is(device, ETHDEV_DESTROYED))
+		restore_mtu(device);
+	}
+	if (!ethdev_is(device, ETHDEV_DESTROYED)) {
 		rte_eth_dev_owner_unset(device->id, device->owner);
+		ethdev_take_mbufs_back(device);
+	}
 	free_device(device);
 }
 
 static int
 set_mtu(const struct ethdev_device *device, uint16_t mtu)
 {
-	int ret = rte_eth_dev_set_mtu(device->id, mtu);
+	int ret = rte_eth_dev_set_mtu(device->id, ethdev_mtu_for(device, mtu));
 
 	/* A driver with no call for it goes by its buffers, or by what it was configured with. */
 	if (ret == 0 || ret == -ENOTSUP)
@@ -225,37 +196,69 @@ change_frames(const struct ethdev_device *device, const struct tack_rail_setting
 	return ret;
 }
 
+/* A driver sizes its Rx buffers at the start, and may lose longer frames without counting them. */
+static int
+restart_with(struct ethdev_device *device, const struct tack_rail_settings *settings)
+{
+	struct tack_rail_settings old = device->settings;
+	int ret;
+
+	device->settings = *settings;
+	ret = ethdev_restart(device);
+	if (ret != 0) {
+		device->settings = old;
+		ethdev_restart(device);
+	}
+	return ret;
+}
+
 static int
 rail_set(struct tack_rail *rail, const struct tack_rail_settings *settings)
 {
 	struct ethdev_device *device = enter(rail);
-	bool live = device->started && !ethdev_is(device, ETHDEV_GONE);
+	bool started = device->conf != NULL, restart = false;
 	bool toggled = settings->enabled != device->settings.enabled;
-	int ret = live ? change_frames(device, settings) : 0;
+	int ret = 0;
 
-	if (ret != 0)
-		return leave(device, ret);
-	device->settings = *settings;
-	ethdev_block(device, ETHDEV_DISABLED, !settings->enabled);
-	if (!live)
-		return leave(device, 0);
-	ethdev_set_address(device);
-	ethdev_set_filters(device);
-	hold_link_down(device, !settings->enabled);
-	if (ethdev_read_link(device) || toggled)
+	if (started && !ethdev_is(device, ETHDEV_OUT_OF_REACH)) {
+		restart = ethdev_is(device, ETHDEV_HALTED) ||
+			  ethdev_mtu_for(device, settings->mtu) > device->roomy_mtu;
+		ret = restart ? restart_with(device, settings) : change_frames(device, settings);
+	} else if (started && ethdev_is(device, ETHDEV_RECOVERING) &&
+		   (settings->mtu != device->settings.mtu ||
+		    settings->vlan_strip != device->settings.vlan_strip)) {
+		ETHDEV_LOG(ERR, device, "it is recovering from an error; try again");
+		ret = -EAGAIN;
+	}
+	if (ret == 0) {
+		device->settings = *settings;
+		ethdev_limit_frames(device);
+		ethdev_block(device, ETHDEV_DISABLED, !settings->enabled);
+	}
+	if (!ethdev_is(device, ETHDEV_IDLE))
+		ethdev_apply(device, false);
+	if (started && (ethdev_read_link(device) || toggled || restart))
 		rail->host->state_changed(rail);
-	/* What came while the rail was set down has raised its interrupt already. */
-	for (uint16_t i = 0; toggled && device->wakes != NULL && i < device->rxq_count; i++)
+	/* What came while the rail was set down has raised its interrupt, and a new queue is
+	 * unarmed. */
+	for (uint16_t i = 0; (toggled || restart) && device->wakes != NULL && i < device->rxq_count;
+	     i++)
 		rail->host->wake(rail, i);
-	return leave(device, 0);
+	return leave(device, ret);
 }
 
 static const char *
 explain_state(const struct ethdev_device *device)
 {
+	if (ethdev_is(device, ETHDEV_FAILED))
+		return "has failed to recover from an error";
 	if (ethdev_is(device, ETHDEV_GONE))
 		return "has been removed";
-	if (!device->started)
+	if (ethdev_is(device, ETHDEV_RECOVERING))
+		return "is recovering from an error";
+	if (ethdev_is(device, ETHDEV_NEEDS_RESET))
+		return "needs a reset";
+	if (ethdev_is(device, ETHDEV_HALTED))
 		return "is stopped";
 	if (ethdev_is(device, ETHDEV_DISABLED))
 		return "is set down";
@@ -267,8 +270,14 @@ rail_get_state(struct tack_rail *rail, struct tack_rail_state *state)
 {
 	struct ethdev_device *device = enter(rail);
 
+	/* Nothing polls a stopped device, which the application may be closing beside this thread.
+	 */
+	if (ethdev_is(device, ETHDEV_HALTED) && rte_thread_is_intr() == 0)
+		ethdev_read_link(device);
 	state->up = !ethdev_is(device, ~0U);
 	state->removed = ethdev_is(device, ETHDEV_GONE);
+	state->failed = ethdev_is(device, ETHDEV_FAILED);
+	state->needs_reset = !state->removed && ethdev_is(device, ETHDEV_NEEDS_RESET);
 	state->speed = state->up ? device->speed : RTE_ETH_SPEED_NUM_NONE;
 	snprintf(state->detail, sizeof(state->detail), "port %u (%s) %s", device->id,
 		 rail->burst_mode, explain_state(device));
@@ -287,19 +296,19 @@ static int
 rail_start(struct tack_rail *rail, const struct tack_rail_conf *conf)
 {
 	struct ethdev_device *device = enter(rail);
-	int ret;
+	int ret = ethdev_start(device, conf);
 
-	if (ethdev_is(device, ETHDEV_GONE)) {
-		ETHDEV_LOG(ERR, device, "it has been removed");
-		return leave(device, -ENODEV);
-	}
-	ret = ethdev_start(device, conf);
-	if (device->started) {
-		hold_link_down(device, !device->settings.enabled);
-		if (ethdev_read_link(device))
-			rail->host->state_changed(rail);
-	}
+	if (ethdev_read_link(device))
+		rail->host->state_changed(rail);
 	return leave(device, ret);
+}
+
+static int
+rail_reset(struct tack_rail *rail)
+{
+	struct ethdev_device *device = enter(rail);
+
+	return leave(device, ethdev_reset(device));
 }
 
 static int
@@ -371,6 +380,7 @@ const struct tack_rail_ops tack_ethdev_rail = {
 	.rxq_arm = ethdev_rxq_arm,
 	.txq_in_flight = ethdev_txq_in_flight,
 	.txq_reclaim = ethdev_txq_reclaim,
+	.reset = rail_reset,
 	.update_counters = rail_update_counters,
 	.dma_map = rail_dma_map,
 	.dma_unmap = rail_dma_unmap,

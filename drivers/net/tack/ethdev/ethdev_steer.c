@@ -12,6 +12,7 @@
 #include <string.h>
 
 #include <rte_errno.h>
+#include <rte_flow.h>
 
 #include "ethdev_rail.h"
 
@@ -77,6 +78,57 @@ ethdev_configure_rss(struct ethdev_device *device, struct rte_eth_conf *conf)
 	conf->rx_adv_conf.rss_conf = hash_conf(device);
 }
 
+/*
+ * Mlx5 changes a filter or its RSS by deleting all of its own rules and making new ones, and loses
+ * what arrives in between. Meanwhile a rule of ours does what those did, with no filter.
+ */
+static void
+spread_net(struct ethdev_device *device)
+{
+	struct rte_eth_rss_reta_entry64 table[RETA_GROUPS] = { 0 };
+	uint8_t key[UINT8_MAX];
+	uint16_t queues[TACK_RSS_TABLE_SIZE];
+	struct rte_eth_rss_conf hash = { .rss_key = key,
+					 .rss_key_len = device->info.hash_key_size };
+	struct rte_flow_action_rss rss = { .key = key,
+					   .key_len = hash.rss_key_len,
+					   .queue = queues };
+	const struct rte_flow_item pattern[] = { { .type = RTE_FLOW_ITEM_TYPE_ETH }, { 0 } };
+	const struct rte_flow_action actions[] = { { RTE_FLOW_ACTION_TYPE_RSS, &rss }, { 0 } };
+	struct rte_eth_dev_info info;
+	struct rte_flow_error error;
+
+	if (!ethdev_has(device, ETHDEV_MLX5) || device->net != NULL || device->rxq_count == 0 ||
+	    ethdev_is(device, ETHDEV_HALTED))
+		return;
+	for (unsigned int i = 0; i < RETA_GROUPS; i++)
+		table[i].mask = UINT64_MAX;
+	if (rte_eth_dev_info_get(device->id, &info) != 0 || info.reta_size > RTE_DIM(queues) ||
+	    rte_eth_dev_rss_hash_conf_get(device->id, &hash) != 0 ||
+	    rte_eth_dev_rss_reta_query(device->id, table, info.reta_size) != 0)
+		return;
+	for (unsigned int i = 0; i < info.reta_size; i++)
+		queues[i] = table[i / RTE_ETH_RETA_GROUP_SIZE].reta[i % RTE_ETH_RETA_GROUP_SIZE];
+	rss.types = hash.rss_hf;
+	/* No types would mean the default ones. */
+	rss.queue_num = rss.types != 0 ? info.reta_size : 1;
+	device->net = rte_flow_create(device->id, &(struct rte_flow_attr){ .ingress = 1 }, pattern,
+				      actions, &error);
+	if (device->net == NULL)
+		ETHDEV_LOG(WARNING, device, "it may lose packets while its filters change: %s",
+			   rte_strerror(rte_errno));
+}
+
+static void
+remove_net(struct ethdev_device *device)
+{
+	struct rte_flow_error error;
+
+	if (device->net != NULL)
+		rte_flow_destroy(device->id, device->net, &error);
+	device->net = NULL;
+}
+
 static bool
 hash_is(struct ethdev_device *device, const struct rte_eth_rss_conf *wanted)
 {
@@ -88,14 +140,15 @@ hash_is(struct ethdev_device *device, const struct rte_eth_rss_conf *wanted)
 }
 
 static bool
-set_hash(struct ethdev_device *device)
+set_hash(struct ethdev_device *device, bool *changed)
 {
 	struct rte_eth_rss_conf wanted = hash_conf(device);
 
-	if (wanted.rss_hf == 0)
-		return false;
-	return hash_is(device, &wanted) ||
-	       (rte_eth_dev_rss_hash_update(device->id, &wanted) == 0 && hash_is(device, &wanted));
+	*changed = wanted.rss_hf != 0 && !hash_is(device, &wanted);
+	if (!*changed)
+		return wanted.rss_hf != 0;
+	spread_net(device);
+	return rte_eth_dev_rss_hash_update(device->id, &wanted) == 0 && hash_is(device, &wanted);
 }
 
 static bool
@@ -113,7 +166,7 @@ table_is(const struct ethdev_device *device, const struct rte_eth_rss_reta_entry
 
 /* Returns whether the device now places every hash as the port's table does. */
 static bool
-set_table(const struct ethdev_device *device)
+set_table(struct ethdev_device *device, bool new_hash)
 {
 	struct rte_eth_rss_reta_entry64 wanted[RETA_GROUPS] = { 0 };
 	const struct tack_rss *rss = &device->wishes.rss;
@@ -136,19 +189,35 @@ set_table(const struct ethdev_device *device)
 	}
 	for (unsigned int i = 0; i < TACK_RSS_TABLE_SIZE; i++)
 		exact &= rss->table[i] == rss->table[i % size] && rss->table[i] < device->rxq_count;
-	if (!table_is(device, wanted, size) &&
-	    (rte_eth_dev_rss_reta_update(device->id, wanted, size) != 0 ||
-	     !table_is(device, wanted, size)))
-		return false;
-	return exact;
+	/* Mlx5 reads a new hash back at once, but uses it only once it has been given a table. */
+	if (!new_hash && table_is(device, wanted, size))
+		return exact;
+	spread_net(device);
+	rte_eth_dev_rss_reta_update(device->id, wanted, size);
+	return exact && table_is(device, wanted, size);
+}
+
+/* Returns what the device now does as the port would. */
+static int
+set_rss(struct ethdev_device *device)
+{
+	bool changed, hashes, places;
+
+	if (!device->rss_configured || device->rxq_count == 0)
+		return 0;
+	hashes = set_hash(device, &changed);
+	places = set_table(device, changed);
+	return !hashes ? 0 : TACK_STEERS_HASH | (places ? TACK_STEERS_QUEUE : 0);
 }
 
 static void
 give_address(struct ethdev_device *device, struct rte_ether_addr address)
 {
-	if (!rte_is_same_ether_addr(&address, &device->address) &&
-	    rte_is_valid_assigned_ether_addr(&address) &&
-	    rte_eth_dev_default_mac_addr_set(device->id, &address) == 0)
+	if (rte_is_same_ether_addr(&address, &device->address) ||
+	    !rte_is_valid_assigned_ether_addr(&address))
+		return;
+	spread_net(device);
+	if (rte_eth_dev_default_mac_addr_set(device->id, &address) == 0)
 		device->address = address;
 }
 
@@ -160,11 +229,16 @@ ethdev_set_address(struct ethdev_device *device)
 }
 
 static void
-set_modes(const struct ethdev_device *device, bool promiscuous, bool all_multicast)
+set_modes(struct ethdev_device *device, bool promiscuous, bool all_multicast)
 {
-	int ret = promiscuous ? rte_eth_promiscuous_enable(device->id)
-			      : rte_eth_promiscuous_disable(device->id);
+	int ret;
 
+	if (rte_eth_promiscuous_get(device->id) == promiscuous &&
+	    rte_eth_allmulticast_get(device->id) == all_multicast)
+		return;
+	spread_net(device);
+	ret = promiscuous ? rte_eth_promiscuous_enable(device->id)
+			  : rte_eth_promiscuous_disable(device->id);
 	/* A driver without these modes filters nothing. */
 	if (promiscuous && ret != 0 && ret != -ENOTSUP)
 		ETHDEV_LOG(WARNING, device, "it may miss packets for other addresses: %s",
@@ -176,8 +250,8 @@ set_modes(const struct ethdev_device *device, bool promiscuous, bool all_multica
 			   rte_strerror(-ret));
 }
 
-void
-ethdev_set_filters(struct ethdev_device *device)
+static void
+set_filters(struct ethdev_device *device)
 {
 	const struct ethdev_wishes *wishes = &device->wishes;
 	bool has_them_all = wishes->addresses == 0 ||
@@ -185,6 +259,27 @@ ethdev_set_filters(struct ethdev_device *device)
 			     rte_is_same_ether_addr(&wishes->address, &device->address));
 
 	set_modes(device, wishes->promiscuous || !has_them_all, wishes->all_multicast);
+}
+
+/* The peer should see the link go too; the blocks hold it down for a driver that cannot. */
+void
+ethdev_hold_link_down(struct ethdev_device *device, bool down)
+{
+	if (down && !device->holds_link_down)
+		device->holds_link_down = rte_eth_dev_set_link_down(device->id) == 0;
+	else if (!down && device->holds_link_down)
+		device->holds_link_down = rte_eth_dev_set_link_up(device->id) != 0;
+}
+
+void
+ethdev_apply(struct ethdev_device *device, bool rss)
+{
+	ethdev_set_address(device);
+	set_filters(device);
+	if (rss)
+		set_rss(device);
+	remove_net(device);
+	ethdev_hold_link_down(device, !device->settings.enabled);
 }
 
 void
@@ -217,23 +312,21 @@ ethdev_steer(struct ethdev_device *device, const struct tack_steering *table, bo
 {
 	int steers = table->queue_count <= 1 ? TACK_STEERS_QUEUE : 0;
 	unsigned int actions = 0;
-	bool hashes, places;
+	int taken;
 
 	note_wishes(&device->wishes, table);
-	if (!device->started || ethdev_is(device, ETHDEV_GONE))
+	if (ethdev_is(device, ETHDEV_IDLE))
 		return steers;
-	ethdev_set_filters(device);
-	if (!device->rss_configured || device->rxq_count == 0)
-		return steers;
-	hashes = set_hash(device);
-	places = set_table(device);
+	set_filters(device);
+	taken = set_rss(device);
+	remove_net(device);
 	for (uint32_t i = 0; i < table->rule_count; i++)
 		actions |= table->rules[i].actions;
-	if (!hashes || (actions & TACK_ACTION_RSS) != 0)
+	if ((actions & TACK_ACTION_RSS) != 0)
 		return steers;
-	if ((device->info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_RSS_HASH) != 0)
-		steers |= TACK_STEERS_HASH;
-	if (queues && places && (actions & TACK_ACTION_QUEUE) == 0)
-		steers |= TACK_STEERS_QUEUE;
-	return steers;
+	if ((device->info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_RSS_HASH) == 0)
+		taken &= ~TACK_STEERS_HASH;
+	if (!queues || (actions & TACK_ACTION_QUEUE) != 0)
+		taken &= ~TACK_STEERS_QUEUE;
+	return steers | taken;
 }

@@ -3,10 +3,14 @@
 
 tack_deps += tack_pkt
 tack_sources += files(
-        'ethdev_burst.c',
+        'ethdev_caps.c',
+        'ethdev_count.c',
         'ethdev_intr.c',
+        'ethdev_mbufs.c',
         'ethdev_queues.c',
         'ethdev_rail.c',
+        'ethdev_rx.c',
         'ethdev_steer.c',
+        'ethdev_tx.c',
         'ethdev_watch.c',
 )

@@ -1,0 +1,217 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/*
+ * Receiving on a port= rail: the device's burst, and what the port promises beyond it, which is
+ * frames within the MTU, in mbufs of the queue's pool. One lcore for each queue.
+ */
+
+#include <string.h>
+
+#include <tack_offload.h>
+
+#include "ethdev_rail.h"
+
+#define FLUSH_BURST 32
+/* A peer may refill a queue as fast as a stop empties it. */
+#define MOST_FLUSHED 32768
+/* Vector code gives nothing to a shorter burst. */
+#define VECTOR_BURST 8
+#define DYNAMIC_FLAGS (2 * RTE_MBUF_F_LAST_FREE - RTE_MBUF_F_FIRST_FREE)
+
+static inline uint16_t
+held_count(const struct ethdev_queue *rxq)
+{
+	return atomic_load_explicit(&rxq->held_count, memory_order_relaxed);
+}
+
+static inline void
+set_held_count(struct ethdev_queue *rxq, uint16_t count)
+{
+	atomic_store_explicit(&rxq->held_count, count, memory_order_relaxed);
+}
+
+static inline uint32_t
+longest_frame(const struct ethdev_queue *rxq)
+{
+	return RTE_MIN(atomic_load_explicit(&rxq->device->longest_rx, memory_order_relaxed),
+		       rxq->room);
+}
+
+/* Whether the application could take the packet for one that a NIC has put in its buffers. */
+static bool
+is_own(const struct ethdev_queue *rxq, const struct rte_mbuf *pkt)
+{
+	bool handed_over = ethdev_has(rxq->device, ETHDEV_HANDS_OVER);
+
+	if (pkt->nb_segs > 1 && rxq->room != UINT32_MAX)
+		return false;
+	for (; pkt != NULL; pkt = pkt->next)
+		if (pkt->pool != rxq->pool ||
+		    (handed_over && (rte_mbuf_refcnt_read(pkt) != 1 || !RTE_MBUF_DIRECT(pkt))))
+			return false;
+	return true;
+}
+
+/* Delivers from the held packets, as far as there are mbufs for those that must be copied. */
+static __rte_noinline uint16_t
+deliver_held(struct ethdev_queue *rxq, struct rte_mbuf **pkts, uint16_t room)
+{
+	uint16_t held = held_count(rxq), done, count = 0;
+	uint32_t longest = longest_frame(rxq);
+
+	for (done = 0; done < held && count < room; done++) {
+		struct rte_mbuf *pkt = rxq->held[done];
+
+		if (pkt->pkt_len > longest) {
+			rte_pktmbuf_free(pkt);
+			tack_count_drops(&rxq->rx->drops[TACK_RX_DROP_TOO_LONG], 1);
+			continue;
+		}
+		if (!is_own(rxq, pkt)) {
+			pkt = rte_pktmbuf_copy(pkt, rxq->pool, 0, UINT32_MAX);
+			if (pkt == NULL) {
+				rxq->rx->no_mbuf++;
+				break;
+			}
+			rte_pktmbuf_free(rxq->held[done]);
+		}
+		if (ethdev_has(rxq->device, ETHDEV_HANDS_OVER))
+			pkt->ol_flags &= DYNAMIC_FLAGS | RTE_MBUF_F_EXTERNAL;
+		pkt->port = rxq->port_id;
+		rxq->rx->bytes += pkt->pkt_len;
+		pkts[count++] = pkt;
+	}
+	memmove(rxq->held, rxq->held + done, (held - done) * sizeof(struct rte_mbuf *));
+	set_held_count(rxq, held - done);
+	rxq->rx->full_cqes += count;
+	return count;
+}
+
+static __rte_noinline uint16_t
+receive_few(struct ethdev_queue *rxq, struct rte_mbuf **pkts, uint16_t count)
+{
+	set_held_count(rxq, rte_eth_rx_burst(rxq->device_id, rxq->index, rxq->held, VECTOR_BURST));
+	return deliver_held(rxq, pkts, count);
+}
+
+static __rte_always_inline uint16_t
+receive(struct ethdev_queue *rxq, struct rte_mbuf **pkts, uint16_t count, bool handed_over)
+{
+	if (unlikely(ethdev_is(rxq->device, ETHDEV_DISABLED | ETHDEV_IDLE)))
+		return 0;
+	if (unlikely(held_count(rxq) != 0))
+		return deliver_held(rxq, pkts, count);
+
+	unsigned int i, received = rte_eth_rx_burst(rxq->device_id, rxq->index, pkts,
+						    RTE_MIN(count, ETHDEV_MOST_HELD));
+
+	if (received == 0)
+		return unlikely(count < rxq->least_burst) ? receive_few(rxq, pkts, count) : 0;
+
+	const struct rte_mempool *pool = rxq->pool;
+	uint32_t longest = longest_frame(rxq);
+	uint16_t port_id = rxq->port_id;
+	uint64_t bytes = 0;
+
+#pragma GCC unroll 4
+	for (i = 0; i < received; i++) {
+		struct rte_mbuf *pkt = pkts[i];
+		uint32_t length = pkt->pkt_len;
+
+		if (unlikely(length > longest || pkt->pool != pool))
+			break;
+		/* The sender's flags, owners and chain come with its mbuf. */
+		if (handed_over && unlikely((pkt->ol_flags | (pkt->nb_segs ^ 1) |
+					     (rte_mbuf_refcnt_read(pkt) ^ 1)) != 0))
+			break;
+		pkt->port = port_id;
+		bytes += length;
+	}
+	rxq->rx->full_cqes += i;
+	rxq->rx->bytes += bytes;
+	if (likely(i == received))
+		return i;
+	memcpy(rxq->held, pkts + i, (received - i) * sizeof(struct rte_mbuf *));
+	set_held_count(rxq, received - i);
+	return i + deliver_held(rxq, pkts + i, received - i);
+}
+
+static uint16_t
+receive_plain(void *queue, struct rte_mbuf **pkts, uint16_t count)
+{
+	return receive(queue, pkts, count, false);
+}
+
+static uint16_t
+receive_handed_over(void *queue, struct rte_mbuf **pkts, uint16_t count)
+{
+	return receive(queue, pkts, count, true);
+}
+
+static uint16_t
+receive_checked(void *queue, struct rte_mbuf **pkts, uint16_t count)
+{
+	const struct ethdev_queue *rxq = queue;
+
+	count = receive_plain(queue, pkts, count);
+	tack_rx_recheck(pkts, count, rxq->checks);
+	return count;
+}
+
+tack_burst_t
+ethdev_rx_prepare(struct ethdev_queue *rxq, uint64_t offloads)
+{
+	const struct ethdev_device *device = rxq->device;
+
+	rxq->room = rte_pktmbuf_data_room_size(rxq->pool) - RTE_PKTMBUF_HEADROOM;
+	if ((offloads & RTE_ETH_RX_OFFLOAD_SCATTER) != 0 || ethdev_has(device, ETHDEV_ANY_LENGTH))
+		rxq->room = UINT32_MAX;
+	if (!ethdev_has(device, ETHDEV_POSTS_NOTHING | ETHDEV_TACK))
+		rxq->least_burst = VECTOR_BURST;
+	if ((offloads & RTE_ETH_RX_OFFLOAD_IPV4_CKSUM) != 0)
+		rxq->checks |= RTE_MBUF_F_RX_IP_CKSUM_MASK;
+	if ((offloads & (RTE_ETH_RX_OFFLOAD_TCP_CKSUM | RTE_ETH_RX_OFFLOAD_UDP_CKSUM)) != 0)
+		rxq->checks |= RTE_MBUF_F_RX_L4_CKSUM_MASK;
+	if (ethdev_has(device, ETHDEV_HANDS_OVER))
+		return receive_handed_over;
+	return rxq->checks != 0 && !ethdev_has(device, ETHDEV_TACK) ? receive_checked
+								    : receive_plain;
+}
+
+int
+ethdev_rxq_waiting(void *queue)
+{
+	const struct ethdev_queue *rxq = queue;
+	int held = held_count(rxq), waiting;
+
+	if (ethdev_is(rxq->device, ETHDEV_IDLE))
+		return 0;
+	waiting = rte_eth_rx_queue_count(rxq->device_id, rxq->index);
+	/* A ring that was rounded down still looks full when it is. */
+	if (waiting >= rxq->descriptors)
+		waiting = RTE_MAX(waiting, rxq->asked);
+	return held > 0 ? held + RTE_MAX(waiting, 0) : waiting;
+}
+
+/* A driver frees what is waiting without a word, so receive it and count it. */
+void
+ethdev_rxq_flush(struct ethdev_queue *rxq)
+{
+	const struct ethdev_device *device = rxq->device;
+	unsigned int flushed = held_count(rxq), count = FLUSH_BURST;
+	struct rte_mbuf *pkts[FLUSH_BURST];
+
+	rte_pktmbuf_free_bulk(rxq->held, flushed);
+	set_held_count(rxq, 0);
+	if (rxq->stopped || ethdev_has(device, ETHDEV_KEEPS_PACKETS) ||
+	    ethdev_is(device, ETHDEV_OUT_OF_REACH))
+		count = 0;
+	while (count > 0 && flushed < MOST_FLUSHED) {
+		count = rte_eth_rx_burst(rxq->device_id, rxq->index, pkts, FLUSH_BURST);
+		rte_pktmbuf_free_bulk(pkts, count);
+		flushed += count;
+	}
+	tack_count_drops(&rxq->rx->drops[TACK_RX_DROP_FLUSHED], flushed);
+}
