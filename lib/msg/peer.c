@@ -176,12 +176,17 @@ pump_controls(struct tack_msg *msg, struct peer *peer)
 	return peer->control_count != before;
 }
 
+/* Credits are of no use to a peer once we close. */
 bool
 tmsg_controls_sent(struct tack_msg *msg)
 {
+	const struct control *control;
+
 	for (int peer = 0; peer < msg->size; peer++)
-		if (msg->peers[peer].control_count > 0 && msg->peers[peer].status == 0)
-			return false;
+		STAILQ_FOREACH(control, &msg->peers[peer].controls, link)
+			if (msg->peers[peer].status == 0 &&
+			    header_kind(&control->header) != PACKET_CREDIT)
+				return false;
 	return true;
 }
 

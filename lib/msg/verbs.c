@@ -92,7 +92,7 @@ verbs_send(struct tack_msg *msg, int peer, struct header header, const void *pay
 	memcpy(work->buffer, &header, sizeof(header));
 	copy_bytes(work->buffer + sizeof(header), payload, size);
 	work->length = sizeof(header) + size;
-	if (work->length <= verbs->nics[lane % verbs->nic_count].max_inline)
+	if (work->length <= verbs->peers[peer].max_inline)
 		wr.send_flags = IBV_SEND_INLINE;
 	packet = (struct ibv_sge){ (uintptr_t)work->buffer, work->length,
 				   verbs->buffers_region->mrs[lane % verbs->nic_count]->lkey };

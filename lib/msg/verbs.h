@@ -31,7 +31,6 @@ struct nic {
 	struct ibv_srq *srq;
 	uint8_t port;
 	uint8_t gid_index;
-	uint32_t max_inline;
 };
 
 /* What a rank tells the others about one of its NICs. */
@@ -75,6 +74,7 @@ struct verbs_peer {
 	struct ibv_qp *pager_lane;
 	unsigned int lane_count;
 	unsigned int packet_lane;
+	uint32_t max_inline; /* of that lane */
 	unsigned int next_lane;
 	unsigned int in_flight;
 	int failure; /* seen on a lane, but not yet acted on */

@@ -120,7 +120,7 @@ exchange_nics(struct tack_msg *msg, const struct verbs_card *mine)
 }
 
 static struct ibv_qp *
-create_lane(struct nic *nic, struct ibv_cq *cq)
+create_lane(const struct nic *nic, struct ibv_cq *cq, uint32_t max_inline)
 {
 	struct ibv_qp_init_attr attributes = {
 		.send_cq = cq,
@@ -128,17 +128,22 @@ create_lane(struct nic *nic, struct ibv_cq *cq)
 		.srq = nic->srq,
 		.cap = { .max_send_wr = VERBS_PEER_WORKS,
 			 .max_send_sge = 1,
-			 .max_inline_data = nic->max_inline },
+			 .max_inline_data = max_inline },
 		.qp_type = IBV_QPT_RC,
 		.sq_sig_all = 1,
 	};
-	struct ibv_qp *lane = ibv_create_qp(nic->pd, &attributes);
 
-	/* Verbs has no way to ask how much a NIC takes inline. */
-	if (lane != NULL || nic->max_inline == 0)
-		return lane;
-	nic->max_inline = attributes.cap.max_inline_data = 0;
 	return ibv_create_qp(nic->pd, &attributes);
+}
+
+/* Verbs has no way to ask how much a NIC takes inline, but to try. */
+static struct ibv_qp *
+create_packet_lane(const struct nic *nic, struct verbs_peer *peer)
+{
+	struct ibv_qp *lane = create_lane(nic, nic->cq, VERBS_INLINE);
+
+	peer->max_inline = lane != NULL ? VERBS_INLINE : 0;
+	return lane != NULL ? lane : create_lane(nic, nic->cq, 0);
 }
 
 /* Fills in a row of queue pair numbers: the pager's, and then those of the lanes. */
@@ -147,14 +152,17 @@ create_lanes(struct verbs *verbs, int rank, uint32_t *row)
 {
 	struct verbs_peer *peer = &verbs->peers[rank];
 
-	peer->pager_lane = create_lane(&verbs->nics[0], verbs->pager_cq);
+	peer->pager_lane = create_lane(&verbs->nics[0], verbs->pager_cq, 0);
 	if (peer->pager_lane == NULL)
 		return -errno;
 	row[0] = peer->pager_lane->qp_num;
 	for (unsigned int lane = 0; lane < peer->lane_count; lane++) {
 		unsigned int nic = lane % verbs->nic_count;
 
-		peer->lanes[lane] = create_lane(&verbs->nics[nic], verbs->nics[nic].cq);
+		if (lane == peer->packet_lane)
+			peer->lanes[lane] = create_packet_lane(&verbs->nics[nic], peer);
+		else
+			peer->lanes[lane] = create_lane(&verbs->nics[nic], verbs->nics[nic].cq, 0);
 		if (peer->lanes[lane] == NULL)
 			return -errno;
 		row[1 + lane] = peer->lanes[lane]->qp_num;

@@ -170,7 +170,6 @@ open_nic(struct nic *nic, unsigned int links, int gid_index, struct nic_card *ca
 	nic->srq = ibv_create_srq(nic->pd, &srq);
 	if (nic->srq == NULL)
 		return nic_failed(nic, "make a shared receive queue");
-	nic->max_inline = VERBS_INLINE;
 	return describe_nic(nic, links, gid_index, card);
 }
 
@@ -208,8 +207,10 @@ tmsg_region_create(const struct verbs *verbs, const void *address, size_t length
 {
 	struct region *region = calloc(1, sizeof(*region));
 
-	/* We rely only on completions and on reads, and neither can pass a relaxed write. */
-	access |= IBV_ACCESS_RELAXED_ORDERING;
+	/* A completion cannot pass a relaxed write. But in a window, a store needs writes in order.
+	 */
+	if ((access & IBV_ACCESS_REMOTE_WRITE) == 0)
+		access |= IBV_ACCESS_RELAXED_ORDERING;
 	for (unsigned int i = 0; region != NULL && i < verbs->nic_count; i++) {
 		/* All atomics go to the first NIC: those of two NICs are not atomic together. */
 		region->mrs[i] = ibv_reg_mr(verbs->nics[i].pd, (void *)address, length,

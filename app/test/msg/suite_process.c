@@ -163,14 +163,12 @@ hidden_from_peers(void)
 	CHECK_OK(prctl(PR_SET_DUMPABLE, 1UL, 0UL, 0UL, 0UL));
 }
 
-/* A rank maps two rings for each peer, and of all that is shared dumps only its own part. */
-static void
-mappings(void)
+/* The library's shared memory in this process: all of it, or what a core file would hold. */
+static long
+shared_kib(bool dumped)
 {
-	const long part_kib = 256, ring_kib = 256;
-	struct tack_msg_window *window = new_window(part_kib << 10, 0);
 	FILE *maps = fopen("/proc/self/smaps", "re");
-	long kib = 0, mapped = 0, dumped = 0;
+	long kib = 0, total = 0;
 	bool ours = false;
 	char line[512];
 
@@ -180,15 +178,51 @@ mappings(void)
 		if (strncmp(line, "Size:", 5) == 0)
 			kib = ours ? atol(line + 5) : 0;
 		if (strncmp(line, "VmFlags:", 8) == 0) {
-			mapped += kib;
-			dumped += strstr(line, " dd") == NULL ? kib : 0;
+			total += !dumped || strstr(line, " dd") == NULL ? kib : 0;
 			ours = false;
 		}
 	}
 	fclose(maps);
-	CHECK(mapped <= ranks * (part_kib + 2 * ring_kib));
-	CHECK_EQUAL(dumped, on_verbs() ? 0 : part_kib);
+	return total;
+}
+
+/* A rank maps two rings for each peer, and of all that is shared dumps only its own part. */
+static void
+mappings(void)
+{
+	const long part_kib = 256, ring_kib = 256;
+	struct tack_msg_window *window;
+
+	CHECK(shared_kib(false) <= ranks * 2 * ring_kib);
+	window = new_window(part_kib << 10, 0);
+	CHECK_EQUAL(shared_kib(true), on_verbs() ? 0 : part_kib);
 	CHECK_OK(tack_msg_window_destroy(window));
+}
+
+/* Rank 1 owes rank 0 only credits, for which there is no room; and rank 0 waits for it to close. */
+static void
+close_owes_no_credits(void)
+{
+	struct tack_msg_completion done;
+	struct tack_msg_op op;
+
+	if (on_verbs())
+		return;
+	for (int i = 0; rank == 0 && i < 2000; i++)
+		CHECK_OK(send_to(1, 1, NULL, 0));
+	barrier();
+	meet_outside();
+	if (rank == 1) {
+		tack_msg_prep_send(&op, 0, 0, NULL, 0);
+		do
+			submit(&op, 0);
+		while (tack_msg_poll(msg, &done, 1) == 1);
+		for (int i = 0; i < 2000; i++)
+			CHECK_OK(receive_from(0, 1, NULL, 0));
+		tack_msg_close(msg);
+		msg = NULL;
+	}
+	meet_outside();
 }
 
 /* Under a launcher only. One rank is slow to close, so the others are by then opening again. */
@@ -247,11 +281,12 @@ close_outlives_its_peer(void)
 
 const struct test_case process_cases[] = {
 	{ "process_child_is_refused", child_is_refused, 0, 1, NULL },
-	{ "process_mappings", mappings, 0, 1, NULL },
+	{ "process_mappings", mappings, OWN_JOB, 1, NULL },
 	{ "process_file_size_limit", file_size_limit, NEEDS_FORK, 1, NULL },
 	{ "launched_reopen", reopen, ON_REQUEST, 2, NULL },
 	{ "process_child_outlives_its_rank", child_outlives_its_rank, OWN_JOB, 2, NULL },
 	{ "process_close_waits", close_waits, OWN_JOB, 2, "engine=inline" },
+	{ "process_close_owes_no_credits", close_owes_no_credits, OWN_JOB, 2, "engine=inline" },
 	{ "process_close_outlives_its_peer", close_outlives_its_peer, OWN_JOB, 2, "engine=inline" },
 	{ "process_hidden_from_peers", hidden_from_peers, OWN_JOB, 2, "engine=inline" },
 	{ NULL, NULL, 0, 0, NULL },

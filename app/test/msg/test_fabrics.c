@@ -330,7 +330,7 @@ paths_suit_the_port_and_the_options(void **state)
 }
 
 static void
-memory_is_relaxed_and_survives_a_fork(void **state)
+buffers_are_relaxed_and_survive_a_fork(void **state)
 {
 	static struct rank ranks[2];
 
@@ -347,7 +347,7 @@ main(void)
 		cmocka_unit_test(ranks_take_live_nics_of_one_link_layer),
 		cmocka_unit_test(ranks_that_cannot_meet_say_why),
 		cmocka_unit_test(paths_suit_the_port_and_the_options),
-		cmocka_unit_test(memory_is_relaxed_and_survives_a_fork),
+		cmocka_unit_test(buffers_are_relaxed_and_survive_a_fork),
 	};
 
 	/* The host's own NICs stay out of it. */

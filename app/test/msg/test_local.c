@@ -199,7 +199,7 @@ bad_operations_are_refused(void **state)
 	tack_msg_prep_broadcast(&ops[8], 1, &value, 8);
 	tack_msg_prep_fence(&ops[9], NULL);
 	tack_msg_prep_store_rebuild(&ops[10], NULL);
-	tack_msg_prep(&ops[11], OP_STORE_ARITHMETIC, NULL, NULL, 0);
+	tack_msg_prep(&ops[11], TACK_MSG_OP_STORE_REBUILD + 1, NULL, NULL, 0);
 	assert_int_equal(tack_msg_submit(msg, ops, 12), 1);
 	for (int i = 1; i < 12; i++)
 		assert_int_equal(tack_msg_submit(msg, &ops[i], 1), -EINVAL);
