@@ -111,10 +111,15 @@ tmsg_table_find_wild(const struct match_table *table, int source, uint64_t tag,
 static struct match_entry *
 find_inactive(const struct match_back *back, int source, uint64_t tag, uint64_t first_inactive)
 {
-	struct match_entry *receive, *oldest = NULL;
+	struct match_entry *receive = TAILQ_FIRST(&back->lent), *oldest = NULL;
 
-	for (receive = TAILQ_LAST(&back->lent, match_list);
-	     receive != NULL && receive->serial >= first_inactive;
+	/* While misses keep coming, all become inactive, and the oldest is the likeliest. */
+	if (receive->serial >= first_inactive) {
+		while (receive != NULL && !match_accepts(receive, source, tag))
+			receive = TAILQ_NEXT(receive, order);
+		return receive;
+	}
+	for (receive = TAILQ_LAST(&back->lent, match_list); receive->serial >= first_inactive;
 	     receive = TAILQ_PREV(receive, match_list, order))
 		if (match_accepts(receive, source, tag))
 			oldest = receive;

@@ -82,6 +82,7 @@ find_callers(struct tack_msg *msg)
 {
 	struct shm *shm = msg->link;
 
+	shm->callers_seen = atomic_load(&shm->desk->callers_count);
 	for (int peer = 0; peer < msg->size; peer++) {
 		struct shm_peer *link = &shm->peers[peer];
 
@@ -127,7 +128,7 @@ shm_poll(struct tack_msg *msg)
 	struct shm *shm = msg->link;
 	bool worked = false;
 
-	if (unlikely(atomic_load(&shm->desk->callers_count) != shm->heard_count))
+	if (unlikely(atomic_load(&shm->desk->callers_count) != shm->callers_seen))
 		find_callers(msg);
 	for (unsigned int i = 0; i < shm->heard_count; i++)
 		worked |= read_ring(msg, shm->heard[i]);
@@ -388,6 +389,8 @@ map_window(struct tack_msg_window *window, struct tack_shm_region *region)
 		fd = error == 0 ? take_region(msg, region, size) : error;
 	if (fd >= 0)
 		close(fd);
+	else if (msg->rank != 0)
+		tmsg_wireup_drop_fd(&msg->wireup);
 	return fd < 0 ? fd : error;
 }
 

@@ -51,7 +51,9 @@ struct shm_peer {
 };
 
 struct shm {
-	struct desk *desk; /* our own */
+	struct desk *desk;     /* our own */
+	uint32_t callers_seen; /* may lag behind the next: a caller can die before it counts itself
+				*/
 	unsigned int heard_count;
 	unsigned int helped_count;
 	struct shm_peer *heard[TACK_MSG_MAX_RANKS]; /* those whose rings we poll */

@@ -291,6 +291,16 @@ tmsg_wireup_take_fd(struct wireup *wireup)
 }
 
 void
+tmsg_wireup_drop_fd(struct wireup *wireup)
+{
+	char byte;
+	int fd = -1;
+
+	if (receive_piece(wireup->sockets[0], &byte, 1, &fd, 0) == 0)
+		close(fd);
+}
+
+void
 tmsg_wireup_hang_up(const struct wireup *wireup)
 {
 	for (int peer = 0; wireup->sockets != NULL && peer < wireup->size; peer++)

@@ -35,6 +35,8 @@ int tmsg_wireup_agree(struct wireup *wireup, int status);
 /* After meeting: rank 0 sends a descriptor to all, and each of the others takes it. */
 int tmsg_wireup_send_fd(struct wireup *wireup, int fd);
 int tmsg_wireup_take_fd(struct wireup *wireup);
+/* After a failure: discards one that has come, lest it be taken for the next. */
+void tmsg_wireup_drop_fd(struct wireup *wireup);
 
 /* Closes the sockets and no more, as a forked child may. */
 void tmsg_wireup_hang_up(const struct wireup *wireup);
