@@ -11,7 +11,7 @@
  * it again; if another version gets there first, nobody had acted on the one that is lost.
  */
 
-#include "clerk.h"
+#include "store.h"
 
 static bool
 makes_sense(const struct clerk *clerk, const struct roster *roster)
@@ -69,7 +69,43 @@ clear_journals(struct clerk *clerk)
 	return tmsg_unlock(clerk, clerk->mended);
 }
 
+/* False if it makes no sense. */
+static bool
+follow_recipe(struct clerk *clerk, int rank, unsigned int lock)
+{
+	const struct site *site = &clerk->sites[rank];
+	const struct entry *entry = &site->head.entries[lock];
+	uint8_t *sources[TACK_MSG_MAX_MEMBERS];
+	struct recipe recipe;
+
+	if (!maps_all_parts(clerk->msg) || entry->length < sizeof(recipe))
+		return false;
+	memcpy(&recipe, site->bytes + site->slots[lock], sizeof(recipe));
+	if (recipe.count == 0 || recipe.count > TACK_MSG_MAX_MEMBERS)
+		return false;
+	for (unsigned int i = 0; i < recipe.count; i++) {
+		int source = recipe.ranks[i];
+
+		if (source >= clerk->msg->size ||
+		    entry->length > slot_size(clerk->window->parts[source].size, lock))
+			return false;
+		sources[i] =
+			(uint8_t *)clerk->sites[source].bytes + clerk->sites[source].slots[lock];
+	}
+	tmsg_code_follow(&recipe, sources, entry->length, (uint8_t *)site->bytes + entry->offset);
+	return true;
+}
+
 static clerk_step replay_next;
+
+/* A recipe goes before the entries that keep its sources from being reused. */
+static int
+drop_recipe(struct clerk *clerk)
+{
+	set_mark(clerk, clerk->lock.ranks[clerk->replayed / MAX_LOCKS], clerk->replayed % MAX_LOCKS,
+		 0);
+	return then(clerk, replay_next);
+}
 
 static int
 replay_put(struct clerk *clerk)
@@ -101,6 +137,10 @@ replay_next(struct clerk *clerk)
 		if (lock >= ledger_locks(clerk->msg) || entry->length > slot_size(size, lock) ||
 		    !range_fits(entry->offset, entry->length, size))
 			return tmsg_unlock_and_end(clerk, -EPROTO);
+		if (entry->is_recipe)
+			return follow_recipe(clerk, rank, lock)
+				       ? then(clerk, drop_recipe)
+				       : tmsg_unlock_and_end(clerk, -EPROTO);
 		part_get(clerk, rank, site->slots[lock], clerk->buffer, entry->length);
 		return then(clerk, replay_put);
 	}

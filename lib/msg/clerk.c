@@ -10,7 +10,7 @@
 #include "clerk.h"
 #include "engine.h"
 
-/* A step has at most two transfers for a rank, and a get that follows its puts. */
+/* A step has at most two transfers for a rank, and a get if it ends with a put. */
 #define ITEMS_PER_RANK 3
 /* How long a call waits for one step's transfers, rather than return with a lock held. */
 #define LINGER_NS (1000 * NS_PER_MS)
@@ -24,7 +24,7 @@ tmsg_clerk_transfer(struct clerk *clerk, enum tack_msg_opcode opcode, int rank, 
 	tack_msg_prep(&item->op, opcode, (void *)buffer, buffer, length);
 	tack_msg_prep_target(&item->op, clerk->window, rank, offset);
 	item->result.peer = rank;
-	clerk->sites[rank].written |= opcode == TACK_MSG_OP_PUT;
+	clerk->sites[rank].written = opcode == TACK_MSG_OP_PUT;
 	tmsg_queue_append(&clerk->plan.queue, item);
 }
 
@@ -114,7 +114,7 @@ run_steps(struct plan *plan, int status)
 	clerk->pausing = false;
 	if (clerk->next == NULL) {
 		/* Whoever starts an operation does not expect the transport to be polled. */
-		if (clerk->msg->transport->access != NULL)
+		if (!maps_all_parts(clerk->msg))
 			return tmsg_clerk_pause(clerk, 0, tmsg_stripe_start);
 		clerk->next = tmsg_stripe_start;
 	}

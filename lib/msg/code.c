@@ -113,3 +113,12 @@ tmsg_code_update(struct code *code, unsigned int changed, uint8_t *difference, s
 	ec_encode_data_update((int)length, (int)code->data, 1, (int)changed,
 			      parity_table(code, member), difference, &parity);
 }
+
+void
+tmsg_code_follow(struct recipe *recipe, uint8_t **sources, size_t length, uint8_t *dst)
+{
+	uint8_t tables[TACK_MSG_MAX_MEMBERS * GF_TABLE_SIZE];
+
+	ec_init_tables((int)recipe->count, 1, recipe->coefficients, tables);
+	ec_encode_data((int)length, (int)recipe->count, 1, tables, sources, &dst);
+}

@@ -40,7 +40,18 @@
 struct entry {
 	uint64_t mark; /* 0 if nothing */
 	uint64_t offset;
-	uint64_t length;
+	uint32_t length;
+	uint32_t is_recipe;
+};
+
+/*
+ * Shared memory outlives its ranks, so there a journal needs no redundancy. In place of a parity
+ * block, a slot may then tell how to make it from the same slot of other ranks.
+ */
+struct recipe {
+	uint64_t count;
+	uint16_t ranks[TACK_MSG_MAX_MEMBERS];
+	uint8_t coefficients[TACK_MSG_MAX_MEMBERS];
 };
 
 struct head {
@@ -65,10 +76,16 @@ struct book {
 	uint8_t gone[TACK_MSG_MAX_RANKS]; /* changes pass these by */
 };
 
+static inline bool
+maps_all_parts(const struct tack_msg *msg)
+{
+	return msg->transport->access == NULL;
+}
+
 static inline unsigned int
 ledger_locks(const struct tack_msg *msg)
 {
-	return msg->transport->access == NULL ? MAX_LOCKS : PINNED_LOCKS;
+	return maps_all_parts(msg) ? MAX_LOCKS : PINNED_LOCKS;
 }
 
 static inline size_t

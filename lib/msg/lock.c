@@ -153,6 +153,8 @@ read_claims(struct clerk *clerk)
 	size_t size = clerk->msg->size;
 	uint64_t *row = lock->claims;
 
+	/* Our claim, then theirs; partnered by itself in a rival. A lane keeps this order too. */
+	atomic_thread_fence(memory_order_seq_cst);
 	if (lock->number == LOCK_ALL) {
 		/* Every claim is in its own rank's ledger too. */
 		memset(row, 0, size * sizeof(*row));
@@ -171,7 +173,7 @@ static int
 claim_to_hold(struct clerk *clerk)
 {
 	post_claim(clerk, next_claim(&clerk->lock) | CLAIM_HOLDS);
-	return then(clerk, read_claims);
+	return read_claims(clerk);
 }
 
 /* Only looks, so as not to make the rank whose turn it is step back. */
@@ -180,7 +182,7 @@ claim_to_wait(struct clerk *clerk)
 {
 	if (clerk->lock.ticket != 0)
 		post_claim(clerk, next_claim(&clerk->lock));
-	return then(clerk, read_claims);
+	return read_claims(clerk);
 }
 
 int

@@ -9,6 +9,8 @@
  * them, and only then goes to the blocks. So at any moment either the blocks or the journals hold a
  * whole code word, whichever members are lost. Members that await a rebuild take changes like the
  * others, since the rebuild may have passed this stripe.
+ *
+ * On shared memory, a write saves copying its parity: it enters recipes, and encodes in place.
  */
 
 #include "store.h"
@@ -197,26 +199,45 @@ clear(struct clerk *clerk)
 {
 	struct tack_msg_store *store = store_of(clerk);
 
-	if (clerk->failure == 0)
+	if (clerk->failure == 0) {
 		EACH_MEMBER(member, changed_members(store))
 			set_mark(clerk, store->ranks[member], clerk->lock.number, 0);
+	}
 	return tmsg_slice_done(clerk);
+}
+
+/* A recipe goes before the entries that keep its sources from being reused. */
+static int
+clear_recipes(struct clerk *clerk)
+{
+	struct tack_msg_store *store = store_of(clerk);
+
+	EACH_MEMBER(member, store->slice.by_recipe)
+		set_mark(clerk, store->ranks[member], clerk->lock.number, 0);
+	return then(clerk, clear);
 }
 
 static int
 apply(struct clerk *clerk)
 {
 	struct tack_msg_store *store = store_of(clerk);
+	struct slice *slice = &store->slice;
+	uint32_t copied = changed_members(store) & ~slice->by_recipe;
 
 	/* Backwards, since the last to be used are still in the cache. */
 	for (unsigned int member = store->code.members; member-- > 0;) {
 		const struct entry *entry = entry_of(clerk, member);
 
-		if ((changed_members(store) & member_bit(member)) != 0)
+		if ((copied & member_bit(member)) != 0)
 			part_put(clerk, store->ranks[member], entry->offset,
-				 store->slice.pieces[member].bytes, entry->length);
+				 slice->pieces[member].bytes, entry->length);
 	}
-	return then(clerk, clear);
+	if (slice->by_recipe == 0)
+		return then(clerk, clear);
+	EACH_MEMBER(member, slice->by_recipe)
+		slice->blocks[member] = place(clerk, member, offset_of(store, slice->from));
+	tmsg_code_solve(&store->code, slice);
+	return then(clerk, clear_recipes);
 }
 
 static int
@@ -232,22 +253,51 @@ commit(struct clerk *clerk)
 	return then(clerk, apply);
 }
 
+/* Enters a change of a member's piece, for which its slot is to hold these bytes. */
 static void
-journal(struct clerk *clerk, uint32_t members)
+enter(struct clerk *clerk, unsigned int member, const void *bytes, size_t length)
 {
 	struct tack_msg_store *store = store_of(clerk);
 	uint64_t change = clerk->window->changes * TACK_MSG_MAX_RANKS + clerk->msg->rank;
+	const struct piece *piece = &store->slice.pieces[member];
+	struct entry *entry = entry_of(clerk, member);
 	unsigned int lock = clerk->lock.number;
+	int rank = store->ranks[member];
 
-	EACH_MEMBER(member, members) {
-		const struct piece *piece = &store->slice.pieces[member];
-		struct entry *entry = entry_of(clerk, member);
-		int rank = store->ranks[member];
+	*entry = (struct entry){
+		.mark = change * MARK_CHANGE + MARK_PREPARED,
+		.offset = offset_of(store, piece->from),
+		.length = piece->to - piece->from,
+		.is_recipe = (store->slice.by_recipe & member_bit(member)) != 0,
+	};
+	part_put(clerk, rank, clerk->sites[rank].slots[lock], bytes, length);
+	ledger_put(clerk, rank, entry_at(lock), entry, sizeof(*entry));
+}
 
-		*entry = (struct entry){ change * MARK_CHANGE + MARK_PREPARED,
-					 offset_of(store, piece->from), piece->to - piece->from };
-		part_put(clerk, rank, clerk->sites[rank].slots[lock], piece->bytes, entry->length);
-		ledger_put(clerk, rank, entry_at(lock), entry, sizeof(*entry));
+static void
+journal(struct clerk *clerk, uint32_t members)
+{
+	const struct piece *pieces = store_of(clerk)->slice.pieces;
+
+	EACH_MEMBER(member, members)
+		enter(clerk, member, pieces[member].bytes, pieces[member].to - pieces[member].from);
+}
+
+static void
+journal_recipes(struct clerk *clerk)
+{
+	struct tack_msg_store *store = store_of(clerk);
+	struct recipe recipe = { .count = store->code.data };
+	struct slice *slice = &store->slice;
+
+	for (unsigned int member = 0; member < recipe.count; member++)
+		recipe.ranks[member] = store->ranks[member];
+	slice->by_recipe = slice->wanted;
+	EACH_MEMBER(member, slice->by_recipe) {
+		memcpy(recipe.coefficients, store->code.matrix + member * recipe.count,
+		       recipe.count);
+		slice->pieces[member] = (struct piece){ slice->from, slice->to, NULL };
+		enter(clerk, member, &recipe, sizeof(recipe));
 	}
 }
 
@@ -301,12 +351,16 @@ encode_afresh(struct clerk *clerk)
 	struct tack_msg_store *store = store_of(clerk);
 	struct slice *slice = &store->slice;
 
-	/* Copying first leaves the data in the cache for the arithmetic. */
 	journal(clerk, slice->touched & slice->living);
 	slice->sources = slice->touched;
 	EACH_MEMBER(member, slice->sources)
 		slice->blocks[member] = slice->pieces[member].bytes;
 	slice->wanted = living_parity(store);
+	if (maps_all_parts(clerk->msg) && (slice->touched & ~slice->living) == 0 &&
+	    length_of(slice) >= sizeof(struct recipe)) {
+		journal_recipes(clerk);
+		return then(clerk, commit);
+	}
 	aim_parity(clerk, false);
 	tmsg_code_solve(&store->code, slice);
 	journal(clerk, slice->wanted);

@@ -41,6 +41,7 @@ struct slice {
 	uint32_t touched; /* those that have a piece */
 	uint32_t sources;
 	uint32_t wanted;
+	uint32_t by_recipe; /* parity members whose journal has only that */
 	struct piece pieces[TACK_MSG_MAX_MEMBERS];
 	uint8_t *blocks[TACK_MSG_MAX_MEMBERS]; /* at `from`, for the arithmetic */
 };
@@ -79,6 +80,7 @@ void tmsg_code_solve(struct code *code, const struct slice *slice);
 /* Adds a change of a data member's bytes to those of a parity member. */
 void tmsg_code_update(struct code *code, unsigned int changed, uint8_t *difference, size_t length,
 		      unsigned int member, uint8_t *parity);
+void tmsg_code_follow(struct recipe *recipe, uint8_t **sources, size_t length, uint8_t *dst);
 
 /* roster.c, for the engine. The last two are amendments, for tmsg_mend(). */
 void tmsg_roster_consult(struct tack_msg_store *store);

@@ -77,7 +77,7 @@ cut(const struct tack_msg_op *op)
 	}
 	limit = MIN(first + store->slice_size, store->block_size);
 	slice->from = slice->to = first;
-	slice->touched = slice->sources = slice->wanted = 0;
+	slice->touched = slice->sources = slice->wanted = slice->by_recipe = 0;
 	EACH_MEMBER(member, data_members(store)) {
 		struct piece *piece = &slice->pieces[member];
 
@@ -208,11 +208,28 @@ mend(struct clerk *clerk)
 	return tmsg_mend(clerk, NULL, tmsg_stripe_resume);
 }
 
+static void
+count_members(const struct clerk *clerk)
+{
+	struct tack_msg_store *store = store_of(clerk);
+	struct slice *slice = &store->slice;
+
+	slice->living = 0;
+	for (unsigned int member = 0; member < store->code.members; member++) {
+		int rank = store->ranks[member];
+
+		/* A handle with fewer stripes may have chosen a rank that cannot hold ours. */
+		if (!is_gone(clerk, rank) &&
+		    (slice->stripe + 1) * store->block_size <= clerk->window->parts[rank].size)
+			slice->living |= member_bit(member);
+	}
+	slice->usable = slice->living & ~stale_members(store, slice->stripe);
+}
+
 static int
 inspect(struct clerk *clerk)
 {
 	struct tack_msg_store *store = store_of(clerk);
-	struct slice *slice = &store->slice;
 	int error;
 
 	if (clerk->failure != 0)
@@ -224,18 +241,23 @@ inspect(struct clerk *clerk)
 		return tmsg_unlock(clerk, mend);
 	if (store->edition != clerk->edition)
 		return tmsg_unlock(clerk, tmsg_stripe_resume);
-	slice->living = 0;
-	for (unsigned int member = 0; member < store->code.members; member++) {
-		int rank = store->ranks[member];
-
-		/* A handle with fewer stripes may have chosen a rank that cannot hold ours. */
-		if (!is_gone(clerk, rank) &&
-		    (slice->stripe + 1) * store->block_size <= clerk->window->parts[rank].size)
-			slice->living |= member_bit(member);
-	}
-	slice->usable = slice->living & ~stale_members(store, slice->stripe);
 	return op_of(clerk)->opcode == TACK_MSG_OP_STORE_REBUILD ? check_rebuild(clerk)
 								 : next_slice(clerk);
+}
+
+/* A change locks every member, so a plain read need lock only those that it reads. */
+static uint32_t
+members_to_lock(const struct tack_msg_op *op)
+{
+	const struct tack_msg_store *store = op->store;
+	uint32_t read = 0;
+
+	if (op->opcode != TACK_MSG_OP_STORE_READ)
+		return store->slice.living;
+	EACH_MEMBER(member, data_members(store))
+		if (piece_of(op, member, 0, store->block_size).to != 0)
+			read |= member_bit(member);
+	return (read & ~store->slice.usable) == 0 ? read : store->slice.living;
 }
 
 int
@@ -248,11 +270,11 @@ tmsg_stripe_resume(struct clerk *clerk)
 	if (store->new_rank >= 0)
 		return tmsg_mend(clerk, tmsg_roster_replace, ended);
 	tmsg_roster_consult(store);
+	count_members(clerk);
 	lock->ranks[0] = clerk->msg->rank;
 	lock->count = 1;
-	for (unsigned int member = 0; member < store->code.members; member++)
-		if (store->ranks[member] != clerk->msg->rank &&
-		    !is_gone(clerk, store->ranks[member]))
+	EACH_MEMBER(member, members_to_lock(op))
+		if (store->ranks[member] != clerk->msg->rank)
 			lock->ranks[lock->count++] = store->ranks[member];
 	return tmsg_lock(clerk, store->slice.stripe % ledger_locks(clerk->msg),
 			 op->opcode == TACK_MSG_OP_STORE_READ, inspect);

@@ -4,7 +4,11 @@
 
 /* Redundant storage. Rank 0 is the client, and compares the store with a plain copy. */
 
+#include <unistd.h>
+
 #include "suite.h"
+
+#define BLOCK ((size_t)256)
 
 struct rig {
 	struct tack_msg_store_layout layout;
@@ -262,11 +266,201 @@ members_die(void)
 	CHECK_OK(read_all(&rig));
 }
 
+static struct tack_msg_store *
+open_store(struct tack_msg_window *window, size_t stripes, const int *members)
+{
+	struct tack_msg_store_layout layout = { 2, 1, BLOCK, stripes, members, 0 };
+	struct tack_msg_store *store;
+
+	CHECK_OK(tack_msg_store_create(window, &layout, &store));
+	return store;
+}
+
+static void
+write_stripe(struct tack_msg_store *store, uint64_t stripe, uint64_t seed)
+{
+	struct tack_msg_op op;
+
+	tack_msg_prep_store_write(&op, store, stripe, filled(2 * BLOCK, seed), 1);
+	CHECK_OK(run(&op));
+}
+
+static bool
+stripe_is(struct tack_msg_store *store, uint64_t stripe, uint64_t seed)
+{
+	char back[2 * BLOCK];
+	struct tack_msg_op op;
+
+	tack_msg_prep_store_read(&op, store, stripe * sizeof(back), back, sizeof(back));
+	CHECK_OK(run(&op));
+	return is_filled(back, sizeof(back), seed);
+}
+
+static void
+move_member(struct tack_msg_store *store, unsigned int member, int to)
+{
+	struct tack_msg_op op;
+
+	CHECK_OK(tack_msg_store_replace(store, member, to));
+	tack_msg_prep_store_rebuild(&op, store);
+	CHECK_OK(run(&op));
+}
+
+/* Rank 0 is out of the library from before a member's death until rank 1 has written round it. */
+static void
+death_unseen(void)
+{
+	struct tack_msg_window *window = new_window(BLOCK, 0);
+	struct tack_msg_store *store = open_store(window, 1, (const int[]){ 2, 1, 0 });
+	_Atomic char *written = (_Atomic char *)tack_msg_window_base(window);
+	char data[2 * BLOCK] = { 1 };
+	struct tack_msg_op op;
+
+	meet_outside();
+	if (rank == 2)
+		die();
+	if (rank == 1) {
+		await_departure(2);
+		tack_msg_prep_store_write(&op, store, 0, data, 1);
+		CHECK_OK(run(&op));
+	}
+	if (rank != 0) {
+		await_departure(0);
+		return;
+	}
+	while (*written == 0)
+		usleep(1000);
+	tack_msg_prep_store_read(&op, store, 0, memset(data, 0, 1), 1);
+	CHECK_OK(run(&op));
+	CHECK_EQUAL(data[0], 1);
+}
+
+/* Every member moves, one of them twice. Layouts of any age still name the store. */
+static void
+members_move(void)
+{
+	struct tack_msg_window *window = new_window(BLOCK, 0);
+	struct tack_msg_store *store = open_store(window, 1, (const int[]){ 2, 3, 4 });
+
+	if (rank == 0) {
+		write_stripe(store, 0, 1);
+		move_member(store, 0, 5);
+		move_member(store, 0, 6);
+		move_member(store, 1, 7);
+		move_member(store, 2, 0);
+		write_stripe(store, 0, 2);
+	}
+	barrier();
+	meet_outside();
+	if (rank >= 2 && rank <= 5)
+		die();
+	if (rank == 1) {
+		CHECK_EQUAL(tack_msg_store_replace(store, 1, 6), -EINVAL);
+		CHECK(stripe_is(store, 0, 2));
+		write_stripe(open_store(window, 1, (const int[]){ 5, 7, 4 }), 0, 3);
+		CHECK(stripe_is(open_store(window, 1, (const int[]){ 6, 7, 0 }), 0, 3));
+	} else {
+		await_departure(1);
+	}
+}
+
+/* Three stores take turns at holding the parity, and each has its own stripe and its own losses. */
+static void
+side_by_side(void)
+{
+	static const int members[] = { 0, 1, 2, 0, 1 };
+	struct tack_msg_window *window = new_window(3 * BLOCK, 0);
+	struct tack_msg_store *stores[3];
+
+	for (int i = 0; i < 3; i++)
+		stores[i] = open_store(window, 3, members + i);
+	if (rank < 3) {
+		CHECK_OK(tack_msg_store_replace(stores[rank], 0, rank));
+		write_stripe(stores[rank], rank, rank);
+	}
+	barrier();
+	memset((char *)tack_msg_window_base(window) + rank % 3 * BLOCK, 0, BLOCK);
+	barrier();
+	for (int i = 0; i < 3; i++) {
+		CHECK(stripe_is(stores[i], i, i));
+		CHECK_OK(tack_msg_store_destroy(stores[i]));
+	}
+	CHECK_OK(tack_msg_window_destroy(window));
+}
+
+/* A rebuild vouches only for the stripes that its handle has. */
+static void
+fewer_stripes(void)
+{
+	struct tack_msg_window *window = new_window(2 * BLOCK, 0);
+
+	if (rank == 0) {
+		struct tack_msg_store *all = open_store(window, 2, NULL);
+		struct tack_msg_store *first = open_store(window, 1, NULL);
+
+		write_stripe(all, 0, 1);
+		write_stripe(all, 1, 2);
+		memset(tack_msg_window_base(window), 0, 2 * BLOCK);
+		move_member(first, 0, 0);
+		CHECK(stripe_is(all, 0, 1) && stripe_is(all, 1, 2));
+		CHECK_OK(tack_msg_store_destroy(all));
+		CHECK_OK(tack_msg_store_destroy(first));
+	}
+	CHECK_OK(tack_msg_window_destroy(window));
+}
+
+static void
+full_book(void)
+{
+	struct tack_msg_window *window = new_window(BLOCK, 0);
+
+	for (size_t size = 1; rank == 0 && size <= 65; size++) {
+		struct tack_msg_store_layout layout = { 1, 1, size, 1, NULL, 0 };
+		struct tack_msg_store *store;
+
+		CHECK_OK(tack_msg_store_create(window, &layout, &store));
+		CHECK_EQUAL(tack_msg_store_replace(store, 0, 0), size <= 64 ? 0 : -ENOSPC);
+		CHECK_OK(tack_msg_store_destroy(store));
+	}
+	CHECK_OK(tack_msg_window_destroy(window));
+}
+
+/* Each rank in turn leaves the library in the middle of a write, and holds nobody up. */
+static void
+absent_writer(void)
+{
+	const size_t stripes = 40;
+	struct tack_msg_window *window = new_window(stripes * BLOCK, 0);
+	struct tack_msg_store *store = open_store(window, stripes, NULL);
+	char *data = filled(stripes * 2 * BLOCK, 1);
+	struct tack_msg_op op;
+
+	tack_msg_prep_store_write(&op, store, 0, data, stripes);
+	for (int absent = 0; absent < 2; absent++) {
+		if (rank == absent)
+			submit(&op, 0);
+		else if (rank < 3)
+			CHECK_OK(run(&op));
+		meet_outside();
+		if (rank == absent)
+			collect(1, 0);
+		barrier();
+	}
+	CHECK_OK(tack_msg_store_destroy(store));
+	CHECK_OK(tack_msg_window_destroy(window));
+}
+
 const struct test_case parity_cases[] = {
 	{ "parity_xor", exclusive_or, 0, 2, NULL },
 	{ "parity_any_two", any_two, 0, 3, NULL },
 	{ "parity_long_blocks", long_blocks, 0, 2, NULL },
 	{ "parity_refusals", refusals, 0, 2, NULL },
+	{ "parity_side_by_side", side_by_side, 0, 3, NULL },
+	{ "parity_fewer_stripes", fewer_stripes, 0, 3, NULL },
+	{ "parity_full_book", full_book, 0, 2, NULL },
+	{ "parity_absent_writer", absent_writer, NEEDS_FORK, 3, NULL },
+	{ "parity_death_unseen", death_unseen, OWN_JOB, 3, NULL },
+	{ "parity_members_move", members_move, OWN_JOB, 8, NULL },
 	{ "parity_members_die", members_die, OWN_JOB, 8, NULL },
 	{ NULL, NULL, 0, 0, NULL },
 };
