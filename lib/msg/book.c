@@ -14,20 +14,45 @@
 #include "store.h"
 
 static bool
-makes_sense(const struct clerk *clerk, const struct roster *roster)
+makes_sense(const struct book *book, const struct tack_msg *msg)
 {
-	for (unsigned int member = 0; member < TACK_MSG_MAX_MEMBERS; member++)
-		if (roster->ranks[member] >= clerk->msg->size)
+	if (book->roster_count > MAX_ROSTERS || book->seat_count > MAX_SEATS ||
+	    book->gone[msg->rank] != 0)
+		return false;
+	for (unsigned int i = 0; i < book->roster_count; i++)
+		for (unsigned int member = 0; member < TACK_MSG_MAX_MEMBERS; member++)
+			if (book->rosters[i].ranks[member] >= msg->size)
+				return false;
+	for (unsigned int i = 0; i < book->seat_count; i++)
+		if (book->seats[i].member >= TACK_MSG_MAX_MEMBERS)
 			return false;
 	return true;
+}
+
+/* Gets or puts as much of a book as ours has in use. */
+static void
+copy_book(struct clerk *clerk, int rank, uint64_t state, bool putting)
+{
+	struct book *book = clerk->book;
+	size_t at = book_at(clerk->msg, state), seats_at = at + offsetof(struct book, seats);
+	size_t front = offsetof(struct book, rosters) +
+		       MIN(book->roster_count, MAX_ROSTERS) * sizeof(struct roster);
+	size_t seats = MIN(book->seat_count, MAX_SEATS) * sizeof(struct seat);
+
+	if (putting) {
+		ledger_put(clerk, rank, at, book, front);
+		ledger_put(clerk, rank, seats_at, book->seats, seats);
+	} else {
+		ledger_get(clerk, rank, at, book, front);
+		ledger_get(clerk, rank, seats_at, book->seats, seats);
+	}
 }
 
 int
 tmsg_book_load(struct clerk *clerk)
 {
 	struct tack_msg *msg = clerk->msg;
-	uint64_t state = clerk->sites[msg->rank].head.state, count = 0;
-	size_t at = book_at(msg, state);
+	uint64_t state = clerk->sites[msg->rank].head.state;
 	bool sound;
 
 	/* Only a rank that the others took for dead can miss a version. */
@@ -40,12 +65,10 @@ tmsg_book_load(struct clerk *clerk)
 	if (state == clerk->state && (state & BOOK_PENDING) == 0)
 		return 0;
 	clerk->edition++;
-	ledger_get(clerk, msg->rank, at, &count, sizeof(count));
-	ledger_get(clerk, msg->rank, at, clerk->book, book_size(msg, MIN(count, MAX_ROSTERS)));
-	sound = count <= MAX_ROSTERS && count == clerk->book->roster_count &&
-		clerk->book->gone[msg->rank] == 0;
-	for (size_t i = 0; sound && i < count; i++)
-		sound = makes_sense(clerk, roster_of(clerk, i));
+	/* The first pass brings the counts. */
+	copy_book(clerk, msg->rank, state, false);
+	copy_book(clerk, msg->rank, state, false);
+	sound = makes_sense(clerk->book, msg);
 	if (!sound)
 		memset(clerk->book, 0, sizeof(*clerk->book));
 	clerk->state = sound ? state : BOOK_PENDING;
@@ -230,8 +253,7 @@ write_book(struct clerk *clerk)
 		uint64_t *state = &clerk->sites[rank].head.state;
 
 		*state = version * BOOK_VERSION | (~*state & BOOK_COPY);
-		ledger_put(clerk, rank, book_at(msg, *state), clerk->book,
-			   book_size(msg, clerk->book->roster_count));
+		copy_book(clerk, rank, *state, true);
 	}
 	return then(clerk, propose);
 }

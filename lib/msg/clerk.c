@@ -177,7 +177,7 @@ tmsg_clerk_create(struct tack_msg_window *window)
 	clerk->edition = 1;
 	tmsg_plan_init(&clerk->plan, msg, tmsg_pages(items_size(msg)), run_steps);
 	clerk->lock.claims = calloc(TACK_MSG_MAX_MEMBERS + 1, msg->size * sizeof(uint64_t));
-	clerk->book = calloc(1, book_size(msg, MAX_ROSTERS));
+	clerk->book = calloc(1, sizeof(*clerk->book));
 	clerk->buffer = malloc(SLICE_SIZE);
 	if (clerk->plan.items == NULL || clerk->lock.claims == NULL || clerk->book == NULL ||
 	    clerk->buffer == NULL) {

@@ -130,12 +130,6 @@ is_gone(const struct clerk *clerk, int rank)
 	return clerk->book->gone[rank] != 0 || clerk->msg->peers[rank].status != 0;
 }
 
-static inline struct roster *
-roster_of(const struct clerk *clerk, size_t index)
-{
-	return (struct roster *)((char *)clerk->book + book_size(clerk->msg, index));
-}
-
 static inline void
 part_put(struct clerk *clerk, int rank, uint64_t offset, const void *src, size_t length)
 {

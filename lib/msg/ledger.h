@@ -25,6 +25,7 @@
 /* The most of a block that changes in one go. */
 #define SLICE_SIZE ((size_t)256 << 10)
 #define MAX_ROSTERS 64
+#define MAX_SEATS 4096
 
 /* A head's state is these bits, under the version of its book. */
 #define BOOK_PENDING 1 /* other ranks may lack this version, so nobody may act on it */
@@ -67,13 +68,21 @@ struct roster {
 	uint64_t replacements;
 	uint64_t sound[TACK_MSG_MAX_MEMBERS]; /* a member's later stripes await a rebuild */
 	uint16_t ranks[TACK_MSG_MAX_MEMBERS];
-	uint32_t held[]; /* for each rank, the members that it holds or once held */
 };
 
-/* The rosters follow it. */
+/* A rank holds a member of a roster, or once did. */
+struct seat {
+	uint16_t rank;
+	uint8_t roster;
+	uint8_t member;
+};
+
 struct book {
-	uint64_t roster_count;
+	uint32_t roster_count;
+	uint32_t seat_count;
 	uint8_t gone[TACK_MSG_MAX_RANKS]; /* changes pass these by */
+	struct roster rosters[MAX_ROSTERS];
+	struct seat seats[MAX_SEATS];
 };
 
 static inline bool
@@ -86,18 +95,6 @@ static inline unsigned int
 ledger_locks(const struct tack_msg *msg)
 {
 	return maps_all_parts(msg) ? MAX_LOCKS : PINNED_LOCKS;
-}
-
-static inline size_t
-roster_size(const struct tack_msg *msg)
-{
-	return roundup(sizeof(struct roster) + msg->size * sizeof(uint32_t), sizeof(uint64_t));
-}
-
-static inline size_t
-book_size(const struct tack_msg *msg, size_t rosters)
-{
-	return sizeof(struct book) + rosters * roster_size(msg);
 }
 
 /* These give offsets in a ledger. */
@@ -117,13 +114,13 @@ claim_at(int rank)
 static inline size_t
 book_at(const struct tack_msg *msg, uint64_t state)
 {
-	return claim_at(msg->size) + ((state & BOOK_COPY) != 0 ? book_size(msg, MAX_ROSTERS) : 0);
+	return claim_at(msg->size) + ((state & BOOK_COPY) != 0 ? sizeof(struct book) : 0);
 }
 
 static inline size_t
 journal_at(const struct tack_msg *msg)
 {
-	return roundup(claim_at(msg->size) + 2 * book_size(msg, MAX_ROSTERS), CACHE_LINE);
+	return roundup(claim_at(msg->size) + 2 * sizeof(struct book), CACHE_LINE);
 }
 
 /* A part that has a stripe under this lock has more blocks than the lock's number. */

@@ -8,15 +8,18 @@
 
 /* A layout names a store by the ranks that hold its members, or that once did. */
 static bool
-describes(const struct roster *roster, const struct tack_msg_store *store)
+describes(const struct book *book, unsigned int index, const struct tack_msg_store *store)
 {
+	const struct roster *roster = &book->rosters[index];
+	uint32_t found = 0;
+
 	if (roster->block_size != store->block_size || roster->data != store->code.data ||
 	    roster->members != store->code.members)
 		return false;
-	for (unsigned int member = 0; member < store->code.members; member++)
-		if ((roster->held[store->named[member]] & member_bit(member)) == 0)
-			return false;
-	return true;
+	for (const struct seat *seat = book->seats; seat < book->seats + book->seat_count; seat++)
+		if (seat->roster == index && seat->rank == store->named[seat->member])
+			found |= member_bit(seat->member);
+	return (unsigned int)__builtin_popcount(found) == store->code.members;
 }
 
 void
@@ -28,34 +31,49 @@ tmsg_roster_consult(struct tack_msg_store *store)
 		return;
 	store->edition = clerk->edition;
 	store->roster = NULL;
-	for (size_t i = 0; i < clerk->book->roster_count && store->roster == NULL; i++)
-		if (describes(roster_of(clerk, i), store))
-			store->roster = roster_of(clerk, i);
+	for (unsigned int i = 0; i < clerk->book->roster_count && store->roster == NULL; i++)
+		if (describes(clerk->book, i, store))
+			store->roster = &clerk->book->rosters[i];
 	for (unsigned int member = 0; member < store->code.members; member++)
 		store->ranks[member] =
 			store->roster != NULL ? store->roster->ranks[member] : store->named[member];
 }
 
 static void
-seat(struct roster *roster, unsigned int member, int rank, uint64_t sound)
+seat(struct book *book, struct roster *roster, unsigned int member, int rank, uint64_t sound)
 {
+	const struct seat new = { rank, roster - book->rosters, member };
+
 	roster->ranks[member] = rank;
-	roster->held[rank] |= member_bit(member);
 	roster->sound[member] = sound;
+	for (unsigned int i = 0; i < book->seat_count; i++)
+		if (memcmp(&book->seats[i], &new, sizeof(new)) == 0)
+			return;
+	book->seats[book->seat_count++] = new;
 }
 
 static struct roster *
-add_roster(struct clerk *clerk, const struct tack_msg_store *store)
+add_roster(struct book *book, const struct tack_msg_store *store)
 {
-	struct roster *roster = roster_of(clerk, clerk->book->roster_count++);
+	struct roster *roster = &book->rosters[book->roster_count++];
 
-	memset(roster, 0, roster_size(clerk->msg));
-	roster->block_size = store->block_size;
-	roster->data = store->code.data;
-	roster->members = store->code.members;
+	*roster = (struct roster){
+		.block_size = store->block_size,
+		.data = store->code.data,
+		.members = store->code.members,
+	};
 	for (unsigned int member = 0; member < store->code.members; member++)
-		seat(roster, member, store->named[member], UINT64_MAX);
+		seat(book, roster, member, store->named[member], UINT64_MAX);
 	return roster;
+}
+
+static bool
+has_room(const struct book *book, const struct tack_msg_store *store)
+{
+	if (store->roster != NULL)
+		return book->seat_count < MAX_SEATS;
+	return book->roster_count < MAX_ROSTERS &&
+	       book->seat_count + store->code.members < MAX_SEATS;
 }
 
 int
@@ -68,10 +86,10 @@ tmsg_roster_replace(struct clerk *clerk)
 	for (unsigned int member = 0; member < store->code.members; member++)
 		if (member != store->replaced && store->ranks[member] == store->new_rank)
 			return -EINVAL;
-	if (store->roster == NULL && clerk->book->roster_count == MAX_ROSTERS)
+	if (!has_room(clerk->book, store))
 		return -ENOSPC;
-	roster = store->roster != NULL ? store->roster : add_roster(clerk, store);
-	seat(roster, store->replaced, store->new_rank, 0);
+	roster = store->roster != NULL ? store->roster : add_roster(clerk->book, store);
+	seat(clerk->book, roster, store->replaced, store->new_rank, 0);
 	roster->replacements++;
 	return 0;
 }

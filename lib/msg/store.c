@@ -163,7 +163,8 @@ tack_msg_store_replace(struct tack_msg_store *store, unsigned int member, int ra
 	error = tack_msg_run(store->window->msg, &op, NULL);
 	store->new_rank = -1;
 	if (error == -ENOSPC)
-		return tmsg_fail(error, "only %d stores of a window can have members replaced",
-				 MAX_ROSTERS);
+		return tmsg_fail(error,
+				 "a window has room for %d stores with replacements, on %d places",
+				 MAX_ROSTERS, MAX_SEATS);
 	return error == -EINVAL ? fail_twice(rank) : error;
 }
