@@ -435,16 +435,15 @@ tmsg_collective_round(struct plan *plan, int status)
 	struct tack_msg *msg = plan->queue.msg;
 	struct group *group = &msg->engine.group;
 
-	if (plan->round == 0 && unlikely(group->lost != 0)) {
-		status = group->lost;
-	} else if (plan->round == 0) {
+	if (plan->round == 0) {
 		group->count++;
 		group->signature = tmsg_group_signature(&plan->current->op);
-		write_round(plan);
-	} else if (plan->round == 1 && goes_by_halves(&plan->current->op)) {
+		status = group->lost;
+	} else {
 		plan->queue.poison = status;
-		write_round(plan);
 	}
+	if (plan->round == 0 ? status == 0 : plan->round == 1 && goes_by_halves(&plan->current->op))
+		write_round(plan);
 	if (plan->used > 0)
 		return PLAN_MORE;
 	if (unlikely(group->lost != 0))

@@ -311,7 +311,7 @@ read_stats(struct tack_msg *msg, void *result)
 		const struct channel *channels = msg->peers[peer].channels;
 
 		for (int space = 0; space < SPACE_COUNT; space++)
-			stats->unexpected_bytes += channels[space].held;
+			stats->unexpected_bytes += channels[space].held + channels[space].fetched;
 	}
 	return 0;
 }

@@ -58,8 +58,10 @@ tmsg_engine_free(struct tack_msg *msg)
 	tmsg_arrivals_free(msg, &engine->group.early);
 	tmsg_back_free(&engine->queued);
 	tmsg_front_free(&engine->front);
-	for (int peer = 0; msg->peers != NULL && peer < msg->size; peer++)
+	for (int peer = 0; msg->peers != NULL && peer < msg->size; peer++) {
+		tmsg_late_free(msg, &msg->peers[peer]);
 		tmsg_peer_free(msg, &msg->peers[peer]);
+	}
 	free(msg->peers);
 	free(engine->spare_control);
 	free(engine->scratch);

@@ -126,10 +126,18 @@ bool tmsg_take_early(struct tack_msg *msg, struct unexpected *early, struct requ
 		     int source, uint64_t tag, uint64_t mask);
 /* Gives an arrival to its taker, and frees it. */
 void tmsg_deliver(struct tack_msg *msg, struct arrival *arrival);
+/* After a message has been taken: asks for late payloads, or else returns credits. */
+void tmsg_make_room(struct tack_msg *msg, const struct packet *packet);
 void tmsg_arrival_free(struct tack_msg *msg, struct arrival *arrival);
 void tmsg_arrivals_free(struct tack_msg *msg, struct unexpected *early);
 /* Fails the receives on queues whose sources are gone. */
 void tmsg_receives_fail(struct tack_msg *msg);
+
+static inline struct channel *
+packet_channel(const struct tack_msg *msg, const struct packet *packet)
+{
+	return &msg->peers[packet->source].channels[packet->header.space];
+}
 
 /* Either side. */
 static inline void
@@ -151,6 +159,20 @@ describe_message(struct tack_msg_completion *result, const struct packet *packet
 	result->peer = packet->source;
 	result->length = eager ? packet->size : be32toh(offer->rvh.len);
 }
+
+/* late.c */
+
+void tmsg_late_add(struct tack_msg *msg, struct late *late);
+/* Asks for as many payloads as the channel has room for. */
+void tmsg_late_ask(struct tack_msg *msg, struct channel *channel);
+/* Takes over the receive and the arrival; false if this is still a mere offer. */
+bool tmsg_late_take(struct tack_msg *msg, struct late *late, struct request *receive);
+bool tmsg_late_arrived(struct tack_msg *msg, const struct packet *packet);
+/* Comes before its arrival is freed. */
+void tmsg_late_forget(struct tack_msg *msg, struct late *late);
+/* At a peer's burial; and at our end, once the unmatched arrivals have been freed. */
+void tmsg_late_fail(struct tack_msg *msg, struct peer *peer);
+void tmsg_late_free(struct tack_msg *msg, struct peer *peer);
 
 /* rendezvous.c */
 

@@ -74,7 +74,9 @@ tmsg_group_start(struct tack_msg *msg, struct request *item)
 		complete(msg, item, item->poison);
 		return;
 	}
-	if (item->op.opcode == TACK_MSG_OP_RECV &&
+	if (unlikely(item->poison != 0))
+		item->op.length = 0;
+	if (item->op.opcode == TACK_MSG_OP_RECV && group->early.count != 0 &&
 	    tmsg_take_early(msg, &group->early, item, item->op.peer, 0, 0))
 		return;
 	if (unlikely(absence != 0))

@@ -83,14 +83,34 @@ struct arrival {
 
 static_assert(sizeof(struct arrival) + 16 <= CREDIT_OVERHEAD, "credits must bound the memory");
 
+enum late_state {
+	LATE_OFFERED,
+	LATE_ASKED,
+	LATE_HERE,
+	LATE_LOST,
+};
+
+/* What lies behind the arrival of an offer that was held back. But for the offer, the engine's. */
+struct late {
+	struct offer offer;
+	TAILQ_ENTRY(late) link;
+	enum late_state state;
+	char *data;
+	struct request *taker;
+};
+
+TAILQ_HEAD(late_list, late);
+
 /* One space of one peer. */
 struct channel {
 	uint32_t credits;	   /* what we may still send */
 	uint32_t held;		   /* what it has sent that no receive has taken */
 	uint32_t owed;		   /* what has been taken, but not yet credited */
 	uint32_t offers;	   /* that it has made, and no receive has taken */
+	uint32_t fetched;	   /* what late payloads take up, counted likewise */
 	bool stalled;		   /* a payload has been held back, since credits last came */
 	struct request_list sends; /* waiting for room */
+	struct late_list late;	   /* not yet asked for */
 };
 
 struct peer {
@@ -104,6 +124,7 @@ struct peer {
 	unsigned int control_count;
 	struct request_list streams;
 	struct request_list awaiting;
+	struct late_list asked;
 	struct request_list unanswered; /* receives whose answers found no memory */
 	_Atomic uint64_t starved_at;	/* when a packet of its own last found none */
 	int resigned;			/* not 0: it takes part in no more collectives */

@@ -27,10 +27,12 @@ tmsg_peer_init(struct tack_msg *msg, struct peer *peer)
 	for (int space = 0; space < SPACE_COUNT; space++) {
 		peer->channels[space].credits = msg->budget;
 		TAILQ_INIT(&peer->channels[space].sends);
+		TAILQ_INIT(&peer->channels[space].late);
 	}
 	STAILQ_INIT(&peer->controls);
 	TAILQ_INIT(&peer->streams);
 	TAILQ_INIT(&peer->awaiting);
+	TAILQ_INIT(&peer->asked);
 	TAILQ_INIT(&peer->unanswered);
 }
 
@@ -361,6 +363,7 @@ bury(struct tack_msg *msg, int rank)
 	else
 		tmsg_handle_gone(msg, rank);
 	tmsg_pump_answers(msg, peer);
+	tmsg_late_fail(msg, peer);
 	fail_all(msg, &peer->awaiting, peer->status);
 	fail_all(msg, &peer->streams, peer->status);
 	for (int space = 0; space < SPACE_COUNT; space++)

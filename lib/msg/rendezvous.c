@@ -131,7 +131,8 @@ tmsg_rendezvous_packet(struct tack_msg *msg, const struct packet *packet)
 	struct request *send;
 
 	if (kind == PACKET_DATA)
-		return data_arrived(msg, packet);
+		return packet->header.context == htobe32(LATE_ID) ? tmsg_late_arrived(msg, packet)
+								  : data_arrived(msg, packet);
 	send = tmsg_awaited(msg, packet, PACKET_FIN);
 	if (send == NULL)
 		return false;

@@ -41,6 +41,8 @@ send_offer(struct tack_msg *msg, struct channel *channel, struct request *send)
 		if (!held_back || msg->transport->conceal == NULL)
 			msg->transport->expose(msg, send);
 	}
+	/* A collective has a receive for each message soon enough, or else resigns. */
+	send->offer.held_back = htobe32(held_back && send->space != SPACE_COLLECTIVES);
 	return msg->transport->send(msg, send->op.peer,
 				    header_tagged(PACKET_RNDV, send->space, send->poison,
 						  request_id(msg, send), send->op.tag),
@@ -151,21 +153,27 @@ tmsg_credit_arrived(struct tack_msg *msg, const struct packet *packet)
 	return true;
 }
 
-/* Without memory for the packet, the next message tries again. */
-static void
-return_credits(struct tack_msg *msg, struct channel *channel, const struct packet *packet)
+void
+tmsg_make_room(struct tack_msg *msg, const struct packet *packet)
 {
-	struct header header = header_plain(PACKET_CREDIT, channel->owed, 0);
+	struct channel *channel = packet_channel(msg, packet);
+	struct header header;
 
+	tmsg_late_ask(msg, channel);
+	if (!TAILQ_EMPTY(&channel->late) ||
+	    channel->owed < channel->fetched + msg->budget / CREDIT_LOTS)
+		return;
+	header = header_plain(PACKET_CREDIT, channel->owed - channel->fetched, 0);
 	header.space = packet->header.space;
+	/* Without memory for the packet, the next message tries again. */
 	if (tmsg_send_control(msg, packet->source, header, NULL, 0))
-		channel->owed = 0;
+		channel->owed = channel->fetched;
 }
 
 static inline void
 take(struct tack_msg *msg, struct request *receive, const struct packet *packet)
 {
-	struct channel *channel = &msg->peers[packet->source].channels[packet->header.space];
+	struct channel *channel = packet_channel(msg, packet);
 	int status = -packet->header.error;
 
 	describe_message(&receive->result, packet);
@@ -181,42 +189,65 @@ take(struct tack_msg *msg, struct request *receive, const struct packet *packet)
 		receive->result.status = status;
 		tmsg_rendezvous_start(msg, receive, packet);
 	}
-	if (unlikely(channel->owed >= msg->budget / CREDIT_LOTS))
-		return_credits(msg, channel, packet);
+	if (unlikely(channel->owed >= msg->budget / CREDIT_LOTS || !TAILQ_EMPTY(&channel->late)))
+		tmsg_make_room(msg, packet);
 }
 
-/* Counts a message as held (1), or as held no longer (-1). */
-static void
-count_held(struct tack_msg *msg, const struct packet *packet, int change)
+static bool
+is_late(const struct packet *packet)
 {
-	struct channel *channel = &msg->peers[packet->source].channels[packet->header.space];
+	return header_kind(&packet->header) == PACKET_RNDV &&
+	       ((const struct offer *)packet->payload)->held_back != 0;
+}
 
-	if (header_kind(&packet->header) == PACKET_EAGER)
-		channel->held += change * (CREDIT_OVERHEAD + packet->size);
-	else
-		channel->offers += change;
+static struct late *
+late_of(struct arrival *arrival)
+{
+	return (struct late *)(arrival + 1);
 }
 
 /* A lasting copy of a packet, or NULL without memory. */
-static struct arrival *
+static inline struct arrival *
 arrival_new(struct tack_msg *msg, const struct packet *packet)
 {
+	bool late = is_late(packet);
 	struct arrival *arrival =
-		tmsg_block_take(&msg->engine.reserve, sizeof(*arrival) + packet->size);
+		tmsg_block_take(&msg->engine.reserve,
+				sizeof(*arrival) + (late ? sizeof(struct late) : packet->size));
 
 	if (arrival == NULL)
 		return NULL;
 	arrival->packet = *packet;
 	arrival->packet.payload = arrival + 1;
 	copy_bytes(arrival + 1, packet->payload, packet->size);
-	count_held(msg, packet, 1);
+	if (header_kind(&packet->header) == PACKET_EAGER)
+		packet_channel(msg, packet)->held += CREDIT_OVERHEAD + packet->size;
+	else
+		packet_channel(msg, packet)->offers++;
+	if (unlikely(late))
+		tmsg_late_add(msg, late_of(arrival));
 	return arrival;
+}
+
+/* Counts it as held no longer. */
+static inline void
+let_go(struct tack_msg *msg, struct arrival *arrival)
+{
+	const struct packet *packet = &arrival->packet;
+
+	if (header_kind(&packet->header) == PACKET_EAGER) {
+		packet_channel(msg, packet)->held -= CREDIT_OVERHEAD + packet->size;
+		return;
+	}
+	packet_channel(msg, packet)->offers--;
+	if (is_late(packet))
+		tmsg_late_forget(msg, late_of(arrival));
 }
 
 void
 tmsg_arrival_free(struct tack_msg *msg, struct arrival *arrival)
 {
-	count_held(msg, &arrival->packet, -1);
+	let_go(msg, arrival);
 	tmsg_block_free(&msg->engine.reserve, arrival);
 }
 
@@ -235,8 +266,12 @@ void
 tmsg_deliver(struct tack_msg *msg, struct arrival *arrival)
 {
 	match_front_delete(&msg->engine.front, &arrival->taker->match);
+	if (unlikely(is_late(&arrival->packet)) &&
+	    tmsg_late_take(msg, late_of(arrival), arrival->taker))
+		return;
+	let_go(msg, arrival);
 	take(msg, arrival->taker, &arrival->packet);
-	tmsg_arrival_free(msg, arrival);
+	tmsg_block_free(&msg->engine.reserve, arrival);
 }
 
 bool
@@ -246,9 +281,7 @@ tmsg_take_early(struct tack_msg *msg, struct unexpected *early, struct request *
 	struct match_message *message;
 	struct arrival *arrival;
 
-	if (receive->poison != 0)
-		receive->op.length = 0;
-	message = early->count != 0 ? tmsg_unexpected_find(early, source, tag, mask) : NULL;
+	message = tmsg_unexpected_find(early, source, tag, mask);
 	if (message == NULL)
 		return false;
 	tmsg_unexpected_remove(early, message);
@@ -331,7 +364,7 @@ is_within_limits(const struct tack_msg *msg, const struct packet *packet)
 
 	if (packet->header.space >= SPACE_COUNT)
 		return false;
-	channel = &msg->peers[packet->source].channels[packet->header.space];
+	channel = packet_channel(msg, packet);
 	if (header_kind(&packet->header) == PACKET_EAGER)
 		return channel->held + channel->owed + CREDIT_OVERHEAD + packet->size <=
 		       msg->budget;
@@ -349,7 +382,8 @@ tmsg_message_arrived(struct tack_msg *msg, const struct packet *packet)
 		if (packet->size != sizeof(offer))
 			return VERDICT_MALFORMED;
 		memcpy(&offer, packet->payload, sizeof(offer));
-		if (be32toh(offer.rvh.len) > TACK_MSG_MAX_LENGTH)
+		if (be32toh(offer.rvh.len) >
+		    (offer.held_back != 0 ? msg->transport->max_payload : TACK_MSG_MAX_LENGTH))
 			return VERDICT_MALFORMED;
 		checked = *packet;
 		checked.payload = &offer;
@@ -405,6 +439,8 @@ tmsg_receive_start(struct tack_msg *msg, struct request *receive)
 	struct match_back *back = &msg->engine.queued;
 	const struct tack_msg_op *op = &receive->op;
 
+	if (receive->poison != 0)
+		receive->op.length = 0;
 	match_set_key(&receive->match, op);
 	if (!tmsg_take_early(msg, &back->unexpected, receive, op->peer, op->tag, op->mask) &&
 	    !fail_if_hopeless(msg, receive))

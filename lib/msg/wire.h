@@ -65,8 +65,12 @@ static_assert(offsetof(struct header, tag) == offsetof(struct ibv_tmh, tag), "ta
 /* Where a long message lies. An address of 0 means that the receiver must ask for packets. */
 struct offer {
 	struct ibv_rvh rvh;
-	__be32 more_keys[TACK_MSG_MAX_NICS]; /* for the sender's NICs from the second on */
+	__be32 more_keys[TACK_MSG_MAX_NICS - 1]; /* for the sender's NICs from the second on */
+	__be32 held_back; /* not 0: with credits, it would have gone eagerly */
 };
+
+/* In place of a receive's id, for a payload that is asked for ahead of its receive. */
+#define LATE_ID UINT32_MAX
 
 struct wire_atomic {
 	__be32 key;

@@ -270,6 +270,49 @@ before_a_window_ends(void)
 	survivors_talk(ranks - 1);
 }
 
+/* Rank 1 dies with payloads held back: some asked for and matched, some asked for, some neither. */
+static void
+with_payloads_held_back(void)
+{
+	enum {
+		COUNT = 30,
+		LENGTH = 1000
+	};
+	char *buffer = filled(LENGTH, 1);
+	struct tack_msg_op op;
+	int arrived = 0;
+
+	for (int i = 0; rank == 1 && i < COUNT; i++) {
+		tack_msg_prep_send(&op, 0, i, buffer, LENGTH);
+		submit(&op, 0);
+	}
+	barrier();
+	while (rank == 0 && tack_msg_probe(msg, 1, COUNT - 1, TACK_MSG_EXACT, NULL) == 0)
+		continue;
+	meet_outside();
+	for (int i = 0; rank == 0 && i < COUNT; i++) {
+		tack_msg_prep_recv(&op, 1, i, allocate(LENGTH), LENGTH);
+		submit(&op, (uintptr_t)op.dst);
+		if (i == COUNT / 3) {
+			meet_outside();
+			await_departure(1);
+		}
+	}
+	if (rank != 0)
+		meet_outside();
+	if (rank == 1)
+		die();
+	for (int i = 0; rank == 0 && i < COUNT; i++) {
+		struct tack_msg_completion done = next_completion();
+
+		CHECK(done.status == -ECONNRESET ||
+		      (done.status == 0 &&
+		       is_filled((void *)(uintptr_t)done.user_data, LENGTH, 1)));
+		arrived += done.status == 0;
+	}
+	CHECK(rank != 0 || (arrived > 0 && arrived < COUNT));
+}
+
 const struct test_case death_cases[] = {
 	{ "death_while_waiting", while_waiting, OWN_JOB, 2, NULL },
 	{ "death_in_a_collective", in_a_collective, OWN_JOB, 2, NULL },
@@ -280,6 +323,8 @@ const struct test_case death_cases[] = {
 	{ "death_of_several_at_once", several_at_once, OWN_JOB, 4, NULL },
 	{ "death_with_a_survivor_elsewhere", with_a_survivor_elsewhere, OWN_JOB, 3, NULL },
 	{ "death_before_a_window_ends", before_a_window_ends, OWN_JOB, 3, NULL },
+	{ "death_with_payloads_held_back", with_payloads_held_back, OWN_JOB, 2,
+	  "unexpected=8k,engine=inline" },
 	{ "death_by_closing", after_closing, OWN_JOB, 2, NULL },
 	{ NULL, NULL, 0, 0, NULL },
 };

@@ -373,6 +373,36 @@ credits_come_back(void)
 	barrier();
 }
 
+/* As earlier messages are taken, held-back ones follow, and their sends end without a receive. */
+static void
+payloads_follow(void)
+{
+	enum {
+		COUNT = 200,
+		LEFT = 8,
+		LENGTH = 300
+	};
+	char *out = filled(COUNT * LENGTH, 6), in[LENGTH];
+	struct tack_msg_op op;
+
+	for (int i = 0; i < COUNT; i++) {
+		tack_msg_prep_send(&op, next_rank, i, out + i * LENGTH, i % 4 == 3 ? 0 : LENGTH);
+		submit(&op, 0);
+	}
+	barrier();
+	for (int i = 0; i < COUNT; i++) {
+		size_t room = i % 4 == 1 ? LENGTH - 1 : LENGTH;
+
+		if (i == COUNT - LEFT)
+			collect(COUNT, 0);
+		CHECK_EQUAL(receive_from(previous_rank, i, in, room),
+			    room < LENGTH ? -EMSGSIZE : 0);
+		CHECK(i % 4 == 3 || memcmp(in, out + i * LENGTH, room) == 0);
+		CHECK(stats().unexpected_bytes <= 2 * 8192);
+	}
+	barrier();
+}
+
 /* Among receives with one user_data the oldest goes, however far back it is. */
 static void
 cancel_among_many(void)
@@ -464,6 +494,7 @@ const struct test_case tag_cases[] = {
 	{ "tag_small_first_part", small_first_part, OWN_JOB, 1, "engine_tags=4" },
 	{ "tag_credits", credits, OWN_JOB, 1, "unexpected=16k" },
 	{ "tag_credits_come_back", credits_come_back, OWN_JOB, 2, "unexpected=8k,engine=inline" },
+	{ "tag_payloads_follow", payloads_follow, OWN_JOB, 1, "unexpected=8k" },
 	{ "tag_last_first", last_first, OWN_JOB, 1, "unexpected=8k" },
 	{ "nics_share_a_message", several_nics, ON_REQUEST, 2, NULL },
 	{ "nics_differ_by_rank", one_nic_each, ON_REQUEST, 2, NULL },
