@@ -80,7 +80,7 @@ static struct rte_mempool *
 make_pool(unsigned int count, uint16_t room, uint8_t *buffers)
 {
 	static const struct rte_mempool_ops ops = {
-		.name = "fuzz",
+		.name = "stack", /* so that senders hold its mbufs */
 		.alloc = nothing_to_allocate,
 		.enqueue = put,
 		.dequeue = get,
@@ -94,7 +94,7 @@ make_pool(unsigned int count, uint16_t room, uint8_t *buffers)
 	private->mbuf_data_room_size = room;
 	stack->poisons = buffers == NULL;
 	pool->pool_data = stack;
-	pool->size = count;
+	pool->size = pool->populated_size = count;
 	pool->elt_size = sizeof(struct rte_mbuf) + room;
 	pool->ops_index = rte_mempool_register_ops(&ops);
 	require(pool->ops_index >= 0);

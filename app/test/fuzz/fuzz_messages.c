@@ -49,7 +49,6 @@ static struct rte_mempool *pool;
 static struct tack_steering table;
 static int files[FILES];
 static int peer; /* its socket */
-static bool offered_lending;
 
 static void
 ignore_rail(struct tack_rail *ignored __rte_unused)
@@ -138,14 +137,13 @@ compose(struct shm_message *message, enum file *chosen, uint8_t variant)
 {
 	switch (message->type) {
 	case SHM_HELLO:
-		message->hello = (struct shm_hello){ QUEUES, QUEUES, 64, variant };
-		offered_lending =
-			(variant & SHM_OFFER_SHARE) != 0 && (variant & SHM_OFFER_LEND) != 0;
+		message->hello = (struct shm_hello){ QUEUES, QUEUES, 64, variant,
+						     .lossy_rxqs = { variant / 64 } };
 		return 0;
 	case SHM_RINGS:
-		message->rings = (struct shm_rings){ SHM_MIN_RING, 128 };
+		message->rings = (struct shm_rings){ SHM_MIN_RING, 128, PAGE };
 		chosen[1] = FILE_PIPE;
-		return 1 + offered_lending;
+		return 2;
 	case SHM_STEERING:
 		table.queue_count = variant % 4;
 		tack_rss_spread(&table.rss[0], NULL, RTE_MAX(table.queue_count, 1));
@@ -246,7 +244,6 @@ static void
 shake_hands(uint8_t offers)
 {
 	say_soundly(SHM_HELLO, offers);
-	offered_lending = ours->session.lend;
 	say_soundly(SHM_RINGS, 0);
 	say_soundly(SHM_STEERING, 0);
 	if (ours->session.share)
@@ -303,7 +300,8 @@ converse(struct input *input)
 	while (ours->session.socket >= 0)
 		shm_session_run(ours);
 	run_bursts();
-	shm_link_retire_inbound(ours);
+	shm_departed_clear(ours);
+	shm_unread_clear(ours);
 }
 
 int

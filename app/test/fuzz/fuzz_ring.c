@@ -50,7 +50,7 @@ static struct rig {
 	struct shm_tx_ring *ring;
 	tack_burst_t send, receive;
 
-	bool spoilt;
+	bool spoilt, finished;
 	uint32_t sent, received, passed; /* `passed` includes those lost on the way */
 	uint16_t lengths[MOST_SENT];
 	uint32_t kept_count;
@@ -79,12 +79,13 @@ LLVMFuzzerInitialize(int *argc __rte_unused, char ***argv __rte_unused)
 }
 
 static void
-open_ring(uint8_t terms, uint16_t descriptors)
+open_ring(uint8_t terms, uint16_t descriptors, bool lossy)
 {
 	const struct tack_rail_conf conf = { { &rig.port_rxq }, { &rig.port_txq }, 1, 1, 0, false };
 	const struct shm_outbound_terms agreed = {
 		.peer_rxq_count = 1,
 		.peer_descriptors = descriptors,
+		.lossy_rxqs = lossy,
 		.share = (terms & TERM_SHARE) != 0,
 		.lend = (terms & TERM_SHARE) != 0 && (terms & TERM_LEND) != 0,
 	};
@@ -110,17 +111,18 @@ open_ring(uint8_t terms, uint16_t descriptors)
 	rig.outbound->classifier = classifier;
 	rig.outbound->compress = (terms & TERM_COMPRESS) != 0;
 	rig.outbound->spans = agreed.share ? spans : NULL;
-	rig.txq.sender = rig.outbound->senders[0];
+	rig.txq.connected = rig.txq.sender = rig.outbound->senders[0];
 	rig.txq.port = &rig.port_txq;
 	rig.ring = rig.outbound->senders[0]->home;
 
 	rig.port_rxq.pool = rx_pool;
+	rig.port_rxq.descriptors = descriptors;
 	rig.port_rxq.offloads = (terms & TERM_SCATTER) != 0 ? RTE_ETH_RX_OFFLOAD_SCATTER : 0;
 	shm_rxq_init(&rig.rxq, &rig.port_rxq, 0);
 	rig.rxq.longest = (terms & TERM_JUMBO) != 0 ? TACK_MAX_FRAME : RTE_ETHER_MAX_LEN;
 	rig.rxq.packet_types = (terms & TERM_TYPES) != 0;
-	require(shm_inbound_create(&conf, &rig.outbound->layout, fds[0], fds[1], &rig.inbound) ==
-		0);
+	require(shm_inbound_create(&conf, &rig.outbound->layout, fds[0], fds[1], agreed.lend,
+				   &rig.inbound) == 0);
 	close(fds[0]);
 	rig.inbound->imports[0].base = tx_memory.base;
 	rig.inbound->imports[0].size = agreed.share ? tx_memory.size : 0;
@@ -151,7 +153,7 @@ make_packet(uint32_t number, uint32_t length, uint32_t cut)
 }
 
 static void
-send_burst(struct input *input)
+send_burst(struct input *input, tack_burst_t send)
 {
 	const uint32_t wanted = take(input, 1) % (BURST + 1), first = take(input, 2);
 	const uint32_t growth = take(input, 1) * 7,
@@ -167,7 +169,7 @@ send_burst(struct input *input)
 		if (pkts[count] == NULL)
 			break;
 	}
-	taken = rig.send(&rig.txq, pkts, count);
+	taken = send(&rig.txq, pkts, count);
 	require(taken <= count);
 	rig.sent += taken;
 	rte_pktmbuf_free_bulk(pkts + taken, count - taken);
@@ -178,6 +180,8 @@ losses(void)
 {
 	uint64_t lost = 0;
 
+	if (!rig.finished)
+		shm_receiver_count_missed(rig.inbound->receivers[0]);
 	for (int i = 0; i < TACK_RX_DROP_REASONS; i++)
 		lost += rig.port_rxq.counters.drops[i];
 	for (int i = 0; i < TACK_TX_DROP_REASONS; i++)
@@ -242,7 +246,8 @@ spoil(struct input *input)
 	const uint32_t words = rig.ring->size / sizeof(uint32_t);
 	struct shm_ring *shared = rig.ring->shared;
 	void *const headers[] = { rig.ring->shared_head, reader->shared_tail, &shared->withdrawn,
-				  &shared->requests,	 &shared->settled,    shared->returned };
+				  &shared->effort,	 &shared->requests,   &shared->settled,
+				  shared->returned };
 	uint32_t *word;
 
 	if (where % 2 == 0)
@@ -274,10 +279,10 @@ step(struct input *input)
 	struct shm_receiver *receiver = rig.inbound->receivers[0];
 	struct tack_inline_mode mode;
 
-	switch (take(input, 1) % 12) {
+	switch (take(input, 1) % 13) {
 	case 0:
 	case 1:
-		send_burst(input);
+		send_burst(input, rig.send);
 		break;
 	case 2:
 	case 3:
@@ -300,15 +305,19 @@ step(struct input *input)
 		skip_ahead(take(input, 1) * SHM_LINE);
 		break;
 	case 9:
-		shm_sender_withdraw(rig.txq.sender);
+		shm_sender_withdraw(rig.txq.sender, true);
+		break;
+	case 11:
+		send_burst(input, shm_tx_take_last);
 		break;
 	case 10:
 		shm_rx_look(receiver, &receiver->rings[0]);
 		shm_rx_discard(receiver, &receiver->rings[0]);
 		break;
 	default:
-		require(shm_rxq_waiting(&rig.rxq) <= (int)rig.ring->depth);
-		require(shm_sender_in_flight(rig.txq.sender) <= rig.ring->depth);
+		require(shm_rxq_waiting(&rig.rxq) <= rig.port_rxq.descriptors);
+		require(shm_txq_in_flight(&rig.txq) <= (int)(rig.ring->depth + SHM_MAX_LAST));
+		require(rig.txq.sender->account.mbufs <= rig.port_txq.descriptors);
 	}
 }
 
@@ -318,10 +327,12 @@ close_ring(bool sender_first)
 	if (sender_first)
 		shm_outbound_finish(rig.outbound, false);
 	shm_inbound_finish(rig.inbound);
+	rig.finished = true;
 	if (!sender_first)
 		shm_outbound_finish(rig.outbound, true);
 	require(rig.spoilt || (!rig.inbound->broken && !rig.outbound->broken));
 	require(rig.spoilt || rig.received + losses() == rig.sent);
+	require(rig.spoilt || rig.port_rxq.counters.drops[TACK_RX_DROP_WITHDRAWN] == 0);
 	free_kept(0);
 	require(!shm_inbound_has_loans(rig.inbound));
 	shm_inbound_destroy(rig.inbound);
@@ -336,9 +347,12 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct input input = { data, size };
 	const uint8_t terms = take(&input, 1), more = take(&input, 1);
 
-	open_ring(terms, 16 << more % 4);
+	open_ring(terms, 16 << more % 4, more / 8 % 4 == 3);
 	while (input.size != 0)
 		step(&input);
+	/* As after the sender's death. */
+	if (more / 32 % 2 != 0)
+		shm_inbound_copy_pointers(rig.inbound);
 	receive_burst(BURST);
 	close_ring(more / 4 % 2 == 0);
 	return 0;

@@ -6,7 +6,8 @@
 fuzz_link_sources = []
 foreach source : tack_sources
     name = import('fs').name(source)
-    if name.startswith('shm_') or name in ['tack_devargs.c', 'tack_logs.c', 'tack_tuner.c']
+    if name.startswith('shm_') or name in ['tack_devargs.c', 'tack_logs.c', 'tack_pool.c',
+            'tack_tuner.c']
         fuzz_link_sources += source
     endif
 endforeach

@@ -5,6 +5,7 @@ tack_deps += tack_shm
 tack_sources += files(
         'shm_borrowed.c',
         'shm_burst_portable.c',
+        'shm_departed.c',
         'shm_export.c',
         'shm_files.c',
         'shm_freed_pool.c',
@@ -16,11 +17,15 @@ tack_sources += files(
         'shm_rail.c',
         'shm_remains.c',
         'shm_rx_slow.c',
+        'shm_rx_survey.c',
         'shm_session.c',
         'shm_tx_held.c',
         'shm_tx_mixed.c',
         'shm_tx_slow.c',
+        'shm_tx_spare.c',
+        'shm_unread.c',
         'shm_warm.c',
+        'shm_watch.c',
 )
 
 if host_machine.cpu_family().startswith('x86')

@@ -42,7 +42,7 @@ add_stand_in(struct shm_freed_pool *freed)
 }
 
 static void
-take_ring(struct shm_freed_pool *freed, struct shm_tx_ring *ring)
+take_ring(struct shm_freed_pool *freed, struct shm_sender *sender, struct shm_tx_ring *ring)
 {
 	struct rte_mbuf *stand_in = NULL;
 
@@ -55,11 +55,14 @@ take_ring(struct shm_freed_pool *freed, struct shm_tx_ring *ring)
 			stand_in = add_stand_in(freed);
 		freed->lent = true;
 		loan->overdue = stand_in;
+		tack_pool_repay(&sender->account, freed->pool, 1);
 		if (stand_in != NULL) {
 			rte_mbuf_refcnt_update(stand_in, 1);
 		} else {
 			freed->untracked = true;
 			ring->overdue_count--;
+			sender->overdue--;
+			sender->account.mbufs--;
 		}
 	}
 }
@@ -69,7 +72,7 @@ shm_freed_pool_take_loans(struct shm_freed_pool *freed, struct shm_sender *sende
 {
 	shm_sender_withdraw_pool(sender, freed->pool);
 	for (uint16_t i = 0; i < sender->ring_count; i++)
-		take_ring(freed, &sender->rings[i]);
+		take_ring(freed, sender, &sender->rings[i]);
 }
 
 /* A pool that has populated itself has a zone for each chunk, as the argument of its callback. */

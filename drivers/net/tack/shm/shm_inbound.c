@@ -19,7 +19,9 @@ shm_rxq_init(struct shm_rxq *rxq, const struct tack_rail_rxq *conf, uint16_t por
 	};
 
 	rxq->pool = conf->pool;
-	rxq->room = rte_pktmbuf_data_room_size(conf->pool) - RTE_PKTMBUF_HEADROOM;
+	rxq->descriptors = conf->descriptors;
+	rxq->room = rte_pktmbuf_data_room_size(conf->pool);
+	rxq->room -= shm_min(rxq->room, RTE_PKTMBUF_HEADROOM);
 	rxq->scatter = (conf->offloads & RTE_ETH_RX_OFFLOAD_SCATTER) != 0;
 	rxq->may_attach =
 		(rte_pktmbuf_priv_flags(conf->pool) & RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF) == 0;
@@ -41,6 +43,7 @@ add_ring(struct shm_receiver *receiver, uint16_t txq, uint16_t rxq)
 	ring->shared_tail =
 		RTE_PTR_ADD(inbound->memory.base, shm_layout_tail(&inbound->layout, txq, rxq));
 	ring->groups = inbound->memory.base + shm_layout_groups(&inbound->layout, index);
+	ring->spare = inbound->memory.base + shm_layout_spare(&inbound->layout, txq);
 	ring->size = inbound->layout.ring_size;
 	ring->depth = inbound->layout.depth;
 	ring->peeked = UINT32_MAX;
@@ -81,24 +84,24 @@ is_allowed(const struct shm_layout *layout)
 
 	return layout->ring_size >= SHM_MIN_RING && layout->ring_size <= SHM_MAX_RING &&
 	       layout->ring_size % SHM_SLACK == 0 && layout->depth <= SHM_MAX_DEPTH &&
+	       layout->spare_size <= SHM_MAX_SPARE && layout->spare_size % SHM_SLACK == 0 &&
 	       rings * layout->ring_size <= SHM_MIN_RING * TACK_MAX_QUEUES * TACK_MAX_QUEUES;
 }
 
 int
 shm_inbound_create(const struct tack_rail_conf *conf, const struct shm_layout *layout, int memory,
-		   int loans_out, struct shm_inbound **result)
+		   int loans_out, bool lend, struct shm_inbound **result)
 {
 	const size_t slots = (size_t)layout->txq_count * layout->rxq_count * SHM_MAX_LOANS;
 	struct shm_inbound *inbound = calloc(1, sizeof(*inbound));
 	int error;
 
 	if (inbound == NULL) {
-		if (loans_out >= 0)
-			close(loans_out);
+		close(loans_out);
 		return -ENOMEM;
 	}
 	inbound->loans_out = loans_out;
-	inbound->lend = loans_out >= 0;
+	inbound->lend = lend;
 	inbound->layout = *layout;
 	error = is_allowed(layout)
 			? tack_shm_region_attach(&inbound->memory, memory, shm_layout_size(layout))
@@ -132,18 +135,23 @@ shm_inbound_request(struct shm_inbound *inbound, uint16_t rxq, uint32_t requests
 		atomic_store(&receiver->rings[i].shared->requests, requests);
 }
 
-bool
-shm_inbound_is_drained(const struct shm_inbound *inbound)
+static void
+count_missed(struct shm_receiver *receiver, struct shm_rx_ring *ring)
 {
-	for (uint16_t rxq = 0; rxq < inbound->layout.rxq_count; rxq++) {
-		const struct shm_receiver *receiver = inbound->receivers[rxq];
+	const uint64_t missed = atomic_load(&ring->shared->missed);
 
-		for (uint16_t i = 0; i < receiver->ring_count; i++)
-			if ((uint32_t)atomic_load(receiver->rings[i].shared_head) !=
-			    (uint32_t)atomic_load(receiver->rings[i].shared_tail))
-				return false;
-	}
-	return true;
+	if (missed <= ring->missed)
+		return;
+	tack_count_drops(&receiver->counters->drops[TACK_RX_DROP_NO_BUFFER], missed - ring->missed);
+	ring->missed = missed;
+	atomic_store(&ring->shared->missed_counted, missed);
+}
+
+void
+shm_receiver_count_missed(struct shm_receiver *receiver)
+{
+	for (uint16_t i = 0; i < receiver->polled; i++)
+		count_missed(receiver, &receiver->rings[i]);
 }
 
 int
@@ -200,10 +208,13 @@ settle(struct shm_receiver *receiver, struct shm_rx_ring *ring)
 	uint64_t settled = 0;
 
 	shm_rx_look(receiver, ring);
+	count_missed(receiver, ring);
 	/* Pairs with settle() in shm_outbound.c, which counts whatever follows this look. */
 	if (!atomic_compare_exchange_strong(&ring->shared->settled, &settled,
-					    SHM_SETTLED_BY_RECEIVER | ring->sent))
+					    SHM_SETTLED_BY_RECEIVER | ring->sent)) {
 		shm_rx_look(receiver, ring);
+		count_missed(receiver, ring);
+	}
 	shm_rx_discard(receiver, ring);
 }
 
@@ -228,7 +239,6 @@ shm_inbound_destroy(struct shm_inbound *inbound)
 	for (uint32_t i = 0; i < SHM_MAX_REGIONS; i++)
 		tack_shm_region_unmap(&inbound->regions[i]);
 	tack_shm_region_unmap(&inbound->memory);
-	if (inbound->loans_out >= 0)
-		close(inbound->loans_out);
+	close(inbound->loans_out);
 	free(inbound);
 }

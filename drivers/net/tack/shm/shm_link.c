@@ -23,8 +23,6 @@
 #define TROUBLE_INTERVAL 200 /* between meetings that go wrong */
 #define WAITING_INTERVAL 200 /* between a listener's looks at its files */
 #define HEALTH_INTERVAL 25
-#define DRAIN_TIME 100	 /* that a new peer waits while the last one's packets are read */
-#define IMPORT_TIME 1000 /* that a departed peer's memory stays mapped, and so allocated */
 #define AWAIT_TIME 1000
 
 uint64_t
@@ -51,6 +49,7 @@ shm_link_report(struct shm_link *link)
 
 	pthread_mutex_lock(&link->state_lock);
 	link->state.up = link->session.up;
+	link->state.peer = link->peer_address;
 	snprintf(link->state.detail, sizeof(link->state.detail), "%s", detail);
 	pthread_mutex_unlock(&link->state_lock);
 	link->rail->host->state_changed(link->rail);
@@ -84,47 +83,13 @@ shm_link_post_requests(struct shm_link *link)
 				(link->settings.compress ? 0 : SHM_REQUEST_FULL_REPORTS));
 }
 
-void
-shm_link_retire_inbound(struct shm_link *link)
-{
-	if (link->inbound == NULL)
-		return;
-	for (uint16_t i = 0; i < link->conf.rxq_count; i++)
-		atomic_store(&link->rxqs[i]->receiver, NULL);
-	link->rail->host->quiesce(link->rail);
-	shm_inbound_finish(link->inbound);
-	shm_remains_add_inbound(link->inbound);
-	link->inbound = NULL;
-	link->imports_dropped = false;
-}
-
-static void
-tend_orphaned_inbound(struct shm_link *link)
-{
-	if (link->inbound == NULL || link->session.got_rings)
-		return;
-	if (shm_inbound_is_drained(link->inbound) || atomic_load(&link->inbound->broken)) {
-		shm_link_retire_inbound(link);
-		return;
-	}
-	/* The peer may have died between publishing packets and waking their queue. */
-	for (uint16_t i = 0; i < link->conf.rxq_count; i++)
-		if (shm_now() - link->inbound_orphaned < DRAIN_TIME &&
-		    atomic_exchange(&link->rxqs[i]->armed, false))
-			link->rail->host->wake(link->rail, i);
-	if (!link->imports_dropped && shm_now() - link->inbound_orphaned > IMPORT_TIME) {
-		shm_inbound_drop_imports(link->inbound, link->rail);
-		link->imports_dropped = true;
-	}
-}
-
 static bool
 may_meet(const struct shm_link *link)
 {
 	const uint64_t now = shm_now();
 
 	return link->settings.enabled && link->session.socket < 0 && now >= link->next_meeting &&
-	       (link->inbound == NULL || now - link->inbound_orphaned >= DRAIN_TIME);
+	       !shm_departed_is_full(link);
 }
 
 static void
@@ -174,7 +139,12 @@ run_round(struct shm_link *link, struct pollfd watched[TACK_SHM_MEETING_EVENTS])
 
 	if (link->session.socket >= 0)
 		shm_session_run(link);
-	tend_orphaned_inbound(link);
+	shm_watch_own_queues(link);
+	shm_departed_tend(link);
+	shm_unread_tend(link);
+	if (shm_departed_is_full(link))
+		shm_link_trouble(link, "the packets of %u earlier connections must be read first",
+				 link->departed_count);
 	shm_remains_resume();
 	if (may_meet(link))
 		meet(link);
@@ -184,9 +154,11 @@ run_round(struct shm_link *link, struct pollfd watched[TACK_SHM_MEETING_EVENTS])
 		return HEALTH_INTERVAL;
 	if (may_meet(link))
 		will_hear = tack_shm_meeting_watch(&link->meeting, watched);
-	if (link->inbound == NULL && !link->settings.enabled)
+	if (link->departed != NULL || link->unread != NULL)
+		return MEETING_INTERVAL;
+	if (!link->settings.enabled)
 		return -1;
-	return link->inbound == NULL && will_hear ? WAITING_INTERVAL : MEETING_INTERVAL;
+	return will_hear ? WAITING_INTERVAL : MEETING_INTERVAL;
 }
 
 static TACK_THREAD_RESULT
@@ -241,6 +213,7 @@ shm_link_start(struct shm_link *link)
 	link->started = true;
 	link->troubled = link->told_of_refusal = link->told_of_distrust = false;
 	link->next_meeting = 0;
+	shm_unread_tend(link);
 	snprintf(link->detail, sizeof(link->detail), "waiting for a peer at %s",
 		 link->meeting.path);
 	error = tack_thread_create(&link->thread, "tack", run, link);
@@ -269,7 +242,7 @@ shm_link_stop(struct shm_link *link)
 	link->started = false;
 	if (link->session.socket >= 0)
 		shm_session_end(link, SHM_ENDING_OURS);
-	shm_link_retire_inbound(link);
+	shm_departed_clear(link);
 	tack_shm_meeting_pause(&link->meeting);
 	shm_link_report(link);
 	pthread_mutex_unlock(&link->lock);

@@ -18,6 +18,14 @@
 #include "shm_tx.h"
 #include "shm_warm.h"
 
+/* How long one of the peer's Rx queues has kept a sender waiting. */
+struct shm_wait {
+	const struct shm_tx_ring *ring; /* NULL while none waits */
+	uint32_t until;			/* the packets that it had then been sent */
+	uint64_t since;
+	bool told;
+};
+
 /* One connection. It exists only between two started ports. */
 struct shm_session {
 	int socket;	 /* -1: there is no connection */
@@ -37,6 +45,8 @@ struct shm_session {
 	bool sent_ready;
 	bool got_ready;
 	bool up;
+	struct rte_ether_addr address; /* this port's, as the peer knows it */
+	struct shm_wait waits[TACK_MAX_QUEUES];
 	struct shm_warmth outbound_warmth;
 	struct shm_warmth inbound_warmth;
 };
@@ -59,14 +69,18 @@ struct shm_link {
 	bool spreads;
 	struct tack_rail_conf conf;
 	uint64_t stopped_rxqs;
+	bool lossy; /* some Rx queue drops when it is full */
 	struct shm_rxq *rxqs[TACK_MAX_QUEUES];
 	struct shm_txq *txqs[TACK_MAX_QUEUES];
 
 	struct shm_session session;
 	struct shm_lifeline lifeline;
-	struct shm_inbound *inbound; /* it outlives its session until the application has read it */
-	uint64_t inbound_orphaned;   /* when that ended */
-	bool imports_dropped;
+	struct shm_inbound *inbound;  /* the session's */
+	struct shm_inbound *departed; /* those of earlier ones, oldest first, until they are read */
+	unsigned int departed_count;
+	struct shm_outbound
+		*unread; /* those that a peer may still be reading; they outlast a stop */
+	struct rte_ether_addr peer_address;
 	uint64_t next_meeting;
 	char detail[TACK_RAIL_TEXT_SIZE];
 	bool troubled; /* the detail says what went wrong, and has been logged */
@@ -89,7 +103,6 @@ void shm_link_await(struct shm_link *link, bool (*done)(const struct shm_link *l
 void shm_link_report(struct shm_link *link);
 /* Says why the link is down, and logs that unless it has just been said. */
 void shm_link_trouble(struct shm_link *link, const char *format, ...) __rte_format_printf(2, 3);
-void shm_link_retire_inbound(struct shm_link *link);
 void shm_link_post_requests(struct shm_link *link);
 const char *shm_link_name(const struct shm_link *link);
 uint64_t shm_now(void);
@@ -105,6 +118,28 @@ void shm_session_begin(struct shm_link *link, int socket, int send_socket,
 /* Handles what has arrived and sends what is due; ends the session if need be. */
 void shm_session_run(struct shm_link *link);
 void shm_session_end(struct shm_link *link, enum shm_ending ending);
+
+/* shm_departed.c: what peers sent before they left. With the lock held. */
+/* Has the bursts read every inbound that has packets, oldest first. */
+void shm_departed_relink(struct shm_link *link);
+/* The session's inbound joins the departed, or is discarded and counted. */
+void shm_departed_add(struct shm_link *link, bool deliver);
+void shm_departed_tend(struct shm_link *link);
+/* Whether no more are kept, so that a new peer must wait. */
+bool shm_departed_is_full(const struct shm_link *link);
+/* Discards and counts all that is left. */
+void shm_departed_clear(struct shm_link *link);
+
+/* shm_unread.c: what this end sent before it left. With the lock held. */
+void shm_unread_add(struct shm_link *link, struct shm_outbound *outbound);
+/* While started: brings each Tx queue's `left_unread` up to date. */
+void shm_unread_tend(struct shm_link *link);
+void shm_unread_clear(struct shm_link *link);
+
+/* shm_watch.c: queues that take no packets. With the lock held. */
+void shm_watch_peer_queues(struct shm_link *link);
+/* Counts what full queues have missed, and discards what has reached stopped ones. */
+void shm_watch_own_queues(struct shm_link *link);
 
 /* shm_remains.c: what must outlive a connection, a port or a pool. None needs a link's lock. */
 void shm_remains_add_outbound(struct shm_outbound *outbound);

@@ -21,6 +21,8 @@ shm_message_size(const struct shm_message *message)
 		return header + sizeof(uint32_t);
 	case SHM_HELLO:
 		return header + sizeof(message->hello);
+	case SHM_ADDRESS:
+		return header + sizeof(message->address);
 	case SHM_RINGS:
 		return header + sizeof(message->rings);
 	case SHM_UNMAP:

@@ -9,14 +9,15 @@
 
 #include <stdint.h>
 
+#include <rte_ether.h>
 #include <tack_shm.h>
 
 #define SHM_MAGIC 0x6b636174u /* "tack" */
-#define SHM_VERSION 1
+#define SHM_VERSION 2
 
 enum shm_message_type {
 	SHM_HELLO = 1,
-	SHM_RINGS,	  /* with the rings' memory and, if lending, a pipe to hold */
+	SHM_RINGS,	  /* with the rings' memory, and a pipe to hold while that is in use */
 	SHM_STEERING,	  /* with a file that holds the table, unless that is empty */
 	SHM_STEERING_SET, /* its answer */
 	SHM_MAP,	  /* with a descriptor for each piece, or none: the peer is to fetch them */
@@ -24,6 +25,7 @@ enum shm_message_type {
 	SHM_MAPPED, /* the answer to both */
 	SHM_READY,
 	SHM_WAKE,
+	SHM_ADDRESS, /* the port has a new one */
 };
 
 enum shm_offer {
@@ -34,16 +36,23 @@ enum shm_offer {
 	SHM_OFFER_FETCH = 1 << 4,     /* the kernel lets it open the peer's descriptors itself */
 };
 
+/* A later ability is one more offer, and perhaps more fields. An end ignores those it does not
+ * know. */
 struct shm_hello {
 	uint16_t txq_count;
 	uint16_t rxq_count;
 	uint32_t rx_descriptors;
 	uint32_t offers;
+	uint32_t lossy_rxqs[2]; /* a bit for each that would rather lose packets than hold a sender
+				   up */
+	struct rte_ether_addr address;
+	uint16_t reserved;
 };
 
 struct shm_rings {
 	uint32_t ring_size;
 	uint32_t depth;
+	uint32_t spare_size;
 };
 
 struct shm_map {
@@ -70,6 +79,7 @@ struct shm_message {
 		struct shm_rings rings;
 		struct shm_map map;
 		struct shm_unmap unmap;
+		struct rte_ether_addr address;
 		uint32_t table_size; /* SHM_STEERING */
 		uint32_t error;	     /* SHM_MAPPED: an errno, or 0 */
 		uint32_t rxq;	     /* SHM_WAKE */

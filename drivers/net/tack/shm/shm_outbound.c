@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "shm_tx.h"
@@ -17,6 +18,9 @@
  * lines have left the receiver's cache and are quick to claim.
  */
 #define ALL_RINGS (56u << 20)
+#define LAST_BYTES (SHM_MAX_LAST * SHM_LINES(TACK_MAX_FRAME))
+/* A ring that only steering uses holds so many times its share of the descriptors. */
+#define HELD_SHARES 4
 
 void
 shm_tx_ladder(struct tack_ladder *ladder, bool lend)
@@ -61,6 +65,22 @@ shm_sender_choose(struct shm_sender *sender, const struct tack_tuner *tuner)
 	sender->setting = setting;
 }
 
+/* It is only address space until a queue stops, but ulimit -f counts it. */
+static uint32_t
+plan_spare(const struct shm_layout *layout, uint32_t held)
+{
+	uint64_t size = RTE_ALIGN_CEIL((uint64_t)held * SHM_COPY_SIZE(TACK_MAX_FRAME) + LAST_BYTES,
+				       SHM_SLACK);
+	const size_t rest = shm_layout_size(layout);
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && layout->txq_count != 0)
+		size = limit.rlim_cur < rest
+			       ? 0
+			       : RTE_MIN(size, (limit.rlim_cur - rest) / layout->txq_count);
+	return RTE_ALIGN_FLOOR(RTE_MIN(size, (uint64_t)SHM_MAX_SPARE), SHM_SLACK);
+}
+
 static struct shm_layout
 plan_layout(const struct tack_rail_conf *conf, const struct shm_outbound_terms *terms)
 {
@@ -76,6 +96,7 @@ plan_layout(const struct tack_rail_conf *conf, const struct shm_outbound_terms *
 	size = ALL_RINGS / RTE_MAX(layout.txq_count * layout.rxq_count, 1);
 	size = RTE_ALIGN_FLOOR(size, SHM_SLACK);
 	layout.ring_size = RTE_MAX(shm_min(size, SHM_MAX_RING), SHM_MIN_RING);
+	layout.spare_size = plan_spare(&layout, terms->share ? descriptors : 0);
 	return layout;
 }
 
@@ -85,8 +106,12 @@ init_ring(struct shm_sender *sender, uint16_t txq, uint16_t rxq)
 	const struct shm_outbound *outbound = sender->outbound;
 	const unsigned int index = shm_layout_ring(&outbound->layout, txq, rxq);
 	struct shm_tx_ring *ring = &sender->rings[rxq];
-	uint32_t places = rte_align32pow2(sender->descriptors);
+	uint32_t places = sender->descriptors;
 
+	if (ring != sender->home)
+		places = shm_min(places,
+				 RTE_MAX(HELD_SHARES * places / sender->ring_count, SHM_MAX_GROUP));
+	places = rte_align32pow2(places);
 	ring->shared = (struct shm_ring *)outbound->memory.base + index;
 	ring->shared_head =
 		RTE_PTR_ADD(outbound->memory.base, shm_layout_head(&outbound->layout, txq, rxq));
@@ -109,8 +134,10 @@ init_ring(struct shm_sender *sender, uint16_t txq, uint16_t rxq)
 }
 
 static bool
-add_sender(struct shm_outbound *outbound, uint16_t txq, struct tack_rail_txq *port, bool wakes)
+add_sender(struct shm_outbound *outbound, uint16_t txq, struct tack_rail_txq *port,
+	   const struct shm_outbound_terms *terms)
 {
+	const uint32_t spare_size = outbound->layout.spare_size;
 	const uint16_t ring_count = outbound->layout.rxq_count;
 	struct shm_sender *sender =
 		shm_alloc_apart(sizeof(*sender) + ring_count * sizeof(sender->rings[0]));
@@ -123,10 +150,18 @@ add_sender(struct shm_outbound *outbound, uint16_t txq, struct tack_rail_txq *po
 	sender->home = &sender->rings[shm_layout_home(&outbound->layout, txq)];
 	sender->descriptors = RTE_MAX(port->descriptors, 1);
 	sender->ring_count = ring_count;
-	sender->wakes = wakes;
-	for (uint16_t rxq = 0; rxq < ring_count; rxq++)
+	sender->wakes = terms->wakes;
+	sender->lossy = terms->lossy_rxqs != 0;
+	sender->spare = outbound->memory.base + shm_layout_spare(&outbound->layout, txq);
+	if (outbound->share)
+		sender->hold_limit = shm_min(sender->descriptors,
+					     (spare_size - shm_min(spare_size, LAST_BYTES)) /
+						     SHM_COPY_SIZE(TACK_MAX_FRAME));
+	for (uint16_t rxq = 0; rxq < ring_count; rxq++) {
+		sender->rings[rxq].lossy = (terms->lossy_rxqs >> rxq & 1) != 0;
 		if (!init_ring(sender, txq, rxq))
 			return false;
+	}
 	shm_sender_choose(sender, &port->tuner);
 	return true;
 }
@@ -140,12 +175,13 @@ shm_outbound_create(const struct tack_rail_conf *conf, const struct shm_outbound
 
 	if (outbound == NULL)
 		return -ENOMEM;
+	outbound->owners = 1;
 	outbound->socket = terms->socket;
 	outbound->share = terms->share;
 	outbound->lend = terms->lend;
 	outbound->layout = plan_layout(conf, terms);
 	outbound->steered_lap = SHM_MAX_RING / RTE_MAX(conf->txq_count * terms->peer_rxq_count, 1);
-	if (terms->lend && pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0)
+	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0)
 		error = -errno;
 	outbound->loans_out = ends[0];
 	fds[1] = ends[1];
@@ -155,7 +191,7 @@ shm_outbound_create(const struct tack_rail_conf *conf, const struct shm_outbound
 		error = fds[0];
 	/* A peer with no Rx queue gets nothing, as if the link were down. */
 	for (uint16_t i = 0; error == 0 && terms->peer_rxq_count != 0 && i < conf->txq_count; i++)
-		if (!add_sender(outbound, i, conf->txqs[i], terms->wakes))
+		if (!add_sender(outbound, i, conf->txqs[i], terms))
 			error = -ENOMEM;
 	if (error == 0) {
 		*result = outbound;
@@ -174,54 +210,58 @@ shm_outbound_place(struct shm_outbound *outbound, const struct tack_rail_conf *c
 	const struct shm_layout *layout = &outbound->layout;
 
 	for (uint16_t txq = 0; txq < layout->txq_count; txq++) {
-		/* The first queue takes the headers too, and the last the slack. */
+		/* The first queue takes the headers too. */
 		const size_t start =
 			txq == 0 ? 0 : shm_layout_groups(layout, shm_layout_ring(layout, txq, 0));
-		const size_t end = shm_layout_groups(layout, shm_layout_ring(layout, txq + 1, 0)) +
-				   (txq + 1 == layout->txq_count ? SHM_SLACK : 0);
+		const size_t end = shm_layout_groups(layout, shm_layout_ring(layout, txq + 1, 0));
+		const int home = node != SOCKET_ID_ANY ? node : conf->txqs[txq]->node;
 
-		tack_shm_region_place(&outbound->memory, start, end - start,
-				      node != SOCKET_ID_ANY ? node : conf->txqs[txq]->node);
+		tack_shm_region_place(&outbound->memory, start, end - start, home);
+		/* And the last the rest. */
+		if (txq + 1 == layout->txq_count)
+			tack_shm_region_place(&outbound->memory, end, outbound->memory.size - end,
+					      home);
 	}
 }
 
-/* A receiver that has left borrows none of the last `unseen` packets, so they need not return. */
-static void
-cancel_loans(struct shm_tx_ring *ring, uint32_t unseen)
+/* Counts what the receiver never will. Returns whether it may still read the ring. */
+static bool
+settle(struct shm_sender *sender, struct shm_tx_ring *ring, bool peer_left)
 {
-	for (uint32_t at = ring->held_out; ring->loans != NULL && at != ring->held_in; at++)
-		if ((uint32_t)ring->sent - ring->held_number[at & ring->held_mask] <= unseen)
-			ring->loans[at & ring->held_mask].held = false;
-}
-
-/* The packets that the receiver has neither taken nor counted, and never will. */
-static uint32_t
-settle(struct shm_tx_ring *ring, bool peer_left)
-{
+	_Atomic uint64_t *drops = sender->counters->drops;
+	uint32_t unseen = shm_tx_in_flight(ring);
 	uint64_t settled = 0;
-	uint32_t unseen;
 
 	/* Pairs with settle() in shm_inbound.c: if this comes first, it sees the last head. */
-	if (atomic_compare_exchange_strong(&ring->shared->settled, &settled, SHM_SETTLED_BY_SENDER))
-		return peer_left ? shm_tx_in_flight(ring) : 0;
-	unseen = shm_min((uint32_t)ring->sent - (uint32_t)settled, shm_tx_in_flight(ring));
-	cancel_loans(ring, unseen);
-	return unseen;
+	if (!atomic_compare_exchange_strong(&ring->shared->settled, &settled,
+					    SHM_SETTLED_BY_SENDER))
+		unseen = shm_min((uint32_t)ring->sent - (uint32_t)settled, unseen);
+	else if (!peer_left)
+		return true;
+	tack_count_drops(&drops[TACK_TX_DROP_FLUSHED], unseen);
+	if (ring->lossy)
+		tack_count_drops(&drops[TACK_TX_DROP_QUEUE_STALLED],
+				 atomic_load(&ring->shared->missed) -
+					 atomic_load(&ring->shared->missed_counted));
+	return false;
 }
 
-void
+bool
 shm_outbound_finish(struct shm_outbound *outbound, bool peer_left)
 {
+	bool all_open = true;
+
 	for (uint16_t txq = 0; txq < TACK_MAX_QUEUES && outbound->senders[txq] != NULL; txq++) {
 		struct shm_sender *sender = outbound->senders[txq];
 
 		shm_sender_reclaim(sender, UINT32_MAX);
 		for (uint16_t rxq = 0; rxq < sender->ring_count; rxq++)
-			tack_count_drops(&sender->counters->drops[TACK_TX_DROP_FLUSHED],
-					 settle(&sender->rings[rxq], peer_left));
-		shm_sender_withdraw(sender);
+			all_open &= settle(sender, &sender->rings[rxq], peer_left);
+		/* A receiver that has begun to settle reads no more. */
+		shm_sender_withdraw(sender, all_open);
 		sender->counters = NULL;
 	}
+	return all_open;
 }
 
 bool
@@ -235,8 +275,11 @@ shm_outbound_collect(struct shm_outbound *outbound)
 		struct shm_sender *sender = outbound->senders[txq];
 
 		for (uint16_t rxq = 0; rxq < sender->ring_count; rxq++)
-			shm_tx_collect(&sender->rings[rxq], SHM_MAX_LOANS, borrower_gone);
-		all &= !shm_sender_holds_any(sender);
+			shm_tx_collect(sender, &sender->rings[rxq], SHM_MAX_LOANS, borrower_gone);
+		if (shm_sender_holds_any(sender))
+			all = false;
+		else
+			tack_pool_settle(&sender->account);
 	}
 	return all;
 }
@@ -244,6 +287,8 @@ shm_outbound_collect(struct shm_outbound *outbound)
 void
 shm_outbound_destroy(struct shm_outbound *outbound)
 {
+	if (atomic_fetch_sub(&outbound->owners, 1) != 1)
+		return;
 	for (uint16_t txq = 0; txq < TACK_MAX_QUEUES && outbound->senders[txq] != NULL; txq++) {
 		struct shm_sender *sender = outbound->senders[txq];
 

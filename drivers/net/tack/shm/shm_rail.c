@@ -31,6 +31,12 @@ use_avx2(void)
 #endif
 }
 
+static void
+name_bursts(struct tack_rail *rail)
+{
+	strlcpy(rail->burst_mode, use_avx2() ? "AVX2" : "portable", sizeof(rail->burst_mode));
+}
+
 static int
 join(struct shm_link *link)
 {
@@ -104,7 +110,7 @@ shm_open_rail(struct tack_rail *rail, const struct tack_rail_options *options)
 		.packet_types = true,
 		.rx_interrupts = true,
 	};
-	strlcpy(rail->burst_mode, use_avx2() ? "AVX2" : "portable", sizeof(rail->burst_mode));
+	name_bursts(rail);
 	return 0;
 
 release:
@@ -119,6 +125,7 @@ shm_close(struct tack_rail *rail)
 {
 	struct shm_link *link = rail->priv;
 
+	shm_unread_clear(link);
 	if (!link->loopback)
 		tack_shm_meeting_leave(&link->meeting);
 	if (link->options.share != TACK_SHARE_NEVER)
@@ -242,7 +249,9 @@ make_queues(struct shm_link *link)
 		send = shm_tx_burst_avx2;
 	}
 #endif
+	name_bursts(link->rail);
 	link->stopped_rxqs = 0;
+	link->lossy = false;
 	for (uint16_t i = 0; i < conf->rxq_count; i++) {
 		link->rxqs[i] = shm_alloc_apart(sizeof(struct shm_rxq));
 		if (link->rxqs[i] == NULL)
@@ -251,6 +260,7 @@ make_queues(struct shm_link *link)
 		link->rxqs[i]->index = i;
 		shm_rxq_init(link->rxqs[i], conf->rxqs[i], conf->port_id);
 		link->stopped_rxqs |= (uint64_t)conf->rxqs[i]->deferred << i;
+		link->lossy |= conf->rxqs[i]->drop_when_full;
 		conf->rxqs[i]->burst = receive;
 		conf->rxqs[i]->queue = link->rxqs[i];
 	}
@@ -296,16 +306,11 @@ static int
 shm_rxq_run(struct tack_rail *rail, uint16_t rxq, bool run)
 {
 	struct shm_link *link = rail->priv;
-	struct shm_receiver *receiver;
 
 	pthread_mutex_lock(&link->lock);
 	link->stopped_rxqs = (link->stopped_rxqs & ~RTE_BIT64(rxq)) | (uint64_t)!run << rxq;
 	shm_link_post_requests(link);
-	receiver = atomic_load(&link->rxqs[rxq]->receiver);
-	for (uint16_t i = 0; !run && receiver != NULL && i < receiver->ring_count; i++) {
-		shm_rx_look(receiver, &receiver->rings[i]);
-		shm_rx_discard(receiver, &receiver->rings[i]);
-	}
+	shm_watch_own_queues(link);
 	pthread_mutex_unlock(&link->lock);
 	return 0;
 }
@@ -319,17 +324,21 @@ shm_txq_run(struct tack_rail *rail, uint16_t txq, bool run)
 	pthread_mutex_lock(&link->lock);
 	sender = atomic_load(&link->txqs[txq]->sender);
 	if (!run && sender != NULL)
-		shm_sender_withdraw(sender);
+		shm_sender_withdraw(sender, true);
 	pthread_mutex_unlock(&link->lock);
 	return 0;
 }
 
-static int
-shm_txq_in_flight(void *queue)
+static void
+shm_update_counters(struct tack_rail *rail)
 {
-	struct shm_sender *sender = atomic_load(&((struct shm_txq *)queue)->sender);
+	struct shm_link *link = rail->priv;
 
-	return sender == NULL ? 0 : (int)shm_sender_in_flight(sender);
+	if (!link->lossy)
+		return;
+	pthread_mutex_lock(&link->lock);
+	shm_watch_own_queues(link);
+	pthread_mutex_unlock(&link->lock);
 }
 
 static int
@@ -355,4 +364,6 @@ const struct tack_rail_ops tack_shm_rail = {
 	.rxq_arm = shm_rxq_arm,
 	.txq_in_flight = shm_txq_in_flight,
 	.txq_reclaim = shm_txq_reclaim,
+	.txq_take_last = shm_tx_take_last,
+	.update_counters = shm_update_counters,
 };

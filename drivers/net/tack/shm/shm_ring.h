@@ -48,17 +48,30 @@ shm_alloc_apart(size_t size)
 
 #define SHM_MIN_RING (64u << 10)
 #define SHM_MAX_RING (3840u << 10)
+#define SHM_NEARLY_FULL (30u << 10) /* a sender is refused only with less room than this */
 #define SHM_MAX_DEPTH 65536u
 #define SHM_MAX_GROUP 64u    /* packets under one full report */
 #define SHM_MAX_SEGMENTS 64u /* pointers in one packet; a longer chain goes inline */
 #define SHM_MAX_REGIONS 1024u
 #define SHM_MAX_LOANS 2048u
+#define SHM_MAX_LAST 320u /* packets beyond its depth that a ring takes from a stopping queue */
 
 /* A place in a ring: the packets before it, modulo 2^32, and the offset of a group. */
 static inline uint64_t
 shm_place(uint32_t packets, uint32_t offset)
 {
 	return (uint64_t)offset << 32 | packets;
+}
+
+/* Packets in a ring, and no more than it can hold. Any thread may ask. */
+static inline uint32_t
+shm_unread(const _Atomic uint64_t *head, const _Atomic uint64_t *tail, uint32_t depth)
+{
+	/* The tail first, or it could pass the head. */
+	const uint32_t read = (uint32_t)atomic_load_explicit(tail, memory_order_acquire);
+
+	return shm_min((uint32_t)atomic_load_explicit(head, memory_order_acquire) - read,
+		       depth + SHM_MAX_LAST);
 }
 
 enum shm_request {
@@ -78,17 +91,22 @@ enum shm_request {
  * queue, so that a burst on several rings still publishes one line.
  */
 struct shm_ring {
-	/* The sender's: pointers in packets before this one are void. */
+	/* The sender's: pointers in packets before this one are void. 0 once those are read. */
 	alignas(SHM_APART) _Atomic uint64_t withdrawn;
+	/* Where their copies lie in the Tx queue's spare memory: end << 32 | beginning. */
+	_Atomic uint64_t copies;
 
 	/* The receiver's. */
 	alignas(SHM_APART) _Atomic uint32_t requests;
 	_Atomic uint32_t naps; /* each new value asks for one wake message */
 
 	alignas(SHM_APART) _Atomic uint64_t settled;
+	_Atomic uint64_t missed; /* the sender's: packets lost to a full queue that asked for it */
+	_Atomic uint64_t missed_counted; /* the receiver's */
 
 	/* The receiver's running totals over timed bursts: cycles << 32 | packets. */
 	alignas(SHM_APART) _Atomic uint64_t effort;
+	_Atomic uint32_t claimed; /* it may have borrowed the packets before this one */
 
 	/* The receiver's: the ticket of the last loan that came back in each slot. */
 	alignas(SHM_APART) _Atomic uint8_t returned[SHM_MAX_LOANS];
@@ -108,6 +126,18 @@ struct shm_report {
 static_assert(sizeof(struct shm_report) == 8, "a full report is read with one load");
 static_assert(SHM_MAX_RING / SHM_LINE <= UINT16_MAX, "a group can fill a ring");
 
+/*
+ * A withdrawn pointer packet, in the spare memory of its Tx queue. A ring's copies follow each
+ * other in order. The memory is not touched until a queue stops with packets unread.
+ */
+struct shm_copy {
+	uint32_t packet;
+	uint32_t length;
+	uint8_t bytes[];
+};
+#define SHM_COPY_SIZE(length) SHM_LINES((uint32_t)sizeof(struct shm_copy) + (length))
+#define SHM_MAX_SPARE (512u << 20)
+
 enum shm_kind {
 	SHM_KIND_HASHED = 1 << 0,
 	SHM_KIND_POINTERS = 1 << 1,
@@ -121,6 +151,7 @@ enum shm_kind {
  *   the hash			in a group of SHM_KIND_HASHED
  *   offset in the region	with SHM_MINI_POINTER
  *   the loan			with SHM_MINI_LENT
+ *   offset in spare memory	with SHM_MINI_SPARE, which goes with none of those
  * With SHM_MINI_MORE another segment follows, as a first word and an offset.
  */
 #define SHM_MINI_LENGTH 0xffffu
@@ -128,6 +159,7 @@ enum shm_kind {
 #define SHM_MINI_LENT (1u << 17)
 #define SHM_MINI_MORE (1u << 18)
 #define SHM_MINI_UNHASHED (1u << 19)
+#define SHM_MINI_SPARE (1u << 20)
 #define SHM_MINI_FLAGS (0x3fu << 16)
 #define SHM_MINI_REGION_SHIFT 22
 static_assert(SHM_MAX_REGIONS == 1u << (32 - SHM_MINI_REGION_SHIFT), "any region number is valid");
@@ -169,13 +201,15 @@ shm_report_bytes(uint32_t words)
 
 /*
  * One direction's memory: every struct shm_ring, each Tx queue's heads, each Rx queue's tails,
- * every ring's groups, then SHM_SLACK, whose last word is the sender's lifeline.
+ * every ring's groups, each Tx queue's spare memory, then SHM_SLACK, whose last word is the
+ * sender's lifeline.
  */
 struct shm_layout {
 	uint32_t ring_size;
 	uint32_t depth; /* packets in one ring */
 	uint16_t txq_count;
 	uint16_t rxq_count;
+	uint32_t spare_size; /* of one Tx queue */
 };
 
 static inline size_t
@@ -201,9 +235,16 @@ shm_layout_groups(const struct shm_layout *layout, unsigned int ring)
 }
 
 static inline size_t
+shm_layout_spare(const struct shm_layout *layout, unsigned int txq)
+{
+	return shm_layout_groups(layout, layout->txq_count * layout->rxq_count) +
+	       (size_t)txq * layout->spare_size;
+}
+
+static inline size_t
 shm_layout_size(const struct shm_layout *layout)
 {
-	return shm_layout_groups(layout, layout->txq_count * layout->rxq_count) + SHM_SLACK;
+	return shm_layout_spare(layout, layout->txq_count) + SHM_SLACK;
 }
 
 static inline unsigned int

@@ -60,6 +60,10 @@ struct shm_rx_ring {
 	bool frugal; /* a long packet lacked mbufs, so do not take a burst's worth first */
 	uint64_t effort;
 	uint32_t until_timed;
+	const uint8_t *spare; /* of the Tx queue */
+	uint64_t copies_of;   /* the withdrawal to which `next_copy` belongs */
+	uint32_t next_copy;
+	uint64_t missed;		  /* the control side's: as last counted */
 	struct shm_borrowing *borrowings; /* NULL unless the link lends */
 	_Atomic uint32_t slots;		  /* those of them that have been set up */
 } __rte_cache_aligned;
@@ -71,6 +75,8 @@ struct shm_receiver {
 	uint16_t ring_count;
 	_Atomic uint16_t polled; /* the first rings: those that the sender may be using */
 	uint16_t next;
+	/* That of a later connection, whose packets come after all of this one's. */
+	struct shm_receiver *_Atomic successor;
 	struct shm_rx_ring rings[];
 };
 
@@ -83,8 +89,11 @@ struct shm_loan_cursor {
 /* All that this end receives in one connection. */
 struct shm_inbound {
 	atomic_bool broken; /* the peer wrote nonsense */
-	int loans_out;	    /* the sender's pipe, held while a loan may be out, or -1 */
+	int loans_out;	    /* the sender's pipe, held while its rings or loans are in use */
 	bool lend;
+	struct shm_inbound *next_departed;
+	uint64_t departed_at; /* in milliseconds; 0 once the sender's memory has been let go */
+	uint64_t read_out;    /* after departure: a bit for each Rx queue that has nothing left */
 	struct shm_layout layout;
 	struct tack_shm_region memory;
 	struct tack_shm_region borrowings; /* of every ring */
@@ -96,7 +105,7 @@ struct shm_inbound {
 
 /* Lasts from start to stop. */
 struct shm_rxq {
-	struct shm_receiver *_Atomic receiver; /* NULL while there is nothing to read */
+	struct shm_receiver *_Atomic receiver; /* the oldest; NULL while there is nothing to read */
 	struct rte_mempool *pool;
 	uint64_t fresh[2]; /* an mbuf's rearm_data and ol_flags */
 	uint32_t room;	   /* in one mbuf */
@@ -106,6 +115,7 @@ struct shm_rxq {
 	bool scatter;
 	bool may_attach;
 	uint16_t index;
+	uint16_t descriptors;
 	struct tack_rail *rail;
 	struct tack_ptype_cache ptypes;
 } __rte_cache_aligned;
@@ -114,11 +124,12 @@ struct shm_rxq {
 void shm_rxq_init(struct shm_rxq *rxq, const struct tack_rail_rxq *conf, uint16_t port_id);
 /* Takes over `loans_out`, even on failure. -EINVAL: the layout is not allowed. */
 int shm_inbound_create(const struct tack_rail_conf *conf, const struct shm_layout *layout,
-		       int memory, int loans_out, struct shm_inbound **result);
+		       int memory, int loans_out, bool lend, struct shm_inbound **result);
 /* Has the bursts poll the rings that only steering uses, too. */
 void shm_inbound_poll_every_ring(struct shm_inbound *inbound);
 void shm_inbound_request(struct shm_inbound *inbound, uint16_t rxq, uint32_t requests);
-bool shm_inbound_is_drained(const struct shm_inbound *inbound);
+/* Counts the packets that the sender has dropped for full queues since the last call. */
+void shm_receiver_count_missed(struct shm_receiver *receiver);
 int shm_inbound_map(struct shm_inbound *inbound, const struct shm_map *map, const int *fds);
 int shm_inbound_unmap(struct shm_inbound *inbound, const struct shm_unmap *unmap,
 		      struct tack_rail *rail);
@@ -153,8 +164,34 @@ uint32_t shm_rx_allocate_fewer(struct shm_rxq *rxq, struct shm_receiver *receive
 /* Sets up the ring's borrowings as far as that slot. Those never used take no memory. */
 void shm_rx_add_slots(struct shm_rx_ring *ring, uint32_t slot);
 void shm_rx_return_loan(void *address, void *context);
-int shm_rxq_waiting(void *queue);
+/* The first of these receivers that has packets, or the last. */
+struct shm_receiver *shm_rx_oldest(struct shm_receiver *receiver);
 int shm_rxq_arm(void *queue, bool arm);
+
+/* A mini report, read and checked. */
+struct shm_packet {
+	uint32_t mini[3]; /* first word, offset and loan of the first segment */
+	uint32_t hash;
+	bool hashed;
+	bool unmapped;
+	uint32_t length;
+	uint32_t segment_count;
+	struct {
+		const uint8_t *bytes;
+		uint32_t length;
+	} segments[SHM_MAX_SEGMENTS];
+	const uint32_t *next_word;
+	const uint8_t *next_bytes;
+};
+/* Reads the open group's next one. False if it is nonsense. */
+bool shm_rx_parse(const struct shm_inbound *inbound, const struct shm_rx_ring *ring,
+		  struct shm_packet *packet);
+
+/* shm_rx_survey.c. These may run beside a burst. */
+uint32_t shm_receiver_unread(const struct shm_receiver *receiver);
+int shm_rxq_waiting(void *queue);
+/* Copies the pointer packets of a sender that has died, so that its memory can go. */
+void shm_inbound_copy_pointers(struct shm_inbound *inbound);
 
 uint16_t shm_rx_burst_portable(void *queue, struct rte_mbuf **pkts, uint16_t count);
 uint16_t shm_rx_burst_avx2(void *queue, struct rte_mbuf **pkts, uint16_t count);
@@ -198,7 +235,8 @@ shm_rx_look(struct shm_receiver *receiver, struct shm_rx_ring *ring)
 
 	if (head == shm_place(ring->sent, ring->head) || unlikely(ring->broken))
 		return;
-	if (unlikely(sent - (uint32_t)ring->read > ring->depth || offset >= ring->size)) {
+	if (unlikely(sent - (uint32_t)ring->read > ring->depth + SHM_MAX_LAST ||
+		     offset >= ring->size)) {
 		shm_rx_break(receiver, ring);
 		return;
 	}
@@ -222,6 +260,30 @@ shm_rx_close_group(struct shm_rx_ring *ring)
 		ring->tail = 0;
 }
 
+static inline void
+shm_rx_enter_group(struct shm_rx_ring *ring, const uint8_t *group, struct shm_report report)
+{
+	ring->left = report.packets;
+	ring->kinds = report.kinds;
+	ring->untouched = true;
+	ring->word = (const uint32_t *)(group + sizeof(report));
+	if ((report.kinds & SHM_KIND_UNIFORM) != 0)
+		ring->length = shm_read_word(ring->word++) & SHM_MINI_LENGTH;
+	ring->bytes = group + report.report_lines * SHM_LINE;
+}
+
+/* Whether that can be the report at the tail. */
+static inline bool
+shm_rx_is_sound(const struct shm_rx_ring *ring, struct shm_report report)
+{
+	const uint32_t bytes = report.lines * SHM_LINE;
+
+	return report.report_lines != 0 && report.report_lines <= report.lines &&
+	       bytes <= ring->size - ring->tail && bytes <= shm_rx_bytes_after(ring, ring->tail) &&
+	       report.packets <= shm_min(shm_rx_ready(ring), SHM_MAX_GROUP) &&
+	       (report.kinds & ~SHM_KIND_STREAMED) <= (SHM_KIND_UNIFORM | SHM_KIND_HASHED);
+}
+
 /* Moves to the next group that has packets. False if there is none, or the ring is broken. */
 static inline bool
 shm_rx_open_group(struct shm_receiver *receiver, struct shm_rx_ring *ring)
@@ -229,24 +291,12 @@ shm_rx_open_group(struct shm_receiver *receiver, struct shm_rx_ring *ring)
 	while (ring->tail != ring->head) {
 		const uint8_t *group = ring->groups + ring->tail;
 		const struct shm_report report = shm_read_report(group);
-		const uint32_t bytes = report.lines * SHM_LINE;
 
-		if (unlikely(report.report_lines == 0 || report.report_lines > report.lines ||
-			     bytes > ring->size - ring->tail ||
-			     bytes > shm_rx_bytes_after(ring, ring->tail) ||
-			     report.packets > shm_min(shm_rx_ready(ring), SHM_MAX_GROUP) ||
-			     (report.kinds & ~SHM_KIND_STREAMED) >
-				     (SHM_KIND_UNIFORM | SHM_KIND_HASHED)))
+		if (unlikely(!shm_rx_is_sound(ring, report)))
 			break;
-		ring->end = group + bytes;
+		ring->end = group + report.lines * SHM_LINE;
 		if (likely(report.packets != 0)) {
-			ring->left = report.packets;
-			ring->kinds = report.kinds;
-			ring->untouched = true;
-			ring->word = (const uint32_t *)(group + sizeof(report));
-			if ((report.kinds & SHM_KIND_UNIFORM) != 0)
-				ring->length = shm_read_word(ring->word++) & SHM_MINI_LENGTH;
-			ring->bytes = group + report.report_lines * SHM_LINE;
+			shm_rx_enter_group(ring, group, report);
 			return true;
 		}
 		shm_rx_close_group(ring);
@@ -266,11 +316,21 @@ shm_rx_advance(struct shm_rx_ring *ring, uint32_t packets)
 		shm_rx_close_group(ring);
 }
 
+/* Before the check for withdrawal: the sender must wait for the next packets, if they are lent. */
+static inline void
+shm_rx_claim(struct shm_rx_ring *ring, uint32_t packets)
+{
+	atomic_store_explicit(&ring->shared->claimed, (uint32_t)ring->read + packets,
+			      memory_order_relaxed);
+	/* Pairs with shm_sender_withdraw(): either it sees the claim, or this sees the notice. */
+	atomic_thread_fence(memory_order_seq_cst);
+}
+
 /* Whether the pointers of that packet are void, so that a copy just made may be of anything. */
 static inline bool
 shm_rx_was_withdrawn(const struct shm_rx_ring *ring, uint64_t packet)
 {
-	/* Pairs with withdraw() in shm_tx_held.c: the copy, then the notice. */
+	/* Pairs with shm_sender_withdraw(): the copy, then the notice. */
 	atomic_thread_fence(memory_order_acquire);
 	return atomic_load_explicit(&ring->shared->withdrawn, memory_order_relaxed) > packet;
 }

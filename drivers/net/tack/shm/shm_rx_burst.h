@@ -156,6 +156,8 @@ shm_rx_burst(struct shm_rxq *rxq, struct rte_mbuf **pkts, uint16_t count)
 
 	if (unlikely(receiver == NULL))
 		return 0;
+	if (unlikely(atomic_load_explicit(&receiver->successor, memory_order_relaxed) != NULL))
+		receiver = shm_rx_oldest(receiver);
 	polled = atomic_load_explicit(&receiver->polled, memory_order_relaxed);
 	if (polled != 0 && (receiver->rings[receiver->next].kinds & scattered) == scattered)
 		return shm_receive_one_behind(rxq, receiver, polled, pkts, count);

@@ -6,22 +6,6 @@
 
 #include "shm_rx.h"
 
-/* A mini report, read and checked. */
-struct packet {
-	uint32_t mini[3]; /* first word, offset and loan of the first segment */
-	uint32_t hash;
-	bool hashed;
-	bool unmapped;
-	uint32_t length;
-	uint32_t segment_count;
-	struct {
-		const uint8_t *bytes;
-		uint32_t length;
-	} segments[SHM_MAX_SEGMENTS];
-	const uint32_t *next_word;
-	const uint8_t *next_bytes;
-};
-
 void
 shm_rx_break(struct shm_receiver *receiver, struct shm_rx_ring *ring)
 {
@@ -37,7 +21,7 @@ shm_rx_break(struct shm_receiver *receiver, struct shm_rx_ring *ring)
 
 static bool
 parse_pointers(const struct shm_inbound *inbound, const struct shm_rx_ring *ring,
-	       struct packet *packet)
+	       struct shm_packet *packet)
 {
 	for (uint32_t mini = packet->mini[0];; mini = shm_read_word(packet->next_word++)) {
 		const uint32_t i = packet->segment_count++, length = mini & SHM_MINI_LENGTH;
@@ -60,15 +44,25 @@ parse_pointers(const struct shm_inbound *inbound, const struct shm_rx_ring *ring
 	return ring->borrowings != NULL && packet->segment_count == 1;
 }
 
-static bool
-parse(const struct shm_inbound *inbound, const struct shm_rx_ring *ring, struct packet *packet)
+static void
+lies_at(struct shm_packet *packet, const uint8_t *bytes)
+{
+	packet->unmapped = false;
+	packet->segment_count = 1;
+	packet->segments[0].bytes = bytes;
+	packet->segments[0].length = packet->length;
+}
+
+bool
+shm_rx_parse(const struct shm_inbound *inbound, const struct shm_rx_ring *ring,
+	     struct shm_packet *packet)
 {
 	const uint32_t *word = ring->word;
 	const uint32_t mini =
 		(ring->kinds & SHM_KIND_UNIFORM) != 0 ? ring->length : shm_read_word(word++);
 	const bool has_hash = (ring->kinds & SHM_KIND_HASHED) != 0;
 
-	memset(packet, 0, offsetof(struct packet, segments));
+	memset(packet, 0, offsetof(struct shm_packet, segments));
 	packet->mini[0] = mini;
 	packet->hashed = has_hash && (mini & SHM_MINI_UNHASHED) == 0;
 	packet->hash = packet->hashed ? shm_read_word(word) : 0;
@@ -77,13 +71,18 @@ parse(const struct shm_inbound *inbound, const struct shm_rx_ring *ring, struct 
 	if ((mini & SHM_MINI_POINTER) != 0) {
 		if (!parse_pointers(inbound, ring, packet))
 			return false;
+	} else if ((mini & SHM_MINI_SPARE) != 0) {
+		const uint32_t offset = shm_read_word(packet->next_word++);
+
+		packet->length = mini & ~(SHM_MINI_UNHASHED | SHM_MINI_SPARE);
+		if ((uint64_t)offset + packet->length > inbound->layout.spare_size)
+			return false;
+		lies_at(packet, ring->spare + offset);
 	} else {
 		packet->length = mini & ~SHM_MINI_UNHASHED;
 		if (packet->length > (size_t)(ring->end - ring->bytes))
 			return false;
-		packet->segment_count = 1;
-		packet->segments[0].bytes = ring->bytes;
-		packet->segments[0].length = packet->length;
+		lies_at(packet, ring->bytes);
 		packet->next_bytes += SHM_LINES(packet->length);
 	}
 	return packet->length != 0 && packet->length <= TACK_MAX_FRAME &&
@@ -91,14 +90,14 @@ parse(const struct shm_inbound *inbound, const struct shm_rx_ring *ring, struct 
 }
 
 static bool
-is_lent(const struct packet *packet)
+is_lent(const struct shm_packet *packet)
 {
 	return (packet->mini[0] & SHM_MINI_LENT) != 0;
 }
 
 /* Steps past the packet, and returns its loan unless the application now has it. */
 static void
-pass(struct shm_rx_ring *ring, const struct packet *packet, bool borrowed)
+pass(struct shm_rx_ring *ring, const struct shm_packet *packet, bool borrowed)
 {
 	const struct shm_loan_terms terms = shm_loan_terms(packet->mini[2]);
 
@@ -112,7 +111,7 @@ pass(struct shm_rx_ring *ring, const struct packet *packet, bool borrowed)
 }
 
 static enum shm_taken
-drop(struct shm_receiver *receiver, struct shm_rx_ring *ring, const struct packet *packet,
+drop(struct shm_receiver *receiver, struct shm_rx_ring *ring, const struct shm_packet *packet,
      enum tack_rx_drop reason)
 {
 	tack_count_drops(&receiver->counters->drops[reason], 1);
@@ -130,7 +129,7 @@ unchain(struct rte_mbuf *mbuf)
 }
 
 static bool
-scatter(struct shm_rxq *rxq, const struct packet *packet, struct rte_mbuf *first)
+scatter(struct shm_rxq *rxq, const struct shm_packet *packet, struct rte_mbuf *first)
 {
 	struct rte_mbuf *last = first;
 
@@ -154,43 +153,83 @@ scatter(struct shm_rxq *rxq, const struct packet *packet, struct rte_mbuf *first
 	return true;
 }
 
-/* A loan is never withdrawn. */
 static bool
-is_void(const struct shm_rx_ring *ring, const struct packet *packet)
+is_void(const struct shm_rx_ring *ring, const struct shm_packet *packet)
 {
-	return (packet->mini[0] & SHM_MINI_POINTER) != 0 && !is_lent(packet) &&
-	       shm_rx_was_withdrawn(ring, ring->read);
+	return (packet->mini[0] & SHM_MINI_POINTER) != 0 && shm_rx_was_withdrawn(ring, ring->read);
+}
+
+/* Points a withdrawn packet at its copy, if there is one. */
+static bool
+find_copy(const struct shm_inbound *inbound, struct shm_rx_ring *ring, struct shm_packet *packet)
+{
+	/* Pairs with shm_sender_withdraw(): the notice, then the copies. */
+	const uint64_t withdrawn =
+		atomic_load_explicit(&ring->shared->withdrawn, memory_order_acquire);
+	const uint64_t copies = atomic_load_explicit(&ring->shared->copies, memory_order_relaxed);
+	const uint32_t end = shm_min((uint32_t)(copies >> 32), inbound->layout.spare_size);
+
+	if (ring->copies_of != withdrawn)
+		ring->next_copy = RTE_ALIGN_FLOOR((uint32_t)copies, SHM_LINE);
+	ring->copies_of = withdrawn;
+	while (ring->next_copy < end) {
+		const struct shm_copy *copy = (const void *)(ring->spare + ring->next_copy);
+		const int32_t ahead =
+			(int32_t)(shm_read_word(&copy->packet) - (uint32_t)ring->read);
+		const uint32_t length = shm_read_word(&copy->length);
+
+		if (ahead > 0 || length > TACK_MAX_FRAME ||
+		    SHM_COPY_SIZE(length) > end - ring->next_copy)
+			break;
+		if (ahead == 0) {
+			lies_at(packet, copy->bytes);
+			return length == packet->length;
+		}
+		ring->next_copy += SHM_COPY_SIZE(length);
+	}
+	return false;
+}
+
+/* One that needs more mbufs than the pool has would hold the queue up for good. */
+static bool
+is_too_long(const struct shm_rxq *rxq, uint32_t length)
+{
+	return length > atomic_load_explicit(&rxq->longest, memory_order_relaxed) ||
+	       length > (uint64_t)rxq->room * (rxq->scatter ? rxq->pool->size : 1);
 }
 
 enum shm_taken
 shm_rx_take(struct shm_rxq *rxq, struct shm_receiver *receiver, struct shm_rx_ring *ring,
 	    struct rte_mbuf *mbuf)
 {
-	struct packet packet;
-	bool borrowed;
+	struct shm_packet packet;
+	bool borrowed, withdrawn = false;
 
-	if (!parse(receiver->inbound, ring, &packet)) {
+	if (!shm_rx_parse(receiver->inbound, ring, &packet)) {
 		shm_rx_break(receiver, ring);
 		return SHM_TAKEN_NOT;
 	}
-	if (packet.unmapped || is_void(ring, &packet))
-		return drop(receiver, ring, &packet, TACK_RX_DROP_WITHDRAWN);
-	if (packet.length > atomic_load_explicit(&rxq->longest, memory_order_relaxed) ||
-	    (packet.length > rxq->room && !rxq->scatter))
+	if (is_too_long(rxq, packet.length))
 		return drop(receiver, ring, &packet, TACK_RX_DROP_TOO_LONG);
-	shm_rx_rearm(mbuf, rxq->fresh);
-	borrowed = is_lent(&packet) && rxq->may_attach &&
-		   shm_rx_borrow(receiver->inbound, ring, mbuf, packet.mini) != NULL;
-	shm_rx_describe(mbuf, packet.length, RTE_PTYPE_UNKNOWN, packet.hash);
-	if (!borrowed && !scatter(rxq, &packet, mbuf)) {
-		unchain(mbuf);
-		receiver->counters->no_mbuf++;
-		ring->frugal = true;
-		return SHM_TAKEN_NOT;
-	}
-	if (is_void(ring, &packet)) {
-		unchain(mbuf);
-		return drop(receiver, ring, &packet, TACK_RX_DROP_WITHDRAWN);
+	if (is_lent(&packet))
+		shm_rx_claim(ring, 1);
+	/* A second turn if it is withdrawn during the first. */
+	for (;; unchain(mbuf), withdrawn = true) {
+		withdrawn |= is_void(ring, &packet);
+		if (withdrawn ? !find_copy(receiver->inbound, ring, &packet) : packet.unmapped)
+			return drop(receiver, ring, &packet, TACK_RX_DROP_WITHDRAWN);
+		shm_rx_rearm(mbuf, rxq->fresh);
+		borrowed = !withdrawn && is_lent(&packet) && rxq->may_attach &&
+			   shm_rx_borrow(receiver->inbound, ring, mbuf, packet.mini) != NULL;
+		shm_rx_describe(mbuf, packet.length, RTE_PTYPE_UNKNOWN, packet.hash);
+		if (!borrowed && !scatter(rxq, &packet, mbuf)) {
+			unchain(mbuf);
+			receiver->counters->no_mbuf++;
+			ring->frugal = true;
+			return SHM_TAKEN_NOT;
+		}
+		if (borrowed || withdrawn || !is_void(ring, &packet))
+			break;
 	}
 	if (packet.hashed)
 		mbuf->ol_flags |= RTE_MBUF_F_RX_RSS_HASH;
@@ -205,10 +244,10 @@ shm_rx_take(struct shm_rxq *rxq, struct shm_receiver *receiver, struct shm_rx_ri
 void
 shm_rx_discard(struct shm_receiver *receiver, struct shm_rx_ring *ring)
 {
-	struct packet packet;
+	struct shm_packet packet;
 
 	while (ring->left != 0 || shm_rx_open_group(receiver, ring)) {
-		if (parse(receiver->inbound, ring, &packet))
+		if (shm_rx_parse(receiver->inbound, ring, &packet))
 			drop(receiver, ring, &packet, TACK_RX_DROP_FLUSHED);
 		else
 			shm_rx_break(receiver, ring);
@@ -255,18 +294,17 @@ shm_rx_return_loan(void *address __rte_unused, void *context)
 	atomic_store_explicit(&borrowing->out, false, memory_order_release);
 }
 
-int
-shm_rxq_waiting(void *queue)
+struct shm_receiver *
+shm_rx_oldest(struct shm_receiver *receiver)
 {
-	struct shm_rxq *rxq = queue;
-	struct shm_receiver *receiver = atomic_load_explicit(&rxq->receiver, memory_order_acquire);
-	int waiting = 0;
+	struct shm_receiver *successor;
 
-	for (uint16_t i = 0; receiver != NULL && i < receiver->ring_count; i++) {
-		shm_rx_look(receiver, &receiver->rings[i]);
-		waiting += (int)shm_rx_ready(&receiver->rings[i]);
-	}
-	return waiting;
+	/* Pairs with shm_departed_relink(). */
+	while ((successor = atomic_load_explicit(&receiver->successor, memory_order_acquire)) !=
+		       NULL &&
+	       shm_receiver_unread(receiver) == 0)
+		receiver = successor;
+	return receiver;
 }
 
 int
@@ -281,9 +319,10 @@ shm_rxq_arm(void *queue, bool arm)
 	receiver = atomic_load(&rxq->receiver);
 	if (!arm || receiver == NULL)
 		return 0;
-	for (uint16_t i = 0; i < receiver->ring_count; i++)
-		atomic_fetch_add_explicit(&receiver->rings[i].shared->naps, 1,
-					  memory_order_relaxed);
+	for (; receiver != NULL; receiver = atomic_load(&receiver->successor))
+		for (uint16_t i = 0; i < receiver->ring_count; i++)
+			atomic_fetch_add_explicit(&receiver->rings[i].shared->naps, 1,
+						  memory_order_relaxed);
 	/* Pairs with shm_tx_wake(): either it sees the new nap, or this sees the new head. */
 	atomic_thread_fence(memory_order_seq_cst);
 	if (shm_rxq_waiting(rxq) != 0 && atomic_exchange(&rxq->armed, false))

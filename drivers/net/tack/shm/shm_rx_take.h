@@ -242,8 +242,12 @@ shm_take_pointers(struct shm_rxq *rxq, struct shm_receiver *receiver, struct shm
 		  struct rte_mbuf **pkts, uint32_t count)
 {
 	struct shm_run run = shm_begin_run(rxq, pkts, count);
+	const uint32_t *const word = ring->word;
+	const uint8_t *const bytes = ring->bytes;
 	uint32_t taken;
 
+	if (ring->borrowings != NULL)
+		shm_rx_claim(ring, count);
 	if (unlikely(shm_rx_was_withdrawn(ring, ring->read)))
 		return (struct shm_yield){ 0 };
 	if (ring->untouched)
@@ -254,12 +258,13 @@ shm_take_pointers(struct shm_rxq *rxq, struct shm_receiver *receiver, struct shm
 		receiver->counters->lent += run.lent;
 		return (struct shm_yield){ taken, taken };
 	}
-	/* Withdrawn during the copy. */
+	/* Withdrawn meanwhile: they are taken again, from the copies. */
 	for (uint32_t i = 0; run.lent != 0 && i < taken; i++)
 		if (RTE_MBUF_HAS_EXTBUF(pkts[i]))
 			rte_pktmbuf_detach_extbuf(pkts[i]);
-	tack_count_drops(&receiver->counters->drops[TACK_RX_DROP_WITHDRAWN], taken);
-	return (struct shm_yield){ .taken = taken };
+	ring->word = word;
+	ring->bytes = bytes;
+	return (struct shm_yield){ 0 };
 }
 
 /* Takes up to `most` packets of the open group. Returns how many it dealt with, 0 if stuck. */

@@ -95,6 +95,7 @@ on_hello(struct shm_link *link, const struct shm_hello *hello)
 	const struct shm_outbound_terms terms = {
 		.peer_rxq_count = hello->rxq_count,
 		.peer_descriptors = hello->rx_descriptors,
+		.lossy_rxqs = (uint64_t)hello->lossy_rxqs[1] << 32 | hello->lossy_rxqs[0],
 		.share = share,
 		.lend = share && (hello->offers & session->offers & SHM_OFFER_LEND) != 0,
 		.wakes = (hello->offers & SHM_OFFER_SLEEP) != 0,
@@ -116,11 +117,11 @@ on_hello(struct shm_link *link, const struct shm_hello *hello)
 	shm_outbound_place(outbound, &link->conf, link->rail->node);
 	shm_lifeline_hold(&link->lifeline, &outbound->memory);
 	atomic_store(&outbound->compress, link->settings.compress);
-	message.rings = (struct shm_rings){ outbound->layout.ring_size, outbound->layout.depth };
-	error = post(link, &message, fds, 1 + terms.lend);
+	message.rings = (struct shm_rings){ outbound->layout.ring_size, outbound->layout.depth,
+					    outbound->layout.spare_size };
+	error = post(link, &message, fds, RTE_DIM(fds));
 	close(fds[0]);
-	if (terms.lend)
-		close(fds[1]);
+	close(fds[1]);
 	if (error != 0 || !terms.share)
 		return error;
 	session->export = shm_export_create(link->rail, &outbound->spans, link->kick,
@@ -133,17 +134,17 @@ on_rings(struct shm_link *link, const struct shm_rings *rings, struct tack_shm_f
 {
 	struct shm_session *session = &link->session;
 	const struct shm_layout layout = { rings->ring_size, rings->depth, session->hello.txq_count,
-					   link->conf.rxq_count };
+					   link->conf.rxq_count, rings->spare_size };
 	int error;
 
-	if (session->got_rings || fds->count != 1u + session->lend)
+	if (session->got_rings || fds->count != 2)
 		return nonsense(link, "rings out of turn");
-	/* The sender takes this pipe's closing for word that its loans are needed no more. */
-	if (fds->count > 1 && (fds->fds[1] = tack_shm_close_on_fork(fds->fds[1])) < 0)
+	/* The sender takes this pipe's closing for word that its rings and loans are needed no
+	 * more. */
+	if ((fds->fds[1] = tack_shm_close_on_fork(fds->fds[1])) < 0)
 		return fail(link, "map the peer's rings", fds->fds[1]);
-	shm_link_retire_inbound(link);
-	error = shm_inbound_create(&link->conf, &layout, fds->fds[0],
-				   session->lend ? fds->fds[1] : -1, &link->inbound);
+	error = shm_inbound_create(&link->conf, &layout, fds->fds[0], fds->fds[1], session->lend,
+				   &link->inbound);
 	fds->count = 1;
 	if (error == -EINVAL || error == -EPERM)
 		return nonsense(link, "rings that are unsealed or of the wrong size");
@@ -152,9 +153,7 @@ on_rings(struct shm_link *link, const struct shm_rings *rings, struct tack_shm_f
 	session->got_rings = true;
 	session->steering_due = true;
 	shm_link_post_requests(link);
-	/* Pairs with shm_rx_burst() and shm_rxq_arm(). */
-	for (uint16_t i = 0; i < link->conf.rxq_count; i++)
-		atomic_store(&link->rxqs[i]->receiver, link->inbound->receivers[i]);
+	shm_departed_relink(link);
 	return 0;
 }
 
@@ -236,6 +235,13 @@ on_memory(struct shm_link *link, const struct shm_message *message, struct tack_
 	return post(link, &answer, NULL, 0);
 }
 
+static void
+report_peer(struct shm_link *link)
+{
+	link->peer_address = link->session.hello.address;
+	shm_link_report(link);
+}
+
 static int
 handle(struct shm_link *link, const struct shm_message *message, struct tack_shm_fds *fds)
 {
@@ -264,6 +270,11 @@ handle(struct shm_link *link, const struct shm_message *message, struct tack_shm
 	case SHM_READY:
 		session->got_ready = true;
 		return 0;
+	case SHM_ADDRESS:
+		session->hello.address = message->address;
+		if (session->up)
+			report_peer(link);
+		return 0;
 	default:
 		if (message->rxq >= link->conf.rxq_count)
 			return nonsense(link, "a wake for a queue that does not exist");
@@ -286,6 +297,8 @@ receive_one(struct shm_link *link)
 		return -EAGAIN;
 	/* Without that memory packets go inline, which is better than no link. */
 	if (size == -EMFILE && message.type == SHM_MAP && message.map.count <= TACK_SHM_MAX_FDS)
+		size = (ssize_t)shm_message_size(&message);
+	if (message.type == SHM_HELLO && size > (ssize_t)shm_message_size(&message))
 		size = (ssize_t)shm_message_size(&message);
 	if (size < 0 && size != -EMSGSIZE)
 		return fail(link, "read from the peer", (int)size);
@@ -336,8 +349,10 @@ come_up(struct shm_link *link)
 	const char *how = session->lend ? "lending" : session->share ? "pointers" : "inline only";
 
 	/* Pairs with shm_tx_burst(). */
-	for (uint16_t i = 0; i < link->conf.txq_count; i++)
+	for (uint16_t i = 0; i < link->conf.txq_count; i++) {
+		atomic_store(&link->txqs[i]->connected, session->outbound->senders[i]);
 		atomic_store(&link->txqs[i]->sender, session->outbound->senders[i]);
+	}
 	session->up = true;
 	link->troubled = false;
 	snprintf(link->detail, sizeof(link->detail),
@@ -349,7 +364,19 @@ come_up(struct shm_link *link)
 	if (link->options.lend && !session->lend)
 		TACK_LOG(NOTICE, "link %s does not lend: both ends need lend=1 and shared memory",
 			 shm_link_name(link));
-	shm_link_report(link);
+	report_peer(link);
+}
+
+/* A failure is no fault: a frozen peer's socket may be full, and it is tried again. */
+static void
+send_address(struct shm_link *link)
+{
+	struct shm_session *session = &link->session;
+	struct shm_message message = { .type = SHM_ADDRESS, .address = link->settings.address };
+
+	if (!rte_is_same_ether_addr(&session->address, &message.address) &&
+	    shm_message_send(session->send_socket, &message, NULL, 0) == 0)
+		session->address = message.address;
 }
 
 static int
@@ -362,6 +389,7 @@ send_what_is_due(struct shm_link *link)
 		exporting = shm_export_step(session->export, session->send_socket, shm_now());
 	if (exporting < 0)
 		return fail(link, "export memory", exporting);
+	send_address(link);
 	if (session->steering_due && !session->steering_awaited)
 		error = send_steering(link);
 	if (error == 0 && !session->sent_ready && session->got_rings && session->got_steering &&
@@ -419,8 +447,10 @@ shm_session_run(struct shm_link *link)
 		error = check_health(link);
 	if (error == 0)
 		error = send_what_is_due(link);
-	if (error == 0 && link->session.up)
+	if (error == 0 && link->session.up) {
 		warm_rings(link);
+		shm_watch_peer_queues(link);
+	}
 	if (error != 0)
 		shm_session_end(link, error == -EPIPE ? SHM_ENDING_PEER_LEFT : SHM_ENDING_OURS);
 }
@@ -436,11 +466,18 @@ shm_session_begin(struct shm_link *link, int socket, int send_socket,
 	session->offers = offers_of_memory(link->options.share, peer) |
 			  (link->options.lend ? SHM_OFFER_LEND : 0) |
 			  (link->conf.rx_interrupts ? SHM_OFFER_SLEEP : 0);
-	message.hello = (struct shm_hello){ link->conf.txq_count, link->conf.rxq_count, 0,
-					    session->offers };
-	for (uint16_t i = 0; i < link->conf.rxq_count; i++)
+	session->address = link->settings.address;
+	message.hello = (struct shm_hello){ .txq_count = link->conf.txq_count,
+					    .rxq_count = link->conf.rxq_count,
+					    .offers = session->offers,
+					    .address = session->address };
+	for (uint16_t i = 0; i < link->conf.rxq_count; i++) {
+		const struct tack_rail_rxq *rxq = link->conf.rxqs[i];
+
 		message.hello.rx_descriptors =
-			RTE_MAX(message.hello.rx_descriptors, link->conf.rxqs[i]->descriptors);
+			RTE_MAX(message.hello.rx_descriptors, rxq->descriptors);
+		message.hello.lossy_rxqs[i / 32] |= (uint32_t)rxq->drop_when_full << i % 32;
+	}
 	/* If the peer has left already, what it said first still tells why. */
 	if (post(link, &message, NULL, 0) == REPORTED)
 		shm_session_end(link, SHM_ENDING_OURS);
@@ -454,19 +491,24 @@ shm_session_end(struct shm_link *link, enum shm_ending ending)
 	const bool was_up = session->up;
 	/* An empty message reads as the end too, so ask the kernel. */
 	const bool peer_left = poll(&hangup, 1, 0) > 0 || peer_has_died(link);
+	bool readable;
 
 	shm_lifeline_release(&link->lifeline);
 	for (uint16_t i = 0; i < link->conf.txq_count; i++)
 		atomic_store(&link->txqs[i]->sender, NULL);
 	link->rail->host->quiesce(link->rail);
 	shm_export_destroy(session->export);
-	if (session->outbound != NULL)
-		shm_outbound_finish(session->outbound, peer_left);
+	readable = session->outbound != NULL && shm_outbound_finish(session->outbound, peer_left);
 	/* What a peer sent before it left is still delivered. */
-	if (session->got_rings && ending == SHM_ENDING_PEER_LEFT)
-		link->inbound_orphaned = shm_now();
-	else if (session->got_rings)
-		shm_link_retire_inbound(link);
+	if (session->got_rings)
+		shm_departed_add(link, ending == SHM_ENDING_PEER_LEFT);
+	/* A peer that writes nonsense might keep the queues waiting for good. */
+	if (readable && !atomic_load(&session->outbound->broken))
+		shm_unread_add(link, session->outbound);
+	/* Pairs with shm_txq_in_flight(). */
+	for (uint16_t i = 0; i < link->conf.txq_count; i++)
+		atomic_store(&link->txqs[i]->connected, NULL);
+	link->rail->host->quiesce(link->rail);
 	if (session->outbound != NULL)
 		shm_remains_add_outbound(session->outbound);
 	if (session->send_socket != session->socket)

@@ -19,24 +19,26 @@ shm_send_home(struct shm_sender *sender, struct rte_mbuf **pkts, uint32_t count)
 	struct shm_burst burst = { .sender = sender, .pkts = pkts };
 	struct shm_tx_ring *ring = sender->home;
 	const uint32_t head = ring->head;
+	uint32_t taken;
 
 	if (unlikely((shm_tx_requests(sender, ring) & SHM_REQUEST_STOPPED) != 0)) {
 		shm_tx_drop(sender, pkts, count, TACK_TX_DROP_QUEUE_STOPPED);
 		return count;
 	}
 	shm_survey(&burst, count);
-	shm_allow_pointers(&burst, 1);
-	count = shm_make_room(&burst, ring, count);
-	if (unlikely(count == 0))
-		return 0;
-	count -= shm_count(shm_write(&burst, ring, shm_first(count), false));
+	shm_allow_pointers(&burst);
+	taken = shm_make_room(&burst, ring, count);
+	if (unlikely(!burst.simple))
+		taken = shm_tx_fit_chains(&burst, ring, taken);
+	if (likely(taken != 0))
+		taken -= shm_count(shm_write(&burst, ring, shm_first(taken), false));
 	if (likely(ring->head != head)) {
 		if (sender->setting.stream)
 			shm_stream_fence();
 		shm_announce(sender, ring);
 		shm_free_copied(&burst);
 	}
-	return count;
+	return likely(taken != 0) ? taken : shm_tx_meet_full_ring(sender, ring, pkts, count);
 }
 
 static inline uint16_t
@@ -68,7 +70,7 @@ shm_tx_burst(struct shm_txq *txq, struct rte_mbuf **pkts, uint16_t count)
 	struct tack_tuner_glimpse glimpse = { 0 };
 	uint32_t distance = 0;
 	uint64_t begin = 0;
-	uint16_t sent;
+	uint16_t sent, carried;
 
 	if (unlikely(sender == NULL))
 		return 0;
@@ -83,17 +85,22 @@ shm_tx_burst(struct shm_txq *txq, struct rte_mbuf **pkts, uint16_t count)
 		glimpse = tack_tuner_glimpse(pkts[0]);
 		begin = rte_rdtsc();
 	}
-	sent = shm_send(sender, pkts, count);
+	carried = sent = shm_send(sender, pkts, count);
+	/* The controller must not take a full ring for a quick one. */
+	if (unlikely(sender->missed != 0)) {
+		carried -= sender->missed;
+		sender->missed = 0;
+	}
 	if (unlikely(begin != 0)) {
 		struct tack_tuner_sample sample = { .begin = begin,
 						    .end = rte_rdtsc(),
-						    .sent = sent,
+						    .sent = carried,
 						    .distance = distance,
 						    .glimpse = glimpse };
 
 		shm_tx_sample(txq, sender, &sample);
 	}
-	tack_tuner_count(tuner, count, sent);
+	tack_tuner_count(tuner, count, carried);
 	return sent;
 }
 

@@ -9,8 +9,17 @@
 /* Slots that each reaping checks for overdue loans. */
 #define SWEEP_STEP 32
 
+void
+shm_tx_free_held(struct shm_sender *sender, struct rte_mbuf **pkts, uint32_t count)
+{
+	for (uint32_t i = 0; i < count; i++)
+		tack_pool_give_packet(&sender->account, pkts[i]);
+	rte_pktmbuf_free_bulk(pkts, count);
+}
+
 uint32_t
-shm_tx_collect(struct shm_tx_ring *ring, uint32_t slots, bool borrower_gone)
+shm_tx_collect(struct shm_sender *sender, struct shm_tx_ring *ring, uint32_t slots,
+	       bool borrower_gone)
 {
 	uint32_t freed = 0;
 
@@ -21,9 +30,11 @@ shm_tx_collect(struct shm_tx_ring *ring, uint32_t slots, bool borrower_gone)
 		if (loan->overdue == NULL ||
 		    (!borrower_gone && shm_loan_is_out(ring->shared, ring->loans, slot)))
 			continue;
+		tack_pool_give_packet(&sender->account, loan->overdue);
 		rte_pktmbuf_free(loan->overdue);
 		loan->overdue = NULL;
 		ring->overdue_count--;
+		sender->overdue--;
 		freed++;
 	}
 	return freed;
@@ -31,7 +42,7 @@ shm_tx_collect(struct shm_tx_ring *ring, uint32_t slots, bool borrower_gone)
 
 /* Frees the oldest held packet, or sets it aside if it is on loan. Returns the mbufs freed. */
 static uint32_t
-release_oldest(struct shm_tx_ring *ring)
+release_oldest(struct shm_sender *sender, struct shm_tx_ring *ring)
 {
 	const uint32_t slot = ring->held_out++ & ring->held_mask;
 
@@ -40,15 +51,17 @@ release_oldest(struct shm_tx_ring *ring)
 		if (shm_loan_is_out(ring->shared, ring->loans, slot)) {
 			ring->loans[slot].overdue = ring->held[slot];
 			ring->overdue_count++;
+			sender->overdue++;
 			return 0;
 		}
 	}
+	tack_pool_give_packet(&sender->account, ring->held[slot]);
 	rte_pktmbuf_free(ring->held[slot]);
 	return 1;
 }
 
 uint32_t
-shm_tx_reap_loans(struct shm_tx_ring *ring, uint32_t most, bool patient)
+shm_tx_reap_loans(struct shm_sender *sender, struct shm_tx_ring *ring, uint32_t most)
 {
 	const uint32_t first = ring->held_out & ring->held_mask;
 	const uint32_t read = shm_tx_held_and_read(ring, most);
@@ -60,19 +73,34 @@ shm_tx_reap_loans(struct shm_tx_ring *ring, uint32_t most, bool patient)
 	       !(loans[first + freed].held && shm_loan_is_out(shared, loans, first + freed)))
 		loans[first + freed++].held = false;
 	if (freed != 0)
-		shm_free_sent(&ring->held[first], freed);
+		shm_free_sent(sender, &ring->held[first], freed);
 	ring->held_out += freed;
 	/* Most loans come back within a burst of being read; older ones must not block the rest. */
 	for (uint32_t i = freed; i < read; i++) {
 		const uint32_t age = ring->read - ring->held_number[first + i];
 
-		if (patient && age <= SHM_MAX_GROUP && shm_tx_in_flight(ring) != 0)
+		if (age <= SHM_MAX_GROUP && shm_tx_in_flight(ring) != 0)
 			break;
-		freed += release_oldest(ring);
+		freed += release_oldest(sender, ring);
 	}
 	if (unlikely(ring->overdue_count != 0) && freed < most)
-		freed += shm_tx_collect(ring, shm_min(most - freed, (uint32_t)SWEEP_STEP), false);
+		freed += shm_tx_collect(sender, ring, shm_min(most - freed, (uint32_t)SWEEP_STEP),
+					false);
 	return freed;
+}
+
+void
+shm_sender_reap(struct shm_sender *sender)
+{
+	for (uint16_t i = 0; i < sender->ring_count; i++) {
+		struct shm_tx_ring *ring = &sender->rings[i];
+
+		if ((shm_tx_held(ring) | ring->overdue_count) == 0)
+			continue;
+		shm_tx_look(sender, ring);
+		while (shm_tx_reap(sender, ring, SHM_MAX_GROUP) != 0)
+			continue;
+	}
 }
 
 uint32_t
@@ -85,40 +113,55 @@ shm_sender_reclaim(struct shm_sender *sender, uint32_t most)
 
 		shm_tx_look(sender, ring);
 		while (freed < most && shm_tx_held_and_read(ring, 1) != 0)
-			freed += release_oldest(ring);
+			freed += release_oldest(sender, ring);
 		for (uint32_t slot = 0; ring->overdue_count != 0 && slot <= ring->held_mask; slot++)
-			freed += shm_tx_collect(ring, freed < most, false);
+			freed += shm_tx_collect(sender, ring, freed < most, false);
 	}
 	return freed;
 }
 
+/* After the notice: a loan that the receiver has not claimed by now is never taken up. */
 static void
-withdraw(struct shm_tx_ring *ring)
+cancel_loans(struct shm_tx_ring *ring)
 {
-	if (shm_tx_held(ring) == 0)
-		return;
-	atomic_store_explicit(&ring->shared->withdrawn, ring->sent, memory_order_relaxed);
-	/* Pairs with shm_rx_was_withdrawn(): the notice, then any new use of the buffers. */
-	atomic_thread_fence(memory_order_seq_cst);
-	while (shm_tx_held(ring) != 0)
-		release_oldest(ring);
+	uint32_t claimed =
+		atomic_load_explicit(&ring->shared->claimed, memory_order_relaxed) - ring->read;
+
+	if (claimed > shm_tx_in_flight(ring))
+		claimed = 0;
+	for (uint32_t at = ring->held_out; at != ring->held_in; at++)
+		if (ring->held_number[at & ring->held_mask] - ring->read >= claimed)
+			ring->loans[at & ring->held_mask].held = false;
 }
 
 void
-shm_sender_withdraw(struct shm_sender *sender)
+shm_sender_withdraw(struct shm_sender *sender, bool deliver)
 {
-	shm_sender_reclaim(sender, UINT32_MAX);
-	for (uint16_t i = 0; i < sender->ring_count; i++)
-		withdraw(&sender->rings[i]);
-}
+	uint32_t copied = 0;
 
-bool
-shm_sender_holds_any(const struct shm_sender *sender)
-{
-	for (uint16_t i = 0; i < sender->ring_count; i++)
-		if (shm_tx_held(&sender->rings[i]) != 0 || sender->rings[i].overdue_count != 0)
-			return true;
-	return false;
+	shm_sender_reclaim(sender, UINT32_MAX);
+	for (uint16_t i = 0; i < sender->ring_count; i++) {
+		struct shm_tx_ring *ring = &sender->rings[i];
+		const uint32_t first = copied;
+
+		if (shm_tx_held(ring) == 0)
+			continue;
+		if (deliver)
+			copied = shm_tx_copy_held(sender, ring, copied);
+		atomic_store_explicit(&ring->shared->copies, (uint64_t)copied << 32 | first,
+				      memory_order_relaxed);
+		/* Pairs with find_copy() in shm_rx_slow.c: the copies, then the notice. */
+		atomic_store_explicit(&ring->shared->withdrawn, ring->sent, memory_order_release);
+		/*
+		 * Pairs with shm_rx_was_withdrawn() and shm_rx_claim(): the notice, then the look
+		 * at the claims and any new use of the buffers.
+		 */
+		atomic_thread_fence(memory_order_seq_cst);
+		if (ring->loans != NULL)
+			cancel_loans(ring);
+		while (shm_tx_held(ring) != 0)
+			release_oldest(sender, ring);
+	}
 }
 
 static bool
@@ -140,8 +183,8 @@ shm_sender_withdraw_pool(struct shm_sender *sender, const struct rte_mempool *po
 
 		for (uint32_t at = ring->held_out; at != ring->held_in; at++) {
 			if (uses_pool(ring->held[at & ring->held_mask], pool)) {
-				withdraw(ring);
-				break;
+				shm_sender_withdraw(sender, true);
+				return;
 			}
 		}
 	}

@@ -28,14 +28,14 @@ struct plan {
 	uint32_t words[MAX_GROUP_WORDS];
 };
 
-static uint32_t
-chain_length(const struct rte_mbuf *mbuf)
+uint32_t
+shm_tx_length(const struct rte_mbuf *mbuf)
 {
 	uint32_t length = 0;
 
 	for (; mbuf != NULL && length <= TACK_MAX_FRAME; mbuf = mbuf->next)
 		length += mbuf->data_len;
-	return length;
+	return length <= TACK_MAX_FRAME ? length : 0;
 }
 
 /* Writes the packet's pointers, leaving `gap` words after the first. Returns the words, or 0. */
@@ -49,8 +49,7 @@ describe_segments(const struct shm_spans *spans, const struct rte_mbuf *mbuf, ui
 		const uintptr_t address = rte_pktmbuf_mtod(mbuf, uintptr_t);
 		const struct shm_span *span = shm_spans_find(spans, address);
 
-		if (++segments > SHM_MAX_SEGMENTS || !shm_may_hold(mbuf->pool) ||
-		    !shm_span_holds(span, address, mbuf->data_len))
+		if (++segments > SHM_MAX_SEGMENTS || !shm_span_holds(span, address, mbuf->data_len))
 			return 0;
 		words[count] = span->region << SHM_MINI_REGION_SHIFT | SHM_MINI_POINTER |
 			       (mbuf->next != NULL ? SHM_MINI_MORE : 0) | mbuf->data_len;
@@ -72,13 +71,20 @@ plan_packet(const struct shm_burst *burst, struct shm_tx_ring *ring, struct plan
 	uint32_t *words = &plan->words[plan->word_count];
 	uint32_t count = 0, bytes;
 
-	if (burst->spans != NULL && length > sender->setting.inline_up_to &&
-	    shm_tx_held(ring) < burst->hold_limit)
+	if (burst->spans != NULL && length > sender->setting.inline_up_to)
 		count = describe_segments(burst->spans, mbuf, words, gap);
+	if (count != 0 && !(shm_tx_may_hold(sender, ring, 1, (count - gap) / 2) &&
+			    tack_pool_take_packet(&sender->account, mbuf))) {
+		sender->starved = true;
+		count = 0;
+	}
 	bytes = plan->inline_bytes + (count == 0 ? SHM_LINES(length) : 0);
 	/* The extra word is a loan's, or an inline packet's length. */
-	if (shm_report_bytes(plan->word_count + count + gap + 1) + bytes > plan->room)
+	if (shm_report_bytes(plan->word_count + count + gap + 1) + bytes > plan->room) {
+		if (count != 0)
+			tack_pool_give_packet(&sender->account, mbuf);
 		return false;
+	}
 	if (count == 0) {
 		words[0] = length;
 		count = 1 + gap;
@@ -168,9 +174,10 @@ fill_group(struct shm_burst *burst, struct shm_tx_ring *ring, uint64_t chosen, u
 	plan.room = shm_tx_group_room(ring);
 	plan.kinds = burst->placement != NULL ? SHM_KIND_HASHED : 0;
 	for (; chosen != 0 && plan.packets < most; chosen &= chosen - 1) {
-		const uint32_t index = rte_bsf64(chosen), length = chain_length(burst->pkts[index]);
+		const uint32_t index = rte_bsf64(chosen),
+			       length = shm_tx_length(burst->pkts[index]);
 
-		if (length == 0 || length > TACK_MAX_FRAME)
+		if (length == 0)
 			shm_tx_drop(burst->sender, &burst->pkts[index], 1, TACK_TX_DROP_BAD_PACKET);
 		else if (plan.word_count + MAX_PACKET_WORDS > MAX_GROUP_WORDS ||
 			 !plan_packet(burst, ring, &plan, index, length))

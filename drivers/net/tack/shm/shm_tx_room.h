@@ -12,20 +12,32 @@
 /* Held packets at which the sender looks whether some are done. */
 #define SHM_REAP_AT 256u
 
-/* Decides whether pointers are in use, and how many each of `rings` rings may hold. */
+/* Decides whether pointers are in use. */
 static inline void
-shm_allow_pointers(struct shm_burst *burst, unsigned int rings)
+shm_allow_pointers(struct shm_burst *burst)
 {
-	const struct shm_sender *sender = burst->sender;
+	struct shm_sender *sender = burst->sender;
 
-	if (sender->setting.inline_up_to >= TACK_MAX_FRAME)
+	if (sender->setting.inline_up_to >= TACK_MAX_FRAME ||
+	    (unlikely(sender->spare_in_use) && !shm_tx_release_spare(sender)))
 		return;
+	if (unlikely(sender->starved)) {
+		sender->starved = false;
+		if (shm_sender_holds_any(sender))
+			shm_sender_reap(sender);
+	}
 	/* Pairs with the store in shm_export.c. */
 	burst->spans = atomic_load_explicit(&sender->outbound->spans, memory_order_acquire);
-	/* A stalled peer gets half of a pool at most, and overdue loans may double the count. */
-	rings *= 2 * sender->outbound->layout.txq_count << sender->outbound->lend;
-	burst->hold_limit = shm_min(RTE_MAX(burst->pkts[0]->pool->size / rings, 1u),
-				    shm_min(sender->descriptors, sender->home->held_mask + 1));
+}
+
+/* Held packets at which a ring looks, which is well before the queue's or the pool's limit. */
+static inline uint32_t
+shm_reap_at(const struct shm_burst *burst, const struct shm_tx_ring *ring)
+{
+	if (burst->spans == NULL)
+		return 0;
+	return shm_min(shm_min(ring->held_mask + 1, SHM_REAP_AT),
+		       burst->pkts[0]->pool->size / (4u * burst->sender->ring_count));
 }
 
 static inline void
@@ -62,19 +74,24 @@ shm_free_copied(const struct shm_burst *burst)
 static inline uint32_t
 shm_make_room(const struct shm_burst *burst, struct shm_tx_ring *ring, uint32_t count)
 {
+	struct shm_sender *sender = burst->sender;
 	const bool holds = (shm_tx_held(ring) | ring->overdue_count) != 0;
-	const bool none_done = holds && shm_tx_reap(ring, SHM_MAX_GROUP) == 0;
+	const bool none_done = holds && shm_tx_reap(sender, ring, SHM_MAX_GROUP) == 0;
 
 	if (shm_tx_places(burst, ring) < count ||
 	    shm_tx_room(ring) < shm_room_for(burst, count) + SHM_TX_SPARE_ROOM)
-		shm_tx_look_for_room(burst->sender, ring);
+		shm_tx_look_for_room(sender, ring);
 	else if (!burst->simple ||
-		 (none_done && shm_tx_held(ring) + count > shm_min(burst->hold_limit, SHM_REAP_AT)))
-		shm_tx_look(burst->sender, ring);
+		 (none_done && shm_tx_held(ring) + count > shm_reap_at(burst, ring)))
+		shm_tx_look(sender, ring);
 	else
 		return count;
 	if (holds)
-		shm_tx_reap(ring, SHM_MAX_GROUP);
+		shm_tx_reap(sender, ring, SHM_MAX_GROUP);
+	/* Rings that steering has left may have the descriptors. */
+	if (unlikely(sender->ring_count > 1) && burst->spans != NULL &&
+	    shm_tx_free_descriptors(sender) < count)
+		shm_sender_reap(sender);
 	return shm_min(count, shm_tx_places(burst, ring));
 }
 

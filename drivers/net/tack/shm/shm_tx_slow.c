@@ -57,64 +57,60 @@ shm_tx_look_for_room(struct shm_sender *sender, struct shm_tx_ring *ring)
 		ring->moved_at = rte_rdtsc();
 }
 
-/* Gives the other rings something to read, as they may have drained behind the full one. */
-static void
-probe_others(struct shm_sender *sender, const struct shm_tx_ring *full)
+uint32_t
+shm_tx_meet_full_ring(struct shm_sender *sender, struct shm_tx_ring *ring, struct rte_mbuf **pkts,
+		      uint32_t count)
 {
-	for (uint16_t i = 0; i < sender->ring_count; i++) {
-		struct shm_tx_ring *ring = &sender->rings[i];
+	_Atomic uint64_t *missed = &ring->shared->missed;
 
-		if (ring == full)
-			continue;
-		shm_tx_look(sender, ring);
-		ring->stall.probe_tail = ring->tail;
-		if (ring->head != ring->tail)
-			continue;
-		shm_tx_write_empty_group(ring, SHM_LINE);
-		shm_tx_publish(ring);
-		if (sender->wakes)
-			shm_tx_wake(sender, ring);
+	if (!ring->lossy) {
+		atomic_store_explicit(&sender->refused, true, memory_order_relaxed);
+		return 0;
 	}
+	/* As on a wire, they have been sent, and it is the receiver that misses them. */
+	for (uint32_t i = 0; i < count; i++)
+		sender->counters->bytes += pkts[i]->pkt_len;
+	sender->counters->inlined += count;
+	sender->missed += count;
+	rte_pktmbuf_free_bulk(pkts, count);
+	atomic_store_explicit(missed, atomic_load_explicit(missed, memory_order_relaxed) + count,
+			      memory_order_relaxed);
+	return count;
 }
 
-static bool
-others_moved(struct shm_sender *sender, const struct shm_tx_ring *full)
+/* One that could never be held takes none, so that it goes inline. */
+static uint32_t
+descriptors_for(const struct shm_burst *burst, const struct rte_mbuf *mbuf)
 {
-	for (uint16_t i = 0; i < sender->ring_count; i++) {
-		struct shm_tx_ring *ring = &sender->rings[i];
+	const struct shm_sender *sender = burst->sender;
 
-		shm_tx_look(sender, ring);
-		if (ring != full && ring->tail != ring->stall.probe_tail)
-			return true;
-	}
-	return false;
+	return burst->spans != NULL && mbuf->pkt_len > sender->setting.inline_up_to &&
+			       mbuf->nb_segs <= shm_min(sender->descriptors, SHM_MAX_SEGMENTS)
+		       ? mbuf->nb_segs
+		       : 0;
 }
 
-/*
- * A full ring has stalled if it stands still for half a second, and for as long again after another
- * has moved. A peer that is frozen, or thaws, therefore loses nothing.
- */
+/* Takes the packet's descriptors from `spare`, and tells whether its ring has one more place. */
 static bool
-has_stalled(struct shm_sender *sender, struct shm_tx_ring *ring)
+find_place(const struct shm_burst *burst, const struct shm_tx_ring *ring,
+	   const struct rte_mbuf *mbuf, uint32_t placed, uint32_t *spare)
 {
-	struct shm_stall *stall = &ring->stall;
-	const uint64_t now = rte_get_tsc_cycles();
-	const bool waited = now - stall->since > rte_get_tsc_hz() / 2;
+	const uint32_t need = descriptors_for(burst, mbuf);
 
-	if (stall->stage == SHM_STALL_NONE || stall->read != ring->read) {
-		stall->stage = SHM_STALL_FULL;
-		stall->read = ring->read;
-		stall->since = now;
-	} else if (stall->stage == SHM_STALL_FULL && waited) {
-		probe_others(sender, ring);
-		stall->stage = SHM_STALL_PROBED;
-	} else if (stall->stage == SHM_STALL_PROBED && others_moved(sender, ring)) {
-		stall->stage = SHM_STALL_OTHERS_MOVE;
-		stall->since = now;
-	} else if (stall->stage == SHM_STALL_OTHERS_MOVE && waited) {
-		stall->stage = SHM_STALL_CERTAIN;
-	}
-	return stall->stage == SHM_STALL_CERTAIN;
+	if (shm_tx_places_with(burst, ring, need <= *spare ? UINT32_MAX : 0) <= placed)
+		return false;
+	*spare -= shm_min(need, *spare);
+	return true;
+}
+
+uint32_t
+shm_tx_fit_chains(const struct shm_burst *burst, const struct shm_tx_ring *ring, uint32_t count)
+{
+	uint32_t spare = shm_tx_free_descriptors(burst->sender), fit = 0;
+
+	while (fit < count && find_place(burst, ring, burst->pkts[fit], fit, &spare))
+		fit++;
+	return fit;
 }
 
 /* Finds the longest prefix of a burst for which every ring is sure to have room. */
@@ -123,42 +119,58 @@ shm_tx_fit(const struct shm_burst *burst, uint32_t count, uint8_t *queues)
 {
 	struct shm_sender *sender = burst->sender;
 	struct rte_mbuf **pkts = burst->pkts;
-	int32_t room[TACK_MAX_QUEUES], places[TACK_MAX_QUEUES];
+	int32_t room[TACK_MAX_QUEUES];
+	uint32_t placed[TACK_MAX_QUEUES], spare;
 	uint64_t seen = 0;
 
+	if (shm_sender_holds_any(sender))
+		shm_sender_reap(sender);
+	spare = shm_tx_free_descriptors(sender);
 	for (uint32_t i = 0; i < count; i++) {
 		const uint8_t queue = queues[i];
 		struct shm_tx_ring *ring = &sender->rings[queue];
 		const int32_t need = (int32_t)SHM_TX_ROOM_FOR(
 			shm_min(pkts[i]->pkt_len, (uint32_t)TACK_MAX_FRAME),
 			shm_min(pkts[i]->nb_segs, SHM_MAX_SEGMENTS));
-		enum tack_tx_drop reason = TACK_TX_DROP_QUEUE_STOPPED;
 
 		if ((seen >> queue & 1) == 0) {
 			seen |= UINT64_C(1) << queue;
 			shm_tx_look(sender, ring);
-			shm_tx_reap(ring, SHM_MAX_GROUP);
 			room[queue] = (int32_t)(shm_tx_room(ring) - SHM_TX_SPARE_ROOM);
-			places[queue] = (int32_t)shm_tx_places(burst, ring);
+			placed[queue] = 0;
 		}
-		if ((shm_tx_requests(sender, ring) & SHM_REQUEST_STOPPED) == 0) {
-			if (room[queue] >= need && places[queue] > 0) {
-				room[queue] -= need;
-				places[queue]--;
-				continue;
-			}
-			if (!has_stalled(sender, ring))
-				return i;
-			reason = TACK_TX_DROP_QUEUE_STALLED;
+		if ((shm_tx_requests(sender, ring) & SHM_REQUEST_STOPPED) != 0) {
+			shm_tx_drop(sender, &pkts[i], 1, TACK_TX_DROP_QUEUE_STOPPED);
+		} else if (room[queue] >= need &&
+			   find_place(burst, ring, pkts[i], placed[queue], &spare)) {
+			room[queue] -= need;
+			placed[queue]++;
+			continue;
+		} else if (shm_tx_meet_full_ring(sender, ring, &pkts[i], 1) == 0) {
+			return i;
 		}
-		shm_tx_drop(sender, &pkts[i], 1, reason);
 		queues[i] = SHM_DROPPED;
 	}
 	return count;
 }
 
-uint32_t
-shm_sender_in_flight(struct shm_sender *sender)
+int
+shm_txq_in_flight(void *queue)
+{
+	const struct shm_txq *txq = queue;
+	/* Pairs with shm_session_end(): packets join the second count before they leave the first.
+	 */
+	const struct shm_sender *sender = atomic_load(&txq->connected);
+	uint32_t in_flight = atomic_load(&txq->left_unread);
+
+	for (uint16_t i = 0; sender != NULL && i < sender->ring_count; i++)
+		in_flight += shm_unread(sender->rings[i].shared_head, sender->rings[i].shared_tail,
+					sender->rings[i].depth);
+	return (int)shm_min(in_flight, INT32_MAX);
+}
+
+static uint32_t
+look_at_all(struct shm_sender *sender)
 {
 	uint32_t in_flight = 0;
 
@@ -199,7 +211,7 @@ shm_tx_sample(struct shm_txq *txq, struct shm_sender *sender, struct tack_tuner_
 {
 	const struct shm_outbound *outbound = sender->outbound;
 
-	sample->in_flight = shm_sender_in_flight(sender);
+	sample->in_flight = look_at_all(sender);
 	sample->bytes = sender->counters->bytes;
 	for (uint16_t i = 0; i < sender->ring_count; i++) {
 		const uint64_t effort = atomic_load_explicit(&sender->rings[i].shared->effort,

@@ -57,7 +57,7 @@ shm_share_out(const struct shm_burst *burst, uint32_t count, struct shm_shares *
 }
 
 static inline bool
-shm_all_fit(const struct shm_burst *burst, const struct shm_shares *shares)
+shm_all_fit(const struct shm_burst *burst, const struct shm_shares *shares, uint32_t total)
 {
 	for (uint32_t i = 0; i < shares->count; i++) {
 		struct shm_tx_ring *ring = shares->of[i].ring;
@@ -69,7 +69,7 @@ shm_all_fit(const struct shm_burst *burst, const struct shm_shares *shares)
 		    (shm_tx_requests(burst->sender, ring) & SHM_REQUEST_STOPPED) != 0)
 			return false;
 	}
-	return true;
+	return burst->spans == NULL || total <= shm_tx_free_descriptors(burst->sender);
 }
 
 /*
@@ -97,9 +97,9 @@ shm_send_steered(struct shm_sender *sender, const struct tack_classifier *classi
 
 	tack_classify_tx(classifier, pkts, count, sender->home - sender->rings, &placement);
 	shm_survey(&burst, count);
-	shm_allow_pointers(&burst, sender->ring_count);
+	shm_allow_pointers(&burst);
 	shm_share_out(&burst, count, &shares);
-	if (unlikely(!burst.simple || !shm_all_fit(&burst, &shares))) {
+	if (unlikely(!burst.simple || !shm_all_fit(&burst, &shares, count))) {
 		count = shm_tx_fit(&burst, count, placement.queue);
 		if (count == 0)
 			return 0;

@@ -88,8 +88,9 @@ shm_survey(struct shm_burst *burst, uint32_t count)
 	burst->pool = memcmp(&least[SHM_LANE(pool)], &most[SHM_LANE(pool)], sizeof(void *)) == 0
 			      ? burst->pkts[0]->pool
 			      : NULL;
+	burst->direct = most[SHM_LANE(ol_flags) + 3] < attached;
 	burst->plain = burst->pool != NULL && most[SHM_LANE(nb_segs)] == 1 &&
-		       most[SHM_LANE(refcnt)] == 1 && most[SHM_LANE(ol_flags) + 3] < attached;
+		       most[SHM_LANE(refcnt)] == 1 && burst->direct;
 }
 
 /* The ring has room for the group. `length` is that of every packet, or 0 if they differ. */
@@ -228,25 +229,35 @@ shm_room_for(const struct shm_burst *burst, uint32_t count)
 static __rte_always_inline uint64_t
 shm_write(struct shm_burst *burst, struct shm_tx_ring *ring, uint64_t chosen, const bool hashed)
 {
-	const struct shm_setting *setting = &burst->sender->setting;
+	struct shm_sender *sender = burst->sender;
+	const struct shm_setting *setting = &sender->setting;
 	const uint32_t count = shm_count(chosen), traits = hashed ? SHM_KIND_HASHED : 0;
 
-	if (unlikely(!burst->simple || shm_tx_requests(burst->sender, ring) != 0 ||
+	if (unlikely(!burst->simple || shm_tx_requests(sender, ring) != 0 ||
 		     (hashed && (chosen & ~burst->placement->hashed) != 0) ||
 		     shm_room_for(burst, count) > shm_tx_group_room(ring)))
 		return shm_tx_write_mixed(burst, ring, chosen);
-	if (burst->spans == NULL || burst->longest <= setting->inline_up_to) {
-		if (setting->stream)
-			shm_write_inline_by_length(burst, ring, chosen, traits | SHM_KIND_STREAMED);
-		else
-			shm_write_inline_by_length(burst, ring, chosen, traits);
-		return 0;
+	if (burst->spans != NULL && burst->longest > setting->inline_up_to) {
+		if (burst->shortest <= setting->inline_up_to || burst->pool == NULL ||
+		    !burst->direct)
+			return shm_tx_write_mixed(burst, ring, chosen);
+		if (likely(shm_tx_may_hold(sender, ring, count, count) &&
+			   tack_pool_take(&sender->account, burst->pool, count))) {
+			chosen = setting->lend
+					 ? shm_write_pointers(burst, ring, chosen, hashed, true)
+					 : shm_write_pointers(burst, ring, chosen, hashed, false);
+			if (likely(chosen == 0))
+				return 0;
+			tack_pool_give(&sender->account, burst->pool, shm_count(chosen));
+			return shm_tx_write_mixed(burst, ring, chosen);
+		}
+		sender->starved = true;
 	}
-	if (burst->shortest > setting->inline_up_to && burst->pool != NULL &&
-	    shm_may_hold(burst->pool) && shm_tx_held(ring) + count <= burst->hold_limit)
-		chosen = setting->lend ? shm_write_pointers(burst, ring, chosen, hashed, true)
-				       : shm_write_pointers(burst, ring, chosen, hashed, false);
-	return chosen == 0 ? 0 : shm_tx_write_mixed(burst, ring, chosen);
+	if (setting->stream)
+		shm_write_inline_by_length(burst, ring, chosen, traits | SHM_KIND_STREAMED);
+	else
+		shm_write_inline_by_length(burst, ring, chosen, traits);
+	return 0;
 }
 
 #endif /* TACK_SHM_TX_WRITE_H */
