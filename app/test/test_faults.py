@@ -125,12 +125,39 @@ def test_an_end_stops_starts_and_quits_while_its_peer_is_frozen(link):
     awake.wait_until_blocked()
     report = awake.do("stop")
     assert report["rx_mbufs"] == 0
-    assert report["tx_mbufs"] == 0 or "lend=1" in link.devargs
+    assert report["tx_mbufs"] <= (4 * BURST if "lend=1" in link.devargs else 0)  # borrowed
     assert not awake.do("start")["up"]
     awake.quit()
     link.rerun(0).do()
     frozen.thaw()
     link.load()
+    link.settle()
+    assert frozen.ledger.received == sum(end.ledger.accepted for end in link.sides[0])
+
+
+@in_each_mode("pointers")
+def test_a_dead_senders_packets_outlive_its_memory(link):
+    sender, receiver = link.open(SPREAD, SPREAD)
+    link.load()
+    receiver.do("ignore 15")
+    sender.wait_until_blocked()
+    shared = receiver.resources()["mappings"]
+    kill_under_load(sender)
+    # Its own rings go at once, and the sender's memory a little later.
+    wait_for(lambda: receiver.resources()["mappings"] <= shared - 2, "that memory to be let go")
+    link.settle()
+    assert receiver["rx_missed_errors"] == 0
+
+
+@in_each_mode("inline")
+def test_a_restarted_sender_counts_what_its_dead_peer_left(link):
+    sender, receiver = link.open()
+    link.load()
+    receiver.do("ignore 1", "send")
+    sender.wait_until_blocked()
+    sender.do("send", "stop", "start")
+    kill_under_load(receiver)
+    sender.wait_until("tx_flushed_drops", sender.ledger.accepted - receiver.ledger.received)
 
 
 @in_each_mode()
@@ -262,16 +289,16 @@ def test_the_ends_have_unequal_queues(link, rss):
 
 
 @in_each_mode("inline")
-def test_the_largest_queues_send_as_they_were_told(link):
+def test_the_largest_queues_lose_nothing_and_drain_no_pool(link):
     largest = {"descriptors": 32768}
     sender, receiver = link.open(largest, largest)
     link.load()
     receiver.do("ignore 1")
     sender.wait_until_blocked()
+    assert sender["tx_mbufs"] <= POOL_SIZE // 2 + BURST
     receiver.do("ignore")
     link.load()
-    unwanted = "tx_pointer_packets" if "always" in link.devargs else "tx_inline_packets"
-    assert link.losses() == 0 and ("inline" not in link.devargs or sender[unwanted] == 0)
+    assert link.losses() == 0 and ("always" not in link.devargs or not sender["tx_pointer_packets"])
 
 
 @in_each_mode("inline", "lending")
@@ -333,13 +360,17 @@ def test_a_stopped_rx_queue_holds_up_no_other(link):
     assert link.losses() == lost
 
 
-@in_each_mode()
-def test_an_rx_queue_that_nobody_polls_holds_up_no_other(link):
+@in_each_mode("pointers")
+def test_an_rx_queue_that_nobody_polls_is_named_and_loses_nothing(link):
     sender, receiver = link.open(SPREAD, SPREAD)
     link.load()
-    receiver.do("ignore 2")
-    wait_for(lambda: sender["tx_queue_stalled_drops"] > 0, "drops for that queue")
-    receiver.wait_for_more("received", 10000)
+    receiver.do("ignore 4")
+    wait_for(lambda: "Rx queue 2 is full" in sender.output(), "the queue to be named")
+    sender.wait_until_blocked()
+    assert sender.output().count("Rx queue 2 is full") == 1
+    receiver.do("ignore")
+    link.load()
+    assert link.losses() == 0
 
 
 @in_each_mode("pointers", "lending")
@@ -351,6 +382,7 @@ def test_the_senders_pool_is_freed_with_packets_on_their_way(link):
     sender.do("renew-pool")
     receiver.do("ignore")
     link.load()
+    assert link.losses() == 0
 
 
 def upset(link, dice):

@@ -2,3 +2,4 @@
 # Copyright(c) 2026 The Tack contributors
 
 unit_tests += {'shm-channel': {'sources': files('test_channel.c'), 'deps': [tack_shm]}}
+unit_tests += {'shm-delivery': {'sources': files('test_delivery.c'), 'deps': port_rig}}
