@@ -366,7 +366,7 @@ def test_an_rx_queue_that_nobody_polls_is_named_and_loses_nothing(link):
     link.load()
     receiver.do("ignore 4")
     wait_for(lambda: "Rx queue 2 is full" in sender.output(), "the queue to be named")
-    sender.wait_until_blocked()
+    sender.wait_for_more("refusals", 1000)
     assert sender.output().count("Rx queue 2 is full") == 1
     receiver.do("ignore")
     link.load()

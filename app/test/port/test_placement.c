@@ -239,11 +239,11 @@ a_queue_drains_before_it_moves(__rte_unused void **state)
 	rig_drain(&path);
 	assert_int_equal(carrier(0), 0);
 
-	/* A receiver that never polls cannot keep it. */
+	/* And so on the way back. */
 	assert_int_equal(rig_send(&path, 0, 0, 1), RIG_BURST);
 	ok(rte_pmd_tack_set_txq_node(path.from, 0, 1));
-	wait_until(rig_send(&path, 0, 1, 1) > 0);
-	assert_int_equal(rig_txq(path.from, 0).rail, 1);
+	rig_drain(&path);
+	assert_int_equal(carrier(0), 1);
 }
 
 static void

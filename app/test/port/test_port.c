@@ -247,13 +247,13 @@ a_backlog_leaves_without_another_burst(__rte_unused void **state)
 }
 
 static void
-a_stop_counts_the_backlog(__rte_unused void **state)
+a_stop_delivers_the_backlog(__rte_unused void **state)
 {
-	unsigned int frames = fill_with_segments();
-	uint64_t backlog = frames - rig_xstat(path.to, "tx_good_packets");
+	unsigned int frames = fill_with_segments(), taken = 0;
 
 	ok(rte_eth_dev_tx_queue_stop(path.to, 0));
-	assert_in_range(rig_xstat(path.to, "tx_flushed_drops"), backlog, frames);
+	wait_until(take_segments(&taken) == frames);
+	assert_int_equal(rig_xstat(path.to, "tx_errors"), 0);
 }
 
 static void
@@ -395,7 +395,7 @@ main(void)
 		RIG_TEST(the_functions_say_what_is_wrong),
 		RIG_TEST(reports_cope_with_queues_that_are_not_set_up),
 		RIG_TEST(a_backlog_leaves_without_another_burst),
-		RIG_TEST(a_stop_counts_the_backlog),
+		RIG_TEST(a_stop_delivers_the_backlog),
 		RIG_TEST(an_impossible_offload_is_counted_and_holds_nothing_up),
 		RIG_TEST(software_parses_types_once_the_application_asks),
 		RIG_TEST(a_device_wakes_the_port_above_it),
