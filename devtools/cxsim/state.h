@@ -39,7 +39,7 @@
 /* clang-format off */
 #define COUNTERS(X) \
 	X(violations) X(leaked_objects) X(doorbells) \
-	X(commands) X(statistics_reads) X(strict_regions) \
+	X(commands) X(statistics_reads) \
 	X(send_pointer) X(send_inline) X(send_both) X(tso_wqes) X(nops) X(wrapped_wqes) \
 	X(empw_wqes) X(empw_mixed_wqes) X(empw_pointer) X(empw_inline) \
 	X(tx_packets) X(tx_bytes) X(tx_cqes) X(tx_errors) \

@@ -183,7 +183,6 @@ reg_mr(const struct call *call)
 	error = object_create(&draft, &mr);
 	if (error != 0)
 		return error;
-	counters_of(mr)->strict_regions += (in->access_flags & IBV_ACCESS_RELAXED_ORDERING) == 0;
 	mr->memory.key = mr->handle << 8 | generation++;
 	reply = (struct ib_uverbs_reg_mr_resp){ .mr_handle = mr->handle,
 						.lkey = mr->memory.key,

@@ -24,6 +24,12 @@ executable('test-mlx5',
             threads,
         ])
 
+# test_nic_host.py runs it under cxsim.
+executable('test-mlx5-host',
+        files('../ethdev/rig.c', '../ethdev/rig_traffic.c', 'host.c'),
+        include_directories: '../ethdev',
+        dependencies: [cmocka, tack_driver, test_frames])
+
 unit_tests += {
     'mlx5-plan': {
         'sources': files('test_plan.c'),

@@ -16,6 +16,7 @@ tack_deps = [
 tack_sources = files(
         'rte_pmd_tack.c',
         'tack_absent.c',
+        'tack_claim.c',
         'tack_devargs.c',
         'tack_dump.c',
         'tack_ethdev.c',

@@ -36,6 +36,7 @@
 
 /* RSS, flow rules and address filters, as lib/pkt defines them. */
 struct tack_steering;
+struct tack_topo_error;
 
 enum tack_rx_drop {
 	/* These count in imissed. */
@@ -205,6 +206,11 @@ struct tack_rail_host {
 	 * begin later see all that the caller wrote before. Not to be called from one of them.
 	 */
 	void (*quiesce)(struct tack_rail *rail);
+	/*
+	 * Only from open, before a device that has a kernel interface is changed: keeps every other
+	 * rail off that NIC until the close. Logs a failure.
+	 */
+	int (*claim)(struct tack_rail *rail, unsigned int if_index);
 };
 
 /* Those that return int give a negative errno on failure, having logged the cause in one line. */
@@ -267,6 +273,11 @@ struct tack_rail_ops {
 	uint16_t (*txq_take_last)(void *queue, struct rte_mbuf **pkts, uint16_t count);
 	/* Brings counters that the device keeps, such as TACK_RX_DROP_NO_BUFFER, up to date. */
 	void (*update_counters)(struct tack_rail *rail);
+	/* Before a reset, where that call leaves some a little old to save time: updates those too.
+	 */
+	void (*settle_counters)(struct tack_rail *rail);
+	/* Whether a device may be taken unasked: 0 and its interface, or why not. Logs nothing. */
+	int (*vet)(const char *name, unsigned int *if_index, struct tack_topo_error *why);
 	/* With TACK_STEERS_ACTIONS: what a rule has matched in the device since it was made. */
 	int (*rule_hits)(struct tack_rail *rail, uint32_t rule_id, uint64_t *packets,
 			 uint64_t *bytes);
@@ -286,6 +297,7 @@ struct tack_rail {
 	void *priv;
 	struct tack_rail_caps caps;
 	struct rte_ether_addr address;	      /* the device's own, or all zero */
+	uint16_t mtu;			      /* that of a device which the kernel shares, or 0 */
 	char burst_mode[TACK_RAIL_NAME_SIZE]; /* such as "AVX2"; start may change it */
 };
 

@@ -89,7 +89,7 @@ set_defaults(struct tack_port *port)
 	struct rte_eth_dev_data *data = port->data;
 	const struct tack_rail_settings settings = {
 		.address = first_address(port),
-		.mtu = RTE_MIN(RTE_ETHER_MTU, port->caps.max_mtu),
+		.mtu = tack_rails_first_mtu(port),
 		.enabled = true,
 		.compress = port->args.compress,
 		.packet_types = true,

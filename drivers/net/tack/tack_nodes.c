@@ -4,8 +4,10 @@
 
 /* What the probe asks of the machine's topology: the NICs of nic=auto, and each rail's distance. */
 
+#include <ethdev_driver.h>
 #include <rte_string_fns.h>
 
+#include "tack_claim.h"
 #include "tack_place.h"
 
 /* On the scale of firmware's distances between nodes, for where it gives none. */
@@ -40,16 +42,77 @@ rail_of_nic(const struct tack_devargs *args, const struct tack_topo *topo, unsig
 	return -1;
 }
 
+/* A port of this process, such as one that DPDK's own driver has probed, or NULL. */
+static const char *
+port_with_interface(unsigned int if_index)
+{
+	for (uint16_t id = 0; id < RTE_MAX_ETHPORTS; id++) {
+		const struct rte_eth_dev *dev = &rte_eth_devices[id];
+		struct rte_eth_dev_info info;
+
+		if (dev->state == RTE_ETH_DEV_ATTACHED && dev->dev_ops != &tack_primary_ops &&
+		    rte_eth_dev_info_get(id, &info) == 0 && info.if_index == if_index)
+			return dev->data->name;
+	}
+	return NULL;
+}
+
 static int
-add_nics(struct tack_port *port, const struct tack_topo *topo)
+examine(const char *name, struct tack_topo_error *why)
+{
+	unsigned int if_index;
+	int claim, ret = tack_mlx5_rail.vet(name, &if_index, why);
+	const char *other;
+
+	if (ret != 0)
+		return ret;
+	other = port_with_interface(if_index);
+	if (other != NULL) {
+		snprintf(why->text, sizeof(why->text), "port %s has it", other);
+		return -EBUSY;
+	}
+	ret = tack_claim_take(if_index, &claim);
+	tack_claim_release(&claim);
+	if (ret != 0)
+		rte_strscpy(why->text, ret == -EBUSY ? "another port has it" : strerror(-ret),
+			    sizeof(why->text));
+	return ret;
+}
+
+struct vetting {
+	const struct tack_devargs *args;
+	const struct tack_topo *topo;
+	struct tack_verdict *verdicts;
+};
+
+/* A NIC that the port also names stays its node's choice. */
+static int
+vet(const struct tack_topo_nic *nic, void *context, struct tack_topo_error *why)
+{
+	const struct vetting *vetting = context;
+	int index = tack_topo_find_nic(vetting->topo, nic->name);
+	struct tack_verdict *verdict = &vetting->verdicts[index];
+
+	if (!verdict->given && rail_of_nic(vetting->args, vetting->topo, index) < 0)
+		verdict->error = examine(nic->name, &verdict->why);
+	verdict->given = true;
+	*why = verdict->why;
+	return verdict->error;
+}
+
+int
+tack_nodes_choose_nics(struct tack_port *port, const struct tack_topo *topo,
+		       struct tack_verdict *verdicts)
 {
 	struct tack_devargs *args = &port->args;
 	struct tack_topo_rules rules = rules_of(args);
 	struct tack_topo_choice choices[TACK_MAX_RAILS];
 	struct tack_topo_error error;
-	int count =
-		tack_topo_plan(topo, &rules, choices, TACK_MAX_RAILS - args->rail_count, &error);
+	int count;
 
+	rules.vet = vet;
+	rules.context = &(struct vetting){ args, topo, verdicts };
+	count = tack_topo_plan(topo, &rules, choices, TACK_MAX_RAILS - args->rail_count, &error);
 	if (count < 0) {
 		TACK_PORT_LOG(ERR, port, "nic=auto: %s", error.text);
 		return count;
@@ -70,7 +133,7 @@ add_nics(struct tack_port *port, const struct tack_topo *topo)
 }
 
 int
-tack_nodes_choose_nics(struct tack_port *port, struct tack_topo **topo)
+tack_nodes_load(const struct tack_port *port, struct tack_topo **topo)
 {
 	struct tack_topo_error error;
 	int ret;
@@ -80,7 +143,7 @@ tack_nodes_choose_nics(struct tack_port *port, struct tack_topo **topo)
 		return 0;
 	ret = tack_topo_load(topo, NULL, &error);
 	if (ret == 0)
-		return port->args.auto_nics ? add_nics(port, *topo) : 0;
+		return 0;
 	*topo = NULL;
 	if (port->args.auto_nics) {
 		TACK_PORT_LOG(ERR, port, "nic=auto: %s", error.text);

@@ -40,6 +40,8 @@ struct tack_port_rail {
 	struct tack_rail rail;
 	struct tack_port *port;
 	enum tack_rail_kind kind;
+	unsigned int if_index; /* of the interface that it has claimed, or 0 */
+	int claim;
 	struct tack_rail_conf conf;
 	struct tack_rail_state state;
 	unsigned int steers; /* TACK_STEERS_* */
@@ -155,6 +157,8 @@ void tack_port_quiesce(struct tack_port *port);
 /* Chooses and opens the rails of port->args. On failure none is open. */
 int tack_rails_open(struct tack_port *port);
 void tack_rails_close(struct tack_port *port);
+/* The MTU to begin with, for which no interface of the kernel's has to change. */
+uint16_t tack_rails_first_mtu(const struct tack_port *port);
 /* While stopped. Closes the rails that are gone, unless all are, and puts absent ones there. */
 void tack_rails_retire(struct tack_port *port);
 /* Whether every rail is gone for good. */
@@ -166,8 +170,18 @@ extern const struct tack_rail_ops tack_absent_rail;
 
 /* tack_nodes.c */
 
-/* Adds the rails of nic=auto to port->args. Gives a topology to free, or NULL if none is needed. */
-int tack_nodes_choose_nics(struct tack_port *port, struct tack_topo **topo);
+/* Whether nic=auto may take a NIC. */
+struct tack_verdict {
+	bool given;
+	int error;
+	struct tack_topo_error why;
+};
+
+/* Gives a topology to free, or NULL if none is needed. */
+int tack_nodes_load(const struct tack_port *port, struct tack_topo **topo);
+/* Adds the rails of nic=auto to port->args. Gives each NIC that it considers a verdict, once. */
+int tack_nodes_choose_nics(struct tack_port *port, const struct tack_topo *topo,
+			   struct tack_verdict *verdicts);
 /* Fills in port->views for the open rails. */
 void tack_nodes_survey(struct tack_port *port, const struct tack_topo *topo);
 

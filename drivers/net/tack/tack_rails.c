@@ -6,6 +6,7 @@
 
 #include <rte_string_fns.h>
 
+#include "tack_claim.h"
 #include "tack_place.h"
 
 static const struct tack_rail_ops *const kinds[TACK_RAIL_KINDS] = {
@@ -40,7 +41,31 @@ quiesce(struct tack_rail *rail)
 	tack_port_quiesce(owner_of(rail)->port);
 }
 
+static int
+claim(struct tack_rail *rail, unsigned int if_index)
+{
+	struct tack_port_rail *owner = owner_of(rail);
+	const struct tack_port *port = owner->port;
+	int ret;
+
+	for (const struct tack_port_rail *other = port->rails; other < owner; other++) {
+		if (other->if_index != if_index)
+			continue;
+		TACK_PORT_LOG(ERR, port, "%s=%s and %s=%s are the same NIC", other->rail.ops->kind,
+			      other->rail.name, rail->ops->kind, rail->name);
+		return -EINVAL; /* EAL takes a probe's -EEXIST for success */
+	}
+	owner->if_index = if_index;
+	ret = tack_claim_take(if_index, &owner->claim);
+	if (ret != 0)
+		TACK_PORT_LOG(ERR, port, "%s=%s: %s", rail->ops->kind, rail->name,
+			      ret == -EBUSY ? "another port has it, in this process or another"
+					    : strerror(-ret));
+	return ret;
+}
+
 static const struct tack_rail_host host = {
+	.claim = claim,
 	.state_changed = state_changed,
 	.wake = wake,
 	.quiesce = quiesce,
@@ -61,13 +86,17 @@ open_rail(struct tack_port *port, const struct tack_rail_spec *spec)
 	owner->port = port;
 	owner->kind = spec->kind;
 	owner->enabled = true;
+	owner->if_index = 0;
+	owner->claim = -1;
 	rail->ops = kinds[spec->kind];
 	rail->host = &host;
 	rail->node = spec->node;
 	rte_strscpy(rail->name, spec->name, sizeof(rail->name));
 	ret = rail->ops->open(rail, &port->args.options);
-	if (ret != 0)
+	if (ret != 0) {
+		tack_claim_release(&owner->claim);
 		return ret;
+	}
 	if (rail->node < 0 || rail->node >= TACK_MAX_NODES)
 		rail->node = SOCKET_ID_ANY;
 	if (rail->caps.frame_overhead == 0)
@@ -76,6 +105,40 @@ open_rail(struct tack_port *port, const struct tack_rail_spec *spec)
 		rail->caps.max_tso_segments = rail->caps.max_segments;
 	port->rail_count++;
 	return 0;
+}
+
+static void
+close_rail(struct tack_port_rail *owner)
+{
+	owner->rail.ops->close(&owner->rail);
+	tack_claim_release(&owner->claim);
+}
+
+/* Another process may take a NIC between its choice and its opening. Then the choice is made again.
+ */
+static int
+open_chosen(struct tack_port *port, const struct tack_topo *topo)
+{
+	struct tack_devargs *args = &port->args;
+	const unsigned int named = args->rail_count;
+	struct tack_verdict *verdicts = calloc(tack_topo_nic_count(topo) + 1, sizeof(*verdicts));
+	int ret = -ENOMEM;
+
+	if (verdicts == NULL)
+		TACK_PORT_LOG(ERR, port, "nic=auto: out of memory");
+	while (verdicts != NULL && (ret = tack_nodes_choose_nics(port, topo, verdicts)) == 0) {
+		while (ret == 0 && port->rail_count < args->rail_count)
+			ret = open_rail(port, &args->rails[port->rail_count]);
+		if (ret != -EBUSY || args->group_count > 0)
+			break;
+		verdicts[tack_topo_find_nic(topo, args->rails[port->rail_count].name)] =
+			(struct tack_verdict){ true, ret, { "another port has it" } };
+		while (port->rail_count > named)
+			close_rail(&port->rails[--port->rail_count]);
+		args->rail_count = named;
+	}
+	free(verdicts);
+	return ret;
 }
 
 static void
@@ -98,10 +161,12 @@ int
 tack_rails_open(struct tack_port *port)
 {
 	struct tack_topo *topo;
-	int ret = tack_nodes_choose_nics(port, &topo);
+	int ret = tack_nodes_load(port, &topo);
 
 	for (unsigned int i = 0; i < port->args.rail_count && ret == 0; i++)
 		ret = open_rail(port, &port->args.rails[i]);
+	if (ret == 0 && port->args.auto_nics)
+		ret = open_chosen(port, topo);
 	if (ret == 0)
 		tack_nodes_survey(port, topo);
 	tack_topo_free(topo);
@@ -118,11 +183,8 @@ tack_rails_open(struct tack_port *port)
 void
 tack_rails_close(struct tack_port *port)
 {
-	while (port->rail_count > 0) {
-		struct tack_rail *rail = &port->rails[--port->rail_count].rail;
-
-		rail->ops->close(rail);
-	}
+	while (port->rail_count > 0)
+		close_rail(&port->rails[--port->rail_count]);
 }
 
 void
@@ -138,7 +200,7 @@ tack_rails_retire(struct tack_port *port)
 			continue;
 		TACK_PORT_LOG(NOTICE, port, "going on without %s, which has been removed",
 			      rail->name);
-		rail->ops->close(rail);
+		close_rail(&port->rails[i]);
 		rail->ops = &tack_absent_rail;
 		rail->caps.max_rx_queues = rail->caps.max_tx_queues = TACK_MAX_QUEUES;
 	}
@@ -151,4 +213,17 @@ tack_port_is_removed(const struct tack_port *port)
 		if (!port->rails[i].state.removed)
 			return false;
 	return true;
+}
+
+uint16_t
+tack_rails_first_mtu(const struct tack_port *port)
+{
+	uint16_t mtu = port->caps.max_mtu;
+
+	for (unsigned int i = 0; i < port->rail_count; i++) {
+		uint16_t own = port->rails[i].rail.mtu;
+
+		mtu = RTE_MIN(mtu, own != 0 ? own : RTE_ETHER_MTU);
+	}
+	return mtu;
 }

@@ -174,17 +174,25 @@ tack_counts_tx_errors(const struct tack_counts *counts)
 	return sum_of(counts->tx, TACK_TX_BAD_OFFLOAD, TACK_TX_RAIL_PACKETS);
 }
 
-void
-tack_stats_update(struct tack_port *port)
+static void
+ask_rails(struct tack_port *port, bool settle)
 {
 	if (rte_eal_process_type() != RTE_PROC_PRIMARY || !port->started)
 		return;
 	for (unsigned int i = 0; i < port->rail_count; i++) {
 		struct tack_rail *rail = &port->rails[i].rail;
 
-		if (rail->ops->update_counters != NULL)
+		if (settle && rail->ops->settle_counters != NULL)
+			rail->ops->settle_counters(rail);
+		else if (rail->ops->update_counters != NULL)
 			rail->ops->update_counters(rail);
 	}
+}
+
+void
+tack_stats_update(struct tack_port *port)
+{
+	ask_rails(port, false);
 }
 
 void
@@ -258,7 +266,7 @@ tack_stats_reset(struct rte_eth_dev *dev)
 {
 	struct tack_port *port = tack_port_lock(dev);
 
-	tack_stats_update(port);
+	ask_rails(port, true);
 	for (uint16_t i = 0; i < TACK_MAX_QUEUES; i++) {
 		struct tack_counts counts;
 

@@ -95,7 +95,10 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options __rte_
 	rte_eth_dev_get_mtu(device->id, &device->first_mtu);
 	device->was_promiscuous = rte_eth_promiscuous_get(device->id) == 1;
 	device->was_all_multicast = rte_eth_allmulticast_get(device->id) == 1;
-	ret = ethdev_watch(device);
+	if (device->info.if_index != 0)
+		ret = rail->host->claim(rail, device->info.if_index);
+	if (ret == 0)
+		ret = ethdev_watch(device);
 	if (ret != 0) {
 		rte_eth_dev_owner_unset(device->id, device->owner);
 		free_device(device);

@@ -14,7 +14,11 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <sys/queue.h>
+
 #include <rte_interrupts.h>
+
+#include <tack_topo.h>
 
 #include "cx_format.h"
 #include "cx_memory.h"
@@ -24,6 +28,7 @@
 
 /* A verbs device for each port, so always the first. */
 #define CX_PORT 1
+#define CX_REMEDY_SIZE 96
 #define CX_PORT_COUNTERS 5
 
 struct cx_flows;
@@ -36,7 +41,6 @@ struct cx_abilities {
 	bool multi_packet;
 	bool compression;
 	bool rss;
-	bool virtual_function;
 	uint16_t min_inline;
 	uint32_t max_blocks;
 	uint32_t max_scatter;
@@ -51,6 +55,21 @@ struct cx_events {
 	struct ibv_comp_channel *channel;
 };
 
+/* A property of the interface. */
+struct cx_change {
+	int found;
+	int left;
+};
+
+/* Under a lock of cx_changes.c, which is why it has its own view of the interface. */
+struct cx_changes {
+	LIST_ENTRY(cx_changes) link;
+	struct cx_netdev netdev;
+	pid_t process; /* that is to put them back, or 0 */
+	struct cx_change mtu;
+	struct cx_change up;
+};
+
 struct cx_device {
 	pthread_mutex_t lock;
 	struct tack_rail *rail;
@@ -63,8 +82,7 @@ struct cx_device {
 	struct cx_events events;
 
 	struct tack_rail_settings settings;
-	int first_mtu; /* how the interface was found, to put back */
-	bool first_enabled;
+	struct cx_changes changes;
 	struct cx_link link;
 	bool removed;
 
@@ -81,6 +99,8 @@ struct cx_device {
 	uint16_t rq_count;
 	uint32_t out_of_buffer; /* the card's counters, as last read */
 	uint64_t port_drops[CX_PORT_COUNTERS];
+	struct cx_counter_places counter_places;
+	uint64_t readings_paid; /* when, at one a second, those so far would have been made */
 };
 
 /* Verbs sets errno, except where it forgets to. */
@@ -98,13 +118,20 @@ cx_close_fd(int *fd)
 	*fd = -1;
 }
 
+/* cx_changes.c */
+
+/* These two without the lock. The first undoes what a killed process has left. */
+void cx_changes_begin(struct cx_device *device);
+void cx_changes_end(struct cx_device *device);
+/* These log a failure. They refuse to change an interface that the host uses. */
+int cx_change_mtu(struct cx_device *device, uint16_t mtu);
+int cx_change_enabled(struct cx_device *device, bool enabled);
+
 /* cx_device.c; these need no lock. */
 
 /* Finds and opens rail->name, and fills in the rail's node, address and capabilities. */
 int cx_device_open(struct cx_device *device, const struct tack_rail_options *options);
 void cx_device_close(struct cx_device *device);
-/* Logs that the kernel would not do `what`, with the likely remedy, and returns `error`. */
-int cx_refused(const char *name, const char *what, int error);
 /* Reads the first line of a small file. */
 bool cx_read_text(const char *folder, const char *file, char *text, size_t size);
 
@@ -112,6 +139,8 @@ bool cx_read_text(const char *folder, const char *file, char *text, size_t size)
 
 /* Adds what the card has dropped since the last call to the first Rx or Tx queue, if any. */
 void cx_count_card_drops(struct cx_device *device);
+/* The same for frequent callers: the counters that are slow to read may be a second old. */
+void cx_poll_card_drops(struct cx_device *device);
 
 /* cx_events.c */
 
@@ -122,6 +151,24 @@ void cx_events_close(struct cx_device *device);
 int cx_events_open_channel(struct cx_device *device);
 /* Reads the link, passes it on to the queues, and tells the port of a change. */
 void cx_update_link(struct cx_device *device);
+
+/* cx_failure.c; these need no lock. */
+
+/* Zeroed EAL memory, on the node if possible. Report a failure with cx_refused. */
+void *cx_alloc(size_t size, size_t align, int node);
+/* Logs that `what` could not be done, with the remedy if one is known, and returns `error`. */
+int cx_failed(const char *name, const char *what, int error);
+/* The same, for what takes memory from cx_alloc or has the kernel lock some. */
+int cx_refused(const char *name, const char *what, int error);
+/* Their remedies: empty, or text that begins with a semicolon. */
+const char *cx_remedy(int error);
+void cx_locking_remedy(int error, char remedy[CX_REMEDY_SIZE]);
+
+/* cx_find.c; these need no lock, and log nothing. */
+
+/* Opens the device's context and interface. Even after a failure, it needs cx_device_close. */
+int cx_find(struct cx_device *device, const char *name, char why[TACK_TOPO_TEXT_SIZE]);
+int cx_vet(const char *name, unsigned int *if_index, struct tack_topo_error *why);
 
 /* cx_flows.c */
 

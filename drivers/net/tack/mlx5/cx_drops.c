@@ -10,8 +10,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <rte_cycles.h>
+
 #include "cx_rx.h"
 #include "cx_tx.h"
+
+/* So many readings of the port's counters may come at once; after them, one a second. */
+#define PROMPT_READINGS 4
 
 /* A virtual function has none of these. */
 static const char *const port_counters[CX_PORT_COUNTERS] = {
@@ -46,10 +51,12 @@ static void
 count_out_of_buffer(struct cx_device *device)
 {
 	uint32_t now; /* the card's counter wraps at 32 bits */
+	const char *folder = device->context->device->ibdev_path;
 	char text[32];
 
-	if (!cx_read_text(device->context->device->ibdev_path, "ports/1/hw_counters/out_of_buffer",
-			  text, sizeof(text)))
+	/* In switchdev mode it is the device's, and not its port's. */
+	if (!cx_read_text(folder, "ports/1/hw_counters/out_of_buffer", text, sizeof(text)) &&
+	    !cx_read_text(folder, "hw_counters/out_of_buffer", text, sizeof(text)))
 		return;
 	now = (uint32_t)strtoull(text, NULL, 10);
 	count(device, TACK_RX_DROP_NO_BUFFER, now - device->out_of_buffer);
@@ -65,11 +72,27 @@ cx_count_card_drops(struct cx_device *device)
 		return;
 	count_out_of_buffer(device);
 	memcpy(now, device->port_drops, sizeof(now));
-	cx_netdev_counters(&device->netdev, port_counters, now, CX_PORT_COUNTERS);
+	cx_netdev_counters(&device->netdev, &device->counter_places, port_counters, now,
+			   CX_PORT_COUNTERS);
 	for (unsigned int i = 0; i < CX_PORT_COUNTERS; i++) {
 		/* A reset of the card starts them again from 0. */
 		if (now[i] > device->port_drops[i])
 			count_port_drops(device, i, now[i] - device->port_drops[i]);
 		device->port_drops[i] = now[i];
+	}
+}
+
+/* A reading of the port's counters takes dozens of firmware commands, under a lock of the kernel's.
+ */
+void
+cx_poll_card_drops(struct cx_device *device)
+{
+	uint64_t now = rte_get_timer_cycles(), second = rte_get_timer_hz();
+
+	if (device->readings_paid < now + (PROMPT_READINGS - 1) * second) {
+		device->readings_paid = RTE_MAX(device->readings_paid, now) + second;
+		cx_count_card_drops(device);
+	} else if (!device->removed) {
+		count_out_of_buffer(device);
 	}
 }

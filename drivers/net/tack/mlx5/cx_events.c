@@ -31,6 +31,8 @@ cx_update_link(struct cx_device *device)
 	link.up &= device->settings.enabled;
 	changed = link.up != device->link.up || link.speed != device->link.speed;
 	device->link = link;
+	if (changed)
+		device->readings_paid = 0; /* the next may show what the change has cost */
 	for (uint16_t i = 0; i < device->sq_count; i++)
 		cx_sq_update(device->sqs[i]);
 	if (changed)
@@ -203,7 +205,7 @@ cx_events_open(struct cx_device *device)
 	if (ret == 0)
 		return 0;
 	cx_events_close(device);
-	return cx_refused(device->name, "watch for its events", ret);
+	return cx_failed(device->name, "watch for its events", ret);
 }
 
 int
@@ -221,7 +223,7 @@ cx_events_open_channel(struct cx_device *device)
 	if (events->channel != NULL)
 		ibv_destroy_comp_channel(events->channel);
 	events->channel = NULL;
-	return cx_refused(device->name, "set up Rx interrupts", ret);
+	return cx_failed(device->name, "set up Rx interrupts", ret);
 }
 
 void

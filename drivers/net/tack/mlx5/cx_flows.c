@@ -3,34 +3,47 @@
  */
 
 /*
- * Puts a plan into the card. A new set of flows goes in at the priorities that the old set does
- * not use, and only then is the old one removed, so that no packet is lost or doubled by a change.
+ * Puts a plan into the card. New flows go in before old ones come out, so that a change neither
+ * loses nor doubles a packet. Usually only those that differ are touched. If a new one would tie
+ * with an old one, the whole new list goes in at the priorities that the old list does not use.
  * Control side, with the device's lock.
  */
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "cx_plan.h"
+#include "cx_hashers.h"
 #include "cx_rx.h"
 
 #define FLOW_LABEL_MASK 0xfffff
 
-/* A target in the card. */
-struct hasher {
-	struct cx_target target;
-	struct ibv_rwq_ind_table *table;
-	struct ibv_qp *qp;
-	bool owns_table;
+struct entry {
+	struct cx_flow flow;
+	struct cx_hasher *hasher;
+	struct ibv_flow *verbs;
+	bool shared; /* during a change: the old list and the new have the same one */
+};
+
+struct list {
+	uint16_t first_priority;
+	uint32_t count;
+	struct entry entries[];
+};
+
+/* What the kernel has been asked to let in. */
+struct admission {
+	int holder; /* see cx_netdev_admit */
+	struct {
+		uint32_t modes;
+		uint32_t count;
+		struct rte_ether_addr addresses[CX_MAX_LISTED];
+	} asked;
 };
 
 struct cx_flows {
-	uint16_t first_priority;
-	int admissions; /* see cx_netdev_admit */
-	uint32_t flow_count;
-	uint32_t hasher_count;
-	struct ibv_flow *flows[CX_MAX_FLOWS];
-	struct hasher hashers[CX_MAX_FLOWS];
+	struct list *list;
+	struct cx_hashers hashers;
+	struct admission admission;
 };
 
 /* An attribute, and the specifications that follow it without gaps. */
@@ -38,82 +51,6 @@ struct request {
 	struct ibv_flow_attr attr;
 	uint8_t specs[4 * sizeof(struct ibv_flow_spec)];
 };
-
-static uint64_t
-hashed_fields(uint8_t type)
-{
-	uint64_t fields = 0;
-
-	if ((type & (TACK_RSS_IPV4 | TACK_RSS_IPV4_TCP | TACK_RSS_IPV4_UDP)) != 0)
-		fields |= IBV_RX_HASH_SRC_IPV4 | IBV_RX_HASH_DST_IPV4;
-	if ((type & (TACK_RSS_IPV6 | TACK_RSS_IPV6_TCP | TACK_RSS_IPV6_UDP)) != 0)
-		fields |= IBV_RX_HASH_SRC_IPV6 | IBV_RX_HASH_DST_IPV6;
-	if ((type & (TACK_RSS_IPV4_TCP | TACK_RSS_IPV6_TCP)) != 0)
-		fields |= IBV_RX_HASH_SRC_PORT_TCP | IBV_RX_HASH_DST_PORT_TCP;
-	if ((type & (TACK_RSS_IPV4_UDP | TACK_RSS_IPV6_UDP)) != 0)
-		fields |= IBV_RX_HASH_SRC_PORT_UDP | IBV_RX_HASH_DST_PORT_UDP;
-	return fields;
-}
-
-/* Where the port spreads packets itself, the rail may have fewer queues than the table names. */
-static struct ibv_rwq_ind_table *
-create_table(const struct cx_device *device, struct cx_target target)
-{
-	const uint8_t *queues = device->table->rss[target.rss].table;
-	struct ibv_wq *wqs[TACK_RSS_TABLE_SIZE];
-	struct ibv_rwq_ind_table_init_attr attr = { .ind_tbl = wqs };
-
-	if (target.queue == CX_WHOLE_TABLE)
-		attr.log_ind_tbl_size = rte_log2_u32(TACK_RSS_TABLE_SIZE);
-	else
-		queues = &target.queue;
-	for (uint32_t i = 0; i < RTE_BIT32(attr.log_ind_tbl_size); i++)
-		wqs[i] = device->rqs[queues[i] % device->rq_count]->wq;
-	return ibv_create_rwq_ind_table(device->context, &attr);
-}
-
-static struct ibv_qp *
-create_hash_qp(const struct cx_device *device, const struct hasher *hasher)
-{
-	struct ibv_qp_init_attr_ex attr = {
-		.qp_type = IBV_QPT_RAW_PACKET,
-		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_IND_TABLE |
-			     IBV_QP_INIT_ATTR_RX_HASH,
-		.pd = device->pd,
-		.rwq_ind_tbl = hasher->table,
-		.rx_hash_conf = {
-			.rx_hash_function = IBV_RX_HASH_FUNC_TOEPLITZ,
-			.rx_hash_key_len = TACK_RSS_KEY_SIZE,
-			.rx_hash_key = device->table->rss[hasher->target.rss].key,
-			.rx_hash_fields_mask = hashed_fields(hasher->target.type),
-		},
-	};
-
-	return ibv_create_qp_ex(device->context, &attr);
-}
-
-/* Finds or makes a target's queue pair. Returns NULL, with errno set, if it cannot. */
-static struct ibv_qp *
-reach(const struct cx_device *device, struct cx_flows *set, struct cx_target target)
-{
-	struct ibv_rwq_ind_table *table = NULL;
-	struct hasher *hasher;
-
-	for (hasher = set->hashers; hasher < set->hashers + set->hasher_count; hasher++) {
-		if (hasher->target.rss != target.rss || hasher->target.queue != target.queue)
-			continue;
-		if (hasher->target.type == target.type)
-			return hasher->qp;
-		table = hasher->table;
-	}
-	*hasher = (struct hasher){ .target = target, .owns_table = table == NULL };
-	hasher->table = table != NULL ? table : create_table(device, target);
-	if (hasher->table == NULL)
-		return NULL;
-	set->hasher_count++;
-	hasher->qp = create_hash_qp(device, hasher);
-	return hasher->qp;
-}
 
 static void
 append(struct request *request, const void *spec, size_t size)
@@ -186,20 +123,18 @@ append_match(struct request *request, const struct tack_flow_key *key,
 }
 
 static int
-add_flow(const struct cx_device *device, struct cx_flows *set, const struct cx_flow *flow)
+add_flow(struct entry *entry, uint16_t first_priority)
 {
+	const struct cx_flow *flow = &entry->flow;
 	struct ibv_flow_spec_action_tag tag = { IBV_FLOW_SPEC_ACTION_TAG, sizeof(tag), flow->tag };
 	struct ibv_flow_spec_action_drop drop = { IBV_FLOW_SPEC_ACTION_DROP, sizeof(drop) };
 	struct request request = {
 		.attr.type = IBV_FLOW_ATTR_NORMAL,
 		.attr.size = sizeof(request.attr),
-		.attr.priority = set->first_priority + flow->level,
+		.attr.priority = first_priority + flow->level,
 		.attr.port = CX_PORT,
 	};
-	struct ibv_qp *qp = reach(device, set, flow->target);
 
-	if (qp == NULL)
-		return cx_errno();
 	/*
 	 * Linux ignores a flow's priority if its first specification matches only multicast. So the
 	 * action goes first, even if it is a tag of 0, which changes nothing. UNCONFIRMED.
@@ -209,59 +144,154 @@ add_flow(const struct cx_device *device, struct cx_flows *set, const struct cx_f
 	else if (flow->tag != 0 || rte_is_multicast_ether_addr(&flow->match.key.dst_mac))
 		append(&request, &tag, sizeof(tag));
 	append_match(&request, &flow->match.key, &flow->match.mask);
-	set->flows[set->flow_count] = ibv_create_flow(qp, &request.attr);
-	if (set->flows[set->flow_count] == NULL)
+	entry->verbs = ibv_create_flow(entry->hasher->qp, &request.attr);
+	if (entry->verbs == NULL)
 		return cx_errno();
-	set->flow_count++;
+	entry->hasher->flows++;
 	return 0;
 }
 
-/* Winners go in first and come out last, so part of a set never misplaces a packet. */
+/* Winners go in first and come out last, so each packet goes where the old list or the new says. */
 static int
-add_flows(const struct cx_device *device, struct cx_flows *set, const struct cx_plan *plan)
+add_unshared(struct list *list)
 {
 	int ret = 0;
 
 	for (unsigned int level = 0; level < CX_LEVELS; level++)
-		for (uint32_t i = 0; i < plan->count && ret == 0; i++)
-			if (plan->flows[i].level == level)
-				ret = add_flow(device, set, &plan->flows[i]);
+		for (uint32_t i = 0; i < list->count && ret == 0; i++)
+			if (list->entries[i].flow.level == level && !list->entries[i].shared)
+				ret = add_flow(&list->entries[i], list->first_priority);
 	return ret;
 }
 
 static void
-destroy_set(struct cx_flows *set)
+destroy_unshared(struct list *list)
 {
-	if (set == NULL)
-		return;
-	while (set->flow_count > 0)
-		ibv_destroy_flow(set->flows[--set->flow_count]);
-	while (set->hasher_count > 0) {
-		const struct hasher *hasher = &set->hashers[--set->hasher_count];
+	for (unsigned int level = CX_LEVELS; level-- > 0;) {
+		for (uint32_t i = 0; i < list->count; i++) {
+			const struct entry *entry = &list->entries[i];
 
-		if (hasher->qp != NULL)
-			ibv_destroy_qp(hasher->qp);
-		if (hasher->owns_table)
-			ibv_destroy_rwq_ind_table(hasher->table);
+			if (entry->flow.level != level || entry->shared || entry->verbs == NULL)
+				continue;
+			ibv_destroy_flow(entry->verbs);
+			entry->hasher->flows--;
+		}
 	}
-	cx_close_fd(&set->admissions);
-	free(set);
 }
 
-/* A virtual function's flows see only what the card's switch sends it. UNCONFIRMED. */
-static int
-admit(const struct cx_device *device, struct cx_flows *set)
+static void
+unshare_all(struct list *list)
 {
-	const struct tack_steering *table = device->table;
-	struct rte_ether_addr addresses[CX_MAX_LISTED];
-	unsigned int count = cx_plan_addresses(table, addresses);
+	for (uint32_t i = 0; i < list->count; i++)
+		list->entries[i].shared = false;
+}
+
+static bool
+is_same(const struct entry *a, const struct entry *b)
+{
+	return a->hasher == b->hasher && a->flow.level == b->flow.level &&
+	       a->flow.drop == b->flow.drop && a->flow.tag == b->flow.tag &&
+	       memcmp(&a->flow.match, &b->flow.match, sizeof(a->flow.match)) == 0;
+}
+
+/* Most flows keep their order, so each search begins where the last one ended. */
+static void
+share_same(struct list *fresh, struct list *old)
+{
+	uint32_t at = 0;
+
+	for (struct entry *entry = fresh->entries; entry < fresh->entries + fresh->count; entry++) {
+		for (uint32_t tried = 0; tried < old->count && !entry->shared; tried++) {
+			struct entry *other = &old->entries[at++ % old->count];
+
+			if (!other->shared && is_same(entry, other)) {
+				entry->verbs = other->verbs;
+				entry->shared = other->shared = true;
+			}
+		}
+	}
+}
+
+static bool
+would_tie(const struct list *fresh, const struct list *old)
+{
+	for (uint32_t i = 0; i < fresh->count; i++)
+		for (uint32_t j = 0; !fresh->entries[i].shared && j < old->count; j++)
+			if (!old->entries[j].shared &&
+			    cx_plan_tie(&fresh->entries[i].flow, &old->entries[j].flow))
+				return true;
+	return false;
+}
+
+static void
+place_beside(struct list *fresh, struct list *old)
+{
+	fresh->first_priority = old->first_priority;
+	share_same(fresh, old);
+	if (!would_tie(fresh, old))
+		return;
+	unshare_all(old);
+	unshare_all(fresh);
+	for (uint32_t i = 0; i < fresh->count; i++)
+		fresh->entries[i].verbs = NULL;
+	fresh->first_priority = CX_LEVELS - old->first_priority;
+}
+
+static int
+replace_list(const struct cx_device *device, struct cx_flows *flows)
+{
+	const struct cx_plan *plan = device->plan;
+	struct list *spare = calloc(1, sizeof(*spare) + plan->count * sizeof(spare->entries[0]));
 	int ret = 0;
 
-	if ((table->filters & (TACK_FILTER_PROMISCUOUS | TACK_FILTER_ALL_MULTICAST)) != 0)
-		ret = cx_netdev_admit(&device->netdev, &set->admissions, NULL,
-				      (table->filters & TACK_FILTER_PROMISCUOUS) == 0);
-	for (unsigned int i = 0; i < count && ret == 0; i++)
-		ret = cx_netdev_admit(&device->netdev, &set->admissions, &addresses[i], false);
+	if (spare == NULL)
+		return -ENOMEM;
+	while (ret == 0 && spare->count < plan->count) {
+		struct entry *entry = &spare->entries[spare->count];
+
+		entry->flow = plan->flows[spare->count++];
+		entry->hasher = cx_hashers_reach(&flows->hashers, device, entry->flow.target);
+		ret = entry->hasher == NULL ? cx_errno() : 0;
+	}
+	if (ret == 0 && flows->list != NULL)
+		place_beside(spare, flows->list);
+	if (ret == 0)
+		ret = add_unshared(spare);
+	if (ret == 0)
+		RTE_SWAP(flows->list, spare);
+	if (spare != NULL)
+		destroy_unshared(spare);
+	if (flows->list != NULL)
+		unshare_all(flows->list);
+	free(spare);
+	cx_hashers_sweep(&flows->hashers);
+	return ret;
+}
+
+/*
+ * Flows see only what the card's switch sends the function, and only the kernel tells the switch.
+ * Nothing shows a guest that its function is virtual, so every function asks. Leaves fresh->holder
+ * at -1 if the old requests will do.
+ */
+static int
+admit(const struct cx_device *device, const struct admission *old, struct admission *fresh)
+{
+	uint32_t modes =
+		device->table->filters & (TACK_FILTER_PROMISCUOUS | TACK_FILTER_ALL_MULTICAST);
+	int ret = 0;
+
+	memset(fresh, 0, sizeof(*fresh));
+	fresh->holder = -1;
+	fresh->asked.modes = modes;
+	fresh->asked.count = cx_plan_addresses(device->table, fresh->asked.addresses);
+	if (memcmp(&fresh->asked, &old->asked, sizeof(old->asked)) == 0)
+		return 0;
+	if (modes != 0)
+		ret = cx_netdev_admit(&device->netdev, &fresh->holder, NULL,
+				      (modes & TACK_FILTER_PROMISCUOUS) == 0);
+	for (unsigned int i = 0; i < fresh->asked.count && ret == 0; i++)
+		ret = cx_netdev_admit(&device->netdev, &fresh->holder, &fresh->asked.addresses[i],
+				      false);
 	return ret;
 }
 
@@ -277,7 +307,7 @@ tell_queues(const struct cx_device *device)
 int
 cx_flows_apply(struct cx_device *device)
 {
-	struct cx_flows *set;
+	struct admission spare;
 	int ret;
 
 	if (device->rq_count == 0)
@@ -285,30 +315,38 @@ cx_flows_apply(struct cx_device *device)
 	for (uint16_t i = 0; i < device->rq_count; i++)
 		if (device->rqs[i]->wq == NULL)
 			return -EIO;
-	set = calloc(1, sizeof(*set));
-	if (set == NULL)
-		return -ENOMEM;
-	set->admissions = -1;
-	if (device->flows != NULL)
-		set->first_priority = CX_LEVELS - device->flows->first_priority;
-	else
+	if (device->flows == NULL) {
+		device->flows = calloc(1, sizeof(*device->flows));
+		if (device->flows == NULL)
+			return -ENOMEM;
+		device->flows->admission.holder = -1;
 		tell_queues(device);
-	ret = device->can.virtual_function ? admit(device, set) : 0;
-	if (ret == 0)
-		ret = add_flows(device, set, device->plan);
-	if (ret != 0) {
-		destroy_set(set);
-		return ret;
 	}
-	destroy_set(device->flows);
-	device->flows = set;
-	tell_queues(device);
-	return 0;
+	ret = admit(device, &device->flows->admission, &spare);
+	if (ret == 0)
+		ret = replace_list(device, device->flows);
+	if (ret == 0 && spare.holder >= 0)
+		RTE_SWAP(device->flows->admission, spare);
+	cx_close_fd(&spare.holder);
+	if (ret == 0)
+		tell_queues(device);
+	else if (device->flows->list == NULL)
+		cx_flows_remove(device);
+	return ret;
 }
 
 void
 cx_flows_remove(struct cx_device *device)
 {
-	destroy_set(device->flows);
+	struct cx_flows *flows = device->flows;
+
+	if (flows == NULL)
+		return;
+	if (flows->list != NULL)
+		destroy_unshared(flows->list);
+	cx_hashers_sweep(&flows->hashers);
+	cx_close_fd(&flows->admission.holder);
+	free(flows->list);
+	free(flows);
 	device->flows = NULL;
 }

@@ -20,6 +20,36 @@
 #define EVENT_NAME "net_tack"
 /* A gap shorter than the smallest page cannot hide an unmapped one. */
 #define SMALLEST_PAGE 4096
+#define FIRST_ROOM 64
+
+struct registration {
+	struct ibv_mr *mr;
+	uint32_t regions;
+	bool mapped;
+};
+
+/* What remains of a registration. Regions may overlap, and several may share one. */
+struct cx_region {
+	uintptr_t start;
+	uintptr_t end;
+	struct registration *of;
+	const void *owner; /* a mempool, or a token for EAL's or the application's memory */
+};
+
+/*
+ * The regions as bursts see them: in order, and none inside another. A burst may be in a table that
+ * has been outgrown, so all stay until the end.
+ */
+struct cx_key_table {
+	struct cx_key_table *older;
+	_Atomic uint32_t count;
+	struct {
+		_Atomic uintptr_t start;
+		_Atomic uintptr_t end;
+		_Atomic rte_be32_t lkey;
+		atomic_bool mapped;
+	} keys[];
+};
 
 /* The owners that are not pools. */
 static const char eal_owner, application_owner;
@@ -36,42 +66,107 @@ struct span_walk {
 	int result;
 };
 
-/* Fills the idle table, then switches to it. */
+static bool
+comes_before(const struct cx_region *a, const struct cx_region *b)
+{
+	return a->start < b->start || (a->start == b->start && a->end > b->end);
+}
+
+/* By insertion, since a change leaves few out of place. */
 static void
-publish(struct cx_memory *memory)
+sort_regions(struct cx_memory *memory)
+{
+	for (uint32_t i = 1; i < memory->count; i++)
+		for (uint32_t at = i;
+		     at > 0 && comes_before(&memory->regions[at], &memory->regions[at - 1]); at--)
+			RTE_SWAP(memory->regions[at], memory->regions[at - 1]);
+}
+
+/* Fills a table that is not in force, then switches to it. */
+static void
+publish_in(struct cx_memory *memory, struct cx_key_table *table)
 {
 	uint32_t version = atomic_load_explicit(&memory->version, memory_order_relaxed) + 1;
-	struct cx_key_table *table = &memory->tables[version & 1];
+	uintptr_t covered = 0;
+	uint32_t count = 0;
 
+	sort_regions(memory);
 	/* Release, paired with search_table: a late reader that sees these sees a newer version. */
 	for (uint32_t i = 0; i < memory->count; i++) {
 		const struct cx_region *region = &memory->regions[i];
 
-		atomic_store_explicit(&table->keys[i].start, region->start, memory_order_release);
-		atomic_store_explicit(&table->keys[i].end, region->end, memory_order_release);
-		atomic_store_explicit(&table->keys[i].lkey, rte_cpu_to_be_32(region->mr->lkey),
+		if (region->end <= covered)
+			continue;
+		covered = region->end;
+		atomic_store_explicit(&table->keys[count].start, region->start,
 				      memory_order_release);
+		atomic_store_explicit(&table->keys[count].end, region->end, memory_order_release);
+		atomic_store_explicit(&table->keys[count].lkey,
+				      rte_cpu_to_be_32(region->of->mr->lkey), memory_order_release);
+		atomic_store_explicit(&table->keys[count].mapped, region->of->mapped,
+				      memory_order_release);
+		count++;
 	}
-	atomic_store_explicit(&table->count, memory->count, memory_order_release);
+	atomic_store_explicit(&table->count, count, memory_order_release);
 	/* Release, paired with cx_keys_search: the table is whole before it is in force. */
+	atomic_store_explicit(&memory->tables[version & 1], table, memory_order_release);
 	atomic_store_explicit(&memory->version, version, memory_order_release);
+}
+
+static void
+publish(struct cx_memory *memory)
+{
+	publish_in(memory, memory->tables[~memory->version & 1]);
+}
+
+/* For one more region. */
+static bool
+make_room(struct cx_memory *memory)
+{
+	uint32_t room = RTE_MAX(2 * memory->room, (uint32_t)FIRST_ROOM);
+	struct cx_region *regions;
+
+	if (memory->count < memory->room)
+		return true;
+	regions = reallocarray(memory->regions, room, sizeof(*regions));
+	if (regions == NULL)
+		return false;
+	memory->regions = regions;
+	for (unsigned int i = 0; i < RTE_DIM(memory->tables); i++) {
+		struct cx_key_table *table =
+			calloc(1, sizeof(*table) + room * sizeof(table->keys[0]));
+
+		if (table == NULL)
+			return false;
+		table->older = memory->all_tables;
+		memory->all_tables = table;
+		publish_in(memory, table);
+	}
+	memory->room = room;
+	return true;
 }
 
 static bool
 search_table(struct cx_key_table *table, uintptr_t start, uintptr_t end, struct cx_key *key)
 {
-	uint32_t count = atomic_load_explicit(&table->count, memory_order_acquire);
+	uint32_t low = 0, high = atomic_load_explicit(&table->count, memory_order_acquire);
 
-	for (uint32_t i = 0; i < count; i++) {
-		key->start = atomic_load_explicit(&table->keys[i].start, memory_order_acquire);
-		key->end = atomic_load_explicit(&table->keys[i].end, memory_order_acquire);
-		if (cx_key_covers(key, start, end)) {
-			key->lkey =
-				atomic_load_explicit(&table->keys[i].lkey, memory_order_acquire);
-			return true;
-		}
+	if (high == 0)
+		return false;
+	/* Of those that begin early enough, the last reaches furthest. */
+	while (high - low > 1) {
+		uint32_t middle = (low + high) / 2;
+
+		if (atomic_load_explicit(&table->keys[middle].start, memory_order_acquire) <= start)
+			low = middle;
+		else
+			high = middle;
 	}
-	return false;
+	key->start = atomic_load_explicit(&table->keys[low].start, memory_order_acquire);
+	key->end = atomic_load_explicit(&table->keys[low].end, memory_order_acquire);
+	key->lkey = atomic_load_explicit(&table->keys[low].lkey, memory_order_acquire);
+	key->mapped = atomic_load_explicit(&table->keys[low].mapped, memory_order_acquire);
+	return cx_key_covers(key, start, end);
 }
 
 void
@@ -84,6 +179,7 @@ bool
 cx_keys_search(struct cx_key_cache *cache, uintptr_t start, uintptr_t end)
 {
 	struct cx_memory *memory = cache->memory;
+	struct cx_key_table *table;
 	struct cx_key key;
 	uint32_t version;
 	bool found;
@@ -96,7 +192,8 @@ cx_keys_search(struct cx_key_cache *cache, uintptr_t start, uintptr_t end)
 	}
 	do {
 		version = atomic_load_explicit(&memory->version, memory_order_acquire);
-		found = search_table(&memory->tables[version & 1], start, end, &key);
+		table = atomic_load_explicit(&memory->tables[version & 1], memory_order_acquire);
+		found = search_table(table, start, end, &key);
 	} while (version != atomic_load_explicit(&memory->version, memory_order_relaxed));
 	if (found) {
 		cache->recent[cache->victim++ % CX_RECENT_KEYS] = key;
@@ -120,18 +217,25 @@ find_region(const struct cx_memory *memory, uintptr_t start, uintptr_t end, cons
 }
 
 static int
-add_locked(struct cx_memory *memory, uintptr_t start, uintptr_t end, const void *owner)
+add_locked(struct cx_memory *memory, uintptr_t start, uintptr_t end, const void *owner, bool mapped)
 {
-	struct ibv_mr *mr;
+	struct registration *made;
+	int ret;
 
 	if (find_region(memory, start, end, owner) != NULL)
 		return 0;
-	if (memory->count == CX_MAX_REGIONS)
-		return -ENOSPC;
-	mr = ibv_reg_mr(memory->pd, (void *)start, end - start, IBV_ACCESS_LOCAL_WRITE);
-	if (mr == NULL)
-		return cx_errno();
-	memory->regions[memory->count++] = (struct cx_region){ start, end, mr, owner };
+	made = make_room(memory) ? malloc(sizeof(*made)) : NULL;
+	if (made == NULL)
+		return -ENOMEM;
+	*made = (struct registration){ .regions = 1, .mapped = mapped };
+	made->mr = ibv_reg_mr(memory->pd, (void *)start, end - start,
+			      IBV_ACCESS_LOCAL_WRITE | CX_PACKET_ACCESS);
+	if (made->mr == NULL) {
+		ret = cx_errno();
+		free(made);
+		return ret;
+	}
+	memory->regions[memory->count++] = (struct cx_region){ start, end, made, owner };
 	publish(memory);
 	return 0;
 }
@@ -142,21 +246,19 @@ add(struct cx_memory *memory, const void *address, size_t length, const void *ow
 	int ret;
 
 	pthread_mutex_lock(&memory->lock);
-	ret = add_locked(memory, (uintptr_t)address, (uintptr_t)address + length, owner);
+	ret = add_locked(memory, (uintptr_t)address, (uintptr_t)address + length, owner,
+			 owner == &application_owner);
 	pthread_mutex_unlock(&memory->lock);
 	return ret;
 }
 
 static void
-remove_region(struct cx_memory *memory, struct cx_region *region)
+release(struct registration *registration)
 {
-	struct ibv_mr *mr = region->mr;
-
-	*region = memory->regions[--memory->count];
-	for (uint32_t i = 0; i < memory->count; i++)
-		if (memory->regions[i].mr == mr)
-			return;
-	ibv_dereg_mr(mr);
+	if (--registration->regions > 0)
+		return;
+	ibv_dereg_mr(registration->mr);
+	free(registration);
 }
 
 /*
@@ -166,23 +268,32 @@ remove_region(struct cx_memory *memory, struct cx_region *region)
 static void
 cut(struct cx_memory *memory, uintptr_t start, uintptr_t end, const void *owner)
 {
-	pthread_mutex_lock(&memory->lock);
-	for (uint32_t i = memory->count; i-- > 0;) {
-		struct cx_region *region = &memory->regions[i];
+	uint32_t kept = 0;
 
-		if (region->owner != owner || end <= region->start || start >= region->end)
-			continue;
-		if (start <= region->start && end >= region->end) {
-			remove_region(memory, region);
-		} else if (start <= region->start) {
-			region->start = end;
+	pthread_mutex_lock(&memory->lock);
+	/* One region may be split in two. Without room, its second part loses its key. */
+	make_room(memory);
+	for (uint32_t i = 0; i < memory->count; i++) {
+		struct cx_region region = memory->regions[i];
+
+		if (region.owner != owner || end <= region.start || start >= region.end) {
+			memory->regions[kept++] = region;
+		} else if (start <= region.start && end >= region.end) {
+			release(region.of);
+		} else if (start <= region.start) {
+			memory->regions[kept++] =
+				(struct cx_region){ end, region.end, region.of, owner };
 		} else {
-			if (end < region->end && memory->count < CX_MAX_REGIONS)
+			if (end < region.end && memory->count < memory->room) {
 				memory->regions[memory->count++] =
-					(struct cx_region){ end, region->end, region->mr, owner };
-			region->end = start;
+					(struct cx_region){ end, region.end, region.of, owner };
+				region.of->regions++;
+			}
+			region.end = start;
+			memory->regions[kept++] = region;
 		}
 	}
+	memory->count = kept;
 	publish(memory);
 	pthread_mutex_unlock(&memory->lock);
 }
@@ -244,7 +355,10 @@ walk_spans(struct span_walk *walk)
 static int
 add_span(struct span_walk *walk)
 {
-	return add_locked(walk->memory, walk->start, walk->end, walk->pool);
+	const struct rte_memseg_list *list = rte_mem_virt2memseg_list((void *)walk->start);
+	bool mapped = has_pinned_buffers(walk->pool) && (list == NULL || list->external != 0);
+
+	return add_locked(walk->memory, walk->start, walk->end, walk->pool, mapped);
 }
 
 static int
@@ -258,11 +372,6 @@ cx_memory_add_pool(struct cx_memory *memory, struct rte_mempool *pool)
 {
 	int ret = add_pool(memory, pool);
 
-	if (ret == -ENOSPC) {
-		TACK_LOG(ERR, "%s: pool %s would take memory beyond %d pieces; use larger pages",
-			 memory->name, pool->name, CX_MAX_REGIONS);
-		return ret;
-	}
 	return ret == 0 ? 0 : cx_refused(memory->name, "register an Rx pool", ret);
 }
 
@@ -272,9 +381,9 @@ share_key(struct span_walk *walk)
 	const struct cx_region *region =
 		find_region(walk->memory, walk->start, walk->end, walk->pool);
 
-	if (region == NULL || (walk->spans++ > 0 && region->mr->lkey != walk->lkey))
+	if (region == NULL || (walk->spans++ > 0 && region->of->mr->lkey != walk->lkey))
 		return -ENOENT;
-	walk->lkey = region->mr->lkey;
+	walk->lkey = region->of->mr->lkey;
 	return 0;
 }
 
@@ -306,11 +415,13 @@ cx_memory_unmap(struct cx_memory *memory, void *address, size_t length)
 static void
 note_result(struct cx_memory *memory, int ret)
 {
-	if (ret != 0 && !atomic_exchange(&memory->warned, true))
-		TACK_LOG(WARNING,
-			 "%s: cannot register all memory (%s), so some packets may be copied; "
-			 "check ulimit -l",
-			 memory->name, strerror(-ret));
+	char remedy[CX_REMEDY_SIZE];
+
+	if (ret == 0 || atomic_exchange(&memory->warned, true))
+		return;
+	cx_locking_remedy(ret, remedy);
+	TACK_LOG(WARNING, "%s: cannot register all memory (%s), so some packets may be copied%s",
+		 memory->name, strerror(-ret), remedy);
 }
 
 static bool
@@ -380,7 +491,10 @@ cx_memory_create(struct ibv_pd *pd, const char *name)
 	pthread_mutex_init(&memory->lock, NULL);
 	memory->pd = pd;
 	memory->name = name;
-	return memory;
+	if (make_room(memory))
+		return memory;
+	cx_memory_destroy(memory);
+	return NULL;
 }
 
 void
@@ -393,7 +507,14 @@ cx_memory_destroy(struct cx_memory *memory)
 		rte_mem_event_callback_unregister(EVENT_NAME, memory);
 	}
 	while (memory->count > 0)
-		remove_region(memory, &memory->regions[0]);
+		release(memory->regions[--memory->count].of);
+	while (memory->all_tables != NULL) {
+		struct cx_key_table *table = memory->all_tables;
+
+		memory->all_tables = table->older;
+		free(table);
+	}
+	free(memory->regions);
 	pthread_mutex_destroy(&memory->lock);
 	free(memory);
 }

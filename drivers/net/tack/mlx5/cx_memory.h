@@ -20,36 +20,24 @@
 #include <rte_byteorder.h>
 #include <rte_mempool.h>
 
-#define CX_MAX_REGIONS 1024
 #define CX_RECENT_KEYS 8
+/* For packets' bytes. Linux ignores it where the processor is known to be slower or wrong with it.
+ */
+#define CX_PACKET_ACCESS IBV_ACCESS_RELAXED_ORDERING
 
 struct cx_key {
 	uintptr_t start;
 	uintptr_t end;
 	rte_be32_t lkey;
+	bool mapped; /* not EAL's own memory, so perhaps a device's, which the CPU cannot read */
 };
 
-/* What remains of a registration. Regions may overlap, and several may share one. */
-struct cx_region {
-	uintptr_t start;
-	uintptr_t end;
-	struct ibv_mr *mr;
-	const void *owner; /* a mempool, or a token for EAL's or the application's memory */
-};
-
-/* The regions as bursts see them. */
-struct cx_key_table {
-	_Atomic uint32_t count;
-	struct {
-		_Atomic uintptr_t start;
-		_Atomic uintptr_t end;
-		_Atomic rte_be32_t lkey;
-	} keys[CX_MAX_REGIONS];
-};
+struct cx_key_table;
+struct cx_region;
 
 struct cx_memory {
 	_Atomic uint32_t version; /* its low bit names the table in force */
-	struct cx_key_table tables[2];
+	struct cx_key_table *_Atomic tables[2];
 
 	pthread_mutex_t lock;
 	struct ibv_pd *pd;
@@ -57,7 +45,9 @@ struct cx_memory {
 	bool following;
 	atomic_bool warned;
 	uint32_t count;
-	struct cx_region regions[CX_MAX_REGIONS];
+	uint32_t room; /* in the regions, and in each table */
+	struct cx_region *regions;
+	struct cx_key_table *all_tables;
 };
 
 struct cx_key_cache {

@@ -6,6 +6,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,6 +24,8 @@
 
 #include <rte_string_fns.h>
 
+#include <tack_shm.h>
+
 #include "cx_device.h"
 
 /*
@@ -32,35 +35,55 @@
 #define MOST_COUNTERS 131072
 
 /* In switchdev mode a function also lists its representors, with names such as pf0vf1. */
-static bool
-is_representor(const char *folder, const char *name)
+bool
+cx_netdev_is_representor(const char *verbs_path, const char *name)
 {
-	char file[NAME_MAX + sizeof("/phys_port_name")], text[32];
+	char file[PATH_MAX], text[32];
 
-	snprintf(file, sizeof(file), "%s/phys_port_name", name);
-	return cx_read_text(folder, file, text, sizeof(text)) && strstr(text, "pf") != NULL;
+	snprintf(file, sizeof(file), "device/net/%s/phys_port_name", name);
+	return cx_read_text(verbs_path, file, text, sizeof(text)) && strstr(text, "pf") != NULL;
 }
 
-int
-cx_netdev_open(struct cx_netdev *netdev, const char *verbs_path)
+static int
+find_name(struct cx_netdev *netdev)
 {
 	char folder[PATH_MAX];
 	struct dirent *entry;
 	DIR *list;
 
-	*netdev = (struct cx_netdev){ .socket = -1 };
-	snprintf(folder, sizeof(folder), "%s/device/net", verbs_path);
+	snprintf(folder, sizeof(folder), "%s/device/net", netdev->verbs_path);
 	list = opendir(folder);
 	if (list == NULL)
-		return -ENODEV;
+		return -errno;
 	while (netdev->name[0] == '\0' && (entry = readdir(list)) != NULL)
-		if (entry->d_name[0] != '.' && !is_representor(folder, entry->d_name))
+		if (entry->d_name[0] != '.' &&
+		    !cx_netdev_is_representor(netdev->verbs_path, entry->d_name))
 			rte_strscpy(netdev->name, entry->d_name, sizeof(netdev->name));
 	closedir(list);
-	if (netdev->name[0] == '\0')
-		return -ENODEV;
+	return netdev->name[0] != '\0' ? 0 : -ENODEV;
+}
+
+static int
+ask_by_name(const struct cx_netdev *netdev, unsigned long command, struct ifreq *request)
+{
+	memcpy(request->ifr_name, netdev->name, sizeof(netdev->name));
+	return ioctl(netdev->socket, command, request) < 0 ? -errno : 0;
+}
+
+int
+cx_netdev_open(struct cx_netdev *netdev, const char *verbs_path)
+{
+	struct ifreq request = { 0 };
+	int ret;
+
+	*netdev = (struct cx_netdev){ .verbs_path = verbs_path, .socket = -1 };
+	ret = find_name(netdev);
+	if (ret != 0)
+		return ret;
 	netdev->socket = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	return netdev->socket < 0 ? -errno : 0;
+	ret = netdev->socket < 0 ? -errno : ask_by_name(netdev, SIOCGIFINDEX, &request);
+	netdev->index = request.ifr_ifindex;
+	return ret;
 }
 
 void
@@ -69,15 +92,65 @@ cx_netdev_close(struct cx_netdev *netdev)
 	cx_close_fd(&netdev->socket);
 }
 
+/* The interface may have been renamed, and another may have its old name. */
 static int
-ask(const struct cx_netdev *netdev, unsigned long command, struct ifreq *request)
+update_name(struct cx_netdev *netdev)
 {
-	memcpy(request->ifr_name, netdev->name, sizeof(netdev->name));
-	return ioctl(netdev->socket, command, request) < 0 ? -errno : 0;
+	struct ifreq request = { 0 };
+	char name[IF_NAMESIZE] = "";
+
+	if (ask_by_name(netdev, SIOCGIFINDEX, &request) == 0 &&
+	    (unsigned int)request.ifr_ifindex == netdev->index)
+		return 0;
+	if (if_indextoname(netdev->index, name) == NULL)
+		return errno == ENXIO ? -ENODEV : -errno;
+	memcpy(netdev->name, name, sizeof(name));
+	return 0;
+}
+
+static int
+ask(struct cx_netdev *netdev, unsigned long command, struct ifreq *request)
+{
+	int ret = update_name(netdev);
+
+	return ret != 0 ? ret : ask_by_name(netdev, command, request);
+}
+
+static int
+open_alias(struct cx_netdev *netdev, int flags)
+{
+	char path[PATH_MAX];
+
+	if (update_name(netdev) != 0)
+		return -1;
+	snprintf(path, sizeof(path), "%s/device/net/%s/ifalias", netdev->verbs_path, netdev->name);
+	return open(path, flags | O_CLOEXEC);
+}
+
+bool
+cx_netdev_alias(struct cx_netdev *netdev, char alias[CX_ALIAS_SIZE])
+{
+	int fd = open_alias(netdev, O_RDONLY);
+	ssize_t length = fd < 0 ? -1 : read(fd, alias, CX_ALIAS_SIZE);
+
+	cx_close_fd(&fd);
+	/* It ends with a newline, unless it is empty. */
+	alias[length > 0 ? length - 1 : 0] = '\0';
+	return length >= 0;
+}
+
+void
+cx_netdev_set_alias(struct cx_netdev *netdev, const char *alias)
+{
+	int fd = open_alias(netdev, O_WRONLY | O_TRUNC);
+
+	if (fd >= 0)
+		dprintf(fd, "%s\n", alias);
+	cx_close_fd(&fd);
 }
 
 int
-cx_netdev_address(const struct cx_netdev *netdev, struct rte_ether_addr *address)
+cx_netdev_address(struct cx_netdev *netdev, struct rte_ether_addr *address)
 {
 	struct ifreq request = { 0 };
 	int ret = ask(netdev, SIOCGIFHWADDR, &request);
@@ -87,7 +160,7 @@ cx_netdev_address(const struct cx_netdev *netdev, struct rte_ether_addr *address
 }
 
 int
-cx_netdev_mtu(const struct cx_netdev *netdev)
+cx_netdev_mtu(struct cx_netdev *netdev)
 {
 	struct ifreq request = { 0 };
 	int ret = ask(netdev, SIOCGIFMTU, &request);
@@ -96,7 +169,7 @@ cx_netdev_mtu(const struct cx_netdev *netdev)
 }
 
 int
-cx_netdev_set_mtu(const struct cx_netdev *netdev, uint16_t mtu)
+cx_netdev_set_mtu(struct cx_netdev *netdev, uint16_t mtu)
 {
 	struct ifreq request = { .ifr_mtu = mtu };
 	int ret;
@@ -111,7 +184,16 @@ cx_netdev_set_mtu(const struct cx_netdev *netdev, uint16_t mtu)
 }
 
 int
-cx_netdev_enable(const struct cx_netdev *netdev, bool enable)
+cx_netdev_is_enabled(struct cx_netdev *netdev)
+{
+	struct ifreq request = { 0 };
+	int ret = ask(netdev, SIOCGIFFLAGS, &request);
+
+	return ret != 0 ? ret : (request.ifr_flags & IFF_UP) != 0;
+}
+
+int
+cx_netdev_enable(struct cx_netdev *netdev, bool enable)
 {
 	struct ifreq request = { 0 };
 	int ret = ask(netdev, SIOCGIFFLAGS, &request);
@@ -123,13 +205,13 @@ cx_netdev_enable(const struct cx_netdev *netdev, bool enable)
 }
 
 static int
-ask_ethtool(const struct cx_netdev *netdev, void *command)
+ask_ethtool(struct cx_netdev *netdev, void *command)
 {
 	return ask(netdev, SIOCETHTOOL, &(struct ifreq){ .ifr_data = command });
 }
 
 static uint32_t
-read_speed(const struct cx_netdev *netdev)
+read_speed(struct cx_netdev *netdev)
 {
 	/* Three bitmaps follow the settings. */
 	union {
@@ -147,7 +229,7 @@ read_speed(const struct cx_netdev *netdev)
 }
 
 struct cx_link
-cx_netdev_link(const struct cx_netdev *netdev)
+cx_netdev_link(struct cx_netdev *netdev)
 {
 	struct ifreq request = { 0 };
 	struct cx_link link = { 0 };
@@ -161,35 +243,51 @@ cx_netdev_link(const struct cx_netdev *netdev)
 	return link;
 }
 
-static void
-pick_counter(const struct ethtool_gstrings *all_names, const struct ethtool_stats *all_values,
-	     const char *name, uint64_t *value)
+static int
+locate_counters(struct cx_netdev *netdev, struct cx_counter_places *places,
+		const char *const *names, unsigned int count)
 {
-	for (uint32_t i = 0; i < all_names->len; i++)
-		if (strncmp((const char *)all_names->data + i * ETH_GSTRING_LEN, name,
-			    ETH_GSTRING_LEN) == 0)
-			*value = all_values->data[i];
+	struct ethtool_gstrings *all = malloc(sizeof(*all) + MOST_COUNTERS * ETH_GSTRING_LEN);
+	int ret;
+
+	if (all == NULL)
+		return -ENOMEM;
+	*all = (struct ethtool_gstrings){ ETHTOOL_GSTRINGS, ETH_SS_STATS, 0 };
+	ret = ask_ethtool(netdev, all);
+	places->total = ret == 0 ? all->len : 0;
+	for (unsigned int i = 0; i < count; i++) {
+		uint32_t at = 0;
+
+		while (at < places->total && strncmp((const char *)all->data + at * ETH_GSTRING_LEN,
+						     names[i], ETH_GSTRING_LEN) != 0)
+			at++;
+		places->at[i] = at;
+	}
+	free(all);
+	return ret;
 }
 
-void
-cx_netdev_counters(const struct cx_netdev *netdev, const char *const *names, uint64_t *values,
-		   unsigned int count)
+int
+cx_netdev_counters(struct cx_netdev *netdev, struct cx_counter_places *places,
+		   const char *const *names, uint64_t *values, unsigned int count)
 {
-	struct ethtool_gstrings *all_names =
-		malloc(sizeof(*all_names) + MOST_COUNTERS * ETH_GSTRING_LEN);
-	struct ethtool_stats *all_values =
-		malloc(sizeof(*all_values) + MOST_COUNTERS * sizeof(all_values->data[0]));
+	struct ethtool_stats *all = malloc(sizeof(*all) + MOST_COUNTERS * sizeof(all->data[0]));
+	int ret;
 
-	if (all_names != NULL && all_values != NULL) {
-		*all_names = (struct ethtool_gstrings){ ETHTOOL_GSTRINGS, ETH_SS_STATS, 0 };
-		*all_values = (struct ethtool_stats){ ETHTOOL_GSTATS, 0 };
-		if (ask_ethtool(netdev, all_names) == 0 && ask_ethtool(netdev, all_values) == 0 &&
-		    all_names->len == all_values->n_stats)
-			for (unsigned int i = 0; i < count; i++)
-				pick_counter(all_names, all_values, names[i], &values[i]);
-	}
-	free(all_names);
-	free(all_values);
+	if (all == NULL)
+		return -ENOMEM;
+	*all = (struct ethtool_stats){ ETHTOOL_GSTATS, 0 };
+	ret = ask_ethtool(netdev, all);
+	/* Counters come and go with the kernel's queues. */
+	if (ret == 0 && all->n_stats != places->total)
+		ret = locate_counters(netdev, places, names, count);
+	if (ret == 0 && all->n_stats != places->total)
+		ret = -EAGAIN;
+	for (unsigned int i = 0; i < count && ret == 0; i++)
+		if (places->at[i] < places->total)
+			values[i] = all->data[places->at[i]];
+	free(all);
+	return ret;
 }
 
 int
@@ -214,7 +312,7 @@ cx_netdev_admit(const struct cx_netdev *netdev, int *holder, const struct rte_et
 		bool multicast_only)
 {
 	struct packet_mreq request = {
-		.mr_ifindex = if_nametoindex(netdev->name),
+		.mr_ifindex = netdev->index,
 		.mr_type = multicast_only ? PACKET_MR_ALLMULTI : PACKET_MR_PROMISC,
 	};
 
@@ -224,10 +322,14 @@ cx_netdev_admit(const struct cx_netdev *netdev, int *holder, const struct rte_et
 		request.mr_alen = sizeof(*address);
 		memcpy(request.mr_address, address, sizeof(*address));
 	}
+	if (*holder < 0) {
+		int fd = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
+
+		*holder = tack_shm_close_on_fork(fd < 0 ? -errno : fd);
+	}
 	if (*holder < 0)
-		*holder = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
-	if (*holder < 0 ||
-	    setsockopt(*holder, SOL_PACKET, PACKET_ADD_MEMBERSHIP, &request, sizeof(request)) < 0)
+		return *holder;
+	if (setsockopt(*holder, SOL_PACKET, PACKET_ADD_MEMBERSHIP, &request, sizeof(request)) < 0)
 		return -errno;
 	return 0;
 }

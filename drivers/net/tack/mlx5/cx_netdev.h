@@ -14,9 +14,20 @@
 
 #include <rte_ether.h>
 
+#define CX_ALIAS_SIZE 256
+#define CX_MAX_COUNTERS 8
+
 struct cx_netdev {
-	char name[IF_NAMESIZE];
+	const char *verbs_path;
+	unsigned int index;
+	char name[IF_NAMESIZE]; /* as of the last call */
 	int socket;
+};
+
+/* Where some counters lie among all of an interface's. It starts as zeros. */
+struct cx_counter_places {
+	uint32_t total;
+	uint32_t at[CX_MAX_COUNTERS];
 };
 
 struct cx_link {
@@ -27,20 +38,30 @@ struct cx_link {
 
 /* Those that return int give a negative errno on failure. None logs. */
 
-/* Finds the interface of a verbs device, given that device's folder in sysfs. */
+/*
+ * Finds the interface of a verbs device, given that device's folder in sysfs, which must outlast
+ * it. Gives -ENOENT if it has none, and -ENODEV if that is in another network namespace.
+ */
 int cx_netdev_open(struct cx_netdev *netdev, const char *verbs_path);
 void cx_netdev_close(struct cx_netdev *netdev);
+bool cx_netdev_is_representor(const char *verbs_path, const char *name);
 
-int cx_netdev_address(const struct cx_netdev *netdev, struct rte_ether_addr *address);
+/* The free text that `ip link` shows. */
+bool cx_netdev_alias(struct cx_netdev *netdev, char alias[CX_ALIAS_SIZE]);
+void cx_netdev_set_alias(struct cx_netdev *netdev, const char *alias);
+
+int cx_netdev_address(struct cx_netdev *netdev, struct rte_ether_addr *address);
 /* Returns the MTU. */
-int cx_netdev_mtu(const struct cx_netdev *netdev);
-int cx_netdev_set_mtu(const struct cx_netdev *netdev, uint16_t mtu);
-int cx_netdev_enable(const struct cx_netdev *netdev, bool enable);
-struct cx_link cx_netdev_link(const struct cx_netdev *netdev);
+int cx_netdev_mtu(struct cx_netdev *netdev);
+int cx_netdev_set_mtu(struct cx_netdev *netdev, uint16_t mtu);
+/* Returns 1 or 0. */
+int cx_netdev_is_enabled(struct cx_netdev *netdev);
+int cx_netdev_enable(struct cx_netdev *netdev, bool enable);
+struct cx_link cx_netdev_link(struct cx_netdev *netdev);
 
 /* Reads those of the named ethtool counters that exist, and leaves the other values alone. */
-void cx_netdev_counters(const struct cx_netdev *netdev, const char *const *names, uint64_t *values,
-			unsigned int count);
+int cx_netdev_counters(struct cx_netdev *netdev, struct cx_counter_places *places,
+		       const char *const *names, uint64_t *values, unsigned int count);
 
 /* Returns a descriptor that becomes readable when any interface changes. */
 int cx_netdev_watch(void);

@@ -58,6 +58,14 @@ intersect(struct cx_match *match, const struct cx_match *other)
 	return conflicts == 0;
 }
 
+bool
+cx_plan_tie(const struct cx_flow *a, const struct cx_flow *b)
+{
+	struct cx_match shared = a->match;
+
+	return a->level == b->level && intersect(&shared, &b->match);
+}
+
 /* Spells layers out as an EtherType and a protocol, so that intersect sees their conflicts. */
 static struct cx_match
 match_layers(uint8_t layers)

@@ -16,7 +16,7 @@
 
 /* Half of a card's 16 priorities, so that a new list can go in beside the old. */
 #define CX_LEVELS 8
-/* Every change writes all the flows again. Larger tables are left to software. */
+/* A change may write all the flows again. Larger tables are left to software. */
 #define CX_MAX_RULES 256
 #define CX_MAX_FLOWS 2048
 #define CX_WHOLE_TABLE UINT8_MAX
@@ -50,6 +50,9 @@ struct cx_plan {
 /* Takes on as many of the TACK_STEERS_* bits in `wanted` as verbs can express. */
 void cx_plan_make(struct cx_plan *plan, const struct tack_steering *table, unsigned int wanted,
 		  bool can_hash);
+
+/* Could a packet match both, with neither the winner? */
+bool cx_plan_tie(const struct cx_flow *a, const struct cx_flow *b);
 
 /* The addresses that pass the filter, each once. Returns how many. */
 #define CX_MAX_LISTED (1 + TACK_MAX_ADDRESSES + TACK_MAX_MULTICAST)

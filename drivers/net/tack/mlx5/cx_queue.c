@@ -12,14 +12,6 @@
 
 #include "cx_queue.h"
 
-void *
-cx_alloc(size_t size, size_t align, int node)
-{
-	void *memory = rte_zmalloc_socket("net_tack", size, align, node);
-
-	return memory != NULL ? memory : rte_zmalloc("net_tack", size, align);
-}
-
 static void *
 alloc_for_verbs(struct ibv_pd *pd __rte_unused, void *context, size_t size, size_t align,
 		uint64_t type __rte_unused)

@@ -47,9 +47,6 @@ struct cx_queue {
 	uint32_t failures;
 };
 
-/* Zeroed memory on the node or, failing that, anywhere; for rte_free. */
-void *cx_alloc(size_t size, size_t align, int node);
-
 /* These two log a failure, and return a negative errno. */
 int cx_queue_init(struct cx_queue *queue, struct cx_device *device, uint16_t index, int node);
 int cx_cq_create(struct cx_queue *queue, uint32_t size, bool compress,

@@ -44,7 +44,7 @@ open_rail(struct tack_rail *rail, const struct tack_rail_options *options)
 	int ret;
 
 	if (device == NULL)
-		return cx_refused(rail->name, "allocate its state", -ENOMEM);
+		return cx_failed(rail->name, "allocate its state", -ENOMEM);
 	pthread_mutex_init(&device->lock, NULL);
 	device->rail = rail;
 	rail->priv = device;
@@ -133,7 +133,7 @@ replace_table(struct cx_device *device, const struct tack_steering *table, bool 
 	} else {
 		RTE_SWAP(device->table, old_table);
 		RTE_SWAP(device->plan, old_plan);
-		cx_refused(device->name, "create flows", ret);
+		cx_failed(device->name, "create flows", ret);
 	}
 	free(old_table);
 	free(old_plan);
@@ -155,6 +155,15 @@ steer(struct tack_rail *rail, const struct tack_steering *table, bool queues)
 
 static void
 update_counters(struct tack_rail *rail)
+{
+	struct cx_device *device = lock(rail);
+
+	cx_poll_card_drops(device);
+	unlock(device, 0);
+}
+
+static void
+settle_counters(struct tack_rail *rail)
 {
 	struct cx_device *device = lock(rail);
 
@@ -192,8 +201,8 @@ create_queues(struct cx_device *device)
 		ret = cx_rq_run(device->rqs[i], !conf->rxqs[i]->deferred);
 	if (ret != 0)
 		return ret;
-	ret = cx_flows_apply(device);
-	return ret == 0 ? 0 : cx_refused(device->name, "create flows", ret);
+	ret = plan_and_apply(device, device->places ? ~0U : 0);
+	return ret == 0 ? 0 : cx_failed(device->name, "create flows", ret);
 }
 
 static int
@@ -203,7 +212,7 @@ start(struct tack_rail *rail, const struct tack_rail_conf *conf)
 	int ret;
 
 	if (device->removed)
-		return unlock(device, cx_refused(device->name, "start", -ENODEV));
+		return unlock(device, cx_failed(device->name, "start", -ENODEV));
 	device->conf = conf;
 	cx_update_link(device);
 	ret = create_queues(device);
@@ -276,6 +285,8 @@ const struct tack_rail_ops tack_mlx5_rail = {
 	.txq_in_flight = cx_tx_in_flight,
 	.txq_reclaim = cx_tx_reclaim,
 	.update_counters = update_counters,
+	.settle_counters = settle_counters,
+	.vet = cx_vet,
 	.dma_map = dma_map,
 	.dma_unmap = dma_unmap,
 };

@@ -4,45 +4,7 @@
 
 /* Changes of MTU, link, compression and Rx offloads. Control side, with the device's lock. */
 
-#include <string.h>
-
 #include "cx_rx.h"
-
-static int
-log_netdev_failure(const struct cx_device *device, const char *change, int error)
-{
-	const char *netdev = device->netdev.name;
-
-	if (error == -EPERM)
-		TACK_LOG(ERR,
-			 "%s: changing %s needs CAP_NET_ADMIN; or first run: ip link set %s %s",
-			 device->name, netdev, netdev, change);
-	else
-		TACK_LOG(ERR, "%s: cannot set %s %s: %s", device->name, netdev, change,
-			 strerror(-error));
-	return error;
-}
-
-/* An interface that may not be changed will do, if it takes frames that long. */
-static int
-set_mtu(const struct cx_device *device, uint16_t mtu)
-{
-	int ret = cx_netdev_set_mtu(&device->netdev, mtu);
-	char change[sizeof("mtu 65535")];
-
-	if (ret == 0 || (ret == -EPERM && cx_netdev_mtu(&device->netdev) > mtu))
-		return 0;
-	snprintf(change, sizeof(change), "mtu %u", mtu);
-	return log_netdev_failure(device, change, ret);
-}
-
-static int
-set_enabled(const struct cx_device *device, bool enabled)
-{
-	int ret = cx_netdev_enable(&device->netdev, enabled);
-
-	return ret == 0 ? 0 : log_netdev_failure(device, enabled ? "up" : "down", ret);
-}
 
 /* A queue that has lost its rings stays paused. */
 static void
@@ -71,7 +33,7 @@ rebuild_rx(struct cx_device *device)
 	if (ret != 0)
 		return ret;
 	ret = cx_flows_apply(device);
-	return ret == 0 ? 0 : cx_refused(device->name, "create flows", ret);
+	return ret == 0 ? 0 : cx_failed(device->name, "create flows", ret);
 }
 
 static int
@@ -104,9 +66,9 @@ follow_settings(struct cx_device *device, const struct tack_rail_settings *old)
 	int ret = 0;
 
 	if (settings->mtu != old->mtu)
-		ret = set_mtu(device, settings->mtu);
+		ret = cx_change_mtu(device, settings->mtu);
 	if (ret == 0 && settings->enabled != old->enabled)
-		ret = set_enabled(device, settings->enabled);
+		ret = cx_change_enabled(device, settings->enabled);
 	if (ret == 0 && device->rq_count > 0)
 		ret = update_rx(device);
 	return ret;

@@ -109,7 +109,7 @@ allocate(struct cx_sq *sq)
 	sq->bounce = cx_alloc(BOUNCE_BYTES, 0, node);
 	if (sq->ends == NULL || sq->held == NULL || sq->bounce == NULL)
 		return cx_refused(device->name, "allocate a Tx queue", -ENOMEM);
-	sq->bounce_mr = ibv_reg_mr(device->pd, sq->bounce, BOUNCE_BYTES, 0);
+	sq->bounce_mr = ibv_reg_mr(device->pd, sq->bounce, BOUNCE_BYTES, CX_PACKET_ACCESS);
 	if (sq->bounce_mr == NULL)
 		return cx_refused(device->name, "register a Tx queue's memory", cx_errno());
 	return 0;

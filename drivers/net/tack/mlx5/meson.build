@@ -3,10 +3,14 @@
 
 tack_deps += [dependency('libibverbs'), dependency('libmlx5')]
 tack_sources += files(
+        'cx_changes.c',
         'cx_device.c',
         'cx_drops.c',
         'cx_events.c',
+        'cx_failure.c',
+        'cx_find.c',
         'cx_flows.c',
+        'cx_hashers.c',
         'cx_ladder.c',
         'cx_memory.c',
         'cx_netdev.c',
