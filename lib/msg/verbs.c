@@ -31,10 +31,13 @@ struct work *
 tmsg_work_take(struct verbs *verbs, int peer, unsigned int most)
 {
 	struct work *work = SLIST_FIRST(&verbs->free_works);
+	unsigned int held = verbs->peers[peer].in_flight;
 
-	if (work == NULL || verbs->peers[peer].in_flight >= most)
+	if (work == NULL || held >= most ||
+	    (held > 0 && verbs->in_flight >= VERBS_WORKS - VERBS_FIRST_WORKS))
 		return NULL;
 	SLIST_REMOVE_HEAD(&verbs->free_works, link);
+	verbs->in_flight++;
 	verbs->peers[peer].in_flight++;
 	*work = (struct work){ .buffer = work->buffer, .peer = peer };
 	return work;
@@ -62,6 +65,7 @@ end_work(struct verbs *verbs, struct work *work, int status)
 	}
 	if (work->flushing != NULL)
 		work->flushing->reads--;
+	verbs->in_flight--;
 	verbs->peers[work->peer].in_flight--;
 	SLIST_INSERT_HEAD(&verbs->free_works, work, link);
 }

@@ -17,7 +17,9 @@
 #define VERBS_MAX_PAYLOAD (8 << 10)
 #define VERBS_BUFFER_SIZE (VERBS_MAX_PAYLOAD + CACHE_LINE)
 #define VERBS_RECEIVES 128 /* for each NIC, shared by all peers */
-#define VERBS_WORKS 128	   /* sends and pieces in flight, for all peers */
+#define VERBS_WORKS 192	   /* sends and pieces in flight, for all peers */
+/* Of those, for peers with none: a rank that computes keeps its works until it has done. */
+#define VERBS_FIRST_WORKS 64
 #define VERBS_PEER_WORKS 32
 #define VERBS_INLINE                                                                               \
 	64 /* a packet up to this long goes in its work request, where the NIC allows */
@@ -106,6 +108,7 @@ struct verbs {
 	struct region *flush_region;
 	struct work works[VERBS_WORKS];
 	SLIST_HEAD(, work) free_works;
+	unsigned int in_flight;
 	LIST_HEAD(, verbs_peer) busy; /* peers with transfers */
 	LIST_HEAD(, verbs_window) flushing;
 	LIST_HEAD(, region) regions; /* but for windows' */

@@ -21,6 +21,7 @@ try_inherited(struct tack_msg_window *window)
 	struct tack_msg_completion done;
 	struct tack_msg_window *none;
 	struct tack_msg_op op;
+	char job[32];
 	void *memory;
 
 	tack_msg_prep_send(&op, next_rank, 0, "child", 6);
@@ -36,6 +37,12 @@ try_inherited(struct tack_msg_window *window)
 	CHECK_EQUAL(tack_msg_window_create(msg, 8, 0, &none), -EPERM);
 	CHECK_EQUAL(tack_msg_window_destroy(window), -EPERM);
 	stats();
+	tack_msg_close(msg);
+
+	snprintf(job, sizeof(job), "child-%d", (int)getpid());
+	CHECK_OK(tack_msg_open(job, 0, 1, on_verbs() ? "transport=verbs" : NULL, &msg));
+	CHECK_OK(send_to(0, 0, NULL, 0));
+	CHECK_OK(receive_from(0, 0, NULL, 0));
 	tack_msg_close(msg);
 }
 
@@ -138,6 +145,28 @@ close_waits(void)
 	tack_msg_close(msg);
 	msg = NULL;
 	pthread_join(thread, NULL);
+}
+
+/* What waits for ranks that stay out of the library must leave room for the last, which does not.
+ */
+static void
+absent_ranks(void)
+{
+	struct tack_msg_completion done;
+	struct tack_msg_op op;
+
+	meet_outside();
+	for (int peer = 1; rank == 0 && peer < ranks - 1; peer++) {
+		tack_msg_prep_send(&op, peer, 0, NULL, 0);
+		do
+			submit(&op, 0);
+		while (tack_msg_wait(msg, &done, 1, 100) == 1);
+	}
+	if (rank == 0)
+		CHECK_OK(send_to(ranks - 1, 1, filled(LONG_MESSAGE, 0), LONG_MESSAGE));
+	if (rank == ranks - 1)
+		CHECK_OK(receive_from(0, 1, allocate(LONG_MESSAGE), LONG_MESSAGE));
+	meet_outside();
 }
 
 static void
@@ -288,6 +317,7 @@ const struct test_case process_cases[] = {
 	{ "process_close_waits", close_waits, OWN_JOB, 2, "engine=inline" },
 	{ "process_close_owes_no_credits", close_owes_no_credits, OWN_JOB, 2, "engine=inline" },
 	{ "process_close_outlives_its_peer", close_outlives_its_peer, OWN_JOB, 2, "engine=inline" },
+	{ "process_absent_ranks", absent_ranks, OWN_JOB | NEEDS_VERBS, 6, "engine=inline" },
 	{ "process_hidden_from_peers", hidden_from_peers, OWN_JOB, 2, "engine=inline" },
 	{ NULL, NULL, 0, 0, NULL },
 };

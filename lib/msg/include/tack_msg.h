@@ -301,7 +301,8 @@ void *tack_msg_window_base(const struct tack_msg_window *window);
 size_t tack_msg_window_size(const struct tack_msg_window *window, int peer);
 
 /**
- * A pointer to a rank's part itself: shared memory, on which CPU atomics work too.
+ * A pointer to a rank's part itself: shared memory, on which CPU atomics work too. They are
+ * atomic against other ranks' atomic operations if the part has TACK_MSG_WINDOW_TUNNEL.
  *
  * @return -ENOTSUP if the part cannot be mapped, as no other rank's can over verbs. Use puts and
  * gets then, or a view.
