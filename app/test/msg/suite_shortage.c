@@ -4,6 +4,8 @@
 
 /* Rank 0 runs out of heap. The suite is linked so that its calls, and the library's, come here. */
 
+#include <unistd.h>
+
 #include "suite.h"
 
 #define LENGTH 1000
@@ -12,6 +14,7 @@
 
 static atomic_bool out_of_heap;
 static atomic_uint refusals;
+static atomic_int countdown; /* to a single refusal */
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
 void *__real_malloc(size_t size);
@@ -22,7 +25,7 @@ void *__wrap_calloc(size_t count, size_t size);
 static bool
 refuse(void)
 {
-	if (!out_of_heap)
+	if (!out_of_heap && (countdown == 0 || --countdown != 0))
 		return false;
 	refusals++;
 	errno = ENOMEM;
@@ -150,8 +153,55 @@ with_answers_owed(void)
 	barrier();
 }
 
+/* Opens a second context, which may fail, and has the first do all that allocates. */
+static void
+use_everything(void)
+{
+	struct tack_msg_window *window;
+	int64_t sums[64] = { 0 };
+	static size_t count;
+	struct tack_msg *other;
+	struct tack_msg_op op;
+	char job[32];
+	int status;
+
+	snprintf(job, sizeof(job), "shortage-%d", (int)getppid());
+	if (tack_msg_open(job, rank, ranks, "timeout_ms=100", &other) == 0)
+		tack_msg_close(other);
+	status = tack_msg_window_create(msg, 8, 0, &window);
+	CHECK(status == 0 || status == -ENOMEM);
+	CHECK_OK(tack_msg_window_destroy(window));
+	/* Each is longer than the last, and so needs new room. */
+	tack_msg_prep_allreduce(&op, sums, sums, ++count, TACK_MSG_INT64, TACK_MSG_SUM);
+	status = run(&op);
+	CHECK(count < DIM(sums) && (status == 0 || status == -ENOMEM));
+	if (rank == 1)
+		send_numbered(0, 3);
+	barrier();
+	for (int i = 2; rank == 0 && i >= 0; i--)
+		receive_numbered(1, i);
+}
+
+/* The first allocation fails; then, in a new turn, the second; until a turn has too few. */
+static void
+at_each_allocation(void)
+{
+	struct tack_msg_op op;
+	int left = 0;
+
+	for (int turn = 1; left == 0; turn++) {
+		countdown = rank == 0 ? turn : 0;
+		use_everything();
+		left = atomic_exchange(&countdown, 0);
+		tack_msg_prep_broadcast(&op, 0, &left, sizeof(left));
+		CHECK_OK(run(&op));
+	}
+	CHECK(rank != 0 || refusals > 0);
+}
+
 const struct test_case shortage_cases[] = {
 	{ "shortage_for_a_while", for_a_while, OWN_JOB, 2, NULL },
+	{ "shortage_at_each_allocation", at_each_allocation, OWN_JOB | ON_REQUEST, 2, NULL },
 	{ "shortage_beyond_the_reserve", beyond_the_reserve, OWN_JOB | ON_REQUEST, 2,
 	  "unexpected=16m" },
 	{ "shortage_with_answers_owed", with_answers_owed, OWN_JOB | ON_REQUEST, 2, "eager=0" },
