@@ -15,6 +15,7 @@ from guest import run_in_guest
 from harness import BUILD, TOP
 
 SUITE = BUILD / "app/test/msg/msg-suite"
+KILLS = BUILD / "app/test/msg/msg-kills"
 EXAMPLES = ["allreduce", "parity", "remote-memory", "tagmatch"]
 JOBS = [(ranks, engine) for ranks in (2, 3, 8) for engine in ("inline", "thread")]
 # Even ranks use one device and odd ranks the other.
@@ -72,6 +73,22 @@ def test_suite_on_shared_memory(ranks, engine):
 def test_tags_with_a_small_first_part(first_part, engine):
     options = f"engine={engine},engine_tags={first_part}"
     assert len(passed(run(SUITE, 3, options, "tag_masks", "tag_cancel", "tag_races"))) == 3
+
+
+@pytest.mark.parametrize("engine", ["inline", "thread"])
+@pytest.mark.parametrize("seed, trials", [(1, 36), pytest.param(2, 90, marks=pytest.mark.full)])
+def test_ranks_die_at_random_points_of_collective_calls(seed, trials, engine):
+    done = run(KILLS, seed, trials, f"engine={engine}")
+    assert (done.returncode, done.stdout) == (0, f"{trials} trials passed\n"), done.stderr
+
+
+@pytest.mark.parametrize("engine", ["inline", "thread"])
+def test_a_shortage_cuts_nobody_off(engine):
+    assert len(passed(run(SUITE, 2, f"engine={engine}", "shortage_"))) == 4
+
+
+def test_costs_do_not_depend_on_order():
+    assert len(passed(run(SUITE, 2, "", "cost_"))) == 3
 
 
 @pytest.mark.full

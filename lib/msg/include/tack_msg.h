@@ -87,7 +87,10 @@ enum tack_msg_type {
 	TACK_MSG_DOUBLE,
 };
 
-/** The last three are for integers only. Integer sums and products wrap. */
+/**
+ * The last three are for integers only. Integer sums and products wrap. A minimum or maximum is NaN
+ * if any operand is, and takes -0 to be less than +0.
+ */
 enum tack_msg_reduction {
 	TACK_MSG_SUM,
 	TACK_MSG_PRODUCT,
@@ -154,9 +157,10 @@ struct tack_msg_completion {
 	uint32_t length; /**< Of the message received, as sent. */
 	int32_t peer;	 /**< Its source; for other operations, the rank that they named. */
 	/**
-	 * 0, or -EMSGSIZE: truncated; -ECANCELED: cancelled; -ECONNRESET: a peer died or closed;
-	 * -EPROTO: a peer broke the protocol; -EACCES: the target refused; -ENODATA: a store has
-	 * lost too many members; -ENOMEM; -EIO.
+	 * 0, or -EINVAL: the ranks' collectives differ; -EMSGSIZE: truncated, or they differ in
+	 * length; -ECANCELED: cancelled; -ECONNRESET: a peer died or closed; -EPROTO: a peer broke
+	 * the protocol; -EACCES: the target refused; -ENODATA: a store has lost too many members;
+	 * -ENOMEM; -EIO.
 	 */
 	int32_t status;
 	uint32_t flags; /**< Ignore those that you do not know. */
@@ -169,7 +173,7 @@ struct tack_msg_stats {
 	uint64_t engine_matches;   /**< Messages that met a receive in the engine's part. */
 	uint64_t engine_misses;	   /**< Messages that the engine passed to the caller's side. */
 	uint64_t unexpected_bytes; /**< Held now, counted as credits are. */
-	uint64_t credit_stalls;	   /**< Times that sends waited for a receiver to catch up. */
+	uint64_t credit_stalls;	   /**< Times that payloads waited for a receiver to catch up. */
 	uint64_t helped_bytes;	   /**< What this rank copied into its receivers' buffers. */
 	uint64_t streamed_bytes;   /**< Rendezvous data that it had to send in packets. */
 	uint64_t page_faults;	   /**< Pages fetched on a fault, for a window's view. */
@@ -249,7 +253,8 @@ int tack_msg_run(struct tack_msg *msg, const struct tack_msg_op *op,
 /**
  * Makes progress, and describes the message that a receive would now take, without taking it.
  *
- * @return 1, 0 if there is none, or the error with which that receive would fail at once.
+ * @return 1, 0 if there is none, or the error with which that receive would fail at once; then
+ * message->peer is the rank that is gone. For any source, probes report each death once.
  */
 int tack_msg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
 		   struct tack_msg_completion *message);
@@ -291,7 +296,10 @@ enum tack_msg_window_flag {
 int tack_msg_window_create(struct tack_msg *msg, size_t size, unsigned int flags,
 			   struct tack_msg_window **window);
 
-/** Collective. -EBUSY while operations or stores use it. Takes NULL. */
+/**
+ * Collective, but works after a death too. Takes NULL. The window stays after -EBUSY, while
+ * operations or stores use it, and after -EINVAL, if other ranks made another collective call.
+ */
 int tack_msg_window_destroy(struct tack_msg_window *window);
 
 /** This rank's part. */
@@ -481,7 +489,10 @@ tack_msg_prep_fence(struct tack_msg_op *op, struct tack_msg_window *window)
 	op->window = window;
 }
 
-/* All ranks must start the same collectives in the same order. In a reduction, dst may be src. */
+/*
+ * All ranks must start the same collectives in the same order, or all get an error. None completes
+ * one before all have started it. In a reduction, dst may be src.
+ */
 
 static inline void
 tack_msg_prep_barrier(struct tack_msg_op *op)
