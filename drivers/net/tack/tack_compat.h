@@ -19,10 +19,14 @@
 #define TACK_STATS_PARAMETERS                                                                      \
 	struct rte_eth_dev *dev, struct rte_eth_stats *stats, struct eth_queue_stats *queue_stats
 #define TACK_QUEUE_STATS queue_stats
+#define TACK_QUEUE_STATS_TYPE struct eth_queue_stats
+#define TACK_STATS_ARGUMENTS(dev, queue_stats) dev, &(struct rte_eth_stats){ 0 }, queue_stats
 #define TACK_QUEUE_COUNT_TYPE int
 #else
 #define TACK_STATS_PARAMETERS struct rte_eth_dev *dev, struct rte_eth_stats *stats
 #define TACK_QUEUE_STATS stats
+#define TACK_QUEUE_STATS_TYPE struct rte_eth_stats
+#define TACK_STATS_ARGUMENTS(dev, queue_stats) dev, queue_stats
 #define TACK_QUEUE_COUNT_TYPE uint32_t
 #endif
 

@@ -23,7 +23,7 @@ static const struct {
 	{ "mlx5_", ETHDEV_MLX5 | ETHDEV_FREES_AT_STOP },
 	{ "net_af_packet", SOFTWARE },
 	{ "net_e1000_em", ETHDEV_ONE_QUEUE },
-	{ "net_memif", SOFTWARE },
+	{ "net_memif", SOFTWARE | ETHDEV_MEMIF },
 	{ "net_null", SOFTWARE | ETHDEV_ANY_LENGTH | ETHDEV_KEEPS_PACKETS },
 	{ "net_pcap", SOFTWARE | ETHDEV_ANY_LENGTH | ETHDEV_KEEPS_PACKETS },
 	{ "net_ring", SOFTWARE | ETHDEV_HANDS_OVER | ETHDEV_KEEPS_PACKETS },
@@ -120,9 +120,11 @@ ethdev_survey(struct ethdev_device *device)
 		caps->frame_overhead = info->max_rx_pktlen - info->max_mtu;
 	if (ethdev_has(device, ETHDEV_ONE_QUEUE))
 		caps->max_rx_queues = caps->max_tx_queues = 1;
-	/* It strips in software as the port does, and a new configuration cannot turn that off. */
-	if (ethdev_has(device, ETHDEV_VIRTIO))
+	/* These tag in software, and lose a shared mbuf. Virtio cannot even stop stripping. */
+	if (ethdev_has(device, ETHDEV_POSTS_NOTHING | ETHDEV_VIRTIO))
 		caps->rx_offloads &= ~RTE_ETH_RX_OFFLOAD_VLAN_STRIP;
+	if (ethdev_has(device, ETHDEV_POSTS_NOTHING))
+		caps->tx_offloads &= ~RTE_ETH_TX_OFFLOAD_VLAN_INSERT;
 	device->max_segments =
 		ethdev_has(device, ETHDEV_ANY_LENGTH) ? UINT16_MAX : caps->max_segments;
 	device->max_tso_segments = caps->max_tso_segments;

@@ -95,17 +95,20 @@ ethdev_stop_interrupts(struct ethdev_device *device)
 int
 ethdev_rxq_arm(void *queue, bool arm)
 {
-	const struct ethdev_queue *rxq = queue;
+	struct ethdev_queue *rxq = queue;
 	struct tack_rail *rail = rxq->device->rail;
 	int ret;
 
 	if (ethdev_is(rxq->device, ETHDEV_IDLE))
 		return 0;
-	if (!arm)
-		return rte_eth_dev_rx_intr_disable(rxq->device_id, rxq->index);
+	if (!arm) {
+		/* Mlx5 says -EAGAIN if the interrupt has not come. */
+		ret = rte_eth_dev_rx_intr_disable(rxq->device_id, rxq->index);
+		return ret == -EAGAIN ? 0 : ret;
+	}
 	ret = rte_eth_dev_rx_intr_enable(rxq->device_id, rxq->index);
 	/* Most devices raise nothing for packets that came before. */
-	if (ret == 0 && !ethdev_is(rxq->device, ETHDEV_DISABLED) && ethdev_rxq_waiting(queue) > 0)
+	if (ret == 0 && ethdev_rxq_has_packets(rxq))
 		rail->host->wake(rail, rxq->index);
 	return ret;
 }

@@ -11,6 +11,7 @@
 #include <rte_malloc.h>
 
 #include "ethdev_rail.h"
+#include "tack_pool.h"
 
 /* What drivers add to the MTU when they see whether a frame fits one buffer; virtio's is the most.
  */
@@ -117,13 +118,29 @@ set_up_queues(struct ethdev_device *device)
 	return ret;
 }
 
-/* Many drivers cannot stop a queue, and mlx5 not in its vector code. Such a one is not polled. */
+/* Many drivers cannot stop a queue, and mlx5 not in its vector code. Such a one is drained. */
 static void
 stop_rxq(const struct ethdev_device *device, struct ethdev_queue *rxq)
 {
 	ethdev_rxq_flush(rxq);
 	if (!ethdev_has(device, ETHDEV_MLX5))
 		rxq->stopped = rte_eth_dev_rx_queue_stop(device->id, rxq->index) == 0;
+}
+
+/* The driver takes mbufs as well as frees them, beside the bursts of other queues. */
+static bool
+suits_any_thread(const struct rte_mempool *pool)
+{
+	return tack_pool_any_thread_may_free(pool) && (pool->flags & RTE_MEMPOOL_F_SC_GET) == 0 &&
+	       strcmp(rte_mempool_get_ops(pool->ops_index)->name, "ring_mp_sc") != 0;
+}
+
+void
+ethdev_drain_stopped(const struct ethdev_device *device)
+{
+	for (uint16_t i = 0; i < device->rxq_count && !ethdev_is(device, ETHDEV_IDLE); i++)
+		if (!device->rxqs[i]->running && suits_any_thread(device->rxqs[i]->pool))
+			ethdev_rxq_flush(device->rxqs[i]);
 }
 
 int
@@ -184,7 +201,7 @@ launch(struct ethdev_device *device)
 			ETHDEV_LOG(ERR, device, "its driver cannot start it");
 	}
 	if (ret != 0)
-		return ret < 0 ? ret : -EIO;
+		return ret < -1 ? ret : -EIO; /* many drivers fail with -1, and do not mean EPERM */
 	ethdev_count_from_now(device);
 	ethdev_limit_frames(device);
 	ethdev_apply(device, true);
@@ -229,6 +246,7 @@ new_queue(const struct ethdev_device *device, uint16_t index, int node, size_t h
 	queue->device = device;
 	queue->device_id = device->id;
 	queue->index = index;
+	queue->unconnected = index > 0 && ethdev_has(device, ETHDEV_MEMIF);
 	return queue;
 }
 
@@ -272,8 +290,13 @@ make_queues(struct ethdev_device *device, const struct tack_rail_conf *conf)
 static void
 free_queues(struct ethdev_device *device)
 {
-	while (device->rxq_count > 0)
-		rte_free(device->rxqs[--device->rxq_count]);
+	while (device->rxq_count > 0) {
+		struct ethdev_queue *rxq = device->rxqs[--device->rxq_count];
+
+		if (rxq->posted != 0)
+			tack_pool_post(rxq->pool, -rxq->posted);
+		rte_free(rxq);
+	}
 	while (device->txq_count > 0)
 		rte_free(device->txqs[--device->txq_count]);
 	device->conf = NULL;
@@ -283,23 +306,25 @@ free_queues(struct ethdev_device *device)
 static void
 report_rings(const struct ethdev_device *device)
 {
+	bool holds = !ethdev_has(device, ETHDEV_POSTS_NOTHING);
+
 	for (uint16_t i = 0; i < device->rxq_count; i++) {
+		struct ethdev_queue *rxq = device->rxqs[i];
 		struct rte_eth_rxq_info ring = { 0 };
 
 		rte_eth_rx_queue_info_get(device->id, i, &ring);
-		device->conf->rxqs[i]->mbufs =
-			ethdev_has(device, ETHDEV_POSTS_NOTHING)
-				? 0
-				: RTE_MAX(device->rxqs[i]->descriptors, ring.nb_desc);
+		device->conf->rxqs[i]->mbufs = holds ? RTE_MAX(rxq->descriptors, ring.nb_desc) : 0;
+		if (holds && !ethdev_has(device, ETHDEV_TACK)) {
+			rxq->posted = device->conf->rxqs[i]->mbufs;
+			tack_pool_post(rxq->pool, rxq->posted);
+		}
 	}
 	for (uint16_t i = 0; i < device->txq_count; i++) {
 		struct rte_eth_txq_info ring = { 0 };
 
 		rte_eth_tx_queue_info_get(device->id, i, &ring);
 		device->conf->txqs[i]->mbufs =
-			ethdev_has(device, ETHDEV_POSTS_NOTHING)
-				? 0
-				: RTE_MAX(device->txqs[i]->descriptors, ring.nb_desc);
+			holds ? RTE_MAX(device->txqs[i]->descriptors, ring.nb_desc) : 0;
 	}
 }
 

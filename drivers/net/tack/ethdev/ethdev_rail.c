@@ -334,6 +334,7 @@ rail_update_counters(struct tack_rail *rail)
 {
 	struct ethdev_device *device = enter(rail);
 
+	ethdev_drain_stopped(device);
 	ethdev_count(device);
 	leave(device, 0);
 }

@@ -59,8 +59,9 @@ enum ethdev_trait {
 	ETHDEV_FREES_AT_STOP = 1 << 5, /* is known to hold no mbuf afterwards */
 	ETHDEV_ONE_QUEUE = 1 << 6,     /* whatever it claims */
 	ETHDEV_MLX5 = 1 << 7,
-	ETHDEV_VIRTIO = 1 << 8,
-	ETHDEV_TACK = 1 << 9,
+	ETHDEV_MEMIF = 1 << 8,
+	ETHDEV_VIRTIO = 1 << 9,
+	ETHDEV_TACK = 1 << 10,
 };
 
 struct ethdev_queue {
@@ -73,14 +74,16 @@ struct ethdev_queue {
 	uint16_t port_id;
 	uint16_t descriptors; /* in the device */
 	uint16_t asked;
+	atomic_bool unconnected; /* the peer has no ring for it */
 
 	uint32_t room;	 /* the longest frame that the application's buffers take */
 	uint64_t checks; /* the checksum statuses that it wants */
 	_Atomic uint16_t held_count;
 	uint16_t least_burst;
-	bool running; /* as the port sees it */
-	bool stopped; /* in the device */
-	int wake_fd;  /* the device's, with Rx interrupts */
+	uint16_t posted; /* as the pool's budget knows */
+	bool running;	 /* as the port sees it */
+	bool stopped;	 /* in the device */
+	int wake_fd;	 /* the device's, with Rx interrupts */
 
 	_Atomic(const void *) sender; /* stands for the thread that sent last */
 	uint64_t sent_at_start;
@@ -170,6 +173,13 @@ ethdev_block(struct ethdev_device *device, unsigned int block, bool blocked)
 }
 
 static inline bool
+ethdev_is_blocked(const struct ethdev_queue *queue, unsigned int blocks)
+{
+	return ethdev_is(queue->device, blocks) ||
+	       atomic_load_explicit(&queue->unconnected, memory_order_relaxed);
+}
+
+static inline bool
 ethdev_has(const struct ethdev_device *device, unsigned int traits)
 {
 	return (device->traits & traits) != 0;
@@ -179,6 +189,8 @@ ethdev_has(const struct ethdev_device *device, unsigned int traits)
 /* Fits a queue that has its pool to the offloads, and returns its burst. */
 tack_burst_t ethdev_rx_prepare(struct ethdev_queue *rxq, uint64_t offloads);
 int ethdev_rxq_waiting(void *queue);
+/* Burst side. */
+bool ethdev_rxq_has_packets(struct ethdev_queue *rxq);
 /* With no burst beside it. Drops and counts what the queue holds, and what waits in the device. */
 void ethdev_rxq_flush(struct ethdev_queue *rxq);
 
@@ -233,6 +245,8 @@ void ethdev_finish_stop(struct ethdev_device *device);
 int ethdev_restart(struct ethdev_device *device);
 int ethdev_reset(struct ethdev_device *device);
 int ethdev_run_rxq(struct ethdev_device *device, uint16_t index, bool run);
+/* Drops and counts what has come for stopped Rx queues that the device still fills. */
+void ethdev_drain_stopped(const struct ethdev_device *device);
 
 /* ethdev_steer.c */
 int ethdev_steer(struct ethdev_device *device, const struct tack_steering *table, bool queues);

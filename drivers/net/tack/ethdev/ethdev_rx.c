@@ -89,17 +89,23 @@ deliver_held(struct ethdev_queue *rxq, struct rte_mbuf **pkts, uint16_t room)
 	return count;
 }
 
+static void
+hold_some(struct ethdev_queue *rxq)
+{
+	set_held_count(rxq, rte_eth_rx_burst(rxq->device_id, rxq->index, rxq->held, VECTOR_BURST));
+}
+
 static __rte_noinline uint16_t
 receive_few(struct ethdev_queue *rxq, struct rte_mbuf **pkts, uint16_t count)
 {
-	set_held_count(rxq, rte_eth_rx_burst(rxq->device_id, rxq->index, rxq->held, VECTOR_BURST));
+	hold_some(rxq);
 	return deliver_held(rxq, pkts, count);
 }
 
 static __rte_always_inline uint16_t
 receive(struct ethdev_queue *rxq, struct rte_mbuf **pkts, uint16_t count, bool handed_over)
 {
-	if (unlikely(ethdev_is(rxq->device, ETHDEV_DISABLED | ETHDEV_IDLE)))
+	if (unlikely(ethdev_is_blocked(rxq, ETHDEV_DISABLED | ETHDEV_IDLE)))
 		return 0;
 	if (unlikely(held_count(rxq) != 0))
 		return deliver_held(rxq, pkts, count);
@@ -156,7 +162,12 @@ receive_checked(void *queue, struct rte_mbuf **pkts, uint16_t count)
 	const struct ethdev_queue *rxq = queue;
 
 	count = receive_plain(queue, pkts, count);
-	tack_rx_recheck(pkts, count, rxq->checks);
+	if (rxq->checks != 0)
+		tack_rx_recheck(pkts, count, rxq->checks);
+	/* Mlx5's vector code claims a hash, of 0, even for a packet that it has not hashed. */
+	for (uint16_t i = 0; ethdev_has(rxq->device, ETHDEV_MLX5) && i < count; i++)
+		if (pkts[i]->hash.rss == 0)
+			pkts[i]->ol_flags &= ~RTE_MBUF_F_RX_RSS_HASH;
 	return count;
 }
 
@@ -176,8 +187,10 @@ ethdev_rx_prepare(struct ethdev_queue *rxq, uint64_t offloads)
 		rxq->checks |= RTE_MBUF_F_RX_L4_CKSUM_MASK;
 	if (ethdev_has(device, ETHDEV_HANDS_OVER))
 		return receive_handed_over;
-	return rxq->checks != 0 && !ethdev_has(device, ETHDEV_TACK) ? receive_checked
-								    : receive_plain;
+	if (ethdev_has(device, ETHDEV_TACK))
+		return receive_plain;
+	return rxq->checks != 0 || ethdev_has(device, ETHDEV_MLX5) ? receive_checked
+								   : receive_plain;
 }
 
 int
@@ -195,6 +208,17 @@ ethdev_rxq_waiting(void *queue)
 	return held > 0 ? held + RTE_MAX(waiting, 0) : waiting;
 }
 
+/* Virtio has no count, and that of mlx5 leaves out what it has decompressed. */
+bool
+ethdev_rxq_has_packets(struct ethdev_queue *rxq)
+{
+	if (ethdev_is_blocked(rxq, ETHDEV_DISABLED | ETHDEV_IDLE))
+		return false;
+	if (held_count(rxq) == 0)
+		hold_some(rxq);
+	return held_count(rxq) != 0;
+}
+
 /* A driver frees what is waiting without a word, so receive it and count it. */
 void
 ethdev_rxq_flush(struct ethdev_queue *rxq)
@@ -206,7 +230,7 @@ ethdev_rxq_flush(struct ethdev_queue *rxq)
 	rte_pktmbuf_free_bulk(rxq->held, flushed);
 	set_held_count(rxq, 0);
 	if (rxq->stopped || ethdev_has(device, ETHDEV_KEEPS_PACKETS) ||
-	    ethdev_is(device, ETHDEV_OUT_OF_REACH))
+	    ethdev_is_blocked(rxq, ETHDEV_OUT_OF_REACH))
 		count = 0;
 	while (count > 0 && flushed < MOST_FLUSHED) {
 		count = rte_eth_rx_burst(rxq->device_id, rxq->index, pkts, FLUSH_BURST);

@@ -162,7 +162,7 @@ ethdev_tx_burst(void *queue, struct rte_mbuf **pkts, uint16_t count)
 	uint16_t segments = device->max_segments;
 	uint64_t bytes = 0;
 
-	if (unlikely(ethdev_is(device, ~0U)))
+	if (unlikely(ethdev_is_blocked(txq, ~0U)))
 		return 0;
 #pragma GCC unroll 4
 	for (unsigned int i = 0; i < count; i++) {
@@ -178,7 +178,7 @@ ethdev_tx_burst_prepared(void *queue, struct rte_mbuf **pkts, uint16_t count)
 {
 	struct ethdev_queue *txq = queue;
 
-	return unlikely(ethdev_is(txq->device, ~0U)) ? 0 : send_with_care(txq, pkts, count, true);
+	return unlikely(ethdev_is_blocked(txq, ~0U)) ? 0 : send_with_care(txq, pkts, count, true);
 }
 
 /* To the nearest batch. Drivers count offsets from different ends, so it samples all over. */

@@ -9,6 +9,7 @@
  * Unlike an EAL alarm, the timer needs no memory to go on.
  */
 
+#include <string.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
@@ -17,6 +18,7 @@
 #include <rte_interrupts.h>
 
 #include "ethdev_rail.h"
+#include "tack_compat.h"
 
 #define POLL_NS 20000000
 
@@ -32,6 +34,25 @@ static const enum rte_eth_event_type events[] = {
 static pthread_mutex_t watched_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ethdev_device *watched[RTE_MAX_ETHPORTS];
 
+/*
+ * A memif server connects as many rings as its client has, and its other queues then read and write
+ * the first ring's memory. It shows which are connected only by the counters that it fills in.
+ */
+static void
+find_memif_rings(const struct ethdev_device *device)
+{
+	struct rte_eth_dev *dev = &rte_eth_devices[device->id];
+	TACK_QUEUE_STATS_TYPE stats;
+	const unsigned int last = RTE_DIM(stats.q_ipackets) - 1;
+
+	memset(&stats, 0xff, sizeof(stats));
+	dev->dev_ops->stats_get(TACK_STATS_ARGUMENTS(dev, &stats));
+	for (unsigned int i = 1; i < device->rxq_count; i++)
+		device->rxqs[i]->unconnected = stats.q_ipackets[RTE_MIN(i, last)] == UINT64_MAX;
+	for (unsigned int i = 1; i < device->txq_count; i++)
+		device->txqs[i]->unconnected = stats.q_opackets[RTE_MIN(i, last)] == UINT64_MAX;
+}
+
 static bool
 note_link(struct ethdev_device *device, const struct rte_eth_link *link)
 {
@@ -39,6 +60,8 @@ note_link(struct ethdev_device *device, const struct rte_eth_link *link)
 	bool down = link->link_status == RTE_ETH_LINK_DOWN;
 	uint32_t old_speed = device->speed;
 
+	if (ethdev_has(device, ETHDEV_MEMIF) && !(down && was_down))
+		find_memif_rings(device);
 	if (down != was_down) {
 		ethdev_block(device, ETHDEV_LINK_DOWN, down);
 		/* What the change has lost shows at the next reading. */
@@ -84,6 +107,7 @@ look(struct ethdev_device *device)
 		return false;
 	if (atomic_exchange(&device->recovered, false))
 		ethdev_apply(device, true);
+	ethdev_drain_stopped(device);
 	if (dev->data->dev_conf.intr_conf.lsc == 0)
 		return ethdev_read_link(device);
 	rte_eth_linkstatus_get(dev, &link);
