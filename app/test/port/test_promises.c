@@ -172,6 +172,21 @@ a_stop_delivers_the_frames_of_a_packet_that_did_not_fit(__rte_unused void **stat
 	wait_until((received += receive_all(path.to)) == frames);
 }
 
+static void
+no_number_of_restarts_loses_frames(__rte_unused void **state)
+{
+	unsigned int frames = 0, received = 0;
+
+	rig_connect(&path, rig_start("link=a", 1, &with_tso), rig_start("link=a", 1, &rig_plain));
+	for (unsigned int round = 0; round < 10; round++) {
+		frames += fill_with_segments(path.from, rig_pool);
+		ok(rte_eth_dev_tx_queue_stop(path.from, 0));
+		ok(rte_eth_dev_tx_queue_start(path.from, 0));
+	}
+	assert_int_equal(rig_xstat(path.from, "tx_errors"), 0);
+	wait_until((received += receive_all(path.to)) == frames);
+}
+
 /* Only an lcore may free to a bucket pool, and the timer's thread is none. */
 static void
 the_timer_sends_a_backlog_of_any_pool(__rte_unused void **state)
@@ -267,6 +282,7 @@ main(void)
 		RIG_TEST(a_move_waits_for_a_paused_peer_however_long),
 		RIG_TEST(an_offload_that_is_not_offered_is_dropped_and_counted),
 		RIG_TEST(a_stop_delivers_the_frames_of_a_packet_that_did_not_fit),
+		RIG_TEST(no_number_of_restarts_loses_frames),
 		RIG_TEST(a_refused_configuration_changes_nothing),
 		RIG_TEST(a_queue_may_ask_for_a_hash_without_rss),
 		RIG_TEST(burst_mode_names_only_what_is_in_use),

@@ -161,6 +161,7 @@ struct tack_txq {
 	/* Frames that software offloads have made, and the rail has yet to take. */
 	struct rte_mempool *spare_pool; /* for packets whose own pool has no room for data */
 	_Atomic bool backlogged;
+	bool overfull; /* the rail took a backlog at a stop, and may have no room for another */
 	uint32_t idle_sequence; /* the gate's, when the backlog timer last looked */
 	_Atomic uint16_t backlog_count;
 	uint16_t backlog_sent; /* the first so many have been sent by the timer, and await a free */

@@ -104,6 +104,7 @@ tack_tx_empty_backlog(struct tack_txq *txq)
 		taken = ops->txq_take_last(txq->queue, txq->backlog, count);
 	rte_pktmbuf_free_bulk(txq->backlog + taken, count - taken);
 	txq->flushed += count - taken;
+	txq->overfull |= taken > 0;
 	set_backlog(txq, 0);
 }
 
@@ -123,14 +124,16 @@ needs_port(const struct tack_txq *txq, const struct rte_mbuf *pkt)
 /* A rail that does the offloads has all of the queue's descriptors, so a backlog needs free ones.
  */
 static bool
-has_room_for_backlog(const struct tack_txq *txq, const struct rte_mbuf *pkt)
+has_room_for_backlog(struct tack_txq *txq, const struct rte_mbuf *pkt)
 {
 	unsigned int frames =
 		(pkt->ol_flags & RTE_MBUF_F_TX_TCP_SEG) != 0 ? TACK_TSO_MAX_FRAMES : 0;
 	int in_flight;
 
-	if (txq->in_software)
-		return true;
+	if (txq->overfull)
+		txq->overfull = tack_tx_in_flight(txq, tack_txq_rail(txq)) >= txq->descriptors;
+	if (txq->in_software || txq->overfull)
+		return !txq->overfull;
 	tack_tx_reclaim(txq, tack_txq_rail(txq), 0);
 	in_flight = tack_tx_in_flight(txq, tack_txq_rail(txq));
 	/* Some devices never report their last few packets. */

@@ -102,7 +102,7 @@ tack_tx_begin(struct tack_txq *txq)
 {
 	const uint64_t plain = RTE_ETH_TX_OFFLOAD_MULTI_SEGS | RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE;
 	struct tack_port *port = txq->port;
-	unsigned int mbufs = 0;
+	unsigned int mbufs = descriptors_on_rail(txq);
 
 	for (unsigned int rail = 0; rail < port->rail_count; rail++)
 		mbufs = RTE_MAX(mbufs, (unsigned int)tack_txq_part(txq, rail)->mbufs);
