@@ -87,7 +87,7 @@ shares_title(const struct cq *cq, const struct cqe *cqe)
 
 	return cqe->type == title->type && cqe->vlan == title->vlan &&
 	       cqe->hash_type == title->hash_type && cqe->qpn_or_tag == title->qpn_or_tag &&
-	       cqe->user_index == title->user_index;
+	       cqe->user_index == title->user_index && cqe->tunnel == title->tunnel;
 }
 
 /* DPDK's vector Rx wraps neither ring inside a batch, so by default a batch stops at either end. */

@@ -79,6 +79,10 @@ _Static_assert(offsetof(struct send_wqe, inline_bytes) == 30, "two inline bytes 
 #define TYPE_L3_GOOD 0x0200
 #define TYPE_L4_GOOD 0x0400
 
+/* In tunnel. With the first, `type` describes the packet inside. */
+#define TUNNEL_FOUND 0x01
+#define TUNNEL_OVER_IPV6 0x02
+
 /* In hash_type. */
 #define HASHED_IPV4 0x04
 #define HASHED_IPV6 0x08
@@ -86,7 +90,7 @@ _Static_assert(offsetof(struct send_wqe, inline_bytes) == 30, "two inline bytes 
 #define HASHED_UDP 0x80
 
 struct cqe {
-	uint8_t unused0[12];
+	uint8_t tunnel, unused0[11];
 	uint32_t hash;
 	uint8_t hash_type, unused1[11];
 	uint16_t type, vlan;

@@ -20,6 +20,8 @@
 #define TCP_OFFSET_AT 12
 #define TCP_CWR 0x80
 #define FLOW_LABEL_MASK 0xfffff
+#define VXLAN_PORT 4789
+#define VXLAN_SIZE 8
 
 /* Headers need not be aligned, so they are read by offset. */
 static uint16_t
@@ -133,6 +135,26 @@ packet_parse(struct packet *p, uint8_t *bytes, uint32_t length)
 		parse_ipv6(p);
 	if (p->fields.ip_version != 0 && !p->fragment)
 		parse_ports(p);
+}
+
+uint8_t
+packet_inner(const struct packet *p, struct packet *inner)
+{
+	uint8_t protocol = p->fragment ? 0 : p->fields.protocol;
+	uint32_t frame = p->payload + VXLAN_SIZE;
+
+	if (protocol == IPPROTO_IPIP || protocol == IPPROTO_IPV6) {
+		*inner = (struct packet){ .bytes = p->bytes, .length = p->length, .l3 = p->l4 };
+		(protocol == IPPROTO_IPIP ? parse_ipv4 : parse_ipv6)(inner);
+		if (inner->fields.ip_version != 0 && !inner->fragment)
+			parse_ports(inner);
+	} else if (protocol == IPPROTO_UDP && be16toh(p->fields.destination_port) == VXLAN_PORT &&
+		   frame + ETH_HLEN <= p->length) {
+		packet_parse(inner, p->bytes + frame, p->length - frame);
+	} else {
+		return 0;
+	}
+	return TUNNEL_FOUND | (p->fields.ip_version == 6 ? TUNNEL_OVER_IPV6 : 0);
 }
 
 /* The Internet checksum of the bytes and a seed; 0 over a correct header. */

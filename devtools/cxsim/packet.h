@@ -34,6 +34,8 @@ struct packet {
 };
 
 void packet_parse(struct packet *packet, uint8_t *bytes, uint32_t length);
+/* Finds the packet inside VXLAN or IP, and returns the tunnel bits of a CQE, or 0 if none is. */
+uint8_t packet_inner(const struct packet *packet, struct packet *inner);
 /* The type and checksum bits of a receive CQE. */
 uint16_t packet_type(const struct packet *packet);
 /* Fills in the checksums that CHECKSUM_L3 and CHECKSUM_L4 ask for. */

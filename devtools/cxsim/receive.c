@@ -89,11 +89,14 @@ deliver(const struct destination *to, const struct packet *packet)
 	struct ring *rq = &to->queue->queue.rq;
 	const uint8_t *bytes = packet->bytes;
 	uint32_t length = packet->length;
+	struct packet inner;
+	uint8_t tunnel = packet_inner(packet, &inner);
 	struct cqe cqe = {
 		.op_own = CQE_RECEIVED,
+		.tunnel = tunnel,
 		.hash = htobe32(to->hash),
 		.hash_type = to->hash_type,
-		.type = htobe16(packet_type(packet)),
+		.type = htobe16(packet_type(tunnel != 0 ? &inner : packet)),
 		.user_index = htobe32(rq->user_index),
 		.qpn_or_tag = htobe32(to->tag),
 		.wqe_counter = htobe16(rq->consumed),

@@ -2,30 +2,17 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* What a card may do otherwise than the model: short frames, tunnels, and errors of its own. */
-
-#include <rte_ip.h>
-#include <rte_vxlan.h>
+/* What a card may do otherwise than the model: short frames, and errors of its own. */
 
 #include "mlx5/cx_rx.h"
 #include "mlx5/cx_tx.h"
 #include "stream.h"
-#include "tack_queue.h"
 
 #define PADDED_LENGTH (RTE_ETHER_MIN_LEN - RTE_ETHER_CRC_LEN)
 /* A key's low byte must match too. */
 #define WRONG_KEY RTE_BE32(0x80)
 /* Further than a card reads ahead. */
 #define FAR_SLOT 900
-
-static struct cx_device *
-device_of(enum end end)
-{
-	const struct tack_txq *txq = rte_eth_fp_ops[rig.port[end]].txq.data[0];
-	const struct cx_sq *sq = txq->rails[0]->queue;
-
-	return sq->queue.device;
-}
 
 static void
 short_frames_arrive_perhaps_padded(void **state)
@@ -40,34 +27,6 @@ short_frames_arrive_perhaps_padded(void **state)
 		assert_true(pkt->pkt_len == length || pkt->pkt_len == PADDED_LENGTH);
 		assert_memory_equal(mbuf_bytes(pkt), bytes, length);
 	}
-}
-
-static void
-a_tunnel_is_described_by_its_outer_headers(void **state __rte_unused)
-{
-	const struct rte_vxlan_hdr vxlan = { .vx_flags = RTE_BE32(0x08000000) };
-	const struct spec inner = spec_of(6, IPPROTO_TCP, 10);
-	struct spec outer = spec_of(4, IPPROTO_UDP, sizeof(vxlan) + frame_of(&inner)->length);
-	struct rte_ipv4_hdr *ip;
-	struct rte_udp_hdr *udp;
-	struct rte_mbuf *pkt;
-
-	open_link(&(struct shape){ .rx_offloads = RTE_ETH_RX_OFFLOAD_CHECKSUM });
-	outer.dst_port = RTE_VXLAN_DEFAULT_PORT;
-	pkt = mbuf_of(rig.pool, &outer, 0);
-	ip = rte_pktmbuf_mtod_offset(pkt, struct rte_ipv4_hdr *, RTE_ETHER_HDR_LEN);
-	udp = RTE_PTR_ADD(ip, sizeof(*ip));
-	memcpy(udp + 1, &vxlan, sizeof(vxlan));
-	memcpy(RTE_PTR_ADD(udp + 1, sizeof(vxlan)), frame_of(&inner)->bytes,
-	       outer.payload - sizeof(vxlan));
-	udp->dgram_cksum = 0;
-	/* Wrong, and never 0, which would mean none. The inner checksum is right. */
-	udp->dgram_cksum = rte_ipv4_udptcp_cksum(ip, udp) == 1 ? 2 : 1;
-
-	pkt = cross(pkt);
-	assert_true(RTE_ETH_IS_IPV4_HDR(pkt->packet_type));
-	assert_int_equal(pkt->packet_type & RTE_PTYPE_L4_MASK, RTE_PTYPE_L4_UDP);
-	assert_int_equal(pkt->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK, RTE_MBUF_F_RX_L4_CKSUM_BAD);
 }
 
 /* Only EAL's allocator can put them on a node. */
@@ -122,7 +81,6 @@ a_wrong_key_costs_one_packet_in_rx(void **state)
 
 const struct CMUnitTest card_tests[] = {
 	BOTH_WAYS(short_frames_arrive_perhaps_padded),
-	TEST(a_tunnel_is_described_by_its_outer_headers),
 	TEST(rings_are_in_eals_memory),
 	TEST(a_wrong_key_costs_one_packet_in_tx),
 	TEST_WITH(a_wrong_key_costs_one_packet_in_rx, "cqe_comp=1"),

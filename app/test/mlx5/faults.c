@@ -4,31 +4,9 @@
 
 /* Error completions, a pulled cable and removal. These need cxsim, with A on 0 and B on 1. */
 
-#include <spawn.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <unistd.h>
-
-#include <sys/wait.h>
 
 #include "stream.h"
-
-static void
-inject(const char *option)
-{
-	char *cxsim = getenv("CXSIM");
-	char *argv[] = { cxsim, (char *)(uintptr_t)option, NULL };
-	pid_t child;
-	int status;
-
-	if (cxsim == NULL) {
-		skip();
-		return;
-	}
-	assert_ok(posix_spawn(&child, cxsim, NULL, NULL, argv, environ));
-	assert_int_equal(waitpid(child, &status, 0), child);
-	assert_ok(status);
-}
 
 static struct stream
 open_lossy_stream(const struct shape *shape)

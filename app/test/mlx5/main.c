@@ -14,9 +14,10 @@
 int
 main(int argc, char **argv)
 {
-	const struct CMUnitTest *groups[] = { ring_tests, memory_tests,	  steering_tests,
-					      card_tests, doorbell_tests, fault_tests };
-	static struct CMUnitTest tests[128];
+	const struct CMUnitTest *groups[] = { ring_tests,   memory_tests,   steering_tests,
+					      card_tests,   doorbell_tests, holding_tests,
+					      change_tests, header_tests,   fault_tests };
+	static struct CMUnitTest tests[256];
 	int used = rte_eal_init(argc, argv), failed;
 	size_t count = 0;
 

@@ -14,21 +14,13 @@
 #define PAST_16_BITS 66000
 #define SMALL_ROOM (RTE_PKTMBUF_HEADROOM + 256)
 
-/* Each packet gets its own WQE, NOP and two CQEs, so every index of both ports wraps. */
-static struct rte_mbuf *
-make_and_ask(const struct spec *spec)
-{
-	rte_eth_tx_descriptor_status(rig.port[A], 0, 0);
-	return mbuf_of(rig.pool, spec, 0);
-}
-
+/* Each packet gets its own WQE and CQEs, so every index of both ports wraps. */
 static void
 every_16_bit_index_wraps(void **state)
 {
 	struct stream stream = stream_of(60, 90);
 
 	open_link(&(struct shape){ .devargs = *state });
-	stream.make = make_and_ask;
 	stream_run(&stream, PAST_16_BITS, 1);
 	assert_int_equal(losses(), 0);
 }
@@ -222,12 +214,15 @@ static void
 compression_changes_while_running(void **state __rte_unused)
 {
 	struct stream stream = stream_of(60, 60);
+	struct rte_eth_burst_mode mode;
 
 	open_link(&(struct shape){ .devargs = "cqe_comp=0" });
-	stream.lossy = true;
+	assert_ok(rte_eth_rx_burst_mode_get(rig.port[B], 0, &mode));
+	assert_string_equal(mode.info, "scalar, full completions");
+	assert_ok(rte_eth_tx_burst_mode_get(rig.port[B], 0, &mode));
+	assert_null(strstr(mode.info, "scalar"));
 	stream_park(&stream, 20);
 	assert_ok(rte_pmd_tack_set_compression(rig.port[B], true));
-	assert_int_equal(xstat_of(B, "rx_flushed_drops"), 20);
 	stream_run(&stream, 600, 32);
 	need_batches();
 	assert_ok(rte_pmd_tack_set_compression(rig.port[B], false));

@@ -6,8 +6,44 @@
 
 #include "stream.h"
 
+#include <spawn.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include <sys/wait.h>
+
+#include "mlx5/cx_rx.h"
+#include "mlx5/cx_tx.h"
+#include "tack_queue.h"
+
 #define WINDOW 128
 #define NUMBER_AT 2 /* in the source address */
+
+void
+inject(const char *option)
+{
+	char *cxsim = getenv("CXSIM");
+	char *argv[] = { cxsim, (char *)(uintptr_t)option, NULL };
+	pid_t child;
+	int status;
+
+	if (cxsim == NULL) {
+		skip();
+		return;
+	}
+	assert_ok(posix_spawn(&child, cxsim, NULL, NULL, argv, environ));
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_ok(status);
+}
+
+struct cx_device *
+device_of(enum end end)
+{
+	const struct tack_txq *txq = rte_eth_fp_ops[rig.port[end]].txq.data[0];
+	const struct cx_sq *sq = txq->rails[0]->queue;
+
+	return sq->queue.device;
+}
 
 struct stream
 stream_of(uint32_t shortest, uint32_t longest)
@@ -104,5 +140,6 @@ stream_park(struct stream *stream, uint16_t count)
 	uint32_t until = stream->sent + count;
 
 	WAIT_FOR(has_sent(stream, until, WINDOW));
-	WAIT_FOR(rte_eth_rx_queue_count(rig.port[B], 0) == count);
+	WAIT_FOR(rte_eth_rx_queue_count(rig.port[B], 0) ==
+		 count << device_of(B)->rqs[0]->scatter_shift);
 }

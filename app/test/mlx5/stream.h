@@ -23,7 +23,11 @@ struct stream {
 };
 
 extern const struct CMUnitTest ring_tests[], memory_tests[], steering_tests[], card_tests[],
-	doorbell_tests[], fault_tests[];
+	doorbell_tests[], holding_tests[], change_tests[], header_tests[], fault_tests[];
+
+/* Changes the running cxsim, or skips the test on a card. */
+void inject(const char *option);
+struct cx_device *device_of(enum end end);
 
 struct stream stream_of(uint32_t shortest, uint32_t longest);
 /* Offers one burst, and returns how many packets the port took. */

@@ -138,6 +138,8 @@ struct tack_rail_caps {
 	bool packet_types;	/* sets packet_type as lib/pkt would */
 	bool rx_interrupts;
 	bool posts_rx_buffers; /* an Rx queue holds mbufs while it waits for packets */
+	/* A Tx burst ends before a packet that asks for SCTP's sum or TACK_TX_UNOFFERED. */
+	bool stops_at_unoffered;
 };
 
 /* The parts of a steering table that a rail has taken on. */
@@ -271,6 +273,8 @@ struct tack_rail_ops {
 	 * to be delivered after the others. Returns how many. It never waits for a peer.
 	 */
 	uint16_t (*txq_take_last)(void *queue, struct rte_mbuf **pkts, uint16_t count);
+	/* While started: says how an Rx queue works, in place of the rail's burst_mode. */
+	const char *(*rxq_mode)(const void *queue);
 	/* Brings counters that the device keeps, such as TACK_RX_DROP_NO_BUFFER, up to date. */
 	void (*update_counters)(struct tack_rail *rail);
 	/* Before a reset, where that call leaves some a little old to save time: updates those too.

@@ -316,9 +316,14 @@ tack_rxq_burst_mode(struct rte_eth_dev *dev, uint16_t index, struct rte_eth_burs
 		rails = RTE_BIT32(port->rail_count) - 1;
 	for (uint32_t left = rails; left != 0; left &= left - 1) {
 		const struct tack_port_rail *owner = &port->rails[rte_bsf32(left)];
+		const char *own = NULL;
 
-		add_to_mode(mode, "%s%s", left != rails ? " + " : "", owner->rail.burst_mode);
-		completions |= is_tacks_own(owner);
+		if (port->started && owner->rail.ops->rxq_mode != NULL &&
+		    index < owner->conf.rxq_count)
+			own = owner->rail.ops->rxq_mode(owner->conf.rxqs[index]->queue);
+		add_to_mode(mode, "%s%s", left != rails ? " + " : "",
+			    own != NULL ? own : owner->rail.burst_mode);
+		completions |= own == NULL && is_tacks_own(owner);
 	}
 	if (completions)
 		add_to_mode(mode, ", %s completions",

@@ -144,9 +144,10 @@ struct tack_txq {
 	uint16_t index;
 	uint16_t descriptors;
 	bool deferred;
-	bool offloading;  /* the application has configured offloads that make or change bytes */
-	bool in_software; /* and the rails do not have them all */
-	bool placed;	  /* it has chosen a rail since it started */
+	bool offloading;   /* the application has configured offloads that make or change bytes */
+	bool rails_screen; /* they stop at what needs the port, so it need not look first */
+	bool in_software;  /* and the rails do not have them all */
+	bool placed;	   /* it has chosen a rail since it started */
 	int socket;
 	uint16_t most_mbufs; /* on its rail and in the backlog */
 	struct tack_tx_move move;

@@ -155,6 +155,7 @@ narrow(struct tack_rail_caps *caps, const struct tack_rail_caps *by)
 	caps->frame_overhead = RTE_MIN(caps->frame_overhead, by->frame_overhead);
 	caps->packet_types &= by->packet_types;
 	caps->rx_interrupts &= by->rx_interrupts;
+	caps->stops_at_unoffered &= by->stops_at_unoffered;
 }
 
 int

@@ -208,6 +208,12 @@ send_packets(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count)
 	uint64_t flags = 0;
 	unsigned int i = 0;
 
+	if (txq->rails_screen) {
+		i = txq->burst(txq->queue, pkts, count);
+		if (unlikely(i < count) && needs_port(txq, pkts[i]))
+			i += send_offloaded(txq, pkts + i, count - i);
+		return i;
+	}
 	for (; i + 4 <= count; i += 4)
 		flags |= (pkts[i]->ol_flags | pkts[i + 1]->ol_flags) |
 			 (pkts[i + 2]->ol_flags | pkts[i + 3]->ol_flags);

@@ -109,6 +109,7 @@ tack_tx_begin(struct tack_txq *txq)
 	txq->most_mbufs = RTE_MIN(mbufs + backlog_mbufs(port), (unsigned int)UINT16_MAX);
 	txq->in_software = tack_tx_in_software(port);
 	txq->offloading = (port->data->dev_conf.txmode.offloads & ~plain) != 0;
+	txq->rails_screen = port->caps.stops_at_unoffered && !txq->offloading && !txq->in_software;
 	txq->port_flags =
 		TACK_TX_UNOFFERED | (txq->offloading ? TACK_TX_REQUESTS : RTE_MBUF_F_TX_SCTP_CKSUM);
 	txq->spare_pool = port->rxqs[0] != NULL ? port->rxqs[0]->pool : NULL;

@@ -56,6 +56,7 @@ fill_caps(struct tack_rail_caps *caps, const struct ibv_device_attr_ex *attr,
 		.frame_overhead = CX_FRAME_OVERHEAD,
 		.packet_types = true,
 		.posts_rx_buffers = true,
+		.stops_at_unoffered = true,
 		.rx_interrupts = true,
 	};
 	if ((attr->raw_packet_caps & IBV_RAW_PACKET_CAP_CVLAN_STRIPPING) != 0)

@@ -68,6 +68,9 @@ static_assert(sizeof(struct cx_wqe) == CX_WQE_BLOCKS * CX_BLOCK, "whole blocks")
 #define CX_CQE_L4_TYPE(headers) ((headers) >> 4 & 7)
 #define CX_CQE_FRAGMENT 0x80
 
+/* In a CQE's `tunnel`: `headers` and `checks` are those of the packet inside. */
+#define CX_CQE_TUNNELED 0x01
+
 enum cx_l4_type {
 	CX_L4_NONE,
 	CX_L4_TCP,
@@ -107,7 +110,8 @@ struct cx_mini_cqe {
  */
 union cx_cqe {
 	struct {
-		uint8_t reserved0[12];
+		uint8_t tunnel;
+		uint8_t reserved0[11];
 		rte_be32_t hash;
 		uint8_t hash_type; /* 0 if nothing was hashed */
 		uint8_t reserved1[11];

@@ -89,6 +89,22 @@ cx_cq_create(struct cx_queue *queue, uint32_t size, bool compress, struct ibv_co
 }
 
 void
+cx_cq_swap(struct cx_queue *a, struct cx_queue *b)
+{
+	RTE_SWAP(a->cq, b->cq);
+	RTE_SWAP(a->cqes, b->cqes);
+	RTE_SWAP(a->cq_size, b->cq_size);
+	RTE_SWAP(a->cq_index, b->cq_index);
+	RTE_SWAP(a->cq_record, b->cq_record);
+	RTE_SWAP(a->cq_register, b->cq_register);
+	RTE_SWAP(a->cq_number, b->cq_number);
+	if (a->cq != NULL)
+		a->cq->cq_context = a;
+	if (b->cq != NULL)
+		b->cq->cq_context = b;
+}
+
+void
 cx_cq_destroy(struct cx_queue *queue)
 {
 	if (queue->cq != NULL)

@@ -24,8 +24,9 @@ enum cx_gate {
 	CX_GATE_FAILED = 1 << 0,
 	CX_GATE_RESET = 1 << 1,
 	CX_GATE_REMOVED = 1 << 2,
-	CX_GATE_DOWN = 1 << 3,	 /* Tx only: the link is down */
-	CX_GATE_PAUSED = 1 << 4, /* Rx only: the control thread has the queue */
+	CX_GATE_DOWN = 1 << 3,	  /* Tx only: the link is down */
+	CX_GATE_PAUSED = 1 << 4,  /* Rx only: the control thread has the queue */
+	CX_GATE_CARRIED = 1 << 5, /* Rx only: packets from earlier rings come first */
 };
 
 struct cx_queue {
@@ -51,6 +52,8 @@ struct cx_queue {
 int cx_queue_init(struct cx_queue *queue, struct cx_device *device, uint16_t index, int node);
 int cx_cq_create(struct cx_queue *queue, uint32_t size, bool compress,
 		 struct ibv_comp_channel *channel);
+/* Exchanges two queues' completion rings. */
+void cx_cq_swap(struct cx_queue *a, struct cx_queue *b);
 void cx_cq_destroy(struct cx_queue *queue);
 void cx_queue_fini(struct cx_queue *queue);
 
@@ -86,7 +89,7 @@ static inline union cx_cqe *
 cx_cq_peek(const struct cx_queue *queue, uint32_t index)
 {
 	union cx_cqe *cqe = cx_cq_slot(queue, index);
-	uint8_t op_own = rte_read8_relaxed(&cqe->op_own);
+	uint8_t op_own = __atomic_load_n(&cqe->op_own, __ATOMIC_RELAXED);
 
 	if ((op_own & MLX5_CQE_OWNER_MASK) != ((index & queue->cq_size) != 0) ||
 	    CX_CQE_OPCODE(op_own) == MLX5_CQE_INVALID)

@@ -7,24 +7,25 @@
  * Reading a packet needs no new mbuf, so an empty pool can never strand a batch.
  */
 
-#include <tack_offload.h>
-#include <tack_ptype.h>
-
 #include "cx_rx_decode.h"
 
-#define CHECKS (MLX5_CQE_L3_OK | MLX5_CQE_L4_OK)
-#define CHECKSUM_FLAGS (RTE_MBUF_F_RX_IP_CKSUM_MASK | RTE_MBUF_F_RX_L4_CKSUM_MASK)
+/* A query may read a slot while the burst marks it. */
+static inline uint8_t
+op_own_of(const union cx_cqe *cqe)
+{
+	return __atomic_load_n(&cqe->op_own, __ATOMIC_RELAXED);
+}
 
 static inline bool
 is_title(const union cx_cqe *cqe)
 {
-	return (cqe->op_own & CX_CQE_COMPRESSED) == CX_CQE_COMPRESSED;
+	return (op_own_of(cqe) & CX_CQE_COMPRESSED) == CX_CQE_COMPRESSED;
 }
 
 static inline bool
 is_packet(const union cx_cqe *cqe)
 {
-	return CX_CQE_OPCODE(cqe->op_own) == MLX5_CQE_RESP_SEND;
+	return CX_CQE_OPCODE(op_own_of(cqe)) == MLX5_CQE_RESP_SEND;
 }
 
 /* Notes what a full CQE says of its packet, or a title of all its packets. */
@@ -39,27 +40,9 @@ describe(struct cx_rq *rq, const union cx_cqe *cqe, rte_be32_t first_hash)
 	rq->fields.packet_type = kind->packet_type;
 	rq->fields.vlan_tci = rte_be_to_cpu_16(cqe->vlan_tci);
 	rq->flow_tag = rte_be_to_cpu_32(cqe->flow_tag) & CX_FLOW_TAG_MASK;
-	rq->unmet = kind->needs & ~(cqe->checks & CHECKS);
-}
-
-/* Adds marks, and what the card left open: a clear check bit does not say that a sum is bad. */
-static __rte_noinline void
-amend(const struct cx_rq *rq, struct rte_mbuf **pkts, uint16_t count)
-{
-	bool marked = rq->flow_tag != 0 && rq->flow_tag != CX_FLOW_TAG_MASK;
-
-	for (uint16_t i = 0; i < count; i++) {
-		if (marked) {
-			pkts[i]->ol_flags |= RTE_MBUF_F_RX_FDIR | RTE_MBUF_F_RX_FDIR_ID;
-			pkts[i]->hash.fdir.hi = rq->flow_tag - 1;
-		}
-		if ((rq->unmet & CHECKS) != 0)
-			pkts[i]->ol_flags &= ~CHECKSUM_FLAGS;
-	}
-	if ((rq->unmet & CHECKS) != 0)
-		tack_rx_checksums(pkts, count);
-	if ((rq->unmet & CX_NEEDS_PARSING) != 0)
-		tack_ptype_burst(pkts, count);
+	rq->unmet = kind->needs & ~(cqe->checks & CX_CHECKS);
+	if (unlikely((cqe->tunnel & CX_CQE_TUNNELED) != 0))
+		rq->unmet = rq->tunnel_needs;
 }
 
 /* Links as many of a WQE's buffers as the packet fills. The rest stay for the next lap. */
@@ -148,7 +131,7 @@ mark_empty(union cx_cqe *cqes, size_t count)
 {
 #pragma GCC unroll 8
 	for (size_t i = 0; i < count; i++)
-		cqes[i].op_own = CX_CQE_EMPTY;
+		__atomic_store_n(&cqes[i].op_own, CX_CQE_EMPTY, __ATOMIC_RELAXED);
 }
 
 /* A batch's slots hold no valid owner bit, so a later lap could take them for CQEs. */
@@ -213,7 +196,7 @@ count_error(struct cx_rq *rq, const union cx_cqe *cqe)
 }
 
 /* Passes over an error that lost only its own packet. Returns false if it has failed the queue. */
-static __rte_cold bool
+static __rte_cold __rte_noinline bool
 skip_error(struct cx_rq *rq, const union cx_cqe *cqe)
 {
 	if (is_fatal(cqe) || rq->taken == rq->posted) {
@@ -286,64 +269,95 @@ cx_rx_discard(struct cx_rq *rq, enum tack_rx_drop reason)
 	tack_count_drops(&rq->rxq->counters.drops[reason], lost);
 	free_buffers(rq);
 	rq->taken = rq->posted = 0;
+	cx_rx_publish(rq);
 }
 
-/* Does what a closed gate asks of the burst. */
-static __rte_cold void
-attend_gate(struct cx_rq *rq, uint32_t gate)
+/* Does what a closed gate asks of the burst, and returns how many packets that gave. */
+static __rte_cold __rte_noinline uint16_t
+attend_gate(struct cx_rq *rq, uint32_t gate, struct rte_mbuf **pkts, uint16_t count)
 {
 	if ((gate & CX_GATE_PAUSED) != 0 || gate == CX_GATE_FAILED)
-		return;
+		return 0;
+	if ((gate & (CX_GATE_CARRIED | CX_GATE_REMOVED)) == CX_GATE_CARRIED) {
+		count = cx_rx_take_carried(rq, pkts, count);
+		if (gate == CX_GATE_CARRIED)
+			cx_rx_refill(rq);
+		return count;
+	}
+	cx_rx_drop_carried(rq, TACK_RX_DROP_DEVICE_ERROR);
 	cx_rx_discard(rq, TACK_RX_DROP_DEVICE_ERROR);
 	cx_gate_set(&rq->queue, CX_GATE_RESET, false);
 	if (gate == CX_GATE_RESET)
 		cx_rx_refill(rq);
+	return 0;
 }
 
-uint16_t
-cx_rx_burst(void *queue, struct rte_mbuf **pkts, uint16_t count)
+/* Adds to `got`. Returns false if the queue has failed, and is no longer the burst's. */
+static __rte_always_inline bool
+read_packets(struct cx_rq *rq, struct rte_mbuf **pkts, uint32_t count, uint32_t *got)
 {
-	struct cx_rq *rq = queue;
-	uint32_t gate = cx_gate(&rq->queue), first_slot, got = 0;
+	uint32_t first_slot = rq->queue.cq_index;
 
-	if (unlikely(gate != 0)) {
-		attend_gate(rq, gate);
-		return 0;
-	}
-	first_slot = rq->queue.cq_index;
-	while (got < count) {
+	while (*got < count) {
 		const union cx_cqe *cqe;
 		int more;
 
 		if (rq->batch_size != 0)
-			more = continue_batch(rq, pkts + got, count - got);
+			more = continue_batch(rq, pkts + *got, count - *got);
 		else if ((cqe = cx_cq_peek(&rq->queue, rq->queue.cq_index)) != NULL)
-			more = read_cqe(rq, cqe, pkts + got);
+			more = read_cqe(rq, cqe, pkts + *got);
 		else
 			break;
 		if (unlikely(more < 0))
-			return got;
+			return false;
 		if (unlikely((rq->unmet | rq->flow_tag) != 0))
-			amend(rq, pkts + got, more);
-		got += more;
+			cx_rx_amend(rq, pkts + *got, more);
+		*got += more;
 	}
 	if (rq->queue.cq_index != first_slot)
 		cx_cq_release(&rq->queue);
-	if (rq->wqe_count - (rq->posted - rq->taken) >= rq->refill_at)
+	else if (*got == 0)
+		return true;
+	cx_rx_publish(rq);
+	return true;
+}
+
+uint32_t
+cx_rx_read(struct cx_rq *rq, struct rte_mbuf **pkts, uint32_t count)
+{
+	uint32_t got = 0;
+
+	read_packets(rq, pkts, count, &got);
+	return got;
+}
+
+__attribute__((flatten)) uint16_t
+cx_rx_burst(void *queue, struct rte_mbuf **pkts, uint16_t count)
+{
+	struct cx_rq *rq = queue;
+	uint32_t gate = cx_gate(&rq->queue), got = 0;
+
+	if (unlikely(gate != 0))
+		return attend_gate(rq, gate, pkts, count);
+	if (read_packets(rq, pkts, count, &got) &&
+	    rq->posted - rq->taken + rq->refill_at <= rq->depth)
 		cx_rx_refill(rq);
 	return got;
 }
 
-/* Counts until it has at least `enough`. */
+/*
+ * Counts filled WQEs until it has at least `enough`. Beside a burst it may meet slots that have
+ * been read or used again, which only make the answer out of date.
+ */
 static uint32_t
 count_reports(const struct cx_rq *rq, uint32_t enough)
 {
-	uint32_t outstanding = rq->posted - rq->taken, waiting = rq->batch_size - rq->batch_done;
-	uint32_t index = rq->queue.cq_index + rq->batch_size;
+	uint64_t progress = atomic_load_explicit(&rq->progress, memory_order_relaxed);
+	uint32_t waiting = progress, index = progress >> 32;
 	const union cx_cqe *cqe;
 
 	while (waiting < enough && (cqe = cx_cq_peek(&rq->queue, index)) != NULL) {
-		uint32_t covered = wqes_covered(cqe, outstanding - waiting);
+		uint32_t covered = wqes_covered(cqe, rq->wqe_count - waiting);
 
 		if (covered == 0)
 			break;
@@ -353,12 +367,16 @@ count_reports(const struct cx_rq *rq, uint32_t enough)
 	return waiting;
 }
 
+/* A frame takes all of its WQE's descriptors, however few of the buffers it fills. */
 int
 cx_rx_waiting(void *queue)
 {
 	struct cx_rq *rq = queue;
+	uint32_t filled = atomic_load_explicit(&rq->carried_mbufs, memory_order_relaxed);
 
-	return cx_gate(&rq->queue) != 0 ? 0 : count_reports(rq, UINT32_MAX);
+	if ((cx_gate(&rq->queue) & ~CX_GATE_CARRIED) == 0)
+		filled += count_reports(rq, rq->wqe_count) << rq->scatter_shift;
+	return filled;
 }
 
 int
@@ -374,7 +392,7 @@ cx_rx_arm(void *queue, bool arm)
 	 */
 	atomic_store(&rq->armed, arm);
 	gate = atomic_load(&cq->gate);
-	if (!arm || (gate != 0 && gate != CX_GATE_RESET))
+	if (!arm || (gate & ~(CX_GATE_RESET | CX_GATE_CARRIED)) != 0)
 		return 0;
 	/* A ring with no buffers gets no packets: only a burst can refill it. */
 	if (gate != 0 || rq->posted == rq->taken || count_reports(rq, 1) != 0) {

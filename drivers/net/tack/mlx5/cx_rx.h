@@ -20,8 +20,11 @@ struct cx_rx_kind {
 	uint8_t needs;
 };
 
-/* A need that no CQE meets: the card's packet type is too vague. */
-#define CX_NEEDS_PARSING 0x80
+#define CX_CHECKS (MLX5_CQE_L3_OK | MLX5_CQE_L4_OK)
+/* Needs that no CQE meets. */
+#define CX_NEEDS_PARSING 0x80	   /* the card's packet type is too vague */
+#define CX_NEEDS_NO_TAG 0x40	   /* it is wrong if a VLAN tag remains */
+#define CX_NEEDS_BARE_HEADERS 0x20 /* the card may have summed by the wrong address or length */
 
 /* What the packets of one CQE share, laid out as two runs of the mbuf's fields. */
 struct cx_rx_fields {
@@ -42,10 +45,11 @@ enum cx_rx_decoder {
 
 struct cx_rq {
 	struct cx_rx_fields fields;
-	uint64_t base_flags; /* that every mbuf of the pool has */
-	uint32_t flow_tag;   /* one more than the mark, or 0 */
-	uint8_t unmet;	     /* of the kind's needs */
-	uint8_t decoder;     /* enum cx_rx_decoder */
+	uint64_t base_flags;  /* that every mbuf of the pool has */
+	uint32_t flow_tag;    /* one more than the mark, or 0 */
+	uint8_t unmet;	      /* of the kind's needs */
+	uint8_t tunnel_needs; /* in place of a kind's */
+	uint8_t decoder;      /* enum cx_rx_decoder */
 	uint8_t scatter_shift;
 	bool one_key; /* the whole pool has the key that every WQE already holds */
 
@@ -57,10 +61,12 @@ struct cx_rq {
 	uint32_t taken;
 	uint32_t posted;
 	uint32_t wqe_count;
+	uint32_t depth;	    /* the most that are posted, so that the descriptors cover them */
 	uint32_t refill_at; /* this many empty WQEs */
 
 	uint16_t headroom;
 	uint16_t room;
+	_Atomic uint64_t progress;  /* for queries: the next CQE, and packets before it */
 	_Atomic uint32_t hash_flag; /* RTE_MBUF_F_RX_RSS_HASH, or 0 while software hashes */
 	struct rte_mbuf **mbufs;    /* by segment; with scatter, NULL where one is wanted */
 	struct mlx5_wqe_data_seg *segments;
@@ -77,37 +83,84 @@ struct cx_rq {
 	bool compressed;
 	bool strips;
 	bool running;
+
+	/* Packets that were waiting when the rings were replaced. They take descriptors too. */
+	struct rte_mbuf **carried; /* room for twice the queue's mbufs */
+	uint32_t carried_first;
+	uint32_t carried_end;
+	_Atomic uint32_t carried_mbufs;
 };
 
 /* cx_rxq.c: control side. */
 
 int cx_rq_create(struct cx_device *device, uint16_t index);
 void cx_rq_destroy(struct cx_rq *rq);
-/* A stopped queue stays ready but has no buffers, so that the card counts what comes for it. */
+/*
+ * A stopped queue stays ready but has no buffers, so that the card counts what comes for it.
+ * Starting fails if the pool cannot fill it.
+ */
 int cx_rq_run(struct cx_rq *rq, bool run);
 /* Resets the queue if it has failed. */
 void cx_rq_recover(struct cx_rq *rq);
+const char *cx_rq_mode(const void *queue);
 /* Passes a wake on to the port, if one was asked for. Any thread. */
 void cx_rq_wake(struct cx_rq *rq);
 
-/* These are for a change of settings, while the queue is paused. */
+/* These serve cx_rx_change.c, and follow the device's settings. Those with a result log a failure.
+ */
 
-/* Checks, and logs a refusal. Returns 1 if the change needs new rings, or 0. */
-int cx_rq_needs_rings(const struct cx_rq *rq, const struct tack_rail_settings *settings);
-/* Replaces the rings, which no flow may lead to. After a failure the queue has none. */
-int cx_rq_rebuild(struct cx_rq *rq);
+/* Returns 1 if the queue needs new rings, or 0. */
+int cx_rq_needs_rings(const struct cx_rq *rq);
+/* The rings begin empty. After a failure, destroy them. */
+int cx_rq_create_rings(struct cx_rq *rq);
+/* Counts the packets that are still in them. */
+void cx_rq_destroy_rings(struct cx_rq *rq);
+/* As cx_rx_stock(), for rings that are empty. */
+int cx_rq_stock(struct cx_rq *rq);
 /* Takes up the settings that the present rings can follow. */
 int cx_rq_update(struct cx_rq *rq);
+
+/* cx_rx_change.c: control side. */
+
+/* Brings the queues to the device's settings. After a failure they have the rings that they had. */
+int cx_rqs_follow_settings(struct cx_device *device);
 
 /* cx_rx.c: burst side. */
 
 uint16_t cx_rx_burst(void *queue, struct rte_mbuf **pkts, uint16_t count);
+/* Any thread. */
 int cx_rx_waiting(void *queue);
 int cx_rx_arm(void *queue, bool arm);
+/* Takes what the ring has, and gives it no new buffers. */
+uint32_t cx_rx_read(struct cx_rq *rq, struct rte_mbuf **pkts, uint32_t count);
 /* Once the card has let go of the ring: counts what was never read, and frees every buffer. */
 void cx_rx_discard(struct cx_rq *rq, enum tack_rx_drop reason);
 
-/* cx_rx_refill.c: burst side. Gives the card as many buffers as the pool allows. */
+/* cx_rx_amend.c: burst side. Adds marks, and meets the unmet needs of one CQE's packets. */
+void cx_rx_amend(const struct cx_rq *rq, struct rte_mbuf **pkts, uint16_t count);
+
+/* cx_rx_carry.c: burst side. */
+
+/* Moves the ring's packets to the carried ones. */
+void cx_rx_carry(struct cx_rq *rq);
+uint16_t cx_rx_take_carried(struct cx_rq *rq, struct rte_mbuf **pkts, uint16_t count);
+void cx_rx_drop_carried(struct cx_rq *rq, enum tack_rx_drop reason);
+
+/* cx_rx_refill.c: burst side. */
+
+/* Gives the card as many buffers as the pool and the descriptors allow. */
 void cx_rx_refill(struct cx_rq *rq);
+/* The first half of that: the card does not yet hear of them. */
+void cx_rx_stock(struct cx_rq *rq);
+
+/* Call after a change to the CQ's index or the batch. */
+static inline void
+cx_rx_publish(struct cx_rq *rq)
+{
+	atomic_store_explicit(&rq->progress,
+			      (uint64_t)(rq->queue.cq_index + rq->batch_size) << 32 |
+				      (rq->batch_size - rq->batch_done),
+			      memory_order_relaxed);
+}
 
 #endif /* CX_RX_H */

@@ -48,18 +48,23 @@ refill_run(struct cx_rq *rq, uint32_t wanted)
 	return count;
 }
 
-/* Replaces the buffers that one WQE's last packet took. Returns 1 if the WQE is then whole. */
+/*
+ * Makes the next WQE whole, and returns 1 if it is. It inherits the buffers that were not needed
+ * by the WQE a depth before it, which is often itself.
+ */
 static uint32_t
 refill_scattered(struct cx_rq *rq)
 {
 	const uint32_t first = (rq->posted & (rq->wqe_count - 1)) << rq->scatter_shift;
+	struct rte_mbuf **left =
+		&rq->mbufs[((rq->posted - rq->depth) & (rq->wqe_count - 1)) << rq->scatter_shift];
 
-	for (uint32_t slot = first; slot < first + (1 << rq->scatter_shift); slot++) {
+	for (uint32_t slot = first; slot < first + (1 << rq->scatter_shift); slot++, left++) {
 		if (rq->mbufs[slot] != NULL)
 			continue;
-		rq->mbufs[slot] = rte_mbuf_raw_alloc(rq->pool);
-		if (rq->mbufs[slot] == NULL) {
-			rq->rxq->counters.no_mbuf++;
+		RTE_SWAP(rq->mbufs[slot], *left);
+		if (rq->mbufs[slot] == NULL && allocate(rq, &rq->mbufs[slot], 1) == 0) {
+			rq->mbufs[slot] = NULL;
 			return 0;
 		}
 		rq->segments[slot].addr =
@@ -71,16 +76,26 @@ refill_scattered(struct cx_rq *rq)
 }
 
 void
-cx_rx_refill(struct cx_rq *rq)
+cx_rx_stock(struct cx_rq *rq)
 {
-	uint32_t wanted = rq->wqe_count - (rq->posted - rq->taken), filled;
+	uint32_t carried = atomic_load_explicit(&rq->carried_mbufs, memory_order_relaxed);
+	int32_t wanted = rq->depth - (rq->posted - rq->taken);
+	uint32_t filled = 1;
 
-	do {
+	if (unlikely(carried != 0))
+		wanted -= ((carried - 1) >> rq->scatter_shift) + 1;
+	while (filled != 0 && wanted > 0) {
 		filled = rq->decoder == CX_RX_SCATTER ? refill_scattered(rq)
 						      : refill_run(rq, wanted);
 		rq->posted += filled;
 		wanted -= filled;
-	} while (filled != 0 && wanted != 0);
+	}
+}
+
+void
+cx_rx_refill(struct cx_rq *rq)
+{
+	cx_rx_stock(rq);
 	/* WQEs and the CQ's record, then this record: the card may use the buffers at once. */
 	rte_io_wmb();
 	rte_write32_relaxed(rte_cpu_to_be_32((uint16_t)rq->posted), rq->record);

@@ -7,6 +7,7 @@
 #include <rte_malloc.h>
 
 #include "cx_rx_decode.h"
+#include "tack_pool.h"
 
 #define FEWEST_WQES 8
 #define REFILL_BURST 32
@@ -29,7 +30,7 @@ l4_packet_type(uint8_t headers)
 }
 
 static struct cx_rx_kind
-kind_of(uint8_t headers, bool packet_types, bool checksums)
+kind_of(uint8_t headers, const struct tack_rail_settings *settings, bool checksums)
 {
 	bool ipv4 = CX_CQE_L3_TYPE(headers) == MLX5_CQE_L3_HDR_TYPE_IPV4;
 	bool ipv6 = CX_CQE_L3_TYPE(headers) == MLX5_CQE_L3_HDR_TYPE_IPV6;
@@ -38,19 +39,21 @@ kind_of(uint8_t headers, bool packet_types, bool checksums)
 
 	if ((headers & CX_CQE_VLAN_STRIPPED) != 0)
 		kind.ol_flags = RTE_MBUF_F_RX_VLAN | RTE_MBUF_F_RX_VLAN_STRIPPED;
-	if (packet_types && l4 == 0)
+	if (settings->packet_types && l4 == 0) {
 		kind.needs = CX_NEEDS_PARSING;
-	else if (packet_types)
+	} else if (settings->packet_types) {
+		kind.needs = settings->types_asked ? CX_NEEDS_NO_TAG : 0;
 		kind.packet_type =
 			RTE_PTYPE_L2_ETHER | l4 |
 			(ipv4 ? RTE_PTYPE_L3_IPV4_EXT_UNKNOWN : RTE_PTYPE_L3_IPV6_EXT_UNKNOWN);
+	}
 	if (checksums && ipv4) {
 		kind.ol_flags |= RTE_MBUF_F_RX_IP_CKSUM_GOOD;
 		kind.needs |= MLX5_CQE_L3_OK;
 	}
 	if (checksums && (l4 == RTE_PTYPE_L4_TCP || l4 == RTE_PTYPE_L4_UDP)) {
 		kind.ol_flags |= RTE_MBUF_F_RX_L4_CKSUM_GOOD;
-		kind.needs |= MLX5_CQE_L4_OK;
+		kind.needs |= MLX5_CQE_L4_OK | CX_NEEDS_BARE_HEADERS;
 	}
 	return kind;
 }
@@ -93,41 +96,63 @@ buffers_per_frame(const struct cx_rq *rq, uint16_t mtu)
 }
 
 static int
-check_scatter(const struct cx_rq *rq, uint16_t mtu)
+check_scatter(const struct cx_rq *rq)
 {
 	const struct cx_device *device = rq->queue.device;
+	uint16_t mtu = device->settings.mtu;
+	uint32_t buffers = buffers_per_frame(rq, mtu);
 
-	if (buffers_per_frame(rq, mtu) <= device->can.max_scatter)
+	if (buffers > device->can.max_scatter)
+		TACK_LOG(ERR, "%s: MTU %u needs more than %u buffers of %u bytes; use larger mbufs",
+			 device->name, mtu, device->can.max_scatter, rq->room);
+	else if (buffers > rq->rxq->mbufs)
+		TACK_LOG(ERR, "%s: MTU %u needs %u descriptors for a frame, and Rx queue %u has %u",
+			 device->name, mtu, buffers, rq->queue.index, rq->rxq->mbufs);
+	else
 		return 0;
-	TACK_LOG(ERR, "%s: MTU %u needs more than %u buffers of %u bytes; use larger mbufs",
-		 device->name, mtu, device->can.max_scatter, rq->room);
 	return -EINVAL;
+}
+
+static bool
+wants_compression(const struct cx_device *device)
+{
+	return device->settings.compress && device->can.compression;
 }
 
 static void
 choose_shape(struct cx_rq *rq)
 {
-	struct cx_device *device = rq->queue.device;
-	const char *mode = "scalar";
+	const struct cx_device *device = rq->queue.device;
 
 	rq->scatter_shift = rte_log2_u32(buffers_per_frame(rq, device->settings.mtu));
-	rq->wqe_count = RTE_MAX(rte_align32pow2(rq->rxq->descriptors) >> rq->scatter_shift,
-				(uint32_t)FEWEST_WQES);
-	rq->refill_at = RTE_MIN(rq->wqe_count / 8, (uint32_t)REFILL_BURST);
+	rq->depth = rq->rxq->mbufs >> rq->scatter_shift;
+	rq->wqe_count = RTE_MAX(rte_align32pow2(rq->depth), (uint32_t)FEWEST_WQES);
+	rq->refill_at = rq->depth < 8 ? 1 : RTE_MIN(rq->depth / 8, (uint32_t)REFILL_BURST);
+	rq->compressed = wants_compression(device);
 	rq->decoder = CX_RX_SCALAR;
 #ifdef CX_VECTOR_NAME
-	if (rte_vect_get_max_simd_bitwidth() >= RTE_VECT_SIMD_128) {
+	if (rq->compressed && rte_vect_get_max_simd_bitwidth() >= RTE_VECT_SIMD_128)
 		rq->decoder = CX_RX_VECTOR;
-		mode = CX_VECTOR_NAME;
-	}
 #endif
 	if (rq->scatter_shift != 0) {
 		rq->decoder = CX_RX_SCATTER;
 		rq->refill_at = 1;
-		mode = "scattered";
 	}
-	snprintf(device->rail->burst_mode, sizeof(device->rail->burst_mode), "%s, %s",
-		 device->can.multi_packet ? "eMPW" : "SEND", mode);
+}
+
+const char *
+cx_rq_mode(const void *queue)
+{
+	const struct cx_rq *rq = queue;
+
+#ifdef CX_VECTOR_NAME
+	if (rq->decoder == CX_RX_VECTOR)
+		return CX_VECTOR_NAME ", compressed completions";
+#endif
+	if (rq->decoder == CX_RX_SCATTER)
+		return rq->compressed ? "scattered, compressed completions"
+				      : "scattered, full completions";
+	return rq->compressed ? "scalar, compressed completions" : "scalar, full completions";
 }
 
 static int
@@ -158,11 +183,11 @@ create_wq(struct cx_rq *rq)
 	return ret == 0 ? 0 : cx_refused(device->name, "start a receive ring", ret);
 }
 
-static int
-create_rings(struct cx_rq *rq)
+int
+cx_rq_create_rings(struct cx_rq *rq)
 {
 	const struct cx_device *device = rq->queue.device;
-	int ret = check_scatter(rq, device->settings.mtu);
+	int ret = check_scatter(rq);
 	uint32_t slots;
 
 	if (ret != 0)
@@ -173,10 +198,8 @@ create_rings(struct cx_rq *rq)
 	if (rq->mbufs == NULL)
 		return cx_refused(device->name, "allocate an Rx queue", -ENOMEM);
 	/* A batch keeps its slots until it is all read, while its WQEs are already filled again. */
-	rq->compressed = device->settings.compress && device->can.compression;
 	ret = cx_cq_create(&rq->queue, rq->wqe_count << rq->compressed, rq->compressed,
 			   device->events.channel);
-	atomic_store(&rq->arm_serial, 0);
 	if (ret == 0)
 		ret = create_wq(rq);
 	return ret == 0 ? cx_rq_update(rq) : ret;
@@ -185,12 +208,13 @@ create_rings(struct cx_rq *rq)
 static enum tack_rx_drop
 reason_for_loss(struct cx_rq *rq)
 {
-	return (cx_gate(&rq->queue) & ~CX_GATE_PAUSED) != 0 ? TACK_RX_DROP_DEVICE_ERROR
-							    : TACK_RX_DROP_FLUSHED;
+	return (cx_gate(&rq->queue) & ~(CX_GATE_PAUSED | CX_GATE_CARRIED)) != 0
+		       ? TACK_RX_DROP_DEVICE_ERROR
+		       : TACK_RX_DROP_FLUSHED;
 }
 
-static void
-destroy_rings(struct cx_rq *rq)
+void
+cx_rq_destroy_rings(struct cx_rq *rq)
 {
 	if (rq->wq != NULL) {
 		ibv_destroy_wq(rq->wq);
@@ -238,21 +262,32 @@ cx_rq_create(struct cx_device *device, uint16_t index)
 	}
 	rxq->burst = cx_rx_burst;
 	rxq->queue = rq;
+	rxq->mbufs = RTE_MAX(rxq->descriptors, buffers_per_frame(rq, device->settings.mtu));
 	ret = cx_queue_init(&rq->queue, device, index, rxq->node);
-	return ret == 0 ? create_rings(rq) : ret;
+	return ret == 0 ? cx_rq_create_rings(rq) : ret;
+}
+
+static void
+set_running(struct cx_rq *rq, bool running)
+{
+	if (running != rq->running)
+		tack_pool_post(rq->pool, running ? rq->rxq->mbufs : -rq->rxq->mbufs);
+	rq->running = running;
 }
 
 void
 cx_rq_destroy(struct cx_rq *rq)
 {
-	destroy_rings(rq);
+	cx_rx_drop_carried(rq, reason_for_loss(rq));
+	cx_rq_destroy_rings(rq);
+	set_running(rq, false);
 	cx_queue_fini(&rq->queue);
+	rte_free(rq->carried);
 	rte_free(rq);
 }
 
-/* A pool that is short now is not an error: bursts go on filling the ring. */
-static int
-fill(struct cx_rq *rq)
+int
+cx_rq_stock(struct cx_rq *rq)
 {
 	struct cx_memory *memory = rq->keys.memory;
 	int ret = cx_memory_add_pool(memory, rq->pool);
@@ -264,6 +299,46 @@ fill(struct cx_rq *rq)
 	for (uint32_t slot = 0; slot < rq->wqe_count << rq->scatter_shift; slot++) {
 		rq->segments[slot].byte_count = rte_cpu_to_be_32(rq->room);
 		rq->segments[slot].lkey = lkey;
+	}
+	cx_rx_stock(rq);
+	return 0;
+}
+
+/* Names what all the queues of the pool need, so that one change to its size is enough. */
+static int
+refuse_short_pool(const struct cx_rq *rq)
+{
+	const struct cx_device *device = rq->queue.device;
+	uint32_t needed = 0, found = rte_mempool_avail_count(rq->pool);
+
+	for (uint16_t i = 0; i < device->rq_count; i++) {
+		const struct cx_rq *other = device->rqs[i];
+		uint32_t mbufs = other->depth << other->scatter_shift;
+
+		if (other->pool == rq->pool &&
+		    (other == rq || other->running || !other->rxq->deferred)) {
+			needed += mbufs;
+			found += other->running ? mbufs : 0;
+		}
+	}
+	TACK_LOG(ERR,
+		 "%s: its Rx queues need %u mbufs of pool %s, which has %u, of which %u are in "
+		 "other use; make it larger, or use fewer descriptors",
+		 device->name, needed, rq->pool->name, rq->pool->size,
+		 rq->pool->size - RTE_MIN(found, rq->pool->size));
+	return -ENOMEM;
+}
+
+static int
+fill(struct cx_rq *rq)
+{
+	int ret = cx_rq_stock(rq);
+
+	if (ret != 0)
+		return ret;
+	if (rq->posted != rq->depth) {
+		cx_rx_discard(rq, TACK_RX_DROP_FLUSHED);
+		return refuse_short_pool(rq);
 	}
 	cx_rx_refill(rq);
 	return 0;
@@ -277,6 +352,7 @@ empty(struct cx_rq *rq)
 
 	if (ret != 0)
 		return cx_refused(device->name, "reset a receive ring", ret);
+	cx_rx_drop_carried(rq, reason_for_loss(rq));
 	cx_rx_discard(rq, reason_for_loss(rq));
 	cx_gate_set(&rq->queue, CX_GATE_FAILED | CX_GATE_RESET, false);
 	return 0;
@@ -287,12 +363,10 @@ cx_rq_run(struct cx_rq *rq, bool run)
 {
 	int ret = 0;
 
-	if (rq->wq == NULL)
-		return -EIO;
 	if (run != rq->running)
 		ret = run ? fill(rq) : empty(rq);
 	if (ret == 0)
-		rq->running = run;
+		set_running(rq, run);
 	return ret;
 }
 
@@ -308,37 +382,22 @@ cx_rq_wake(struct cx_rq *rq)
 void
 cx_rq_recover(struct cx_rq *rq)
 {
-	if ((cx_gate(&rq->queue) & CX_GATE_FAILED) == 0 || rq->wq == NULL)
+	if ((cx_gate(&rq->queue) & CX_GATE_FAILED) == 0)
 		return;
 	cx_queue_was_reset(&rq->queue, "Rx", reset(rq));
 	cx_rq_wake(rq);
 }
 
 int
-cx_rq_needs_rings(const struct cx_rq *rq, const struct tack_rail_settings *settings)
+cx_rq_needs_rings(const struct cx_rq *rq)
 {
-	bool compress = settings->compress && rq->queue.device->can.compression;
-	int ret = check_scatter(rq, settings->mtu);
+	const struct cx_device *device = rq->queue.device;
+	int ret = check_scatter(rq);
 
 	if (ret != 0)
 		return ret;
-	return rq->wq == NULL || compress != rq->compressed ||
-	       buffers_per_frame(rq, settings->mtu) > RTE_BIT32(rq->scatter_shift);
-}
-
-int
-cx_rq_rebuild(struct cx_rq *rq)
-{
-	int ret;
-
-	destroy_rings(rq);
-	cx_gate_set(&rq->queue, CX_GATE_FAILED | CX_GATE_RESET, false);
-	ret = create_rings(rq);
-	if (ret == 0 && rq->running)
-		ret = fill(rq);
-	if (ret != 0)
-		destroy_rings(rq);
-	return ret;
+	return wants_compression(device) != rq->compressed ||
+	       buffers_per_frame(rq, device->settings.mtu) != RTE_BIT32(rq->scatter_shift);
 }
 
 int
@@ -351,14 +410,15 @@ cx_rq_update(struct cx_rq *rq)
 		.flags = settings->vlan_strip ? IBV_WQ_FLAGS_CVLAN_STRIPPING : 0,
 		.flags_mask = IBV_WQ_FLAGS_CVLAN_STRIPPING,
 	};
+	bool checksums = (rq->rxq->offloads & RTE_ETH_RX_OFFLOAD_CHECKSUM) != 0;
 	int ret = settings->vlan_strip == rq->strips ? 0 : -ibv_modify_wq(rq->wq, &attr);
 
 	if (ret != 0)
 		return cx_refused(device->name, "change VLAN stripping", ret);
 	rq->strips = settings->vlan_strip;
 	for (unsigned int headers = 0; headers < RTE_DIM(rq->kinds); headers++)
-		rq->kinds[headers] =
-			kind_of(headers, settings->packet_types,
-				(rq->rxq->offloads & RTE_ETH_RX_OFFLOAD_CHECKSUM) != 0);
+		rq->kinds[headers] = kind_of(headers, settings, checksums);
+	rq->tunnel_needs =
+		(settings->packet_types ? CX_NEEDS_PARSING : 0) | (checksums ? CX_CHECKS : 0);
 	return 0;
 }

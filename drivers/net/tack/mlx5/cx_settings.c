@@ -5,57 +5,16 @@
 /* Changes of MTU, link, compression and Rx offloads. Control side, with the device's lock. */
 
 #include "cx_rx.h"
+#include "cx_tx.h"
 
-/* A queue that has lost its rings stays paused. */
+/* The card would discard what it has not yet sent. cx_update_link() opens the queues again. */
 static void
-pause_rx(struct cx_device *device, bool pause)
+finish_sending(struct cx_device *device)
 {
-	for (uint16_t i = 0; i < device->rq_count; i++) {
-		struct cx_rq *rq = device->rqs[i];
-
-		cx_gate_set(&rq->queue, CX_GATE_PAUSED, pause || rq->wq == NULL);
-		if (!pause)
-			cx_rq_wake(rq);
-	}
-	if (pause)
-		device->rail->host->quiesce(device->rail);
-}
-
-/* Packets that wait are counted as flushed. Until the flows are back, new ones go to the kernel. */
-static int
-rebuild_rx(struct cx_device *device)
-{
-	int ret = 0;
-
-	cx_flows_remove(device);
-	for (uint16_t i = 0; i < device->rq_count && ret == 0; i++)
-		ret = cx_rq_rebuild(device->rqs[i]);
-	if (ret != 0)
-		return ret;
-	ret = cx_flows_apply(device);
-	return ret == 0 ? 0 : cx_failed(device->name, "create flows", ret);
-}
-
-static int
-update_rx(struct cx_device *device)
-{
-	bool rebuild = device->flows == NULL;
-	int ret = 0;
-
-	for (uint16_t i = 0; i < device->rq_count; i++) {
-		int needed = cx_rq_needs_rings(device->rqs[i], &device->settings);
-
-		if (needed < 0)
-			return needed;
-		rebuild |= needed != 0;
-	}
-	pause_rx(device, true);
-	if (rebuild)
-		ret = rebuild_rx(device);
-	for (uint16_t i = 0; i < device->rq_count && ret == 0; i++)
-		ret = cx_rq_update(device->rqs[i]);
-	pause_rx(device, false);
-	return ret;
+	for (uint16_t i = 0; i < device->sq_count; i++)
+		cx_gate_set(&device->sqs[i]->queue, CX_GATE_DOWN, true);
+	device->rail->host->quiesce(device->rail);
+	cx_sqs_drain(device->sqs, device->sq_count);
 }
 
 /* Brings the device from the `old` settings to its present ones. */
@@ -65,12 +24,14 @@ follow_settings(struct cx_device *device, const struct tack_rail_settings *old)
 	const struct tack_rail_settings *settings = &device->settings;
 	int ret = 0;
 
+	if (device->sq_count > 0 && (settings->mtu < old->mtu || settings->enabled < old->enabled))
+		finish_sending(device);
 	if (settings->mtu != old->mtu)
 		ret = cx_change_mtu(device, settings->mtu);
 	if (ret == 0 && settings->enabled != old->enabled)
 		ret = cx_change_enabled(device, settings->enabled);
 	if (ret == 0 && device->rq_count > 0)
-		ret = update_rx(device);
+		ret = cx_rqs_follow_settings(device);
 	return ret;
 }
 

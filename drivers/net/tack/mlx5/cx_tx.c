@@ -9,9 +9,15 @@
 
 #include <rte_cycles.h>
 
+#include <tack_offload.h>
+
 #include "cx_tx.h"
 
 #define NEEDS_OWN_WQE (RTE_MBUF_F_TX_VLAN | RTE_MBUF_F_TX_TCP_SEG)
+/* No packet joins a run with one of these, unless the queue acts on it. */
+#define STOP_FLAGS (TACK_TX_UNOFFERED | RTE_MBUF_F_TX_SCTP_CKSUM)
+
+#define GROUP 8
 
 /* A multi-packet WQE while it is filled. */
 struct filling {
@@ -33,21 +39,26 @@ is_plain(const struct rte_mbuf *mbuf, const struct rte_mempool *pool)
 }
 
 /* Runs of plain mbufs go back to their pool straight from the array. */
-static void
-free_mbufs(const struct cx_sq *sq, struct rte_mbuf **mbufs, uint32_t count)
+static __rte_noinline void
+free_mbufs(struct cx_sq *sq, struct rte_mbuf **mbufs, uint32_t count, bool held)
 {
 	struct rte_mbuf **end = mbufs + count;
 
 	while (mbufs != end) {
 		struct rte_mempool *pool = (*mbufs)->pool;
-		struct rte_mbuf **run = sq->fast_free ? end : mbufs;
+		struct rte_mbuf **run = sq->fast_free && !sq->mixed ? end : mbufs;
 
 		while (run != end && is_plain(*run, pool))
 			run++;
-		if (likely(run != mbufs))
+		if (likely(run != mbufs)) {
+			if (held)
+				tack_pool_give(&sq->account, pool, run - mbufs);
 			rte_mempool_put_bulk(pool, (void **)mbufs, run - mbufs);
-		else
+		} else {
+			if (held)
+				tack_pool_give_packet(&sq->account, *run);
 			rte_pktmbuf_free(*run++);
+		}
 		mbufs = run;
 	}
 }
@@ -58,16 +69,42 @@ free_held(struct cx_sq *sq, uint32_t count)
 	uint32_t first = sq->freed & sq->held_mask;
 	uint32_t to_end = RTE_MIN(count, sq->held_mask + 1 - first);
 
-	free_mbufs(sq, &sq->held[first], to_end);
+	free_mbufs(sq, &sq->held[first], to_end, true);
 	if (unlikely(to_end < count))
-		free_mbufs(sq, sq->held, count - to_end);
+		free_mbufs(sq, sq->held, count - to_end, true);
 	sq->freed += count;
 }
 
-static inline const struct cx_tx_point *
+/* Call when all that is done has been freed. A WQE holds no more packets than segments. */
+static __rte_noinline void
+review_mixture(struct cx_sq *sq)
+{
+	sq->mixed = (int16_t)(sq->done.packets - sq->mixed_at) <= CX_DATA_SEGMENTS;
+	/* Another owner of a chain may have changed it while it was held. */
+	if (sq->freed == sq->posted.held && sq->account.mbufs != 0)
+		tack_pool_settle(&sq->account);
+}
+
+static inline struct cx_tx_point
 end_of_wqe(const struct cx_sq *sq, uint16_t first_block)
 {
-	return &sq->ends[first_block & (sq->block_count - 1)];
+	return atomic_load_explicit(&sq->ends[first_block & (sq->block_count - 1)],
+				    memory_order_relaxed);
+}
+
+static inline uint16_t
+in_flight(const struct cx_sq *sq)
+{
+	return sq->posted.packets - sq->done.packets;
+}
+
+static inline void
+publish_progress(struct cx_sq *sq)
+{
+	atomic_store_explicit(&sq->progress,
+			      (uint64_t)sq->queue.cq_index << 32 |
+				      (uint32_t)sq->posted.packets << 16 | sq->done.packets,
+			      memory_order_relaxed);
 }
 
 /* The WQEs before the one that failed were sent, though they asked for no CQE. */
@@ -77,7 +114,7 @@ fail(struct cx_sq *sq, const union cx_cqe *cqe)
 	uint16_t failed = rte_be_to_cpu_16(cqe->wqe_index);
 
 	while (sq->done.blocks != failed && sq->done.blocks != sq->posted.blocks)
-		sq->done = *end_of_wqe(sq, sq->done.blocks);
+		sq->done = end_of_wqe(sq, sq->done.blocks);
 	cx_queue_fail(&sq->queue, cqe);
 }
 
@@ -90,7 +127,7 @@ read_completions(struct cx_sq *sq)
 
 	while ((cqe = cx_cq_peek(&sq->queue, sq->queue.cq_index)) != NULL &&
 	       likely(CX_CQE_OPCODE(cqe->op_own) == MLX5_CQE_REQ)) {
-		sq->done = *end_of_wqe(sq, rte_be_to_cpu_16(cqe->wqe_index));
+		sq->done = end_of_wqe(sq, rte_be_to_cpu_16(cqe->wqe_index));
 		sq->queue.cq_index++;
 	}
 	if (sq->queue.cq_index != first)
@@ -109,7 +146,9 @@ cx_tx_restart(struct cx_sq *sq, enum tack_tx_drop reason)
 			 (uint16_t)(sq->posted.packets - sq->done.packets));
 	free_held(sq, (uint16_t)(sq->posted.held - sq->freed));
 	sq->posted = sq->requested = sq->done = (struct cx_tx_point){ 0 };
-	sq->freed = 0;
+	sq->freed = sq->mixed_at = 0;
+	tack_pool_settle(&sq->account);
+	publish_progress(sq);
 }
 
 /* Does what a closed gate asks of the burst, and returns the gate as it is then. */
@@ -151,107 +190,228 @@ ring_doorbell(struct cx_sq *sq)
 	cx_ring_doorbell(sq->record, rte_cpu_to_be_32(sq->posted.blocks), sq->reg, sq->doorbell);
 }
 
-/* Asks for a CQE that covers the packets after the last request. */
-static void
-request_tail(struct cx_sq *sq, uint32_t gate)
+/* Every burst ends with a request, so the card reports all that it has sent with no prompting. */
+static inline void
+request_report(struct cx_sq *sq)
 {
-	if ((gate & ~CX_GATE_DOWN) != 0 || sq->posted.packets == sq->requested.packets)
+	uint16_t last = rte_be_to_cpu_64(sq->doorbell) >> 40;
+	struct mlx5_wqe_ctrl_seg *control;
+
+	if (sq->requested.blocks == sq->posted.blocks)
 		return;
-	cx_wqe_post_nop(sq, true);
-	ring_doorbell(sq);
+	control = RTE_PTR_ADD(sq->blocks, (size_t)(last & (sq->block_count - 1)) * CX_BLOCK);
+	control->fm_ce_se = MLX5_WQE_CTRL_CQ_UPDATE;
+	sq->requested = sq->posted;
 }
 
 /* For more than 16 bytes. Reads and writes nothing beyond them. */
 static inline void
 copy_packet(uint8_t *to, const uint8_t *from, size_t length)
 {
-	size_t done = 0;
-
 	if (unlikely(length <= 32)) {
 		memcpy(to, from, 16);
 		memcpy(to + length - 16, from + length - 16, 16);
 		return;
 	}
-	length -= 32;
-	do {
+	memcpy(to, from, 32);
+	for (size_t done = 32; done + 32 < length; done += 32)
 		memcpy(to + done, from + done, 32);
-		done += 32;
-	} while (done < length);
-	memcpy(to + length, from + length, 32);
+	memcpy(to + length - 32, from + length - 32, 32);
 }
 
-/* Is it all in its first mbuf, and does it ask for the same offloads as the rest? */
-static inline bool
-may_join(const struct rte_mbuf *pkt, uint64_t known, uint64_t requests)
+/* What the packets of a run have in common, so that they are accounted and freed as one. */
+struct likeness {
+	const struct rte_mempool *pool;
+	uint64_t known; /* of the ol_flags */
+	uint64_t flags;
+};
+
+static inline struct likeness
+begin_run(struct cx_sq *sq, const struct filling *wqe)
 {
-	return likely(pkt->pkt_len == pkt->data_len) && likely((pkt->ol_flags & known) == requests);
+	const struct rte_mbuf *first = *wqe->pkt;
+	uint64_t attached = first->ol_flags & CX_ATTACHED;
+
+	cx_sq_note_mbuf(sq, first, attached == 0);
+	return (struct likeness){ first->pool, sq->requests | CX_ATTACHED | STOP_FLAGS,
+				  wqe->requests | attached };
+}
+
+/* Is it all in its first mbuf, and like the rest? */
+static inline bool
+may_join(const struct rte_mbuf *pkt, struct likeness run)
+{
+	return likely(pkt->pkt_len == pkt->data_len) && likely(pkt->pool == run.pool) &&
+	       likely((pkt->ol_flags & run.known) == run.flags);
+}
+
+/* These flags are all in the upper half, which one instruction can test. */
+static inline bool
+is_unflagged(const struct rte_mbuf *pkt)
+{
+	const uint64_t flags = TACK_TX_REQUESTS | STOP_FLAGS | CX_ATTACHED;
+
+	RTE_BUILD_BUG_ON((uint32_t)(TACK_TX_REQUESTS | STOP_FLAGS | CX_ATTACHED) != 0);
+	return ((uint32_t)(pkt->ol_flags >> 32) & (uint32_t)(flags >> 32)) == 0;
+}
+
+/* Puts a run on the queue's account: all of it, or none. */
+static inline bool
+may_hold(struct cx_sq *sq, struct rte_mbuf **pkts, size_t count, struct likeness run)
+{
+	size_t done = 0;
+
+	if (likely((run.flags & RTE_MBUF_F_INDIRECT) == 0))
+		return tack_pool_take(&sq->account, run.pool, count);
+	while (done < count && tack_pool_take_packet(&sq->account, pkts[done]))
+		done++;
+	if (done == count)
+		return true;
+	while (done > 0)
+		tack_pool_give_packet(&sq->account, pkts[--done]);
+	return false;
+}
+
+/* A run of pointers. A value is in range if adding its bias leaves at most its span. */
+struct pointing {
+	struct likeness like;
+	uintptr_t address_bias;
+	uintptr_t address_span;
+	uint32_t length_bias;
+	uint32_t length_span;
+	rte_be32_t lkey;
+	uint64_t bytes;
+};
+
+/* Returns false if the packet does not belong to the run. */
+static __rte_always_inline bool
+point_at(struct pointing *run, const struct rte_mbuf *pkt, struct mlx5_wqe_data_seg *segment,
+	 bool plain)
+{
+	const void *data = rte_pktmbuf_mtod(pkt, const void *);
+	uint32_t length = pkt->data_len;
+
+	/* A chain whose other mbufs are empty takes more descriptors too. */
+	if (unlikely(plain ? unlikely(pkt->pkt_len != length) ||
+				     unlikely(pkt->pool != run->like.pool) || !is_unflagged(pkt)
+			   : !may_join(pkt, run->like) || pkt->nb_segs != 1))
+		return false;
+	if (unlikely(length + run->length_bias > run->length_span ||
+		     (uintptr_t)data + run->address_bias > run->address_span))
+		return false;
+	run->bytes += length;
+	cx_wqe_point(segment, data, length, run->lkey);
+	return true;
+}
+
+/* Returns how many packets it has pointed at. */
+static __rte_always_inline size_t
+point_at_run(struct pointing *shared, struct rte_mbuf **pkts, struct mlx5_wqe_data_seg *segments,
+	     size_t most, bool plain)
+{
+	struct pointing run = *shared;
+	size_t left = most, i;
+
+	/* Whole groups need no test for the end between their packets. */
+	for (; left >= GROUP; left -= GROUP, pkts += GROUP, segments += GROUP) {
+#pragma GCC unroll 8
+		for (i = 0; i < GROUP; i++)
+			if (!point_at(&run, pkts[i], &segments[i], plain))
+				goto stop;
+	}
+	for (i = 0; i < left && point_at(&run, pkts[i], &segments[i], plain); i++)
+		continue;
+stop:
+	shared->bytes = run.bytes;
+	return most - left + i;
+}
+
+/* These two are out of line, so that what the loop needs stays in registers. */
+static __rte_noinline size_t
+point_at_plain(struct pointing *run, struct rte_mbuf **pkts, struct mlx5_wqe_data_seg *segments,
+	       size_t most)
+{
+	return point_at_run(run, pkts, segments, most, true);
+}
+
+static __rte_noinline size_t
+point_at_any(struct pointing *run, struct rte_mbuf **pkts, struct mlx5_wqe_data_seg *segments,
+	     size_t most)
+{
+	return point_at_run(run, pkts, segments, most, false);
 }
 
 /*
  * Takes packets as pointers, while they are at least `shortest` and share the last key. One that
  * begins within a frame of the key's end is left for cx_tx_send, which saves a test on every other.
- * Out of line, so that what the loop needs stays in registers.
  */
-static __rte_noinline void
-add_pointers(const struct cx_sq *sq, struct filling *wqe, uint32_t shortest)
+static inline void
+add_pointers(struct cx_sq *sq, struct filling *wqe, uint32_t shortest)
 {
 	const uint32_t longest = atomic_load_explicit(&sq->max_frame, memory_order_relaxed);
 	const size_t most = RTE_MIN(wqe->end - wqe->pkt, wqe->segments_end - wqe->segment);
-	const uint64_t known = sq->requests, requests = wqe->requests;
-	const struct cx_key key = sq->keys.last;
-	struct mlx5_wqe_data_seg *segment = wqe->segment;
-	struct rte_mbuf **next = wqe->pkt, **end = next + most;
-	size_t bytes = 0, taken;
+	const struct cx_key *key = &sq->keys.last;
+	struct pointing run = {
+		.like = begin_run(sq, wqe),
+		.address_bias = -key->start,
+		.address_span = key->end - key->start - longest,
+		.length_bias = -shortest,
+		.length_span = longest - shortest,
+		.lkey = key->lkey,
+	};
+	size_t taken;
 
-	if (unlikely(shortest > longest || key.end - key.start < longest))
+	if (unlikely(shortest > longest || key->end - key->start < longest))
 		return;
-	for (; next != end; next++) {
-		const struct rte_mbuf *pkt = *next;
-		const void *data = rte_pktmbuf_mtod(pkt, const void *);
-		uint32_t length = pkt->data_len;
-
-		if (!may_join(pkt, known, requests))
-			break;
-		if (unlikely(length - shortest > longest - shortest))
-			break;
-		if (unlikely((uintptr_t)data - key.start > key.end - key.start - longest))
-			break;
-		bytes += length;
-		cx_wqe_point(segment++, data, length, key.lkey);
+	if (likely(is_unflagged(*wqe->pkt) && run.like.flags == 0 && !sq->chains))
+		taken = point_at_plain(&run, wqe->pkt, wqe->segment, most);
+	else
+		taken = point_at_any(&run, wqe->pkt, wqe->segment, most);
+	if (unlikely(!may_hold(sq, wqe->pkt, taken, run.like))) {
+		sq->copying = true;
+		return;
 	}
-	taken = next - wqe->pkt;
 	memcpy(wqe->held, wqe->pkt, taken * sizeof(wqe->held[0]));
-	wqe->pkt = next;
+	wqe->pkt += taken;
 	wqe->held += taken;
-	wqe->segment = segment;
-	wqe->bytes += bytes;
+	wqe->segment += taken;
+	wqe->bytes += run.bytes;
 }
 
 /* Takes packets inline, while they are at most `longest` and fit. */
 static inline void
-add_copies(const struct cx_sq *sq, struct filling *wqe, uint32_t longest)
+add_copies(struct cx_sq *sq, struct filling *wqe, uint32_t longest)
 {
 	/* Other drivers give a multi-packet WQE nothing shorter inline. */
 	const uint32_t shortest = CX_L2_INLINE + 1;
-	const uint64_t known = sq->requests;
+	const struct likeness run = begin_run(sq, wqe);
+	struct mlx5_wqe_data_seg *segment = wqe->segment, *const segments_end = wqe->segments_end;
+	struct rte_mbuf **next = wqe->pkt;
+	/* Each external buffer may lie in other memory. */
+	struct rte_mbuf **end = (run.flags & RTE_MBUF_F_EXTERNAL) != 0 ? next + 1 : wqe->end;
+	uint64_t bytes = 0;
 
-	for (; wqe->pkt != wqe->end; wqe->pkt++) {
-		struct rte_mbuf *pkt = *wqe->pkt;
-		struct mlx5_wqe_data_seg *segment = wqe->segment, *next;
-		uint32_t length = pkt->data_len;
+	if (unlikely(longest < shortest))
+		return;
+	do {
+		struct rte_mbuf *pkt = *next;
+		size_t length = pkt->data_len;
+		struct mlx5_wqe_data_seg *after = RTE_PTR_ADD(
+			segment, RTE_ALIGN_CEIL(sizeof(rte_be32_t) + length, CX_SEGMENT));
 
-		next = RTE_PTR_ADD(segment,
-				   RTE_ALIGN_CEIL(sizeof(rte_be32_t) + length, CX_SEGMENT));
-		if (unlikely(!may_join(pkt, known, wqe->requests) || length < shortest ||
-			     length > longest || next > wqe->segments_end))
+		if (unlikely(!may_join(pkt, run) || length - shortest > longest - shortest ||
+			     after > segments_end))
 			break;
 		copy_packet(RTE_PTR_ADD(segment, sizeof(rte_be32_t)),
 			    rte_pktmbuf_mtod(pkt, const uint8_t *), length);
 		segment->byte_count = rte_cpu_to_be_32(length | MLX5_INLINE_SEG);
-		wqe->segment = next;
+		segment = after;
 		*wqe->copied++ = pkt;
-		wqe->bytes += length;
-	}
+		bytes += length;
+	} while (++next != end);
+	wqe->pkt = next;
+	wqe->segment = segment;
+	wqe->bytes += bytes;
 }
 
 /* Alternates between runs of inline and pointer packets until the next packet is neither. */
@@ -262,13 +422,14 @@ fill(struct cx_sq *sq, struct filling *wqe, uint32_t limit)
 
 	do {
 		const struct rte_mbuf *pkt = *wqe->pkt;
+		uint32_t shortest = pkt->data_len > limit ? limit + 1 : 0;
 
 		before = wqe->pkt;
-		if (pkt->data_len <= limit)
+		if (pkt->data_len <= limit && !cx_sq_is_foreign(sq, pkt))
 			add_copies(sq, wqe, limit);
 		else if (cx_keys_find(&sq->keys, rte_pktmbuf_mtod(pkt, const void *),
 				      pkt->data_len))
-			add_pointers(sq, wqe, RTE_MAX(limit + 1, (uint32_t)RTE_ETHER_HDR_LEN));
+			add_pointers(sq, wqe, RTE_MAX(shortest, (uint32_t)RTE_ETHER_HDR_LEN));
 	} while (wqe->pkt != wqe->end && wqe->pkt != before);
 }
 
@@ -319,27 +480,37 @@ send_many(struct cx_sq *sq, struct rte_mbuf **pkts, uint32_t count, uint32_t lim
 	cx_wqe_post(sq, wqe, CX_OPCODE_EMPW, filling.segment);
 	if (filling.copied != copied) {
 		sq->txq->counters.inlined += filling.copied - copied;
-		free_mbufs(sq, copied, filling.copied - copied);
+		free_mbufs(sq, copied, filling.copied - copied, false);
 	}
 	return count;
 }
 
-/* Returns how many packets it took. Those up to `limit` bytes go inline. */
+/* Whether the free descriptors would still have their blocks after a WQE of any size. */
+static inline bool
+has_room_to_inline(const struct cx_sq *sq)
+{
+	return cx_sq_free_blocks(sq) >=
+	       (uint32_t)(sq->descriptors - in_flight(sq)) * sq->pointer_blocks + CX_SLACK_BLOCKS +
+		       CX_WQE_BLOCKS;
+}
+
+/* Returns how many packets it took. Those up to `longest` bytes go inline. */
 static uint32_t
-send_packets(struct cx_sq *sq, struct rte_mbuf **pkts, uint32_t count, uint32_t limit)
+send_packets(struct cx_sq *sq, struct rte_mbuf **pkts, uint32_t count, uint32_t longest)
 {
 	uint32_t taken = 0;
 
-	limit = RTE_MIN(limit, atomic_load_explicit(&sq->max_frame, memory_order_relaxed));
+	longest = RTE_MIN(longest, atomic_load_explicit(&sq->max_frame, memory_order_relaxed));
 	while (taken < count) {
-		uint32_t more = 0;
+		uint32_t limit = longest != 0 && has_room_to_inline(sq) ? longest : 0, more = 0;
 
-		if (likely(sq->multi_packet))
+		if (likely(sq->multi_packet && !sq->copying))
 			more = send_many(sq, pkts + taken, count - taken, limit);
 		if (unlikely(more == 0)) {
 			if (!cx_tx_send(sq, pkts[taken], limit))
 				break;
 			more = 1;
+			count = RTE_MIN(count, taken + 1 + cx_sq_free_descriptors(sq));
 		}
 		taken += more;
 	}
@@ -354,18 +525,14 @@ send_shared(struct cx_sq *sq, struct rte_mbuf **pkts, uint32_t count)
 	uint32_t taken = send_packets(sq, pkts, quota, chooser->next_limit);
 
 	if (taken == quota)
-		taken += send_packets(sq, pkts + quota, count - quota, chooser->limit);
+		taken += send_packets(sq, pkts + quota,
+				      RTE_MIN(count - quota, cx_sq_free_descriptors(sq)),
+				      chooser->limit);
 	cx_chooser_spend(chooser, taken);
 	return taken;
 }
 
-static inline uint16_t
-in_flight(const struct cx_sq *sq)
-{
-	return sq->posted.packets - sq->done.packets;
-}
-
-static inline uint16_t
+static __rte_always_inline uint16_t
 transmit(struct cx_sq *sq, struct rte_mbuf **pkts, uint16_t count)
 {
 	uint32_t gate = poll_card(sq), room, taken = 0;
@@ -374,16 +541,20 @@ transmit(struct cx_sq *sq, struct rte_mbuf **pkts, uint16_t count)
 
 	if (sq->freed != sq->done.held)
 		free_held(sq, (uint16_t)(sq->done.held - sq->freed));
+	if (unlikely(sq->mixed))
+		review_mixture(sq);
 	if (likely(gate == 0)) {
-		room = RTE_MIN(count, sq->descriptors - in_flight(sq));
+		room = RTE_MIN(count, cx_sq_free_descriptors(sq));
 		cx_keys_refresh(&sq->keys);
+		sq->copying = false;
 		taken = sq->chooser.share == 0 ? send_packets(sq, pkts, room, sq->chooser.limit)
 					       : send_shared(sq, pkts, room);
 	}
-	if (likely(sq->posted.blocks != first_block))
+	publish_progress(sq);
+	if (likely(sq->posted.blocks != first_block)) {
+		request_report(sq);
 		ring_doorbell(sq);
-	else if (sq->requested.blocks == sq->done.blocks)
-		request_tail(sq, gate);
+	}
 	if (unlikely(sq->streaming))
 		sq->txq->counters.streamed += sq->txq->counters.inlined - inlined;
 	return taken;
@@ -422,13 +593,27 @@ cx_tx_burst(void *queue, struct rte_mbuf **pkts, uint16_t count)
 	return taken;
 }
 
+/* Reads on from where the last burst stopped. Beside a burst, the answer is merely out of date. */
 int
 cx_tx_in_flight(void *queue)
 {
-	struct cx_sq *sq = queue;
+	const struct cx_sq *sq = queue;
+	uint64_t progress = atomic_load_explicit(&sq->progress, memory_order_relaxed);
+	uint16_t posted = progress >> 16, left = posted - progress;
+	const union cx_cqe *cqe;
 
-	request_tail(sq, poll_card(sq));
-	return in_flight(sq);
+	for (uint32_t index = progress >> 32; left != 0; index++) {
+		uint16_t after;
+
+		cqe = cx_cq_peek(&sq->queue, index);
+		if (cqe == NULL || CX_CQE_OPCODE(cqe->op_own) != MLX5_CQE_REQ)
+			break;
+		after = posted - end_of_wqe(sq, rte_be_to_cpu_16(cqe->wqe_index)).packets;
+		if (after > left)
+			break;
+		left = after;
+	}
+	return left;
 }
 
 int
@@ -437,7 +622,8 @@ cx_tx_reclaim(void *queue, uint32_t most)
 	struct cx_sq *sq = queue;
 	uint32_t count;
 
-	request_tail(sq, poll_card(sq));
+	poll_card(sq);
+	publish_progress(sq);
 	count = (uint16_t)(sq->done.held - sq->freed);
 	if (most != 0)
 		count = RTE_MIN(count, most);

@@ -4,12 +4,14 @@
 
 /*
  * A WQE for one packet: chains, TSO, VLAN insertion, cards that need headers inline, and memory
- * that has no key. Burst side.
+ * that has no key or may not be held. Burst side.
  */
 
 #include <rte_ether.h>
 #include <rte_ip.h>
 #include <rte_tcp.h>
+
+#include <tack_offload.h>
 
 #include "cx_tx.h"
 
@@ -17,23 +19,26 @@
 #define SHORTEST_TCP_HEADERS                                                                       \
 	(RTE_ETHER_HDR_LEN + sizeof(struct rte_ipv4_hdr) + sizeof(struct rte_tcp_hdr))
 /* So that a packet fits even if the rest of the lap must be skipped. */
-#define LONGEST_BOUNCE (CX_BOUNCE_UNITS * CX_BOUNCE_UNIT / 2)
+#define LONGEST_BOUNCE (CX_FEWEST_BOUNCE_UNITS * CX_BOUNCE_UNIT / 2)
 
 struct plan {
 	uint32_t head; /* bytes of the packet that go inline */
 	uint32_t tag;  /* bytes that VLAN insertion adds */
 	uint16_t mss;  /* 0 without TSO */
 	uint8_t checksums;
+	uint8_t mbufs;
+	bool foreign; /* some of it is in memory that the processor may be unable to read */
 };
 
 static bool
-chain_is_sound(const struct rte_mbuf *pkt)
+survey_chain(struct cx_sq *sq, const struct rte_mbuf *pkt, struct plan *plan)
 {
-	uint32_t length = 0, segments = 0;
+	uint32_t length = 0;
 
 	for (const struct rte_mbuf *mbuf = pkt; mbuf != NULL; mbuf = mbuf->next) {
-		if (++segments > CX_MAX_CHAIN)
+		if (plan->mbufs++ == CX_MAX_CHAIN)
 			return false;
+		plan->foreign |= cx_sq_is_foreign(sq, mbuf);
 		length += mbuf->data_len;
 	}
 	return length == pkt->pkt_len && length >= RTE_ETHER_HDR_LEN;
@@ -58,7 +63,7 @@ plan_tso(const struct cx_sq *sq, const struct rte_mbuf *pkt, uint32_t longest, s
 
 /* Returns false if the packet can never be sent. */
 static bool
-make_plan(const struct cx_sq *sq, const struct rte_mbuf *pkt, uint32_t limit, struct plan *plan)
+make_plan(struct cx_sq *sq, const struct rte_mbuf *pkt, uint32_t limit, struct plan *plan)
 {
 	uint32_t longest = atomic_load_explicit(&sq->max_frame, memory_order_relaxed);
 	uint32_t least_head = RTE_MAX(sq->min_inline, CX_L2_INLINE);
@@ -71,14 +76,14 @@ make_plan(const struct cx_sq *sq, const struct rte_mbuf *pkt, uint32_t limit, st
 		.checksums = cx_wqe_checksums(requests),
 	};
 	longest -= plan->tag;
-	if (!chain_is_sound(pkt))
+	if (!survey_chain(sq, pkt, plan))
 		return false;
 	if ((requests & RTE_MBUF_F_TX_TCP_SEG) != 0 ? !plan_tso(sq, pkt, longest, plan)
 						    : pkt->pkt_len > longest)
 		return false;
 	if (plan->mss != 0)
 		return true;
-	if (pkt->pkt_len + plan->tag <= CX_MAX_INLINE && pkt->pkt_len <= limit)
+	if (pkt->pkt_len + plan->tag <= CX_MAX_INLINE && pkt->pkt_len <= limit && !plan->foreign)
 		plan->head = pkt->pkt_len;
 	else if (plan->tag != 0 || sq->min_inline != 0)
 		plan->head = RTE_MIN(least_head - plan->tag, pkt->pkt_len);
@@ -150,15 +155,44 @@ point_at_copy(struct cx_sq *sq, struct mlx5_wqe_data_seg *segment, const struct 
 	uint16_t first = sq->posted.bounce;
 	uint8_t *copy;
 
-	if (first % CX_BOUNCE_UNITS + units > CX_BOUNCE_UNITS)
-		first = RTE_ALIGN_CEIL(first, CX_BOUNCE_UNITS);
-	if ((uint16_t)(first + units - sq->done.bounce) > CX_BOUNCE_UNITS)
+	if ((first & (sq->bounce_units - 1)) + units > sq->bounce_units)
+		first = RTE_ALIGN_CEIL(first, sq->bounce_units);
+	if ((uint16_t)(first + units - sq->done.bounce) > sq->bounce_units)
 		return false;
-	copy = sq->bounce + first % CX_BOUNCE_UNITS * CX_BOUNCE_UNIT;
+	copy = sq->bounce + (size_t)(first & (sq->bounce_units - 1)) * CX_BOUNCE_UNIT;
 	copy_out(copy, pkt, skip, length);
 	cx_wqe_point(segment, copy, length, rte_cpu_to_be_32(sq->bounce_mr->lkey));
 	sq->posted.bounce = first + units;
 	return true;
+}
+
+static bool
+is_unoffered(const struct rte_mbuf *pkt)
+{
+	return (pkt->ol_flags & TACK_TX_UNOFFERED) != 0 ||
+	       (pkt->ol_flags & RTE_MBUF_F_TX_L4_MASK) == RTE_MBUF_F_TX_SCTP_CKSUM;
+}
+
+enum fate {
+	HOLD,
+	COPY,
+	REFUSE,
+};
+
+/* For a packet that the card can reach. HOLD has put it on the queue's account. */
+static enum fate
+decide(struct cx_sq *sq, const struct rte_mbuf *pkt, const struct plan *plan)
+{
+	if (plan->mbufs > sq->descriptors)
+		return COPY;
+	if (plan->mbufs > cx_sq_free_descriptors(sq))
+		return REFUSE;
+	if (tack_pool_take_packet(&sq->account, pkt))
+		return HOLD;
+	if (!plan->foreign)
+		return COPY;
+	/* It cannot be copied, and a queue that holds nothing has no completion to wait for. */
+	return sq->posted.held != sq->freed ? REFUSE : HOLD;
 }
 
 bool
@@ -166,9 +200,9 @@ cx_tx_send(struct cx_sq *sq, struct rte_mbuf *pkt, uint32_t inline_limit)
 {
 	struct tack_tx_counters *counters = &sq->txq->counters;
 	struct mlx5_wqe_data_seg *data, *end;
-	struct cx_wqe *wqe = cx_wqe_open(sq);
+	struct cx_wqe *wqe = is_unoffered(pkt) ? NULL : cx_wqe_open(sq);
 	struct plan plan;
-	bool held = false;
+	enum fate fate = COPY;
 
 	if (wqe == NULL)
 		return false;
@@ -182,18 +216,21 @@ cx_tx_send(struct cx_sq *sq, struct rte_mbuf *pkt, uint32_t inline_limit)
 		counters->inlined++;
 	} else {
 		end = point_at_chain(sq, wqe, data, pkt, plan.head);
-		held = end != NULL;
-		if (!held && !point_at_copy(sq, data, pkt, plan.head))
+		if (end != NULL)
+			fate = decide(sq, pkt, &plan);
+		if (fate == REFUSE || (fate == COPY && !point_at_copy(sq, data, pkt, plan.head)))
 			return false;
-		end = held ? end : data + 1;
+		end = fate == HOLD ? end : data + 1;
 		counters->pointers++;
 	}
 	counters->bytes += pkt->pkt_len + plan.tag;
-	sq->posted.packets++;
-	if (held)
+	if (fate == HOLD) {
+		cx_sq_note_mbuf(sq, pkt, plan.mbufs == 1 && RTE_MBUF_DIRECT(pkt));
 		sq->held[sq->posted.held++ & sq->held_mask] = pkt;
-	else
+	} else {
 		rte_pktmbuf_free(pkt);
+	}
+	sq->posted.packets++;
 	cx_wqe_post(sq, wqe, plan.mss != 0 ? MLX5_OPCODE_TSO : MLX5_OPCODE_SEND, end);
 	return true;
 }

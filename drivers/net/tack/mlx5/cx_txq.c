@@ -4,17 +4,23 @@
 
 /* Creates, resets and destroys send queues. Control side. */
 
+#include <limits.h>
+
 #include <rte_cycles.h>
 #include <rte_malloc.h>
 
 #include "cx_tx.h"
 
 #define FEWEST_BLOCKS 256
+/* TSO headers that are longer than this are rare, and so are such packets of one mbuf. */
+#define USUAL_TSO_HEAD 128
 #define PACKETS_PER_CQE 32
-#define BOUNCE_BYTES (CX_BOUNCE_UNITS * CX_BOUNCE_UNIT)
-/* A card needs microseconds, unless flow control holds it back. */
-#define DRAIN_POLLS 250
-#define DRAIN_POLL_US 1000
+#define BOUNCE_UNITS_PER_DESCRIPTOR 16
+/* Their index has 16 bits. */
+#define MOST_BOUNCE_UNITS 32768u
+/* A card that reports nothing for this long has stalled, or flow control holds it back. */
+#define STALL_POLLS 500
+#define POLL_US 1000
 
 static uint64_t
 requests_of(uint64_t offloads)
@@ -102,43 +108,73 @@ static int
 allocate(struct cx_sq *sq)
 {
 	const struct cx_device *device = sq->queue.device;
+	size_t bounce_bytes = (size_t)sq->bounce_units * CX_BOUNCE_UNIT;
 	int node = sq->queue.node;
 
 	sq->ends = cx_alloc(sq->block_count * sizeof(sq->ends[0]), 0, node);
 	sq->held = cx_alloc((sq->held_mask + 1 + CX_DATA_SEGMENTS) * sizeof(sq->held[0]), 0, node);
-	sq->bounce = cx_alloc(BOUNCE_BYTES, 0, node);
+	sq->bounce = cx_alloc(bounce_bytes, 0, node);
 	if (sq->ends == NULL || sq->held == NULL || sq->bounce == NULL)
 		return cx_refused(device->name, "allocate a Tx queue", -ENOMEM);
-	sq->bounce_mr = ibv_reg_mr(device->pd, sq->bounce, BOUNCE_BYTES, CX_PACKET_ACCESS);
+	sq->bounce_mr = ibv_reg_mr(device->pd, sq->bounce, bounce_bytes, CX_PACKET_ACCESS);
 	if (sq->bounce_mr == NULL)
 		return cx_refused(device->name, "register a Tx queue's memory", cx_errno());
 	return 0;
 }
 
+/* For a WQE of one packet, with so many bytes inline and a pointer to the rest. */
+static uint32_t
+blocks_for(uint32_t head)
+{
+	uint32_t bytes = offsetof(struct cx_wqe, eth.head) + head + CX_SEGMENT;
+
+	return RTE_MIN((bytes + CX_BLOCK - 1) / CX_BLOCK, (uint32_t)CX_WQE_BLOCKS);
+}
+
+/* A fixed setting gets a ring in which it holds for every descriptor, if the card allows that. */
+static void
+size_rings(struct cx_sq *sq, const struct cx_device *device)
+{
+	const struct tack_tuner *tuner = &sq->txq->tuner;
+	uint32_t slots = rte_align32pow2(sq->descriptors), each;
+	uint32_t head = (sq->requests & RTE_MBUF_F_TX_TCP_SEG) != 0 ? USUAL_TSO_HEAD : CX_L2_INLINE;
+
+	each = sq->pointer_blocks = blocks_for(RTE_MAX(head, sq->min_inline));
+	cx_chooser_follow(&sq->chooser, tuner);
+	if (tuner->mode.kind != TACK_INLINE_AUTO)
+		each = RTE_MAX(each, blocks_for(sq->chooser.limit));
+	sq->block_count =
+		rte_align32pow2(each * sq->descriptors + CX_SLACK_BLOCKS + 2 * CX_WQE_BLOCKS);
+	sq->block_count = RTE_MAX(sq->block_count, slots * CX_BLOCKS_PER_DESCRIPTOR);
+	sq->block_count = RTE_MAX(sq->block_count, (uint32_t)FEWEST_BLOCKS);
+	sq->block_count = RTE_MIN(sq->block_count, device->can.max_blocks);
+	sq->held_mask = slots - 1;
+	sq->bounce_units = RTE_MIN(slots * BOUNCE_UNITS_PER_DESCRIPTOR, MOST_BOUNCE_UNITS);
+	sq->bounce_units = RTE_MAX(sq->bounce_units, (uint32_t)CX_FEWEST_BOUNCE_UNITS);
+	sq->request_packets = RTE_MIN(PACKETS_PER_CQE, (sq->descriptors + 3) / 4);
+	sq->request_blocks = sq->block_count / 8;
+}
+
 static void
 configure(struct cx_sq *sq, struct tack_rail_txq *txq, const struct cx_device *device)
 {
-	const uint64_t frees = RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE | RTE_ETH_TX_OFFLOAD_MULTI_SEGS;
-	uint32_t slots = rte_align32pow2(txq->descriptors);
 	struct tack_ladder ladder;
 
 	sq->txq = txq;
 	sq->descriptors = txq->descriptors;
-	sq->held_mask = slots - 1;
-	sq->block_count = RTE_MAX(slots * CX_BLOCKS_PER_DESCRIPTOR, (uint32_t)FEWEST_BLOCKS);
-	sq->block_count = RTE_MIN(sq->block_count, device->can.max_blocks);
-	sq->request_packets = RTE_MIN(PACKETS_PER_CQE, (txq->descriptors + 3) / 4);
-	sq->request_blocks = sq->block_count / 8;
 	sq->requests = requests_of(txq->offloads);
-	sq->fast_free = (txq->offloads & frees) == RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE;
+	sq->chains = (txq->offloads & RTE_ETH_TX_OFFLOAD_MULTI_SEGS) != 0;
+	sq->fast_free = (txq->offloads & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE) != 0 && !sq->chains;
 	sq->multi_packet = device->can.multi_packet;
 	sq->min_inline = device->can.min_inline;
 	sq->max_tso = device->can.max_tso;
 	sq->keys.memory = device->memory;
 	cx_ladder_describe(&ladder, sq->min_inline);
 	tack_tuner_start(&txq->tuner, &ladder);
+	size_rings(sq, device);
 	txq->burst = cx_tx_burst;
 	txq->queue = sq;
+	txq->mbufs = txq->descriptors;
 }
 
 /* A queue that fails part of the way is left in the device, for cx_sq_destroy. */
@@ -157,18 +193,24 @@ cx_sq_create(struct cx_device *device, uint16_t index)
 	if (ret == 0)
 		ret = allocate(sq);
 	if (ret == 0)
-		ret = cx_cq_create(&sq->queue, sq->block_count, false, NULL);
+		ret = cx_cq_create(&sq->queue, rte_align32pow2(sq->descriptors + CX_SLACK_BLOCKS),
+				   false, NULL);
 	if (ret == 0)
 		ret = create_ring(sq);
 	cx_sq_update(sq);
 	return ret;
 }
 
+static bool
+has_failed(struct cx_sq *sq)
+{
+	return (cx_gate(&sq->queue) & ~CX_GATE_DOWN) != 0;
+}
+
 static enum tack_tx_drop
 reason_for_loss(struct cx_sq *sq)
 {
-	return (cx_gate(&sq->queue) & ~CX_GATE_DOWN) != 0 ? TACK_TX_DROP_DEVICE_ERROR
-							  : TACK_TX_DROP_FLUSHED;
+	return has_failed(sq) ? TACK_TX_DROP_DEVICE_ERROR : TACK_TX_DROP_FLUSHED;
 }
 
 void
@@ -188,24 +230,42 @@ cx_sq_destroy(struct cx_sq *sq)
 	rte_free(sq);
 }
 
-static bool
-is_sending(struct cx_sq *sq)
-{
-	return cx_tx_in_flight(sq) != 0 && (cx_gate(&sq->queue) & ~CX_GATE_DOWN) == 0;
-}
-
 void
 cx_sqs_drain(struct cx_sq *const *sqs, uint16_t count)
 {
-	for (unsigned int poll = 0; poll < DRAIN_POLLS; poll++) {
-		bool sending = false;
+	int fewest = INT_MAX;
+
+	for (unsigned int idle = 0; idle < STALL_POLLS; idle++) {
+		int left = 0;
 
 		for (uint16_t i = 0; i < count; i++)
-			sending |= is_sending(sqs[i]);
-		if (!sending)
+			left += has_failed(sqs[i]) ? 0 : cx_tx_in_flight(sqs[i]);
+		if (left == 0)
 			return;
-		rte_delay_us_sleep(DRAIN_POLL_US);
+		if (left < fewest)
+			idle = 0;
+		fewest = left;
+		rte_delay_us_sleep(POLL_US);
 	}
+}
+
+uint16_t
+cx_sq_take_last(void *queue, struct rte_mbuf **pkts, uint16_t count)
+{
+	struct cx_sq *sq = queue;
+	uint16_t taken = 0;
+
+	for (unsigned int idle = 0; idle < STALL_POLLS; idle++) {
+		uint16_t done = sq->done.packets;
+
+		taken += cx_tx_burst(sq, pkts + taken, count - taken);
+		if (taken == count || cx_gate(&sq->queue) != 0)
+			break;
+		if (sq->done.packets != done)
+			idle = 0;
+		rte_delay_us_sleep(POLL_US);
+	}
+	return taken;
 }
 
 int

@@ -9,10 +9,10 @@
 #include "cx_tx.h"
 
 void
-cx_wqe_post_nop(struct cx_sq *sq, bool request)
+cx_wqe_post_nop(struct cx_sq *sq)
 {
 	cx_wqe_seal(sq, (struct mlx5_wqe_ctrl_seg *)cx_sq_next_block(sq), MLX5_OPCODE_NOP, 1,
-		    request);
+		    false);
 }
 
 /* Copies whole blocks, past the cache where the processor allows. */

@@ -1,0 +1,90 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/* Settles in software what a CQE leaves open, or may have wrong. Burst side. */
+
+#include <rte_ip.h>
+#include <rte_udp.h>
+
+#include <tack_offload.h>
+#include <tack_ptype.h>
+
+#include "cx_rx.h"
+
+static inline bool
+is_tag(rte_be16_t type)
+{
+	return type == RTE_BE16(RTE_ETHER_TYPE_VLAN) || type == RTE_BE16(RTE_ETHER_TYPE_QINQ);
+}
+
+/* The EtherType that ends at this offset. */
+static inline rte_be16_t
+type_before(const struct rte_mbuf *pkt, uint32_t offset)
+{
+	return *rte_pktmbuf_mtod_offset(pkt, const unaligned_uint16_t *,
+					offset - sizeof(rte_be16_t));
+}
+
+/*
+ * For TCP or UDP. Options and extension headers may hold the address that the sum is meant to
+ * cover, and UDP has a length of its own.
+ */
+static inline bool
+has_bare_headers(const struct rte_mbuf *pkt)
+{
+	uint32_t l3 = RTE_ETHER_HDR_LEN, l4, payload;
+	const struct rte_udp_hdr *udp;
+	uint8_t protocol;
+
+	while (unlikely(is_tag(type_before(pkt, l3))) && l3 + RTE_VLAN_HLEN <= pkt->data_len)
+		l3 += RTE_VLAN_HLEN;
+	if (type_before(pkt, l3) == RTE_BE16(RTE_ETHER_TYPE_IPV4)) {
+		const struct rte_ipv4_hdr *ip = rte_pktmbuf_mtod_offset(pkt, const void *, l3);
+
+		l4 = l3 + sizeof(*ip);
+		if (l4 + sizeof(*udp) > pkt->data_len || ip->version_ihl != RTE_IPV4_VHL_DEF)
+			return false;
+		protocol = ip->next_proto_id;
+		payload = rte_be_to_cpu_16(ip->total_length) - sizeof(*ip);
+	} else {
+		const struct rte_ipv6_hdr *ip = rte_pktmbuf_mtod_offset(pkt, const void *, l3);
+
+		l4 = l3 + sizeof(*ip);
+		if (l4 + sizeof(*udp) > pkt->data_len)
+			return false;
+		protocol = ip->proto;
+		payload = rte_be_to_cpu_16(ip->payload_len);
+	}
+	udp = rte_pktmbuf_mtod_offset(pkt, const void *, l4);
+	/* What a sum of 0 means is software's to say, so that all rails agree. */
+	return protocol == IPPROTO_TCP ||
+	       (protocol == IPPROTO_UDP && rte_be_to_cpu_16(udp->dgram_len) == payload &&
+		udp->dgram_cksum != 0);
+}
+
+void
+cx_rx_amend(const struct cx_rq *rq, struct rte_mbuf **pkts, uint16_t count)
+{
+	if (rq->flow_tag != 0 && rq->flow_tag != CX_FLOW_TAG_MASK) {
+		for (uint16_t i = 0; i < count; i++) {
+			pkts[i]->ol_flags |= RTE_MBUF_F_RX_FDIR | RTE_MBUF_F_RX_FDIR_ID;
+			pkts[i]->hash.fdir.hi = rq->flow_tag - 1;
+		}
+	}
+	/* A clear check bit does not say that a sum is bad. */
+	if ((rq->unmet & CX_CHECKS) != 0) {
+		tack_rx_checksums(pkts, count);
+	} else if ((rq->unmet & CX_NEEDS_BARE_HEADERS) != 0) {
+		for (uint16_t i = 0; i < count; i++)
+			if (unlikely(!has_bare_headers(pkts[i])))
+				tack_rx_checksums(&pkts[i], 1);
+	}
+	if ((rq->unmet & CX_NEEDS_PARSING) != 0) {
+		tack_ptype_burst(pkts, count);
+	} else if ((rq->unmet & CX_NEEDS_NO_TAG) != 0) {
+		for (uint16_t i = 0; i < count; i++)
+			if (unlikely(is_tag(type_before(pkts[i], RTE_ETHER_HDR_LEN))))
+				tack_ptype_burst(&pkts[i], 1);
+	}
+}
