@@ -111,7 +111,8 @@ open_ring(uint8_t terms, uint16_t descriptors, bool lossy)
 	rig.outbound->classifier = classifier;
 	rig.outbound->compress = (terms & TERM_COMPRESS) != 0;
 	rig.outbound->spans = agreed.share ? spans : NULL;
-	rig.txq.connected = rig.txq.sender = rig.outbound->senders[0];
+	rig.txq.sender = rig.outbound->senders[0];
+	rig.txq.connected = rig.outbound->senders[0];
 	rig.txq.port = &rig.port_txq;
 	rig.ring = rig.outbound->senders[0]->home;
 

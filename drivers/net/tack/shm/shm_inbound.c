@@ -19,7 +19,7 @@ shm_rxq_init(struct shm_rxq *rxq, const struct tack_rail_rxq *conf, uint16_t por
 	};
 
 	rxq->pool = conf->pool;
-	rxq->descriptors = conf->descriptors;
+	rxq->descriptors = RTE_MAX(conf->descriptors, 1);
 	rxq->room = rte_pktmbuf_data_room_size(conf->pool);
 	rxq->room -= shm_min(rxq->room, RTE_PKTMBUF_HEADROOM);
 	rxq->scatter = (conf->offloads & RTE_ETH_RX_OFFLOAD_SCATTER) != 0;

@@ -23,6 +23,7 @@
 #define TROUBLE_INTERVAL 200 /* between meetings that go wrong */
 #define WAITING_INTERVAL 200 /* between a listener's looks at its files */
 #define HEALTH_INTERVAL 25
+#define GREETING_TIME 200 /* that a start gives a peer to show that it is not frozen */
 #define AWAIT_TIME 1000
 
 uint64_t
@@ -199,7 +200,11 @@ shm_link_await(struct shm_link *link, bool (*done)(const struct shm_link *link))
 static bool
 has_settled(const struct shm_link *link)
 {
-	return link->session.up || link->session.socket < 0;
+	const struct shm_session *session = &link->session;
+
+	return session->up || session->socket < 0 ||
+	       (!link->loopback && session->outbound == NULL &&
+		shm_now() - session->began > GREETING_TIME);
 }
 
 int

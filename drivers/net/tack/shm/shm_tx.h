@@ -195,9 +195,9 @@ uint16_t shm_tx_take_last(void *queue, struct rte_mbuf **pkts, uint16_t count);
 uint64_t shm_tx_write_mixed(struct shm_burst *burst, struct shm_tx_ring *ring, uint64_t chosen);
 /* The length of a packet that can be sent, or 0. */
 uint32_t shm_tx_length(const struct rte_mbuf *mbuf);
-/* The room that is sure to be enough for a packet, and that to keep spare for the ring's end. */
+/* The room that is sure to be enough for a packet, and that for the ring's end and a stop. */
 #define SHM_TX_ROOM_FOR(length, segments) ((length) + 3 * SHM_LINE + 8 * (segments))
-#define SHM_TX_SPARE_ROOM (TACK_MAX_FRAME + SHM_SLACK)
+#define SHM_TX_SPARE_ROOM (TACK_MAX_FRAME + SHM_SLACK + SHM_LAST_ROOM)
 
 /* shm_tx_slow.c */
 void shm_tx_wake(struct shm_sender *sender, struct shm_tx_ring *ring);
@@ -271,18 +271,9 @@ shm_tx_look(struct shm_sender *sender, struct shm_tx_ring *ring)
 
 /* Bytes free in all. A line always stays empty, or a full ring would look empty. */
 static inline uint32_t
-shm_tx_last_room(const struct shm_tx_ring *ring)
-{
-	return ring->tail - ring->head - SHM_LINE + (ring->tail > ring->head ? 0 : ring->size);
-}
-
-/* Bytes free for a burst. */
-static inline uint32_t
 shm_tx_room(const struct shm_tx_ring *ring)
 {
-	const uint32_t room = shm_tx_last_room(ring);
-
-	return room - shm_min(room, SHM_LAST_ROOM);
+	return ring->tail - ring->head - SHM_LINE + (ring->tail > ring->head ? 0 : ring->size);
 }
 
 /* Bytes free for the next group. */

@@ -164,6 +164,12 @@ write_group(struct shm_burst *burst, struct shm_tx_ring *ring, const struct plan
 	counters->pointers += plan->packets - copied;
 }
 
+static uint32_t
+usable_room(const struct shm_tx_ring *ring)
+{
+	return shm_tx_room(ring) - shm_min(shm_tx_room(ring), SHM_LAST_ROOM);
+}
+
 /* Writes one group of up to `most` packets, and returns the set that is left. */
 static uint64_t
 fill_group(struct shm_burst *burst, struct shm_tx_ring *ring, uint64_t chosen, uint32_t most)
@@ -171,7 +177,7 @@ fill_group(struct shm_burst *burst, struct shm_tx_ring *ring, uint64_t chosen, u
 	struct plan plan;
 
 	memset(&plan, 0, offsetof(struct plan, words));
-	plan.room = shm_tx_group_room(ring);
+	plan.room = shm_min(usable_room(ring), ring->size - ring->head);
 	plan.kinds = burst->placement != NULL ? SHM_KIND_HASHED : 0;
 	for (; chosen != 0 && plan.packets < most; chosen &= chosen - 1) {
 		const uint32_t index = rte_bsf64(chosen),
@@ -199,7 +205,7 @@ shm_tx_write_mixed(struct shm_burst *burst, struct shm_tx_ring *ring, uint64_t c
 
 		if (left == chosen) {
 			/* The packet does not fit before the ring's end: is there room after it? */
-			if (shm_tx_room(ring) <= ring->size - ring->head)
+			if (usable_room(ring) <= ring->size - ring->head)
 				break;
 			shm_tx_write_empty_group(ring, ring->size - ring->head);
 		}

@@ -78,7 +78,8 @@ shm_make_room(const struct shm_burst *burst, struct shm_tx_ring *ring, uint32_t 
 	const bool holds = (shm_tx_held(ring) | ring->overdue_count) != 0;
 	const bool none_done = holds && shm_tx_reap(sender, ring, SHM_MAX_GROUP) == 0;
 
-	if (shm_tx_places(burst, ring) < count ||
+	if (shm_tx_in_flight(ring) + count > ring->depth ||
+	    (burst->spans != NULL && shm_tx_places(burst, ring) < count) ||
 	    shm_tx_room(ring) < shm_room_for(burst, count) + SHM_TX_SPARE_ROOM)
 		shm_tx_look_for_room(sender, ring);
 	else if (!burst->simple ||

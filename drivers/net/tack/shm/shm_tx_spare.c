@@ -104,7 +104,7 @@ add_packet(struct shm_sender *sender, struct shm_tx_ring *ring, struct last_grou
 		return true;
 	}
 	if (shm_tx_in_flight(ring) + group->packets >= ring->depth + SHM_MAX_LAST ||
-	    shm_tx_last_room(ring) < 2 * shm_report_bytes((group->packets + 1) * 3) ||
+	    shm_tx_room(ring) < 2 * shm_report_bytes((group->packets + 1) * 3) ||
 	    offset + length > sender->outbound->layout.spare_size)
 		return false;
 	flatten(sender->spare + offset, mbuf);

@@ -235,7 +235,8 @@ shm_write(struct shm_burst *burst, struct shm_tx_ring *ring, uint64_t chosen, co
 
 	if (unlikely(!burst->simple || shm_tx_requests(sender, ring) != 0 ||
 		     (hashed && (chosen & ~burst->placement->hashed) != 0) ||
-		     shm_room_for(burst, count) > shm_tx_group_room(ring)))
+		     shm_room_for(burst, count) > ring->size - ring->head ||
+		     shm_room_for(burst, count) + SHM_LAST_ROOM > shm_tx_room(ring)))
 		return shm_tx_write_mixed(burst, ring, chosen);
 	if (burst->spans != NULL && burst->longest > setting->inline_up_to) {
 		if (burst->shortest <= setting->inline_up_to || burst->pool == NULL ||
