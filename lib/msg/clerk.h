@@ -40,6 +40,7 @@ struct site {
 struct lock {
 	unsigned int number;
 	bool shared;
+	bool seized;	/* from a rank that is gone, but not yet in the book */
 	uint64_t claim; /* ours, as the others are to see it */
 	uint32_t ticket;
 	uint32_t tries;

@@ -63,7 +63,7 @@ conflicts(const struct lock *lock, uint64_t claim)
 static bool
 find_rivals(struct clerk *clerk)
 {
-	const struct lock *lock = &clerk->lock;
+	struct lock *lock = &clerk->lock;
 	unsigned int rows = lock->number == LOCK_ALL ? 1 : lock->count;
 	int size = clerk->msg->size;
 	bool any = false;
@@ -71,10 +71,14 @@ find_rivals(struct clerk *clerk)
 	for (int rank = 0; rank < size; rank++) {
 		uint64_t rival = 0;
 
-		if (rank != clerk->msg->rank && !is_gone(clerk, rank))
+		if (rank != clerk->msg->rank && clerk->book->gone[rank] == 0)
 			for (unsigned int row = 0; row < rows; row++)
 				if (conflicts(lock, lock->claims[row * size + rank]))
 					rival = MAX(rival, lock->claims[row * size + rank]);
+		if (rival != 0 && is_gone(clerk, rank)) {
+			lock->seized = true;
+			rival = 0;
+		}
 		clerk->sites[rank].rival = rival;
 		any |= rival != 0;
 	}
@@ -192,6 +196,7 @@ tmsg_lock(struct clerk *clerk, unsigned int number, bool shared, clerk_step *nex
 
 	lock->number = number;
 	lock->shared = shared;
+	lock->seized = false;
 	lock->ticket = 0;
 	lock->refused_at = 0;
 	lock->granted = next;

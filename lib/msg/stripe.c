@@ -199,7 +199,8 @@ needs_mending(const struct clerk *clerk)
 		if (is_gone(clerk, store->ranks[member]) &&
 		    clerk->book->gone[store->ranks[member]] == 0)
 			return true;
-	return false;
+	/* A rank that is only cut off from us learns from the book that it must stop. */
+	return clerk->lock.seized;
 }
 
 static int

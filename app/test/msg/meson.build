@@ -27,8 +27,9 @@ executable('msg-suite',
         ),
         link_args: '-Wl,--wrap=malloc,--wrap=calloc',
         dependencies: tack_msg_internal)
-executable('msg-store-property', 'store_property.c', dependencies: tack_msg_internal)
-executable('msg-store-packed', 'packed_tables.c', 'store_property.c',
+# test_msg_store.py runs these.
+executable('msg-store-property', 'store_property.c', 'unmapped.c', dependencies: tack_msg_internal)
+executable('msg-store-packed', 'packed_tables.c', 'store_property.c', 'unmapped.c',
         dependencies: tack_msg_internal)
 
 executable('msg-kills', 'kills.c', dependencies: [tack_msg, threads])

@@ -8,6 +8,8 @@
  *
  *   msg-store-property FIRST_SEED SEEDS OPERATIONS OPTIONS
  *
+ * With the options "unmapped", shared memory stands in for verbs.
+ *
  * The data is cut into cells, which an operation reserves, so that the copy is exact although ranks
  * share stripes and blocks. The last stripe is open to all at once, and describes itself.
  */
@@ -22,6 +24,7 @@
 #include <unistd.h>
 
 #include "msg.h"
+#include "unmapped.h"
 
 #define RANKS 16
 #define BUSY_RANKS 3
@@ -62,6 +65,7 @@ static struct tack_msg *msg;
 static struct tack_msg_window *window;
 static struct tack_msg_store *store;
 static uint8_t *buffer, *expected;
+static bool unmapped;
 static timer_t timer;
 static volatile sig_atomic_t in_library;
 
@@ -110,11 +114,19 @@ on_timer(int number)
 		raise(SIGKILL);
 }
 
-/* A doomed rank has a timer aimed at each call, until one hits. */
+bool
+unmapped_is_dead(int peer)
+{
+	return board->dead[peer];
+}
+
+/* A doomed rank has a shot aimed at each call, until one hits. */
 static void
 enter(void)
 {
-	if (board->doomed[rank]) {
+	if (board->doomed[rank] && unmapped) {
+		fatal_put = 1 + below(below(4) == 0 ? 8 * RANKS : 6 * members);
+	} else if (board->doomed[rank]) {
 		long most = (msg->transport == &tmsg_shm ? 20000 : 2000000) << below(5);
 		struct itimerspec when = { .it_value.tv_nsec = 1 + below(most) };
 
@@ -412,11 +424,13 @@ run_rank(const char *job, int operations, const char *options)
 	buffer = malloc(layout.stripes * stripe_size);
 	expected = malloc(layout.stripes * stripe_size);
 	CHECK(buffer != NULL && expected != NULL);
-	CHECK(tack_msg_open(job, rank, RANKS, options, &msg) == 0);
+	CHECK(tack_msg_open(job, rank, RANKS, unmapped ? NULL : options, &msg) == 0);
 	/* This makes room for many more deaths in the same time. */
 	if (!msg->threaded)
 		msg->watch_ms = 1;
 	CHECK(tack_msg_window_create(msg, layout.stripes * layout.block_size, 0, &window) == 0);
+	if (unmapped)
+		unmap_window(window);
 	CHECK(tack_msg_store_create(window, &layout, &store) == 0);
 	for (board->ready++; board->ready < RANKS;)
 		tack_msg_wait(msg, &(struct tack_msg_completion){ 0 }, 1, 1);
@@ -528,6 +542,7 @@ main(int argc, char **argv)
 		fputs("usage: msg-store-property FIRST_SEED SEEDS OPERATIONS OPTIONS\n", stderr);
 		return EXIT_FAILURE;
 	}
+	unmapped = strcmp(argv[4], "unmapped") == 0;
 	job_seed = strtoull(argv[1], NULL, 0);
 	for (int left = atoi(argv[2]); left > 0; left--, job_seed++) {
 		int killed = run_job(atoi(argv[3]), argv[4]);

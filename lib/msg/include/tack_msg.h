@@ -346,7 +346,10 @@ struct tack_msg_store_layout {
 	uint64_t flags;	  /**< There are none yet: 0. */
 };
 
-/** A handle for this rank alone. One rank at a time may change a stripe. */
+/**
+ * A handle on a store, which lasts as long as its window; not collective. Handles share a store if
+ * they agree in data, parity and block_size, and each of their ranks holds that member or once did.
+ */
 int tack_msg_store_create(struct tack_msg_window *window,
 			  const struct tack_msg_store_layout *layout,
 			  struct tack_msg_store **store);
@@ -355,8 +358,9 @@ int tack_msg_store_create(struct tack_msg_window *window,
 int tack_msg_store_destroy(struct tack_msg_store *store);
 
 /**
- * Declares a member's blocks lost, and names the rank, perhaps the same, on which the next rebuild
- * restores them. -EBUSY while operations use the store.
+ * Declares a member's blocks lost, for all ranks, and names the rank, perhaps the same, on which
+ * the next rebuild restores them. It makes progress while it waits for the stripes that others are
+ * using. -EBUSY while operations use this handle; -ENOSPC if the window can record no more.
  */
 int tack_msg_store_replace(struct tack_msg_store *store, unsigned int member, int rank);
 
@@ -533,7 +537,12 @@ tack_msg_prep_allgather(struct tack_msg_op *op, void *dst, const void *src, size
 	tack_msg_prep(op, TACK_MSG_OP_ALLGATHER, dst, src, length);
 }
 
-/* A store's operations run one after another. Its offsets count data bytes, stripe after stripe. */
+/*
+ * A store's offsets count data bytes, stripe after stripe. One rank's operations on the stores of a
+ * window run one after another; those of different ranks take turns at each stripe. If a writer
+ * dies, each stripe has all of its change or none; with blocks above 256 KiB, that holds for each
+ * 256 KiB across the blocks.
+ */
 
 /** Writes count whole stripes, with their parity. */
 static inline void
@@ -574,7 +583,7 @@ tack_msg_prep_store_encode(struct tack_msg_op *op, struct tack_msg_store *store,
 	op->opcode = TACK_MSG_OP_STORE_ENCODE;
 }
 
-/** Restores every member that tack_msg_store_replace() has named. */
+/** Restores every member that any rank has named to tack_msg_store_replace(). */
 static inline void
 tack_msg_prep_store_rebuild(struct tack_msg_op *op, struct tack_msg_store *store)
 {
