@@ -68,7 +68,7 @@ call(struct tack_shm_meeting *meeting)
 		const int fd = seat == meeting->seat ? -EAGAIN : tack_shm_seat_call(meeting, seat);
 
 		if (fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM || fd == -ENOBUFS ||
-		    (fd == -EACCES && meeting->user == geteuid()))
+		    (fd == -EACCES && meeting->listener < 0))
 			result = fd;
 		if (fd < 0)
 			continue;

@@ -3,3 +3,6 @@
 
 unit_tests += {'shm-channel': {'sources': files('test_channel.c'), 'deps': [tack_shm]}}
 unit_tests += {'shm-delivery': {'sources': files('test_delivery.c'), 'deps': port_rig}}
+
+# member.py runs it.
+executable('link-member', 'member.c', dependencies: libdpdk)
