@@ -107,19 +107,21 @@ def test_idle_rings_take_no_memory(stage, prelude):
         end.join(stage.path, LENDING, queues=40)
     ends[0].send_to(ends[1])
     assert resident(ends[0], "tack-rings") < 16 * MIB
-    assert ends[0].kib("RssAnon") - before < 32 * MIB
+    assert ends[0].kib("RssAnon") - before < 16 * MIB
 
 
-def test_a_kept_loan_keeps_neither_rings_nor_heap(stage):
-    lender, borrower = stage.join(devargs=LENDING), stage.join(devargs=LENDING)
+@pytest.mark.parametrize("leaver", [0, 1])
+def test_a_kept_loan_keeps_neither_rings_nor_heap(stage, leaver):
+    ends = lender, borrower = [stage.join(devargs=LENDING, queues=16) for _ in range(2)]
     for _ in range(10):
         lender.send_to(borrower)
-        lender.do("stop")
-        borrower.wait_until("up", 0)
-        lender.do("start")
-    borrower.do("stop")
+        ends[leaver].do("stop")
+        ends[1 - leaver].wait_until("up", 0)
+        ends[leaver].do("start 16")
+    for end in ends:
+        end.do("stop")
     assert borrower.ask()["received"] == 10 and lender.ask()["mbufs"] == 10
-    assert resident(borrower, "tack-rings") < MIB
+    assert resident(borrower, "tack-rings") < 2 * MIB
     heaps = sum(int(re.search(r"Size:\s*(\d+)", entry)[1]) for entry in borrower.mappings("nohuge"))
     assert heaps <= (32 + 10 * 4) * MIB
     borrower.do("free")

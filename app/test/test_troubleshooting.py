@@ -10,7 +10,8 @@ OTHERS = ("EAL: ", "Is another primary", "Bad arguments", "tack-top: ", "testpmd
 
 
 def test_quoted_messages_are_in_the_driver():
-    source = "".join(path.read_text() for path in (TOP / "drivers").rglob("*.c"))
+    source = "".join(path.read_text() for folder in ("drivers", "lib/shm")
+                     for path in (TOP / folder).rglob("*.c"))
     source = re.sub(r'"\s*\n\s*"', "", source)
     # The stretches of fixed text in the format strings.
     runs = [run.strip() for text in re.findall(r'"((?:[^"\\\n]|\\.)*)"', source)

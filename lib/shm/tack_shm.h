@@ -158,11 +158,11 @@ struct tack_shm_meeting {
 	const char *obstacle;	   /* after a failed join: what to add to `path` to name the file */
 	struct tack_shm_peer peer; /* whom the last try met */
 	uid_t refused;		   /* the last caller who was not admitted, or -1 */
+	uid_t user;		   /* this end's, when it joined */
 	int listener;		   /* -1 without a seat, as on a read-only mount */
 
 	/* The rest is private. */
 	uint64_t greeting;
-	uid_t user;
 	pid_t process;
 	int folder;
 	int seat;

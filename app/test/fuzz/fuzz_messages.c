@@ -91,7 +91,9 @@ make_files(void)
 static void
 start_link(void)
 {
-	static const struct tack_rail_host host = { ignore_rail, wake, ignore_rail };
+	static const struct tack_rail_host host = { .state_changed = ignore_rail,
+						    .wake = wake,
+						    .quiesce = ignore_rail };
 	const struct tack_rail_settings settings = { .mtu = RTE_ETHER_MTU, .compress = true };
 	struct tack_rail_conf conf = { .rxq_count = QUEUES,
 				       .txq_count = QUEUES,

@@ -23,7 +23,7 @@
 
 #define PORT 0
 #define POOL_SIZE 2047
-#define DESCRIPTORS 256
+#define DESCRIPTORS 4096
 #define LENGTH 1000
 
 static struct rte_mempool *pool;
@@ -153,7 +153,8 @@ do_threads(const char *allowed)
 static int
 do_fork(const char *bare)
 {
-	const pid_t child = bare[0] != '\0' ? (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) : fork();
+	const pid_t child =
+		bare[0] != '\0' ? (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) : fork();
 
 	while (child == 0)
 		pause();
@@ -172,20 +173,17 @@ static const struct {
 	const char *word;
 	int (*run)(const char *text);
 } commands[] = {
-	{ "report", do_report },
-	{ "probe", do_probe }, /* DEVARGS */
-	{ "start", do_start }, /* [QUEUES] */
-	{ "stop", do_stop },
-	{ "close", do_close },
-	{ "send", do_send },	     /* one packet */
-	{ "keep", do_keep },	     /* what has arrived */
-	{ "free", do_free },	     /* that, which must be unchanged */
-	{ "become", do_become },     /* USER */
-	{ "dumpable", do_dumpable }, /* 0|1 */
-	{ "threads", do_threads }, /* 0|1: whether it may have more */
-	{ "mlock", do_mlock },
-	{ "fork", do_fork },	 /* [bare]: without the C library's handlers. Gives the child. */
-	{ "daemon", do_daemon }, /* go on as a child, and give its ID */
+	{ "report", do_report },     { "probe", do_probe },			 /* DEVARGS */
+	{ "start", do_start },							 /* [QUEUES] */
+	{ "stop", do_stop },	     { "close", do_close }, { "send", do_send }, /* one packet */
+	{ "keep", do_keep },				  /* what has arrived */
+	{ "free", do_free },				  /* that, which must be unchanged */
+	{ "become", do_become },			  /* USER */
+	{ "dumpable", do_dumpable },			  /* 0|1 */
+	{ "threads", do_threads },			  /* 0|1: whether it may have more */
+	{ "mlock", do_mlock },	     { "fork", do_fork }, /* [bare]: without the C library's
+							     handlers. Gives the child. */
+	{ "daemon", do_daemon },			  /* go on as a child, and give its ID */
 };
 
 static uint64_t

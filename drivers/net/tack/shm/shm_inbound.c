@@ -9,7 +9,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "shm_lifeline.h"
 #include "shm_rx.h"
+#include "shm_warm.h"
 
 void
 shm_rxq_init(struct shm_rxq *rxq, const struct tack_rail_rxq *conf, uint16_t port_id)
@@ -202,7 +204,8 @@ shm_inbound_drop_imports(struct shm_inbound *inbound, struct tack_rail *rail)
 	drop_regions(inbound, 0, SHM_MAX_REGIONS, rail);
 }
 
-static void
+/* Returns whether the sender had done so already. */
+static bool
 settle(struct shm_receiver *receiver, struct shm_rx_ring *ring)
 {
 	uint64_t settled = 0;
@@ -216,18 +219,28 @@ settle(struct shm_receiver *receiver, struct shm_rx_ring *ring)
 		count_missed(receiver, ring);
 	}
 	shm_rx_discard(receiver, ring);
+	return settled != 0;
 }
 
 void
 shm_inbound_finish(struct shm_inbound *inbound)
 {
+	const struct shm_ring *headers = (const struct shm_ring *)inbound->memory.base;
+	const bool dead = shm_lifeline_is_cut(&inbound->memory);
+	struct shm_spent spent = { 0 };
+
 	for (uint16_t rxq = 0; rxq < inbound->layout.rxq_count; rxq++) {
 		struct shm_receiver *receiver = inbound->receivers[rxq];
 
-		for (uint16_t i = 0; i < receiver->ring_count; i++)
-			settle(receiver, &receiver->rings[i]);
+		for (uint16_t i = 0; i < receiver->ring_count; i++) {
+			struct shm_rx_ring *ring = &receiver->rings[i];
+			const bool second = settle(receiver, ring);
+
+			spent.rings[ring->shared - headers] = dead || (second && ring->read == 0);
+		}
 		receiver->counters = NULL;
 	}
+	shm_free_headers(&spent, &inbound->memory, &inbound->layout);
 }
 
 void

@@ -94,6 +94,14 @@ may_meet(const struct shm_link *link)
 }
 
 static void
+say_waiting(struct shm_link *link)
+{
+	link->troubled = false;
+	snprintf(link->detail, sizeof(link->detail), "waiting for a peer at %s",
+		 link->meeting.path);
+}
+
+static void
 meet_itself(struct shm_link *link)
 {
 	struct tack_shm_peer self;
@@ -118,11 +126,16 @@ meet(struct shm_link *link)
 		return;
 	}
 	socket = tack_shm_meeting_try(meeting);
-	if (socket >= 0)
+	if (socket >= 0) {
 		shm_session_begin(link, socket, socket, &meeting->peer);
-	else if (socket != -EAGAIN)
+	} else if (socket != -EAGAIN) {
 		shm_link_trouble(link, "cannot use %s: %s", meeting->path,
 				 tack_shm_strerror(socket));
+	} else if (link->cannot_meet) {
+		say_waiting(link);
+		shm_link_report(link);
+	}
+	link->cannot_meet = socket < 0 && socket != -EAGAIN;
 	/* Only once, since anybody can call. */
 	if (meeting->refused != (uid_t)-1 && !link->told_of_refusal) {
 		link->told_of_refusal = true;
@@ -216,17 +229,11 @@ shm_link_start(struct shm_link *link)
 		return error;
 	pthread_mutex_lock(&link->lock);
 	link->started = true;
-	link->troubled = link->told_of_refusal = link->told_of_distrust = false;
+	link->told_of_refusal = link->told_of_distrust = false;
 	link->next_meeting = 0;
 	shm_unread_tend(link);
-	snprintf(link->detail, sizeof(link->detail), "waiting for a peer at %s",
-		 link->meeting.path);
+	say_waiting(link);
 	error = tack_thread_create(&link->thread, "tack", run, link);
-	if (error != 0)
-		TACK_LOG(ERR,
-			 "link %s: cannot make a thread; see ulimit -u and -v, and the cgroup's "
-			 "pids.max",
-			 shm_link_name(link));
 	if (error == 0 && may_meet(link))
 		meet(link);
 	/* With the peer at hand, as in loopback, the link is up when start returns. */

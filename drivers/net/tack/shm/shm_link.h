@@ -83,7 +83,8 @@ struct shm_link {
 	struct rte_ether_addr peer_address;
 	uint64_t next_meeting;
 	char detail[TACK_RAIL_TEXT_SIZE];
-	bool troubled; /* the detail says what went wrong, and has been logged */
+	bool troubled;	  /* the detail says what went wrong, and has been logged */
+	bool cannot_meet; /* the last try failed */
 	bool told_of_refusal;
 	bool told_of_distrust;
 

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "shm_tx.h"
+#include "shm_warm.h"
 
 /*
  * A ring is as large as these allow, whatever its depth: by the time the sender comes round, the
@@ -100,18 +101,53 @@ plan_layout(const struct tack_rail_conf *conf, const struct shm_outbound_terms *
 	return layout;
 }
 
-static bool
-init_ring(struct shm_sender *sender, uint16_t txq, uint16_t rxq)
+static uint32_t
+places_of(const struct shm_sender *sender, const struct shm_tx_ring *ring)
 {
-	const struct shm_outbound *outbound = sender->outbound;
-	const unsigned int index = shm_layout_ring(&outbound->layout, txq, rxq);
-	struct shm_tx_ring *ring = &sender->rings[rxq];
 	uint32_t places = sender->descriptors;
 
 	if (ring != sender->home)
 		places = shm_min(places,
 				 RTE_MAX(HELD_SHARES * places / sender->ring_count, SHM_MAX_GROUP));
 	places = rte_align32pow2(places);
+	return sender->outbound->lend ? shm_min(places, SHM_MAX_LOANS) : places;
+}
+
+static void *
+carve(uint8_t *base, size_t *used, size_t size)
+{
+	*used += shm_apart(size);
+	return base == NULL ? NULL : base + *used - shm_apart(size);
+}
+
+/* Gives each ring its arrays, and returns their size in all. With NULL it only measures. */
+static size_t
+lay_out_places(struct shm_sender *sender, uint8_t *base)
+{
+	size_t used = 0;
+
+	for (uint16_t rxq = 0; rxq < sender->ring_count; rxq++) {
+		struct shm_tx_ring *ring = &sender->rings[rxq];
+		const uint32_t places = places_of(sender, ring);
+
+		ring->held_mask = places - 1;
+		ring->held = carve(base, &used, places * sizeof(ring->held[0]));
+		ring->held_number = carve(base, &used, places * sizeof(ring->held_number[0]));
+		if (sender->outbound->lend)
+			ring->loans = carve(base, &used, places * sizeof(ring->loans[0]));
+		/* Or the arrays, whose sizes are powers of two, would compete for cache sets. */
+		used += SHM_APART;
+	}
+	return used;
+}
+
+static void
+init_ring(struct shm_sender *sender, uint16_t txq, uint16_t rxq)
+{
+	const struct shm_outbound *outbound = sender->outbound;
+	const unsigned int index = shm_layout_ring(&outbound->layout, txq, rxq);
+	struct shm_tx_ring *ring = &sender->rings[rxq];
+
 	ring->shared = (struct shm_ring *)outbound->memory.base + index;
 	ring->shared_head =
 		RTE_PTR_ADD(outbound->memory.base, shm_layout_head(&outbound->layout, txq, rxq));
@@ -120,20 +156,9 @@ init_ring(struct shm_sender *sender, uint16_t txq, uint16_t rxq)
 	ring->groups = outbound->memory.base + shm_layout_groups(&outbound->layout, index);
 	ring->size = outbound->layout.ring_size;
 	ring->depth = outbound->layout.depth;
-	if (!outbound->share)
-		return true;
-	if (outbound->lend) {
-		places = shm_min(places, SHM_MAX_LOANS);
-		ring->loans = shm_alloc_apart(places * sizeof(ring->loans[0]));
-	}
-	ring->held_mask = places - 1;
-	ring->held = shm_alloc_apart(places * sizeof(ring->held[0]));
-	ring->held_number = shm_alloc_apart(places * sizeof(ring->held_number[0]));
-	return ring->held != NULL && ring->held_number != NULL &&
-	       (ring->loans != NULL || !outbound->lend);
 }
 
-static bool
+static int
 add_sender(struct shm_outbound *outbound, uint16_t txq, struct tack_rail_txq *port,
 	   const struct shm_outbound_terms *terms)
 {
@@ -141,9 +166,10 @@ add_sender(struct shm_outbound *outbound, uint16_t txq, struct tack_rail_txq *po
 	const uint16_t ring_count = outbound->layout.rxq_count;
 	struct shm_sender *sender =
 		shm_alloc_apart(sizeof(*sender) + ring_count * sizeof(sender->rings[0]));
+	int error = 0;
 
 	if (sender == NULL)
-		return false;
+		return -ENOMEM;
 	outbound->senders[txq] = sender;
 	sender->outbound = outbound;
 	sender->counters = &port->counters;
@@ -159,11 +185,16 @@ add_sender(struct shm_outbound *outbound, uint16_t txq, struct tack_rail_txq *po
 						     SHM_COPY_SIZE(TACK_MAX_FRAME));
 	for (uint16_t rxq = 0; rxq < ring_count; rxq++) {
 		sender->rings[rxq].lossy = (terms->lossy_rxqs >> rxq & 1) != 0;
-		if (!init_ring(sender, txq, rxq))
-			return false;
+		init_ring(sender, txq, rxq);
 	}
 	shm_sender_choose(sender, &port->tuner);
-	return true;
+	/* Places that no packet uses take no memory. */
+	if (outbound->share)
+		error = tack_shm_region_reserve(&outbound->places[txq],
+						lay_out_places(sender, NULL));
+	if (outbound->share && error == 0)
+		lay_out_places(sender, outbound->places[txq].base);
+	return error;
 }
 
 int
@@ -191,8 +222,7 @@ shm_outbound_create(const struct tack_rail_conf *conf, const struct shm_outbound
 		error = fds[0];
 	/* A peer with no Rx queue gets nothing, as if the link were down. */
 	for (uint16_t i = 0; error == 0 && terms->peer_rxq_count != 0 && i < conf->txq_count; i++)
-		if (!add_sender(outbound, i, conf->txqs[i], terms))
-			error = -ENOMEM;
+		error = add_sender(outbound, i, conf->txqs[i], terms);
 	if (error == 0) {
 		*result = outbound;
 		return 0;
@@ -249,18 +279,25 @@ settle(struct shm_sender *sender, struct shm_tx_ring *ring, bool peer_left)
 bool
 shm_outbound_finish(struct shm_outbound *outbound, bool peer_left)
 {
+	struct shm_spent spent = { 0 };
 	bool all_open = true;
 
 	for (uint16_t txq = 0; txq < TACK_MAX_QUEUES && outbound->senders[txq] != NULL; txq++) {
 		struct shm_sender *sender = outbound->senders[txq];
 
 		shm_sender_reclaim(sender, UINT32_MAX);
-		for (uint16_t rxq = 0; rxq < sender->ring_count; rxq++)
-			all_open &= settle(sender, &sender->rings[rxq], peer_left);
+		for (uint16_t rxq = 0; rxq < sender->ring_count; rxq++) {
+			const bool open = settle(sender, &sender->rings[rxq], peer_left);
+
+			spent.rings[shm_layout_ring(&outbound->layout, txq, rxq)] =
+				!open && sender->rings[rxq].sent == 0;
+			all_open &= open;
+		}
 		/* A receiver that has begun to settle reads no more. */
 		shm_sender_withdraw(sender, all_open);
 		sender->counters = NULL;
 	}
+	shm_free_headers(&spent, &outbound->memory, &outbound->layout);
 	return all_open;
 }
 
@@ -290,14 +327,8 @@ shm_outbound_destroy(struct shm_outbound *outbound)
 	if (atomic_fetch_sub(&outbound->owners, 1) != 1)
 		return;
 	for (uint16_t txq = 0; txq < TACK_MAX_QUEUES && outbound->senders[txq] != NULL; txq++) {
-		struct shm_sender *sender = outbound->senders[txq];
-
-		for (uint16_t rxq = 0; rxq < sender->ring_count; rxq++) {
-			free(sender->rings[rxq].held);
-			free(sender->rings[rxq].held_number);
-			free(sender->rings[rxq].loans);
-		}
-		free(sender);
+		tack_shm_region_unmap(&outbound->places[txq]);
+		free(outbound->senders[txq]);
 	}
 	if (outbound->loans_out >= 0)
 		close(outbound->loans_out);

@@ -289,7 +289,10 @@ shm_start(struct tack_rail *rail, const struct tack_rail_conf *conf)
 	if (error == 0)
 		error = shm_link_start(link);
 	if (error != 0) {
-		TACK_LOG(ERR, "link %s cannot start: %s", shm_link_name(link), strerror(-error));
+		TACK_LOG(ERR, "link %s cannot start: %s", shm_link_name(link),
+			 error == -EAGAIN
+				 ? "no thread; see ulimit -u and -v, and the cgroup's pids.max"
+				 : strerror(-error));
 		free_queues(link);
 	}
 	return error;

@@ -10,7 +10,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "shm_link.h"
@@ -51,9 +50,9 @@ post(struct shm_link *link, struct shm_message *message, const int *fds, unsigne
 static uint32_t
 offers_of_memory(enum tack_share share, const struct tack_shm_peer *peer)
 {
-	if (share == TACK_SHARE_NEVER)
-		return 0;
-	return (share == TACK_SHARE_ALWAYS || peer->alike ? SHM_OFFER_SHARE : 0) |
+	const bool shares = share == TACK_SHARE_ALWAYS || (share == TACK_SHARE_AUTO && peer->alike);
+
+	return (shares ? SHM_OFFER_SHARE : 0) |
 	       (share == TACK_SHARE_ALWAYS || peer->pid == getpid() ? SHM_OFFER_HAND_OVER : 0) |
 	       (peer->open ? SHM_OFFER_FETCH : 0);
 }
@@ -70,14 +69,11 @@ static void
 explain_distrust(struct shm_link *link)
 {
 	const struct shm_session *session = &link->session;
-	const bool kept_out = !session->peer.open && link->options.share == TACK_SHARE_AUTO;
-	const bool keeps_out =
-		prctl(PR_GET_DUMPABLE) != 1 && (session->hello.offers & SHM_OFFER_FETCH) == 0;
+	const bool one_user = session->peer.same_user || session->peer.uid == link->meeting.user;
 
 	if (session->share || link->told_of_distrust || link->options.share == TACK_SHARE_NEVER ||
-	    session->peer.pid == 0 || session->peer.pid == getpid() ||
-	    (!session->peer.same_user && session->peer.uid != link->meeting.user) ||
-	    !(kept_out || keeps_out))
+	    session->peer.pid == 0 || !one_user ||
+	    (session->offers & session->hello.offers & SHM_OFFER_FETCH) != 0)
 		return;
 	link->told_of_distrust = true;
 	TACK_LOG(NOTICE,

@@ -116,6 +116,7 @@ struct shm_outbound {
 	struct shm_layout layout;
 	struct tack_shm_region memory;
 	struct shm_sender *senders[TACK_MAX_QUEUES];
+	struct tack_shm_region places[TACK_MAX_QUEUES]; /* each one's held packets and loans */
 };
 
 /* Lasts from start to stop. */

@@ -35,3 +35,17 @@ shm_warm(struct shm_warmth *warmth, const struct tack_shm_region *memory,
 		}
 	}
 }
+
+void
+shm_free_headers(const struct shm_spent *spent, const struct tack_shm_region *memory,
+		 const struct shm_layout *layout)
+{
+	const size_t count = (size_t)layout->txq_count * layout->rxq_count;
+
+	for (size_t first = 0, end; first < count; first = end + 1) {
+		for (end = first; end < count && spent->rings[end];)
+			end++;
+		tack_shm_region_empty(memory, first * sizeof(struct shm_ring),
+				      (end - first) * sizeof(struct shm_ring));
+	}
+}
