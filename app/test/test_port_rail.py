@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # Copyright(c) 2026 The Tack contributors
-"""port= rails in testpmd, over DPDK's ring, pcap, null and memif ports, and the guest's NICs."""
+"""port= rails over DPDK's ring, pcap, null, memif, virtio and mlx5, and the guest's NICs."""
 
+import os
 import re
 import shlex
+import subprocess
 
 import pytest
 from scapy.layers.inet import IP, TCP, UDP
@@ -11,8 +13,9 @@ from scapy.layers.l2 import Ether
 from scapy.utils import RawPcapReader, wrpcap
 
 from captures import CAPTURES, capture_file
+from cxsim.machine import Machine, upstream
 from guest import run_in_guest
-from harness import BUILD, DRIVER, wait_for
+from harness import BUILD, DRIVER, TIMEOUT, driver_environment, wait_for
 
 IPV4_SOURCE = slice(26, 30)
 
@@ -135,10 +138,40 @@ def test_traffic_leaves_a_device_that_is_detached(testpmd):
     pmd.quit()
 
 
+def run_cmocka(program, eal, arguments, wrapper=()):
+    cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))))
+    done = subprocess.run(
+        [*wrapper, BUILD / "app/test" / program, f"--lcores=0@({cpus})", "--no-huge", "-m", "256",
+         "--no-shconf", "--no-telemetry", "--log-level=lib.vhost.config:error", "-d", DRIVER, *eal,
+         "--", *arguments],
+        env=driver_environment(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
+        timeout=5 * TIMEOUT)
+    assert done.returncode == 0 and "[       OK ]" in done.stdout, done.stdout
+
+
+def test_ring_memif_and_virtio_keep_the_ports_promises(tmp_path):
+    run_cmocka("topo/test-port-devices", ["--no-pci"], [tmp_path])
+
+
+def test_mlx5_keeps_the_ports_promises(tmp_path):
+    run_cmocka("topo/test-port-devices", upstream(0, 1), [tmp_path],
+               Machine(tmp_path).wrapper("--lossy"))
+
+
+@pytest.mark.full
+def test_the_ethdev_suite_passes_over_mlx5(tmp_path):
+    lacks = [f"--lacks={trait}"
+             for trait in ("backpressure", "exact-hash", "peer-link", "ring-status")]
+    # That driver's count of a queue leaves out the packets that it has decompressed.
+    run_cmocka("ethdev/test-ethdev", upstream(0, 1),
+               [*lacks, "--skip=a_stop_under_load*", "port=c0:00.0", "port=c1:00.0"],
+               Machine(tmp_path).wrapper())
+
+
 @pytest.mark.full
 def test_emulated_nics_forward():
     ports = [f"--vdev=net_tack{i},port={name}" for i, name in enumerate(["41:00.0", "81:00.0"])]
-    command = shlex.join(["dpdk-testpmd", "-l", "0,1", "--socket-mem=64,64", "-d", DRIVER, *ports,
+    command = shlex.join(["dpdk-testpmd", "-l", "0,1", "--socket-mem=64,64", "-d", DRIVER, TIMEOUT, driver_environment, *ports,
                           "--", "--total-num-mbufs=4096", "--tx-first", "--stats-period=1"])
     # The two NICs share a hub, so the first packets circle for as long as it runs.
     script = (f"LD_LIBRARY_PATH={BUILD}/drivers stdbuf -oL {command} >log 2>&1 & "

@@ -6,7 +6,7 @@ test_frames = declare_dependency(
         dependencies: dpdk,
         link_with: static_library('test_frames', 'frames.c', dependencies: [cmocka, dpdk]))
 
-foreach part : ['classify', 'offload', 'ptype']
+foreach part : ['classify', 'offload', 'ptype', 'sums']
     unit_tests += {
         'pkt-' + part: {
             'sources': files('test_' + part + '.c', 'units.c'),

@@ -30,6 +30,20 @@ start(struct rte_eth_dev *dev __rte_unused)
 }
 
 static int
+reset(struct rte_eth_dev *dev __rte_unused)
+{
+	fake.resets++;
+	return 0;
+}
+
+static int
+close_device(struct rte_eth_dev *dev __rte_unused)
+{
+	rte_pktmbuf_free(fake.kept);
+	return 0;
+}
+
+static int
 get_info(struct rte_eth_dev *dev __rte_unused, struct rte_eth_dev_info *info)
 {
 	info->max_rx_queues = info->max_tx_queues = 128;
@@ -41,6 +55,7 @@ get_info(struct rte_eth_dev *dev __rte_unused, struct rte_eth_dev_info *info)
 	info->tx_offload_capa = RTE_ETH_TX_OFFLOAD_TCP_CKSUM | RTE_ETH_TX_OFFLOAD_MULTI_SEGS |
 				RTE_ETH_TX_OFFLOAD_SECURITY;
 	info->tx_desc_lim.nb_mtu_seg_max = 8;
+	info->tx_desc_lim.nb_seg_max = 255;
 	info->hash_key_size = FAKE_KEY_SIZE;
 	info->reta_size = FAKE_TABLE_SIZE;
 	info->flow_type_rss_offloads = RTE_ETH_RSS_IPV4 | RTE_ETH_RSS_NONFRAG_IPV4_TCP;
@@ -174,7 +189,8 @@ static const struct eth_dev_ops ops = {
 	.dev_configure = succeed,
 	.dev_start = start,
 	.dev_stop = succeed,
-	.dev_close = succeed,
+	.dev_close = close_device,
+	.dev_reset = reset,
 	.dev_infos_get = get_info,
 	.link_update = update_link,
 	.rx_queue_setup = set_up_rxq,

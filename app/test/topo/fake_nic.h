@@ -25,6 +25,8 @@ struct fake_nic {
 	uint8_t key[FAKE_KEY_SIZE];
 	unsigned int waiting; /* packets of 100 bytes that it will deliver */
 	unsigned int stuck;   /* packets that it has taken and not sent */
+	unsigned int resets;
+	struct rte_mbuf *kept; /* until it is closed */
 	atomic_bool link_is_down;
 	bool stalls;
 	bool ignores_table;

@@ -27,3 +27,6 @@ unit_tests += {
         'args': [topo_sample, topo_stand_ins],
     },
 }
+
+# For test_port_rail.py.
+executable('test-port-devices', 'test_port_devices.c', dependencies: [cmocka, dpdk_driver])

@@ -50,7 +50,8 @@ note_quiesce(struct tack_rail *quiet __rte_unused)
 static int
 open_rail(struct tack_rail *opened, const char *name)
 {
-	static const struct tack_rail_host host = { note_change, NULL, note_quiesce };
+	static const struct tack_rail_host host = { .state_changed = note_change,
+						    .quiesce = note_quiesce };
 
 	*opened = (struct tack_rail){ .ops = ops, .host = &host, .node = SOCKET_ID_ANY };
 	snprintf(opened->name, sizeof(opened->name), "%s", name);
@@ -169,6 +170,8 @@ it_passes_on_what_the_device_has(void **state __rte_unused)
 			 RTE_ETH_TX_OFFLOAD_TCP_CKSUM | RTE_ETH_TX_OFFLOAD_MULTI_SEGS);
 	assert_int_equal(rail.caps.max_rx_queues, TACK_MAX_QUEUES);
 	assert_int_equal(rail.caps.max_segments, 8);
+	assert_int_equal(rail.caps.max_tso_segments, 255);
+	assert_int_equal(rail.caps.frame_overhead, RTE_ETHER_HDR_LEN);
 	assert_int_equal(rail.caps.max_mtu, 9000);
 	assert_int_equal(rail.node, 3);
 	rxqs[2].offloads = RTE_ETH_RX_OFFLOAD_IPV4_CKSUM;
@@ -316,6 +319,78 @@ it_outlives_the_device(void **state __rte_unused)
 	fake.dev->data->dev_started = 0;
 }
 
+static void
+it_takes_no_more_mbufs_than_asked_and_needs_them_at_the_start(void **state __rte_unused)
+{
+	rxqs[0].descriptors = 1000;
+	rxqs[1].descriptors = 1;
+	start();
+	assert_true(rxqs[0].mbufs == 512 && rxqs[1].mbufs == 32 && rxqs[2].mbufs == 128);
+	ops->stop(&rail);
+	rxqs[1].descriptors = 256;
+	assert_int_equal(ops->start(&rail, &conf), -ENOMEM);
+}
+
+static void
+a_device_that_keeps_mbufs_is_closed_before_their_pool_goes(void **state __rte_unused)
+{
+	for (int keeps = 0; keeps <= 1; keeps++) {
+		struct rte_mempool *brief =
+			rte_pktmbuf_pool_create("brief", 255, 0, 0, RTE_MBUF_DEFAULT_BUF_SIZE, 0);
+
+		rxqs[1].pool = brief;
+		start();
+		fake.kept = keeps != 0 ? rte_pktmbuf_alloc(brief) : NULL;
+		ops->close(&rail);
+		assert_true(rte_eth_dev_is_valid_port(id));
+		rte_mempool_free(brief);
+		assert_int_equal(rte_eth_dev_is_valid_port(id), keeps == 0);
+		if (keeps == 0)
+			assert_true(open_rail(&rail, FAKE_NIC_NAME) == 0 &&
+				    ops->set(&rail, &settings) == 0);
+	}
+}
+
+static void
+a_recovering_device_is_left_alone_and_then_catches_up(void **state __rte_unused)
+{
+	start();
+	rte_eth_dev_callback_process(fake.dev, RTE_ETH_EVENT_ERR_RECOVERING, NULL);
+	fake.waiting = 1;
+	assert_true(!rail_state().up && offer(4, 0) == 0 && poll_queue() == 0);
+	table.filters = 0;
+	steer();
+	assert_int_equal(rte_eth_promiscuous_get(id), 1);
+	settings.mtu++;
+	assert_int_equal(ops->set(&rail, &settings), -EAGAIN);
+	rte_eth_dev_callback_process(fake.dev, RTE_ETH_EVENT_RECOVERY_SUCCESS, NULL);
+	assert_true(rail_state().up && offer(4, 0) == 4 && poll_queue() == 1);
+	/* The poll that sees the link go has caught up first. */
+	set_link(false);
+	assert_int_equal(rte_eth_promiscuous_get(id), 0);
+
+	rte_eth_dev_callback_process(fake.dev, RTE_ETH_EVENT_ERR_RECOVERING, NULL);
+	ops->stop(&rail);
+	assert_int_equal(fake.dev->data->dev_started, 1);
+	rte_eth_dev_callback_process(fake.dev, RTE_ETH_EVENT_RECOVERY_SUCCESS, NULL);
+	start();
+}
+
+static void
+a_device_that_asks_for_a_reset_gets_one(void **state __rte_unused)
+{
+	start();
+	for (unsigned int turn = 1; turn <= 2; turn++) {
+		rte_eth_dev_callback_process(fake.dev, RTE_ETH_EVENT_INTR_RESET, NULL);
+		assert_true(rail_state().needs_reset && !rail_state().up && offer(4, 0) == 0);
+		ops->stop(&rail);
+		if (turn == 1)
+			assert_int_equal(ops->reset(&rail), 0);
+		start();
+		assert_true(fake.resets == turn && rail_state().up && !rail_state().needs_reset);
+	}
+}
+
 #define RAIL_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int
@@ -330,6 +405,10 @@ main(void)
 		RAIL_TEST(a_packet_that_the_driver_refuses_is_counted),
 		RAIL_TEST(it_follows_the_link),
 		RAIL_TEST(it_outlives_the_device),
+		RAIL_TEST(it_takes_no_more_mbufs_than_asked_and_needs_them_at_the_start),
+		RAIL_TEST(a_device_that_keeps_mbufs_is_closed_before_their_pool_goes),
+		RAIL_TEST(a_recovering_device_is_left_alone_and_then_catches_up),
+		RAIL_TEST(a_device_that_asks_for_a_reset_gets_one),
 	};
 	char line[] =
 		"test --no-pci --no-huge --no-shconf --no-telemetry -m64 --log-level=lib.eal:4";

@@ -58,13 +58,10 @@ static int
 configure(struct ethdev_device *device)
 {
 	const struct tack_rail_conf *conf = device->conf;
-	uint32_t flags = *device->info.dev_flags;
 	struct rte_eth_conf wanted = {
 		.rxmode.mtu = ethdev_mtu_for(device, device->settings.mtu),
 		.intr_conf.rxq = conf->rx_interrupts,
-		.intr_conf.rmv = (flags & RTE_ETH_DEV_INTR_RMV) != 0,
-		.intr_conf.lsc =
-			(flags & RTE_ETH_DEV_INTR_LSC) != 0 && ethdev_has(device, ETHDEV_MLX5),
+		.intr_conf.rmv = (*device->info.dev_flags & RTE_ETH_DEV_INTR_RMV) != 0,
 	};
 	int ret;
 

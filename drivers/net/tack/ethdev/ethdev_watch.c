@@ -53,29 +53,12 @@ find_memif_rings(const struct ethdev_device *device)
 		device->txqs[i]->unconnected = stats.q_opackets[RTE_MIN(i, last)] == UINT64_MAX;
 }
 
-static bool
-note_link(struct ethdev_device *device, const struct rte_eth_link *link)
-{
-	bool was_down = ethdev_is(device, ETHDEV_LINK_DOWN);
-	bool down = link->link_status == RTE_ETH_LINK_DOWN;
-	uint32_t old_speed = device->speed;
-
-	if (ethdev_has(device, ETHDEV_MEMIF) && !(down && was_down))
-		find_memif_rings(device);
-	if (down != was_down) {
-		ethdev_block(device, ETHDEV_LINK_DOWN, down);
-		/* What the change has lost shows at the next reading. */
-		device->kernel_time = 0;
-	}
-	device->speed = down ? RTE_ETH_SPEED_NUM_NONE : link->link_speed;
-	return down != was_down || device->speed != old_speed;
-}
-
 bool
 ethdev_read_link(struct ethdev_device *device)
 {
-	struct rte_eth_dev *dev = &rte_eth_devices[device->id];
-	struct rte_eth_link link = { 0 };
+	bool was_down = ethdev_is(device, ETHDEV_LINK_DOWN), down;
+	uint32_t old_speed = device->speed;
+	struct rte_eth_link link;
 
 	if (ethdev_is(device, ETHDEV_OUT_OF_REACH))
 		return false;
@@ -85,33 +68,29 @@ ethdev_read_link(struct ethdev_device *device)
 	}
 	if (ethdev_is(device, ETHDEV_HALTED))
 		return false;
-	/* With its interrupt on, ethdev only repeats what the driver has said last. */
-	if (dev->data->dev_conf.intr_conf.lsc != 0)
-		dev->dev_ops->link_update(dev, 0);
-	if (rte_eth_link_get_nowait(device->id, &link) != 0)
-		link.link_status = RTE_ETH_LINK_DOWN;
-	return note_link(device, &link);
+	down = rte_eth_link_get_nowait(device->id, &link) != 0 ||
+	       link.link_status == RTE_ETH_LINK_DOWN;
+	if (ethdev_has(device, ETHDEV_MEMIF) && !(down && was_down))
+		find_memif_rings(device);
+	if (down != was_down) {
+		ethdev_block(device, ETHDEV_LINK_DOWN, down);
+		/* What the change has lost shows at the next reading. */
+		device->kernel_time = 0;
+	}
+	device->speed = down ? RTE_ETH_SPEED_NUM_NONE : link.link_speed;
+	return down != was_down || device->speed != old_speed;
 }
 
-/*
- * A driver closes a device before it tells anyone. Mlx5 does so even to one that runs, so the poll
- * keeps out of that driver, and reads what its interrupts have left.
- */
+/* A driver closes a device before it tells anyone, but ethdev lets it close only a stopped one. */
 static bool
 look(struct ethdev_device *device)
 {
-	struct rte_eth_dev *dev = &rte_eth_devices[device->id];
-	struct rte_eth_link link;
-
-	if (ethdev_is(device, ETHDEV_IDLE))
+	if (ethdev_is(device, ETHDEV_IDLE) || !rte_eth_devices[device->id].data->dev_started)
 		return false;
 	if (atomic_exchange(&device->recovered, false))
 		ethdev_apply(device, true);
 	ethdev_drain_stopped(device);
-	if (dev->data->dev_conf.intr_conf.lsc == 0)
-		return ethdev_read_link(device);
-	rte_eth_linkstatus_get(dev, &link);
-	return note_link(device, &link);
+	return ethdev_read_link(device);
 }
 
 static void
