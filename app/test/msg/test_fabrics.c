@@ -79,23 +79,23 @@ notify_never(struct ibv_cq *cq, int solicited)
 }
 
 #define MADE(type, ...) memcpy(malloc(sizeof(type)), &(type){ __VA_ARGS__ }, sizeof(type))
-#define FREES(function, type)                                                                      \
-	int function(type *object)                                                                 \
+#define FREES(function, object)                                                                    \
+	int function(struct ibv_##object *(object))                                                \
 	{                                                                                          \
 		free(object);                                                                      \
 		return 0;                                                                          \
 	}
 
-FREES(ibv_close_device, struct ibv_context)
-FREES(ibv_dealloc_pd, struct ibv_pd)
-FREES(ibv_dereg_mr, struct ibv_mr)
-FREES(ibv_destroy_cq, struct ibv_cq)
-FREES(ibv_destroy_qp, struct ibv_qp)
-FREES(ibv_destroy_srq, struct ibv_srq)
+FREES(ibv_close_device, context)
+FREES(ibv_dealloc_pd, pd)
+FREES(ibv_dereg_mr, mr)
+FREES(ibv_destroy_cq, cq)
+FREES(ibv_destroy_qp, qp)
+FREES(ibv_destroy_srq, srq)
 
-struct ibv_device **(ibv_get_device_list)(int *count)
+struct ibv_device **(ibv_get_device_list)(int *num_devices)
 {
-	(void)count;
+	(void)num_devices;
 	return self->list;
 }
 
@@ -136,17 +136,18 @@ ibv_open_device(struct ibv_device *device)
 }
 
 int
-ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device)
+ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
-	*device = (struct ibv_device_attr){ .phys_port_cnt = strlen(context->device->dev_name) };
+	*device_attr =
+		(struct ibv_device_attr){ .phys_port_cnt = strlen(context->device->dev_name) };
 	return 0;
 }
 
-int(ibv_query_port)(struct ibv_context *context, uint8_t number,
-		    struct _compat_ibv_port_attr *result)
+int(ibv_query_port)(struct ibv_context *context, uint8_t port_num,
+		    struct _compat_ibv_port_attr *port_attr)
 {
-	struct ibv_port_attr *port = (struct ibv_port_attr *)result;
-	char letter = port_letter(context, number);
+	struct ibv_port_attr *port = (struct ibv_port_attr *)port_attr;
+	char letter = port_letter(context, port_num);
 
 	port->state = letter == '-' ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
 	port->link_layer =
@@ -156,10 +157,10 @@ int(ibv_query_port)(struct ibv_context *context, uint8_t number,
 }
 
 int
-ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
+ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, union ibv_gid *gid)
 {
 	(void)index;
-	memset(gid, port_letter(context, port) != 'n', sizeof(*gid));
+	memset(gid, port_letter(context, port_num) != 'n', sizeof(*gid));
 	return 0;
 }
 
@@ -184,46 +185,44 @@ ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 }
 
 struct ibv_cq *
-ibv_create_cq(struct ibv_context *context, int size, void *owner, struct ibv_comp_channel *channel,
-	      int vector)
+ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
+	      struct ibv_comp_channel *channel, int comp_vector)
 {
-	(void)size, (void)owner, (void)channel, (void)vector;
+	(void)cqe, (void)cq_context, (void)channel, (void)comp_vector;
 	return MADE(struct ibv_cq, .context = context);
 }
 
 struct ibv_srq *
-ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attributes)
+ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
 {
-	(void)attributes;
+	(void)srq_init_attr;
 	return MADE(struct ibv_srq, .context = pd->context);
 }
 
 struct ibv_mr *
-ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
-		 unsigned int access)
+ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned int access)
 {
 	(void)iova;
 	self->strict_regions += (access & IBV_ACCESS_RELAXED_ORDERING) == 0;
-	return MADE(struct ibv_mr, .pd = pd, .addr = address, .length = length);
+	return MADE(struct ibv_mr, .pd = pd, .addr = addr, .length = length);
 }
 
 /* These NICs send nothing inline. */
 struct ibv_qp *
-ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes)
+ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
 	errno = EINVAL;
-	return attributes->cap.max_inline_data != 0 ? NULL
-						    : MADE(struct ibv_qp, .context = pd->context);
+	return qp_init_attr->cap.max_inline_data != 0 ? NULL
+						      : MADE(struct ibv_qp, .context = pd->context);
 }
 
 int
-ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask)
+ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
-	if ((mask & IBV_QP_AV) == 0)
+	if ((attr_mask & IBV_QP_AV) == 0)
 		return 0;
-	self->path = *attributes;
-	return attributes->ah_attr.is_global ||
-			       port_letter(qp->context, attributes->ah_attr.port_num) == 'i'
+	self->path = *attr;
+	return attr->ah_attr.is_global || port_letter(qp->context, attr->ah_attr.port_num) == 'i'
 		       ? 0
 		       : EINVAL;
 }
