@@ -105,11 +105,31 @@ the_longest_advertised_frame_arrives(void **state)
 	assert_mbuf_is(cross(mbuf_of(rig.pool, &spec, 0)), &spec);
 }
 
+/* The interface keeps its larger MTU. With scatter, the frame ends in the third of four buffers. */
+static void
+a_frame_beyond_the_ports_mtu_is_counted(void **state)
+{
+	const struct spec longest = spec_of_length(1200 + 18), longer = spec_of_length(1200 + 19);
+	struct shape shape = { 0 };
+
+	if (strcmp(*state, "scatter") == 0) {
+		shape.rx_offloads = RTE_ETH_RX_OFFLOAD_SCATTER;
+		shape.rx_pool = make_pool(1023, RTE_PKTMBUF_HEADROOM + 512);
+	}
+	open_ends(&(struct shape){ 0 }, &shape);
+	assert_ok(rte_eth_dev_set_mtu(rig.port[B], 1200));
+	send_from(A, 0, &(struct rte_mbuf *){ mbuf_of(rig.pool, &longer, 0) }, 1);
+	assert_mbuf_is(cross(mbuf_of(rig.pool, &longest, 0)), &longest);
+	assert_int_equal(xstat_of(B, "rx_too_long_drops"), 1);
+}
+
 const struct CMUnitTest header_tests[] = {
 	TEST_WITH(a_tunnel_is_described_by_its_outer_headers, "cqe_comp=1"),
 	TEST_WITH(a_tunnel_is_described_by_its_outer_headers, "cqe_comp=0"),
 	TEST(the_type_names_the_tags_that_remain),
 	TEST(a_sum_over_the_wrong_length_is_not_good),
 	TEST_WITH(the_longest_advertised_frame_arrives, "inline=never"),
+	TEST_WITH(a_frame_beyond_the_ports_mtu_is_counted, "whole"),
+	TEST_WITH(a_frame_beyond_the_ports_mtu_is_counted, "scatter"),
 	TESTS_END,
 };

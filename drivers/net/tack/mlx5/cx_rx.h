@@ -66,6 +66,7 @@ struct cx_rq {
 
 	uint16_t headroom;
 	uint16_t room;
+	uint16_t mtu;		    /* that the rings were made for */
 	_Atomic uint64_t progress;  /* for queries: the next CQE, and packets before it */
 	_Atomic uint32_t hash_flag; /* RTE_MBUF_F_RX_RSS_HASH, or 0 while software hashes */
 	struct rte_mbuf **mbufs;    /* by segment; with scatter, NULL where one is wanted */

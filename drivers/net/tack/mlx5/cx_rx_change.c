@@ -3,7 +3,7 @@
  */
 
 /*
- * Changes the settings of running receive queues. Compression and the buffers for a frame are
+ * Changes the settings of running receive queues. Compression and the longest frame are
  * fixed in a ring, so those need new rings. The old ones work until the flows lead to the new
  * ones, so a failure leaves them as they were, and the packets in them are carried over.
  * Control side, with the device's lock.
@@ -55,6 +55,7 @@ swap_rings(struct cx_rq *rq, struct cx_rq *spare)
 	RTE_SWAP(rq->mbufs, spare->mbufs);
 	RTE_SWAP(rq->one_key, spare->one_key);
 	RTE_SWAP(rq->wqe_count, spare->wqe_count);
+	RTE_SWAP(rq->mtu, spare->mtu);
 	RTE_SWAP(rq->depth, spare->depth);
 	RTE_SWAP(rq->refill_at, spare->refill_at);
 	RTE_SWAP(rq->scatter_shift, spare->scatter_shift);

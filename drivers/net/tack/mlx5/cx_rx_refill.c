@@ -10,6 +10,8 @@
 static void
 write_key(struct cx_rq *rq, uint32_t slot)
 {
+	if (rq->segments[slot].byte_count == 0)
+		return;
 	cx_keys_refresh(&rq->keys);
 	cx_keys_find(&rq->keys, RTE_PTR_ADD(rq->mbufs[slot]->buf_addr, rq->headroom), rq->room);
 	rq->segments[slot].lkey = rq->keys.last.lkey;

@@ -124,7 +124,8 @@ choose_shape(struct cx_rq *rq)
 {
 	const struct cx_device *device = rq->queue.device;
 
-	rq->scatter_shift = rte_log2_u32(buffers_per_frame(rq, device->settings.mtu));
+	rq->mtu = device->settings.mtu;
+	rq->scatter_shift = rte_log2_u32(buffers_per_frame(rq, rq->mtu));
 	rq->depth = rq->rxq->mbufs >> rq->scatter_shift;
 	rq->wqe_count = RTE_MAX(rte_align32pow2(rq->depth), (uint32_t)FEWEST_WQES);
 	rq->refill_at = rq->depth < 8 ? 1 : RTE_MIN(rq->depth / 8, (uint32_t)REFILL_BURST);
@@ -286,6 +287,16 @@ cx_rq_destroy(struct cx_rq *rq)
 	rte_free(rq);
 }
 
+/* The interface's MTU may be above the port's, so a WQE's buffers end with the longest frame. */
+static uint32_t
+bytes_for_slot(const struct cx_rq *rq, uint32_t slot)
+{
+	uint32_t before = (slot & (RTE_BIT32(rq->scatter_shift) - 1)) * rq->room;
+	uint32_t longest = rq->mtu + CX_FRAME_OVERHEAD;
+
+	return before < longest ? RTE_MIN(longest - before, (uint32_t)rq->room) : 0;
+}
+
 int
 cx_rq_stock(struct cx_rq *rq)
 {
@@ -297,8 +308,10 @@ cx_rq_stock(struct cx_rq *rq)
 		return ret;
 	rq->one_key = cx_memory_pool_key(memory, rq->pool, &lkey);
 	for (uint32_t slot = 0; slot < rq->wqe_count << rq->scatter_shift; slot++) {
-		rq->segments[slot].byte_count = rte_cpu_to_be_32(rq->room);
-		rq->segments[slot].lkey = lkey;
+		uint32_t bytes = bytes_for_slot(rq, slot);
+
+		rq->segments[slot].byte_count = rte_cpu_to_be_32(bytes);
+		rq->segments[slot].lkey = bytes != 0 ? lkey : RTE_BE32(MLX5_INVALID_LKEY);
 	}
 	cx_rx_stock(rq);
 	return 0;
@@ -396,8 +409,7 @@ cx_rq_needs_rings(const struct cx_rq *rq)
 
 	if (ret != 0)
 		return ret;
-	return wants_compression(device) != rq->compressed ||
-	       buffers_per_frame(rq, device->settings.mtu) != RTE_BIT32(rq->scatter_shift);
+	return wants_compression(device) != rq->compressed || device->settings.mtu != rq->mtu;
 }
 
 int
