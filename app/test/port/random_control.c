@@ -235,6 +235,18 @@ counted_losses(void)
 }
 
 static void
+show_drops(uint16_t port)
+{
+	struct rte_eth_xstat_name names[512];
+	int count = rte_eth_xstats_get_names(port, names, RTE_DIM(names));
+
+	rte_pmd_tack_dump(port, stdout);
+	for (int i = 0; i < count; i++)
+		if (strstr(names[i].name, "_drops") != NULL && rig_xstat(port, names[i].name) != 0)
+			printf("%s: %" PRIu64 "\n", names[i].name, rig_xstat(port, names[i].name));
+}
+
+static void
 wait_for_rails(void)
 {
 	for (uint16_t i = 0; i < rails; i++)
@@ -260,8 +272,8 @@ settle(void)
 		usleep(100);
 	if (received + counted_losses() == accepted)
 		return;
-	rte_pmd_tack_dump(from, stdout);
-	rte_pmd_tack_dump(to, stdout);
+	show_drops(from);
+	show_drops(to);
 	fail_msg("%" PRIu64 " accepted, %" PRIu64 " received, %" PRIu64 " counted as lost",
 		 accepted, received, counted_losses());
 }
@@ -380,7 +392,9 @@ static void
 ask_questions(void)
 {
 	for (unsigned int i = 0; i < 200; i++) {
-		assert_true(rte_eth_rx_queue_count(to, below(RX_QUEUES)) >= 0);
+		int count = rte_eth_rx_queue_count(to, below(RX_QUEUES));
+
+		assert_true(count >= 0 || (medium == RING && count == -ENOTSUP));
 		rte_eth_rx_descriptor_status(to, below(RX_QUEUES), below(RIG_DESCRIPTORS));
 		rte_eth_tx_descriptor_status(from, below(TX_QUEUES), below(RIG_DESCRIPTORS));
 	}
@@ -581,8 +595,11 @@ every_packet_and_mbuf_is_accounted_for(void **state)
 	}
 
 	run_rounds(rounds / 2, RTE_DIM(operations) - LOSSY_OPERATIONS);
-	if (medium != WIRE)
-		assert_int_equal(counted_losses(), 0);
+	if (medium != WIRE && counted_losses() != 0) {
+		show_drops(from);
+		show_drops(to);
+		fail();
+	}
 	run_rounds(rounds / 2, RTE_DIM(operations));
 
 	end_threads(state);
@@ -602,6 +619,7 @@ main(int argc, char **argv)
 
 	if (argc != 6)
 		return 2;
+	setlinebuf(stdout);
 	arguments = argv;
 	seed = strtoul(argv[1], NULL, 10);
 	medium = strcmp(argv[3], "link") == 0 ? LINK : strcmp(argv[3], "ring") == 0 ? RING : WIRE;

@@ -269,8 +269,9 @@ struct tack_rail_ops {
 	int (*reset)(struct tack_rail *rail);
 
 	/*
-	 * Just before a Tx queue or the rail stops: takes frames that the full queue has refused,
-	 * to be delivered after the others. Returns how many. It never waits for a peer.
+	 * Just before a Tx queue or the rail stops or goes down: takes frames that the full queue
+	 * has refused, to be delivered after the others. Returns how many. It never waits for a
+	 * peer.
 	 */
 	uint16_t (*txq_take_last)(void *queue, struct rte_mbuf **pkts, uint16_t count);
 	/* While started: says how an Rx queue works, in place of the rail's burst_mode. */

@@ -102,6 +102,8 @@ set_rail(struct tack_port_rail *owner, struct tack_rail_settings settings)
 	struct tack_rail *rail = &owner->rail;
 
 	settings.enabled &= owner->enabled;
+	if (!settings.enabled && owner->state.up)
+		tack_tx_leave_rail(owner->port, owner - owner->port->rails);
 	settings.vlan_strip &= (rail->caps.rx_offloads & RTE_ETH_RX_OFFLOAD_VLAN_STRIP) != 0;
 	return rail->ops->set(rail, &settings);
 }
@@ -117,6 +119,7 @@ tack_port_set(struct tack_port *port, const struct tack_rail_settings *settings)
 		if (ret != 0) {
 			while (done-- > 0)
 				set_rail(&port->rails[done], old);
+			tack_tx_resume(port);
 			return ret;
 		}
 	}
@@ -125,6 +128,7 @@ tack_port_set(struct tack_port *port, const struct tack_rail_settings *settings)
 	    settings->mtu != old.mtu)
 		tack_rx_replan(port);
 	tack_port_refresh(port);
+	tack_tx_resume(port);
 	return 0;
 }
 
@@ -140,6 +144,7 @@ tack_port_enable_rail(struct tack_port *port, unsigned int rail, bool enabled)
 	if (ret != 0)
 		owner->enabled = before;
 	tack_port_refresh(port);
+	tack_tx_resume(port);
 	return ret;
 }
 

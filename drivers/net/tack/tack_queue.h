@@ -286,6 +286,8 @@ int tack_tx_descriptor_status(void *queue, uint16_t offset);
 
 /* While halted, from any thread. Offers the backlog to the rail. */
 void tack_tx_rescue_backlog(struct tack_txq *txq);
+/* Likewise, just before the rail goes down: it takes the backlog even if it is full. */
+void tack_tx_part_with_backlog(struct tack_txq *txq);
 /* While halted. Delivers the backlog if the rail can take it at all; else drops and counts it. */
 void tack_tx_empty_backlog(struct tack_txq *txq);
 
@@ -310,6 +312,9 @@ int tack_tx_configure(struct tack_port *port, unsigned int rail);
 void tack_tx_begin(struct tack_txq *txq);
 /* Halts the queue, and empties its backlog. */
 void tack_tx_end(struct tack_txq *txq);
+/* Bracket the taking down of a rail, so that it gets all that its queues have accepted. */
+void tack_tx_leave_rail(struct tack_port *port, unsigned int rail);
+void tack_tx_resume(struct tack_port *port);
 /* After the rails stop. */
 void tack_tx_unshare(struct tack_port *port);
 /* Sends the backlog of a queue that the application has left alone. Returns whether any remains. */

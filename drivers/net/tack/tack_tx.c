@@ -91,20 +91,36 @@ tack_tx_rescue_backlog(struct tack_txq *txq)
 	set_backlog(txq, count);
 }
 
-void
-tack_tx_empty_backlog(struct tack_txq *txq)
+/* Sends the backlog even if the rail is full, as far as the rail can do that. */
+static void
+send_last(struct tack_txq *txq)
 {
 	unsigned int rail = tack_txq_rail(txq);
 	const struct tack_rail_ops *ops = txq->port->rails[rail].rail.ops;
-	uint16_t count, taken = 0;
+	uint16_t count, taken;
 
-	send_backlog(txq);
+	if (send_backlog(txq) || ops->txq_take_last == NULL || txq->shared[rail] != NULL)
+		return;
 	count = tack_backlog_count(txq);
-	if (count > 0 && ops->txq_take_last != NULL && txq->shared[rail] == NULL)
-		taken = ops->txq_take_last(txq->queue, txq->backlog, count);
-	rte_pktmbuf_free_bulk(txq->backlog + taken, count - taken);
-	txq->flushed += count - taken;
+	taken = ops->txq_take_last(txq->queue, txq->backlog, count);
+	memmove(txq->backlog, txq->backlog + taken, (count - taken) * sizeof(txq->backlog[0]));
 	txq->overfull |= taken > 0;
+	set_backlog(txq, count - taken);
+}
+
+void
+tack_tx_part_with_backlog(struct tack_txq *txq)
+{
+	if (!needs_reference(txq))
+		send_last(txq);
+}
+
+void
+tack_tx_empty_backlog(struct tack_txq *txq)
+{
+	send_last(txq);
+	rte_pktmbuf_free_bulk(txq->backlog, tack_backlog_count(txq));
+	txq->flushed += tack_backlog_count(txq);
 	set_backlog(txq, 0);
 }
 

@@ -146,6 +146,29 @@ tack_tx_end(struct tack_txq *txq)
 	port->data->tx_queue_state[txq->index] = RTE_ETH_QUEUE_STATE_STOPPED;
 }
 
+void
+tack_tx_leave_rail(struct tack_port *port, unsigned int rail)
+{
+	if (!port->started || port->rails[rail].rail.ops->txq_take_last == NULL)
+		return;
+	for (uint16_t i = 0; i < port->data->nb_tx_queues; i++) {
+		struct tack_txq *txq = port->txqs[i];
+
+		if (!txq->offloading || tack_txq_rail(txq) != rail)
+			continue;
+		halt(txq, TACK_STAGE_PAUSED);
+		if (tack_txq_rail(txq) == rail)
+			tack_tx_part_with_backlog(txq);
+	}
+}
+
+void
+tack_tx_resume(struct tack_port *port)
+{
+	for (uint16_t i = 0; port->started && i < port->data->nb_tx_queues; i++)
+		tack_gate_clear(&port->txqs[i]->gate, TACK_STAGE_PAUSED);
+}
+
 bool
 tack_tx_rescue(struct tack_txq *txq)
 {
