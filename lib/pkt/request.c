@@ -14,8 +14,8 @@
 #include "tack_offload.h"
 
 #define TUNNELLED (RTE_MBUF_F_TX_OUTER_IPV4 | RTE_MBUF_F_TX_OUTER_IPV6 | RTE_MBUF_F_TX_TUNNEL_MASK)
-/* With the PPP protocol's number. */
-#define PPPOE_LEN 8
+/* With the PPP protocol's number at its shortest. */
+#define PPPOE_LEN 7
 
 static int
 read_tso_request(const struct rte_mbuf *pkt, struct tack_request *request)

@@ -102,6 +102,18 @@ receive_few(struct ethdev_queue *rxq, struct rte_mbuf **pkts, uint16_t count)
 	return deliver_held(rxq, pkts, count);
 }
 
+/* One owner and one segment, in one comparison. */
+static inline bool
+is_single(const struct rte_mbuf *pkt)
+{
+	static const uint16_t ones[] = { 1, 1 };
+
+	RTE_BUILD_BUG_ON(offsetof(struct rte_mbuf, nb_segs) !=
+			 offsetof(struct rte_mbuf, refcnt) + sizeof(ones[0]));
+	return memcmp((const char *)pkt + offsetof(struct rte_mbuf, refcnt), ones, sizeof(ones)) ==
+	       0;
+}
+
 static __rte_always_inline uint16_t
 receive(struct ethdev_queue *rxq, struct rte_mbuf **pkts, uint16_t count, bool handed_over)
 {
@@ -110,8 +122,8 @@ receive(struct ethdev_queue *rxq, struct rte_mbuf **pkts, uint16_t count, bool h
 	if (unlikely(held_count(rxq) != 0))
 		return deliver_held(rxq, pkts, count);
 
-	unsigned int i, received = rte_eth_rx_burst(rxq->device_id, rxq->index, pkts,
-						    RTE_MIN(count, ETHDEV_MOST_HELD));
+	size_t i, received = rte_eth_rx_burst(rxq->device_id, rxq->index, pkts,
+					      RTE_MIN(count, ETHDEV_MOST_HELD));
 
 	if (received == 0)
 		return unlikely(count < rxq->least_burst) ? receive_few(rxq, pkts, count) : 0;
@@ -121,17 +133,21 @@ receive(struct ethdev_queue *rxq, struct rte_mbuf **pkts, uint16_t count, bool h
 	uint16_t port_id = rxq->port_id;
 	uint64_t bytes = 0;
 
-#pragma GCC unroll 4
+#pragma GCC unroll 8
 	for (i = 0; i < received; i++) {
 		struct rte_mbuf *pkt = pkts[i];
 		uint32_t length = pkt->pkt_len;
 
-		if (unlikely(length > longest || pkt->pool != pool))
+		if (unlikely(length > longest) || unlikely(pkt->pool != pool))
 			break;
-		/* The sender's flags, owners and chain come with its mbuf. */
-		if (handed_over && unlikely((pkt->ol_flags | (pkt->nb_segs ^ 1) |
-					     (rte_mbuf_refcnt_read(pkt) ^ 1)) != 0))
+		/* The sender's owners, chain and flags come with its mbuf. */
+		if (handed_over && unlikely(!is_single(pkt)))
 			break;
+		if (handed_over && unlikely(pkt->ol_flags != 0)) {
+			if (!RTE_MBUF_DIRECT(pkt))
+				break;
+			pkt->ol_flags &= DYNAMIC_FLAGS;
+		}
 		pkt->port = port_id;
 		bytes += length;
 	}

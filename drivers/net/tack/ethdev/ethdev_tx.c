@@ -157,19 +157,24 @@ ethdev_tx_burst(void *queue, struct rte_mbuf **pkts, uint16_t count)
 {
 	struct ethdev_queue *txq = queue;
 	const struct ethdev_device *device = txq->device;
-	uint32_t shortest = device->shortest_tx;
+	uint64_t shortest = device->shortest_tx;
 	uint32_t span = atomic_load_explicit(&device->longest_tx, memory_order_relaxed) - shortest;
-	uint16_t segments = device->max_segments;
-	uint64_t bytes = 0;
+	uint64_t bytes = 0, lengths = 0;
+	uint16_t segments = 0;
 
 	if (unlikely(ethdev_is_blocked(txq, ~0U)))
 		return 0;
-#pragma GCC unroll 4
-	for (unsigned int i = 0; i < count; i++) {
-		if (unlikely(pkts[i]->pkt_len - shortest > span || pkts[i]->nb_segs > segments))
-			return send_with_care(txq, pkts, count, false);
-		bytes += pkts[i]->pkt_len;
+#pragma GCC unroll 8
+	for (size_t i = 0; i < count; i++) {
+		uint64_t length = pkts[i]->pkt_len;
+
+		bytes += length;
+		lengths |= length - shortest;
+		segments |= pkts[i]->nb_segs;
 	}
+	/* An OR is never less than the greatest, and costs less. */
+	if (unlikely(lengths > span || segments > device->max_segments))
+		return send_with_care(txq, pkts, count, false);
 	return send_run(txq, pkts, count, bytes);
 }
 
