@@ -5,6 +5,7 @@
 /* What a rank refuses from a faulty peer of its own job, whose packets the cases write by hand. */
 
 #include "engine.h"
+#include "shm.h"
 #include "suite.h"
 #include "verbs.h"
 #include "window.h"
@@ -166,10 +167,33 @@ wrong_key_or_range(void)
 	CHECK_OK(memcmp(window->base, zeroes, sizeof(zeroes)));
 }
 
+/* Rank 1 seems to die halfway through its introduction. Rank 0 must still notice rank 2. */
+static void
+half_an_introduction(void)
+{
+	if (on_verbs())
+		return;
+	if (rank == 1)
+		atomic_fetch_or(&desk_of(msg->link, 0)->callers[0], UINT64_C(1) << rank);
+	meet_outside();
+	if (rank == 0) {
+		atomic_store(&desk_of(msg->link, 1)->state, RANK_DEAD);
+		await_departure(1);
+	}
+	meet_outside();
+	if (rank == 2)
+		CHECK_OK(send_to(0, 0, NULL, 0));
+	meet_outside();
+	if (rank == 0)
+		CHECK_OK(receive_from(2, 0, NULL, 0));
+	meet_outside();
+}
+
 const struct test_case guard_cases[] = {
 	{ "guard_wrong_writes", wrong_writes, 0, 2, NULL },
 	{ "guard_wrong_packets", wrong_packets, OWN_JOB, 2, NULL },
 	{ "guard_more_wrong_packets", more_wrong_packets, OWN_JOB, 2, NULL },
+	{ "guard_half_an_introduction", half_an_introduction, OWN_JOB, 3, "engine=inline" },
 	{ "guard_beyond_credits", beyond_credits, OWN_JOB, 2, "unexpected=8k" },
 	{ "guard_wrong_key_or_range", wrong_key_or_range, OWN_JOB | NEEDS_VERBS, 2, NULL },
 	{ NULL, NULL, 0, 0, NULL },
