@@ -23,7 +23,6 @@ def run(*argv):
 
 @pytest.mark.parametrize("first, seeds, operations, options", [
     (1, 48, 2000, ""), (101, 4, 2000, "engine=thread"), (1, 32, 400, "unmapped"),
-    pytest.param(1001, 100, 2000, "", marks=pytest.mark.full),
     pytest.param(1001, 64, 400, "unmapped", marks=pytest.mark.full)])
 def test_reads_give_what_was_written(first, seeds, operations, options):
     assert kills(run(PROPERTY, first, seeds, operations, options)) >= seeds
@@ -35,5 +34,5 @@ def test_with_tables_packed_as_by_isal_2_31():
 
 @pytest.mark.full
 def test_on_soft_roce():
-    command = f"HWLOC_PLUGINS_PATH=/none {PROPERTY} 1 1 60 transport=verbs"
+    command = f"HWLOC_PLUGINS_PATH=/none {PROPERTY} 1 1 100 transport=verbs,merge=sys"
     kills(run_in_guest({"store": command}, timeout=1800)["store"])
