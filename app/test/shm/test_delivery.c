@@ -9,6 +9,8 @@
 #include <stdlib.h>
 
 #include "../port/rig.h"
+#include "shm/shm_link.h"
+#include "tack_pool.h"
 #include "tack_port.h"
 #include "tack_queue.h"
 
@@ -271,16 +273,6 @@ keep_receiving(__rte_unused void *unused)
 	return NULL;
 }
 
-static void *
-keep_asking(__rte_unused void *unused)
-{
-	while (running) {
-		rte_eth_rx_queue_count(to, 0);
-		rte_eth_tx_descriptor_status(from, 0, 0);
-	}
-	return NULL;
-}
-
 static void
 stops_race_with_a_receiver(__rte_unused void **state)
 {
@@ -304,23 +296,6 @@ stops_race_with_a_receiver(__rte_unused void **state)
 		wait_until(rte_eth_tx_done_cleanup(from, 0, 0) >= 0 &&
 			   rte_mempool_full(small_pool));
 	}
-}
-
-static void
-a_second_thread_may_ask_about_the_queues(__rte_unused void **state)
-{
-	pthread_t thread;
-
-	connect_ports(rungs[0], 1);
-	running = true;
-	ok(pthread_create(&thread, NULL, keep_asking, NULL));
-	for (int round = 0; round < 300000 && wrong == 0; round++) {
-		send_some(rig_pool, 1, RIG_FRAME, 1);
-		receive(0);
-	}
-	running = false;
-	ok(pthread_join(thread, NULL));
-	expect_all();
 }
 
 static void
@@ -431,6 +406,62 @@ rail_of(uint16_t port_id, void **txq)
 	return &port->rails[0].rail;
 }
 
+/* So that a second thread may ask. */
+static void
+a_query_leaves_the_bursts_state_alone(__rte_unused void **state)
+{
+	const struct shm_link *sending, *receiving;
+	const struct shm_tx_ring *tx;
+	const struct shm_rx_ring *rx;
+	uint8_t tx_before[sizeof(*tx)], rx_before[sizeof(*rx)];
+	void *txq;
+
+	connect_ports(rungs[0], 1);
+	sending = rail_of(from, &txq)->priv;
+	receiving = rail_of(to, &txq)->priv;
+	tx = atomic_load(&sending->txqs[0]->sender)->rings;
+	rx = atomic_load(&receiving->rxqs[0]->receiver)->rings;
+	/* Each end has moved since the other last looked. */
+	send_some(rig_pool, 10, RIG_FRAME, 1);
+	receive(0);
+	send_some(rig_pool, 10, JUMBO, 1);
+	receive(0);
+	send_some(rig_pool, 10, RIG_FRAME, 1);
+	memcpy(tx_before, tx, sizeof(*tx));
+	memcpy(rx_before, rx, sizeof(*rx));
+	assert_int_equal(rte_eth_rx_queue_count(to, 0), 10);
+	assert_int_equal(rte_eth_rx_descriptor_status(to, 0, 9), RTE_ETH_RX_DESC_DONE);
+	assert_int_equal(rte_eth_tx_descriptor_status(from, 0, 0), RTE_ETH_TX_DESC_DONE);
+	assert_memory_equal(tx_before, tx, sizeof(*tx));
+	assert_memory_equal(rx_before, rx, sizeof(*rx));
+}
+
+static void
+a_budget_allows_for_rx_buffers_and_clones(__rte_unused void **state)
+{
+	struct tack_pool_account first = { 0 }, second = { 0 };
+	struct rte_mbuf *original, *clone;
+
+	make_small_pool(40, "ring_mp_mc");
+	original = rte_pktmbuf_alloc(small_pool);
+	clone = rte_pktmbuf_clone(original, rig_pool);
+	tack_pool_post(small_pool, 20);
+	assert_false(tack_pool_take(&first, small_pool, 11));
+	assert_true(tack_pool_take(&first, small_pool, 10));
+	assert_false(tack_pool_take_packet(&second, clone));
+	assert_int_equal(second.mbufs, 0);
+	tack_pool_give(&first, small_pool, 1);
+	assert_true(tack_pool_take_packet(&second, clone));
+	assert_int_equal(second.mbufs, 1);
+	tack_pool_give_packet(&second, clone);
+	tack_pool_settle(&first);
+	tack_pool_post(small_pool, -20);
+	assert_true(tack_pool_take(&second, small_pool, 20));
+	tack_pool_settle(&second);
+	rte_pktmbuf_free(clone);
+	rte_pktmbuf_free(original);
+}
+
 static void
 a_full_queue_takes_its_last_frames(__rte_unused void **state)
 {
@@ -504,7 +535,8 @@ main(void)
 		RIG_TEST(restarts_deliver_all_and_give_back_every_mbuf),
 		RIG_TEST(a_close_or_a_freed_pool_delivers_all),
 		RIG_TEST(stops_race_with_a_receiver),
-		RIG_TEST(a_second_thread_may_ask_about_the_queues),
+		RIG_TEST(a_query_leaves_the_bursts_state_alone),
+		RIG_TEST(a_budget_allows_for_rx_buffers_and_clones),
 		RIG_TEST(a_queue_counts_the_descriptors_that_its_packets_fill),
 		RIG_TEST(a_queue_holds_no_more_mbufs_than_its_descriptors),
 		RIG_TEST(ports_together_leave_half_of_a_pool),
