@@ -83,20 +83,20 @@ def test_lending_needs_both_ends_wish(testpmd, tmp_path, receiver):
     assert received["rx_lent_packets"] == (large if receiver == "lend=1" else 0)
 
 
-def ring_memory(end):
-    maps = Path(f"/proc/{end.process.pid}/maps").read_text()
-    return sum(int(stop, 16) - int(start, 16)
-               for start, stop in re.findall(r"(?m)^(\w+)-(\w+) .*memfd:tack-", maps))
+def ring_memory(end, field):
+    maps = Path(f"/proc/{end.process.pid}/smaps").read_text()
+    return sum(int(kib) << 10
+               for kib in re.findall(rf"memfd:tack-.*\n(?:.*\n)*?{field}: +(\d+)", maps))
 
 
 @pytest.mark.parametrize("queues, descriptors, limit",
-                         [(1, 1024, 8), (1, 16384, 8), (16, 256, 128)])
+                         [(1, 1024, 34), (1, 32768, 340), (16, 4096, 540)])
 def test_shared_memory_is_bounded(testpmd, queues, descriptors, limit):
     link = f"net_tack0,link={unique('link')}"
     args = [f"--rxq={queues}", f"--txq={queues}", f"--rxd={descriptors}", f"--txd={descriptors}"]
     ends = [testpmd(link, args=args) for _ in range(2)]
     for end in ends:
         wait_for(lambda: end.link_is_up(0), "the link")
-        assert 0 < ring_memory(end) <= limit * MIB
+        assert 0 < ring_memory(end, "Size") <= limit * MIB and ring_memory(end, "Rss") <= 8 * MIB
     ends[0].run("port stop 0")
-    wait_for(lambda: ring_memory(ends[0]) + ring_memory(ends[1]) == 0, "the rings to go")
+    wait_for(lambda: sum(ring_memory(end, "Size") for end in ends) == 0, "the rings to go")

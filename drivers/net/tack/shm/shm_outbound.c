@@ -19,6 +19,8 @@
  * lines have left the receiver's cache and are quick to claim.
  */
 #define ALL_RINGS (56u << 20)
+/* Address space for copies of held packets, which bounds how many the queues hold. */
+#define ALL_COPIES (160u << 20)
 #define LAST_BYTES (SHM_MAX_LAST * SHM_LINES(TACK_MAX_FRAME))
 /* A ring that only steering uses holds so many times its share of the descriptors. */
 #define HELD_SHARES 4
@@ -70,8 +72,9 @@ shm_sender_choose(struct shm_sender *sender, const struct tack_tuner *tuner)
 static uint32_t
 plan_spare(const struct shm_layout *layout, uint32_t held)
 {
-	uint64_t size = RTE_ALIGN_CEIL((uint64_t)held * SHM_COPY_SIZE(TACK_MAX_FRAME) + LAST_BYTES,
-				       SHM_SLACK);
+	const uint32_t copies = shm_min(held * SHM_COPY_SIZE(TACK_MAX_FRAME),
+					ALL_COPIES / RTE_MAX(layout->txq_count, 1));
+	uint64_t size = RTE_ALIGN_CEIL(copies + LAST_BYTES, SHM_SLACK);
 	const size_t rest = shm_layout_size(layout);
 	struct rlimit limit;
 
@@ -79,7 +82,7 @@ plan_spare(const struct shm_layout *layout, uint32_t held)
 		size = limit.rlim_cur < rest
 			       ? 0
 			       : RTE_MIN(size, (limit.rlim_cur - rest) / layout->txq_count);
-	return RTE_ALIGN_FLOOR(RTE_MIN(size, (uint64_t)SHM_MAX_SPARE), SHM_SLACK);
+	return RTE_ALIGN_FLOOR(size, SHM_SLACK);
 }
 
 static struct shm_layout

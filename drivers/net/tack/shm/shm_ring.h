@@ -136,7 +136,7 @@ struct shm_copy {
 	uint8_t bytes[];
 };
 #define SHM_COPY_SIZE(length) SHM_LINES((uint32_t)sizeof(struct shm_copy) + (length))
-#define SHM_MAX_SPARE (512u << 20)
+#define SHM_MAX_SPARE (256u << 20)
 
 enum shm_kind {
 	SHM_KIND_HASHED = 1 << 0,
