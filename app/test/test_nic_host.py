@@ -133,27 +133,27 @@ raise SystemExit(not ctypes.CDLL(None).getenv(b"RDMAV_ALLOW_DISASSOC_DESTROY"))"
     assert done.returncode == 0
 
 
-USES = {
-    "has an IP address": "address add 192.0.2.1/24 dev cxsim0",
-    "has an IP address ": "address add 2001:db8::1/64 dev cxsim0",
-    "carries a route": "route add 198.51.100.0/24 dev cxsim0",
-    "is part of a bond or a bridge": "link add up0 type bridge\nlink set cxsim0 master up0",
-    "carries a VLAN or another interface": "link add up0 link cxsim0 type macvlan",
-}
-
-
-@pytest.mark.parametrize("use", USES)
-def test_an_interface_that_the_host_uses_is_left_alone(testpmd, host, tmp_path, use):
+@pytest.mark.parametrize("commands, use", [
+    ("address add 192.0.2.1/24 dev cxsim0", "has an IP address"),
+    ("address add 2001:db8::1/64 dev cxsim0", "has an IP address"),
+    ("route add 198.51.100.0/24 dev cxsim0", "carries a route"),
+    ("link add up0 type bridge\nlink set cxsim0 master up0", "is part of a bond or a bridge"),
+    ("link add up0 link cxsim0 type macvlan", "carries a VLAN or another interface"),
+], ids=["ipv4", "ipv6", "route", "bridge", "macvlan"])
+def test_an_interface_that_the_host_uses_is_left_alone(testpmd, host, tmp_path, commands, use):
     """The kernel has interfaces of the functions' names, in a namespace. Both are up."""
     (tmp_path / "ip").write_text("link add cxsim0 type veth peer name cxsim1\n"
-                                 f"link set cxsim0 up\nlink set cxsim1 up\n{USES[use]}\n")
+                                 f"link set cxsim0 up\nlink set cxsim1 up\n{commands}\n")
     inside = ["unshare", "-rn", "sh", "-c", f'ip -batch {tmp_path}/ip && exec "$@"', "-"]
     if subprocess.run([*inside, "true"], timeout=TIMEOUT).returncode != 0:
         pytest.skip("needs a network namespace with such an interface")
+    # What a port that was killed before the host took the interface would have left.
+    (host.sysfs / "class/net/cxsim0/ifalias").write_text(
+        "[tack changed mtu 1400 to 1500, up 0 to 1]\n")
     pmd = testpmd("net_tack0,nic=auto", "net_tack1,nic=mlx5_0", args=IDLE,
                   wrapper=[*inside, *host.joiner()], eal=["--no-pci", "-d", DRIVER, "--no-shconf"])
     assert taken(pmd) == 1 and taken(pmd, 1) == 0
     pmd.run("port start 1", "port stop 1")
     refusals = pmd.run("port config mtu 1 2000", "set link-down port 1")
-    assert refusals.count(f"the host uses cxsim0, which {use.strip()}") == 2
+    assert refusals.count(f"the host uses cxsim0, which {use}") == 2
     assert host.interface("cxsim0") == (1500, True, "")

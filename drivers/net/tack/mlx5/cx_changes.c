@@ -95,12 +95,21 @@ apply(struct cx_changes *changes, struct cx_change *change, int value)
 	return ret;
 }
 
+static bool
+host_uses(const struct cx_changes *changes)
+{
+	return tack_topo_host_use(changes->netdev.name, NULL) == -EBUSY;
+}
+
 static void
 put_back(struct cx_changes *changes)
 {
 	int ret = 0, second = 0;
 
 	observe_both(changes);
+	/* The host may have begun to use it meanwhile. */
+	if (changes->up.found < changes->up.left && host_uses(changes))
+		changes->up.found = changes->up.left;
 	if (is_changed(changes->mtu))
 		ret = apply(changes, &changes->mtu, changes->mtu.found);
 	if (is_changed(changes->up))
@@ -123,6 +132,8 @@ cx_changes_begin(struct cx_device *device)
 	changes->netdev = device->netdev;
 	changes->process = getpid();
 	read_note(changes);
+	if (is_changed(changes->mtu) && host_uses(changes))
+		changes->mtu.found = changes->mtu.left;
 	put_back(changes);
 	LIST_INSERT_HEAD(&devices, changes, link);
 	pthread_mutex_unlock(&lock);
