@@ -30,6 +30,7 @@ static const struct {
 	{ "rx_bytes_phy", COUNTER(rx_bytes) },
 	{ "rx_oversize_pkts_phy", COUNTER(rx_oversize) },
 	{ "rx_discards_phy", COUNTER(rx_not_ready) },
+	{ "rx_oversize_pkts_buffer", COUNTER(rx_too_long) },
 	{ "rx_out_of_buffer", COUNTER(out_of_buffer) },
 	{ "rx_steer_missed_packets", COUNTER(rx_no_rule) },
 };

@@ -207,6 +207,8 @@ static const struct choice choices[] = {
 	  INTEGER(memlock, 0, UINT32_MAX - 1) },
 	{ HEADING("Cables and completions (=0 turns a switch off)") },
 	{ "lossy", NULL, "drop when an Rx ring is empty, as a card does", SWITCH(lossy) },
+	{ "quiet-too-long", NULL, "no completion for a frame longer than its buffers",
+	  SWITCH(quiet_too_long) },
 	{ "drop-every", "N", "the cable loses each Nth frame", INTEGER(drop_every, 0, UINT32_MAX) },
 	{ "cable-kib", "N", "what a cable holds before Tx waits (1024)",
 	  INTEGER(cable_kib, 1, CABLE_BYTES >> 11) },

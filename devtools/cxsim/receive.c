@@ -112,8 +112,12 @@ deliver(const struct destination *to, const struct packet *packet)
 		cqe.type |= htobe16(TYPE_VLAN_STRIPPED);
 		cqe.vlan = packet->fields.vlan;
 	}
-	if (syndrome == SYNDROME_NONE)
+	if (syndrome == SYNDROME_NONE) {
 		syndrome = scatter(to->queue, bytes, length);
+		function->count.rx_too_long += syndrome == SYNDROME_LENGTH;
+		if (syndrome == SYNDROME_LENGTH && state->settings.quiet_too_long)
+			return;
+	}
 	if (syndrome != SYNDROME_NONE) {
 		function->count.rx_errors++;
 		report_error(to->queue, syndrome);

@@ -39,7 +39,7 @@
 /* clang-format off */
 #define COUNTERS(X) \
 	X(violations) X(leaked_objects) X(doorbells) \
-	X(commands) X(statistics_reads) \
+	X(commands) X(statistics_reads) X(rx_too_long) \
 	X(send_pointer) X(send_inline) X(send_both) X(tso_wqes) X(nops) X(wrapped_wqes) \
 	X(empw_wqes) X(empw_mixed_wqes) X(empw_pointer) X(empw_inline) \
 	X(tx_packets) X(tx_bytes) X(tx_cqes) X(tx_errors) \
@@ -87,7 +87,7 @@ struct settings {
 	uint32_t functions, memlock;
 	atomic_bool min_inline, no_empw, no_compression, no_net_raw, no_net_admin, strict_reset;
 	/* May change at any time. */
-	atomic_bool lossy, wrap, pad, sink, trace;
+	atomic_bool lossy, quiet_too_long, wrap, pad, sink, trace;
 	_Atomic uint32_t drop_every, flows, batch, cable_kib, reads;
 	_Atomic double time_scale, pcie_gbps, wire_gbps, read_ns, cpu_packet_ns, cpu_copy_ns;
 };

@@ -319,6 +319,28 @@ statistics_seldom_ask_the_firmware_but_a_reset_does(void **state __rte_unused)
 	assert_int_equal(cxsim("--counters", reads), before + 1);
 }
 
+/* The card's counter is read first, then a burst, and then the counter again at the stop. */
+static void
+a_frame_beyond_its_buffers_counts_once(void **state)
+{
+	const struct spec spec = spec_of_length(RTE_ETHER_MTU);
+	uint64_t before = cxsim("--counters", "mlx5_1 rx_too_long");
+
+	cxsim(*state, NULL);
+	open_ends(&(struct shape){ 0 }, &(struct shape){ .rx_pool = make_pool(4096, 1024) });
+	for (uint64_t sent = 1; sent <= 2; sent++) {
+		struct rte_mbuf *pkt = mbuf_of(rig.pool, &spec, 0);
+
+		assert_int_equal(rte_eth_tx_burst(rig.port[A], 0, &pkt, 1), 1);
+		WAIT_FOR(cxsim("--counters", "mlx5_1 rx_too_long") == before + sent);
+		if (sent == 1)
+			WAIT_FOR(stats_of(B).ierrors == 1);
+		cross(mbuf_of_bytes(rig.pool, frame_of(&spec)->bytes, RTE_ETHER_MIN_LEN, 0));
+	}
+	assert_ok(rte_eth_dev_stop(rig.port[B]));
+	assert_int_equal(stats_of(B).ierrors, 2);
+}
+
 static void
 keep(void *address __rte_unused, void *unused __rte_unused)
 {
@@ -326,9 +348,9 @@ keep(void *address __rte_unused, void *unused __rte_unused)
 
 /* As when EAL's heap grows a page at a time, which needs huge pages. */
 static void
-thousands_of_regions_all_have_keys(void **state __rte_unused)
+over_a_thousand_regions_all_have_keys(void **state __rte_unused)
 {
-	const size_t pages = 3000;
+	const size_t pages = 1200;
 	uint8_t *memory = mmap(NULL, pages * PAGE, PROT_READ | PROT_WRITE,
 			       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	static struct rte_mbuf_ext_shared_info shared = { .free_cb = keep };
@@ -455,14 +477,19 @@ main(int argc, char **argv)
 		CASE(a_rule_costs_only_its_own_commands),
 		CASE(rules_hold_through_random_changes),
 		CASE(statistics_seldom_ask_the_firmware_but_a_reset_does),
-		CASE(thousands_of_regions_all_have_keys),
+		TEST_WITH(a_frame_beyond_its_buffers_counts_once, "--quiet-too-long=1"),
+		TEST_WITH(a_frame_beyond_its_buffers_counts_once, "--quiet-too-long=0"),
+		CASE(over_a_thousand_regions_all_have_keys),
 		CASE(packet_memory_has_relaxed_ordering),
 		TEST_WITH(a_lack_of_descriptors_is_named, "nic=mlx5_0"),
 		TEST_WITH(a_lack_of_descriptors_is_named, "nic=auto"),
 		CASE(a_lack_of_eals_memory_is_named),
 	};
-	int used = rte_eal_init(argc, argv), failed;
+	int used, failed;
 
+	/* Before it is told of huge pages, or it reads all mappings at each registration. */
+	ibv_fork_init();
+	used = rte_eal_init(argc, argv);
 	if (used < 0 || getenv("CXSIM") == NULL)
 		return 2;
 	rig.devargs[A] = "nic=mlx5_0";

@@ -31,7 +31,7 @@ executable('test-mlx5',
 executable('test-mlx5-host',
         files('../ethdev/rig.c', '../ethdev/rig_traffic.c', 'host.c'),
         include_directories: '../ethdev',
-        dependencies: [cmocka, tack_driver, test_frames])
+        dependencies: [cmocka, dependency('dl'), dependency('libibverbs'), tack_driver, test_frames])
 
 unit_tests += {
     'mlx5-plan': {

@@ -29,7 +29,7 @@
 /* A verbs device for each port, so always the first. */
 #define CX_PORT 1
 #define CX_REMEDY_SIZE 96
-#define CX_PORT_COUNTERS 5
+#define CX_PORT_COUNTERS 6
 
 struct cx_flows;
 struct cx_plan;
@@ -100,6 +100,7 @@ struct cx_device {
 	uint32_t out_of_buffer; /* the card's counters, as last read */
 	uint64_t port_drops[CX_PORT_COUNTERS];
 	struct cx_counter_places counter_places;
+	_Atomic int64_t too_long_lead; /* of the card's counter over error completions */
 	uint64_t readings_paid; /* when, at one a second, those so far would have been made */
 };
 
@@ -141,6 +142,16 @@ bool cx_read_text(const char *folder, const char *file, char *text, size_t size)
 void cx_count_card_drops(struct cx_device *device);
 /* The same for frequent callers: the counters that are slow to read may be a second old. */
 void cx_poll_card_drops(struct cx_device *device);
+
+/*
+ * For bursts, with no lock. A card counts frames that are longer than their buffers, and may also
+ * complete them with an error. This is told of each such completion, so that none counts twice.
+ */
+static inline bool
+cx_too_long_is_news(struct cx_device *device)
+{
+	return atomic_fetch_sub_explicit(&device->too_long_lead, 1, memory_order_relaxed) <= 0;
+}
 
 /* cx_events.c */
 

@@ -18,16 +18,29 @@
 /* So many readings of the port's counters may come at once; after them, one a second. */
 #define PROMPT_READINGS 4
 
-/* A virtual function has none of these. */
+enum counter {
+	RX_DISCARDS,
+	RX_BEYOND_MTU,
+	RX_BEYOND_BUFFERS,
+	RX_BAD_CRC,
+	TX_DISCARDS, /* in a send ring when the link went down */
+	TX_ERRORS,   /* in one when the MTU was lowered */
+};
+
+/* A virtual function has none of the physical port's. */
 static const char *const port_counters[CX_PORT_COUNTERS] = {
-	"rx_discards_phy",   "rx_oversize_pkts_phy",
-	"rx_crc_errors_phy", "tx_discards_phy", /* in a send ring when the link went down */
-	"tx_errors_phy",			/* in one when the MTU was lowered */
+	[RX_DISCARDS] = "rx_discards_phy",
+	[RX_BEYOND_MTU] = "rx_oversize_pkts_phy",
+	[RX_BEYOND_BUFFERS] = "rx_oversize_pkts_buffer",
+	[RX_BAD_CRC] = "rx_crc_errors_phy",
+	[TX_DISCARDS] = "tx_discards_phy",
+	[TX_ERRORS] = "tx_errors_phy",
 };
 static const enum tack_rx_drop rx_reasons[] = {
-	TACK_RX_DROP_NO_BUFFER,
-	TACK_RX_DROP_TOO_LONG,
-	TACK_RX_DROP_DEVICE_ERROR,
+	[RX_DISCARDS] = TACK_RX_DROP_NO_BUFFER,
+	[RX_BEYOND_MTU] = TACK_RX_DROP_TOO_LONG,
+	[RX_BEYOND_BUFFERS] = TACK_RX_DROP_TOO_LONG,
+	[RX_BAD_CRC] = TACK_RX_DROP_DEVICE_ERROR,
 };
 
 static void
@@ -37,9 +50,20 @@ count(const struct cx_device *device, enum tack_rx_drop reason, uint64_t packets
 		tack_count_drops(&device->rqs[0]->rxq->counters.drops[reason], packets);
 }
 
-static void
-count_port_drops(const struct cx_device *device, unsigned int counter, uint64_t packets)
+/* How many of these no burst has counted from a completion; see cx_too_long_is_news. */
+static uint64_t
+uncompleted(struct cx_device *device, int64_t packets)
 {
+	int64_t lead = atomic_fetch_add(&device->too_long_lead, packets);
+
+	return lead >= 0 ? packets : RTE_MAX(lead + packets, 0);
+}
+
+static void
+count_port_drops(struct cx_device *device, enum counter counter, uint64_t packets)
+{
+	if (counter == RX_BEYOND_BUFFERS && device->rq_count > 0)
+		packets = uncompleted(device, (int64_t)packets);
 	if (counter < RTE_DIM(rx_reasons))
 		count(device, rx_reasons[counter], packets);
 	else if (device->sq_count > 0)
@@ -82,8 +106,7 @@ cx_count_card_drops(struct cx_device *device)
 	}
 }
 
-/* A reading of the port's counters takes dozens of firmware commands, under a lock of the kernel's.
- */
+/* A reading of the port's counters takes dozens of firmware commands, under a kernel lock. */
 void
 cx_poll_card_drops(struct cx_device *device)
 {

@@ -19,13 +19,9 @@
 
 #define EXPLAIN(why, error, ...) (snprintf(why, TACK_TOPO_TEXT_SIZE, __VA_ARGS__), (error))
 
-/*
- * Verbs reads these once, when anything first lists devices. The second lets objects be destroyed
- * after a removal.
- */
+/* Lets objects be destroyed after a removal. Verbs reads it when anything first lists devices. */
 RTE_INIT(cx_prepare_verbs)
 {
-	setenv("RDMAV_HUGEPAGES_SAFE", "1", 0);
 	setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
 }
 
@@ -125,8 +121,10 @@ open_context(struct cx_device *device, const char *name, char *why)
 
 	if (ret != 0)
 		return EXPLAIN(why, ret, "%s", shortage.text);
-	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
+	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) {
+		setenv("RDMAV_HUGEPAGES_SAFE", "1", 0);
 		ibv_fork_init();
+	}
 	list = ibv_get_device_list(NULL);
 	if (list == NULL && errno == ENOMEM)
 		return explain_error("list devices", -ENOMEM, why);

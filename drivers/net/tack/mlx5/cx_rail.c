@@ -191,6 +191,7 @@ create_queues(struct cx_device *device)
 	int ret = conf->rx_interrupts ? cx_events_open_channel(device) : 0;
 
 	cx_count_card_drops(device);
+	device->too_long_lead = 0;
 	for (uint16_t i = 0; i < conf->txq_count && ret == 0; i++)
 		ret = cx_sq_create(device, i);
 	for (uint16_t i = 0; i < conf->rxq_count && ret == 0; i++)

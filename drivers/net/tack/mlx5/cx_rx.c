@@ -192,7 +192,8 @@ count_error(struct cx_rq *rq, const union cx_cqe *cqe)
 		reason = TACK_RX_DROP_TOO_LONG;
 	else if (cqe->syndrome == MLX5_CQE_SYNDROME_WR_FLUSH_ERR)
 		return;
-	tack_count_drops(&rq->rxq->counters.drops[reason], 1);
+	if (reason != TACK_RX_DROP_TOO_LONG || cx_too_long_is_news(rq->queue.device))
+		tack_count_drops(&rq->rxq->counters.drops[reason], 1);
 }
 
 /* Passes over an error that lost only its own packet. Returns false if it has failed the queue. */
