@@ -36,7 +36,11 @@ open_folder(struct tack_shm_meeting *meeting, const char *name)
 	meeting->folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (meeting->folder < 0 && errno == EACCES)
 		meeting->folder = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	if (meeting->folder < 0 || faccessat(meeting->folder, ".", W_OK | X_OK, AT_EACCESS) != 0)
+	if (meeting->folder < 0)
+		return -errno;
+	/* A sandbox may forbid the question; making the socket then answers it. */
+	if (faccessat(meeting->folder, ".", W_OK | X_OK, AT_EACCESS) != 0 &&
+	    (errno == EACCES || errno == EROFS))
 		return -errno;
 	return 0;
 }

@@ -140,8 +140,8 @@ tack_shm_seat_take(struct tack_shm_meeting *meeting, int seat)
 {
 	char name[NAME_MAX], draft[sizeof(".tack-ffffffff")];
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), error;
+	struct stat file = { 0 };
 	unsigned int number;
-	struct stat file;
 
 	fd = tack_shm_close_on_fork(fd < 0 ? -errno : fd);
 	if (fd < 0)

@@ -156,9 +156,10 @@ do_fork(const char *bare)
 	const pid_t child =
 		bare[0] != '\0' ? (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) : fork();
 
-	while (child == 0)
+	if (child != 0)
+		return child;
+	for (;;)
 		pause();
-	return child;
 }
 
 static int
