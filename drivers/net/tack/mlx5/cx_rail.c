@@ -227,7 +227,7 @@ stop(struct tack_rail *rail)
 {
 	struct cx_device *device = lock(rail);
 
-	cx_sqs_drain(device->sqs, device->sq_count);
+	cx_sqs_drain(device->sqs, device->sq_count, true);
 	destroy_queues(device);
 	unlock(device, 0);
 }
@@ -248,7 +248,7 @@ txq_run(struct tack_rail *rail, uint16_t txq, bool run)
 	if (run)
 		return 0;
 	device = lock(rail);
-	cx_sqs_drain(&device->sqs[txq], 1);
+	cx_sqs_drain(&device->sqs[txq], 1, true);
 	return unlock(device, cx_sq_flush(device->sqs[txq]));
 }
 

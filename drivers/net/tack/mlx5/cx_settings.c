@@ -14,7 +14,7 @@ finish_sending(struct cx_device *device)
 	for (uint16_t i = 0; i < device->sq_count; i++)
 		cx_gate_set(&device->sqs[i]->queue, CX_GATE_DOWN, true);
 	device->rail->host->quiesce(device->rail);
-	cx_sqs_drain(device->sqs, device->sq_count);
+	cx_sqs_drain(device->sqs, device->sq_count, false);
 }
 
 /* Brings the device from the `old` settings to its present ones. */

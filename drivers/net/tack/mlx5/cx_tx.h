@@ -96,7 +96,7 @@ struct cx_sq {
 int cx_sq_create(struct cx_device *device, uint16_t index);
 void cx_sq_destroy(struct cx_sq *sq);
 /* Waits until queues that take no more have sent what they hold, unless the card has stalled. */
-void cx_sqs_drain(struct cx_sq *const *sqs, uint16_t count);
+void cx_sqs_drain(struct cx_sq *const *sqs, uint16_t count, bool stopped);
 /* Likewise for room for these packets. Returns how many it took. Needs no lock. */
 uint16_t cx_sq_take_last(void *queue, struct rte_mbuf **pkts, uint16_t count);
 /* Takes back all that is in flight, and leaves the queue ready. */

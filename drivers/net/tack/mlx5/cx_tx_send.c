@@ -183,12 +183,12 @@ enum fate {
 static enum fate
 decide(struct cx_sq *sq, const struct rte_mbuf *pkt, const struct plan *plan)
 {
-	if (plan->mbufs > sq->descriptors)
-		return COPY;
-	if (plan->mbufs > cx_sq_free_descriptors(sq))
-		return REFUSE;
-	if (tack_pool_take_packet(&sq->account, pkt))
-		return HOLD;
+	if (plan->mbufs <= sq->descriptors) {
+		if (plan->mbufs > cx_sq_free_descriptors(sq))
+			return REFUSE;
+		if (tack_pool_take_packet(&sq->account, pkt))
+			return HOLD;
+	}
 	if (!plan->foreign)
 		return COPY;
 	/* It cannot be copied, and a queue that holds nothing has no completion to wait for. */

@@ -231,15 +231,19 @@ cx_sq_destroy(struct cx_sq *sq)
 }
 
 void
-cx_sqs_drain(struct cx_sq *const *sqs, uint16_t count)
+cx_sqs_drain(struct cx_sq *const *sqs, uint16_t count, bool stopped)
 {
 	int fewest = INT_MAX;
 
 	for (unsigned int idle = 0; idle < STALL_POLLS; idle++) {
 		int left = 0;
 
-		for (uint16_t i = 0; i < count; i++)
+		for (uint16_t i = 0; i < count; i++) {
+			/* Only the burst's side notices a failure. */
+			if (stopped)
+				cx_tx_reclaim(sqs[i], 0);
 			left += has_failed(sqs[i]) ? 0 : cx_tx_in_flight(sqs[i]);
+		}
 		if (left == 0)
 			return;
 		if (left < fewest)
