@@ -346,6 +346,13 @@ keep(void *address __rte_unused, void *unused __rte_unused)
 {
 }
 
+/* As on a kernel that needs none. With it, libibverbs reads all mappings at each registration. */
+int
+ibv_fork_init(void)
+{
+	return 0;
+}
+
 /* As when EAL's heap grows a page at a time, which needs huge pages. */
 static void
 over_a_thousand_regions_all_have_keys(void **state __rte_unused)
@@ -485,11 +492,8 @@ main(int argc, char **argv)
 		TEST_WITH(a_lack_of_descriptors_is_named, "nic=auto"),
 		CASE(a_lack_of_eals_memory_is_named),
 	};
-	int used, failed;
+	int used = rte_eal_init(argc, argv), failed;
 
-	/* Before it is told of huge pages, or it reads all mappings at each registration. */
-	ibv_fork_init();
-	used = rte_eal_init(argc, argv);
 	if (used < 0 || getenv("CXSIM") == NULL)
 		return 2;
 	rig.devargs[A] = "nic=mlx5_0";
