@@ -244,6 +244,7 @@ add_rule(uint16_t udp_port, uint16_t queue, uint32_t priority)
 		{ .type = RTE_FLOW_ITEM_TYPE_END },
 	};
 	const struct rte_flow_action actions[] = {
+		{ RTE_FLOW_ACTION_TYPE_MARK, &(struct rte_flow_action_mark){ queue } },
 		{ RTE_FLOW_ACTION_TYPE_QUEUE, &(struct rte_flow_action_queue){ queue } },
 		{ RTE_FLOW_ACTION_TYPE_END, NULL },
 	};
