@@ -34,8 +34,8 @@ struct list {
 struct admission {
 	int holder; /* see cx_netdev_admit */
 	struct {
-		uint32_t modes;
-		uint32_t count;
+		uint16_t modes;
+		uint16_t count;
 		struct rte_ether_addr addresses[CX_MAX_LISTED];
 	} asked;
 };
