@@ -79,18 +79,19 @@ connect_ports(const char *devargs, uint16_t queues)
 static struct rte_mbuf *
 make(struct rte_mempool *pool, unsigned int flow, uint32_t length)
 {
-	struct rte_mbuf *head = rig_packet(flow, sent[flow], IPPROTO_UDP), *first = NULL;
+	struct rte_mbuf *head = rig_packet(flow, sent[flow], IPPROTO_UDP);
+	struct rte_mbuf *first = rte_pktmbuf_alloc(pool), *part = first;
 
-	for (uint32_t step; length != 0; length -= step) {
-		struct rte_mbuf *part = rte_pktmbuf_alloc(pool);
-
+	for (uint32_t step;;) {
 		assert_non_null(part);
 		step = RTE_MIN(length, rte_pktmbuf_tailroom(part));
 		memset(rte_pktmbuf_append(part, step), (uint8_t)sent[flow], step);
-		if (first == NULL)
-			first = part;
-		else
+		if (part != first)
 			rte_pktmbuf_chain(first, part);
+		length -= step;
+		if (length == 0)
+			break;
+		part = rte_pktmbuf_alloc(pool);
 	}
 	memcpy(rte_pktmbuf_mtod(first, void *), rte_pktmbuf_mtod(head, void *), RIG_FRAME);
 	rte_pktmbuf_free(head);

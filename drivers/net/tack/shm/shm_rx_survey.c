@@ -44,8 +44,7 @@ begin(struct survey *survey, const struct shm_inbound *inbound, const struct shm
 	struct shm_rx_ring *ring = &survey->ring, counter;
 	uint32_t packets = 0;
 
-	survey->inbound = inbound;
-	survey->first = (uint32_t)tail;
+	*survey = (struct survey){ .inbound = inbound, .first = (uint32_t)tail };
 	*ring = (struct shm_rx_ring){
 		.groups = of->groups,
 		.size = of->size,
