@@ -138,19 +138,21 @@ def test_traffic_leaves_a_device_that_is_detached(testpmd):
     pmd.quit()
 
 
-def run_cmocka(program, eal, arguments, wrapper=()):
+def run_cmocka(program, eal, arguments, wrapper=(), only="*"):
     cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))))
     done = subprocess.run(
         [*wrapper, BUILD / "app/test" / program, f"--lcores=0@({cpus})", "--no-huge", "-m", "256",
          "--no-shconf", "--no-telemetry", "--log-level=lib.vhost.config:error", "-d", DRIVER, *eal,
          "--", *arguments],
-        env=driver_environment(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
-        timeout=5 * TIMEOUT)
+        env=driver_environment(TEST_FILTER=only), stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT, text=True, timeout=5 * TIMEOUT)
     assert done.returncode == 0 and "[       OK ]" in done.stdout, done.stdout
 
 
-def test_ring_memif_and_virtio_keep_the_ports_promises(tmp_path):
-    run_cmocka("topo/test-port-devices", ["--no-pci"], [tmp_path])
+@pytest.mark.parametrize("only", ["a_ring*", "traffic*", "memif*", "*on_memif*", "virtio_gives*",
+                                  "virtio_tags*", "virtio_does*"])
+def test_virtual_devices_keep_the_ports_promises(tmp_path, only):
+    run_cmocka("topo/test-port-devices", ["--no-pci"], [tmp_path], only=only)
 
 
 def test_mlx5_keeps_the_ports_promises(tmp_path):

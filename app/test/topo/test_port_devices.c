@@ -5,6 +5,9 @@
 /*
  * port= rails over DPDK's own drivers, through ethdev. The arguments are EAL's, then "--" and a
  * folder for sockets. Under cxsim, with functions 0 and 1 given to mlx5, it tests that driver.
+ *
+ * Memif and virtio leave freed handles with EAL's interrupt thread when they are removed. So each
+ * test of theirs needs a process, chosen by TEST_FILTER, and EAL is not cleaned up.
  */
 
 #include <pthread.h>
@@ -509,11 +512,11 @@ main(int argc, char **argv)
 		TEST(a_ring_delivers_mbufs_of_the_queues_own_pool),
 		TEST(a_ring_keeps_to_the_mtu_and_admits_what_it_cannot_tell),
 		TEST(traffic_avoids_a_device_in_trouble_and_the_application_hears),
-		TEST(memifs_spare_queues_carry_nothing),
-		TEST(a_stopped_queue_on_memif_drops_and_counts),
+		cmocka_unit_test(memifs_spare_queues_carry_nothing),
+		cmocka_unit_test(a_stopped_queue_on_memif_drops_and_counts),
 		TEST(virtio_gives_its_mbufs_back_for_a_new_pool_and_at_the_close),
 		TEST(virtio_tags_a_shared_packet_without_writing_to_it),
-		TEST(virtio_does_not_sleep_through_a_packet),
+		cmocka_unit_test(virtio_does_not_sleep_through_a_packet),
 	};
 	const struct CMUnitTest mlx5[] = {
 		TEST(mlx5_carries_two_tags_beyond_the_mtu_and_counts_more),
@@ -537,6 +540,5 @@ main(int argc, char **argv)
 		rte_eth_dev_callback_register(0, RTE_ETH_EVENT_DESTROY, linger, NULL);
 		failed = cmocka_run_group_tests(mlx5, NULL, NULL);
 	}
-	rte_eal_cleanup();
 	return failed;
 }
