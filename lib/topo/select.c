@@ -198,16 +198,17 @@ is_unfit(const struct tack_topo_rules *rules, const struct topo_nic *nic,
 	 struct tack_topo_error *reasons)
 {
 	struct tack_topo_error why = { "this process has no access to it in /dev/infiniband" };
-	size_t used = strlen(reasons->text);
+	size_t used = strlen(reasons->text), length;
+	char line[2 * sizeof(why.text)];
 
 	if (!nic->hidden &&
 	    (rules->vet == NULL || rules->vet(&nic->info, rules->context, &why) == 0))
 		return false;
-	if (snprintf(reasons->text + used, sizeof(reasons->text) - used, "%s%s: %s",
-		     used > 0 ? "; " : "", nic->info.name,
-		     why.text) >= (int)(sizeof(reasons->text) - used) &&
-	    used > 0)
-		reasons->text[used] = '\0';
+	length = snprintf(line, sizeof(line), "%s%s: %s", used > 0 ? "; " : "", nic->info.name,
+			  why.text);
+	/* The first reason may be cut short; a later one is given whole or not at all. */
+	if (used == 0 || used + length < sizeof(reasons->text))
+		strncat(reasons->text, line, sizeof(reasons->text) - used - 1);
 	return true;
 }
 

@@ -41,7 +41,8 @@ ring_size(const struct ethdev_device *device, const struct rte_eth_desc_lim *lim
 	if (align == 1 && !ethdev_has(device, ETHDEV_POSTS_NOTHING | ETHDEV_VIRTIO))
 		size = rte_align32prevpow2(size);
 	least = RTE_MAX(least, limits->nb_min);
-	size = RTE_MAX(RTE_ALIGN_MUL_FLOOR(size, align), RTE_ALIGN_MUL_CEIL(least, align));
+	size = RTE_MAX((unsigned int)RTE_ALIGN_MUL_FLOOR(size, align),
+		       (unsigned int)RTE_ALIGN_MUL_CEIL(least, align));
 	return limits->nb_max != 0 ? RTE_MIN(size, limits->nb_max) : size;
 }
 
