@@ -73,11 +73,11 @@ swap_rings(struct cx_rq *rq, struct cx_rq *spare)
 
 /* Gives the new rings the descriptors that waiting packets leave, and leads the flows to them. */
 static int
-divert(struct cx_device *device, struct cx_rq **spares)
+divert(struct cx_device *device, struct cx_rq **spares, uint16_t count)
 {
 	int ret = 0;
 
-	for (uint16_t i = 0; i < device->rq_count; i++) {
+	for (uint16_t i = 0; i < count; i++) {
 		struct cx_rq *rq = device->rqs[i];
 
 		cx_rx_carry(rq);
@@ -93,7 +93,7 @@ divert(struct cx_device *device, struct cx_rq **spares)
 		if (ret != 0)
 			cx_failed(device->name, "create flows", ret);
 	}
-	for (uint16_t i = 0; i < device->rq_count; i++)
+	for (uint16_t i = 0; i < count; i++)
 		swap_rings(device->rqs[i], spares[i]);
 	return ret;
 }
@@ -115,15 +115,16 @@ static int
 replace_rings(struct cx_device *device)
 {
 	struct cx_rq *spares[TACK_MAX_QUEUES] = { 0 };
+	const uint16_t count = device->rq_count;
 	int ret = 0;
 
-	for (uint16_t i = 0; i < device->rq_count && ret == 0; i++)
+	for (uint16_t i = 0; i < count && ret == 0; i++)
 		ret = make_spare(device->rqs[i], &spares[i]);
 	if (ret == 0) {
 		pause_queues(device, true);
-		ret = divert(device, spares);
+		ret = divert(device, spares, count);
 	}
-	for (uint16_t i = 0; i < device->rq_count && spares[i] != NULL; i++) {
+	for (uint16_t i = 0; i < count && spares[i] != NULL; i++) {
 		if (ret == 0)
 			adopt(device->rqs[i], spares[i]);
 		cx_rq_destroy_rings(spares[i]);

@@ -25,6 +25,7 @@ tack_sources += files(
         'cx_rxq.c',
         'cx_settings.c',
         'cx_tx.c',
+        'cx_tx_many.c',
         'cx_tx_send.c',
         'cx_txq.c',
         'cx_wqe.c',
