@@ -173,7 +173,7 @@ def test_the_ethdev_suite_passes_over_mlx5(tmp_path):
 @pytest.mark.full
 def test_emulated_nics_forward():
     ports = [f"--vdev=net_tack{i},port={name}" for i, name in enumerate(["41:00.0", "81:00.0"])]
-    command = shlex.join(["dpdk-testpmd", "-l", "0,1", "--socket-mem=64,64", "-d", DRIVER, TIMEOUT, driver_environment, *ports,
+    command = shlex.join(["dpdk-testpmd", "-l", "0,1", "--socket-mem=64,64", "-d", DRIVER, *ports,
                           "--", "--total-num-mbufs=4096", "--tx-first", "--stats-period=1"])
     # The two NICs share a hub, so the first packets circle for as long as it runs.
     script = (f"LD_LIBRARY_PATH={BUILD}/drivers stdbuf -oL {command} >log 2>&1 & "

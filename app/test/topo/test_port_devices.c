@@ -6,8 +6,8 @@
  * port= rails over DPDK's own drivers, through ethdev. The arguments are EAL's, then "--" and a
  * folder for sockets. Under cxsim, with functions 0 and 1 given to mlx5, it tests that driver.
  *
- * Memif and virtio leave freed handles with EAL's interrupt thread when they are removed. So each
- * test of theirs needs a process, chosen by TEST_FILTER, and EAL is not cleaned up.
+ * Memif and virtio can leave stale handles with EAL's interrupt thread when they are removed. So
+ * each test of theirs needs a process, chosen by TEST_FILTER, and EAL is not cleaned up.
  */
 
 #include <pthread.h>

@@ -24,7 +24,7 @@
 static struct leftovers {
 	const struct rte_mempool *pools[TACK_MAX_QUEUES];
 	const void *first_rxq; /* these two show whether anyone has set the device up since */
-	struct rte_eth_conf conf;
+	uint8_t conf[sizeof(struct rte_eth_conf)];
 } leftovers[RTE_MAX_ETHPORTS];
 static pthread_mutex_t leftovers_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -162,7 +162,7 @@ is_left_with(uint16_t id, const struct rte_mempool *pool)
 		listed |= left->pools[i] == pool;
 	listed = listed && !data->dev_started && data->owner.id == RTE_ETH_DEV_NO_OWNER &&
 		 data->nb_rx_queues > 0 && data->rx_queues[0] == left->first_rxq &&
-		 memcmp(&data->dev_conf, &left->conf, sizeof(left->conf)) == 0;
+		 memcmp((const uint8_t *)&data->dev_conf, left->conf, sizeof(left->conf)) == 0;
 	pthread_mutex_unlock(&leftovers_lock);
 	return listed;
 }
@@ -194,7 +194,7 @@ ethdev_take_mbufs_back(struct ethdev_device *device)
 	for (size_t i = 0; i < RTE_DIM(left->pools); i++)
 		left->pools[i] = device->stock[i].pool;
 	left->first_rxq = data->rx_queues[0];
-	memcpy(&left->conf, &data->dev_conf, sizeof(left->conf));
+	memcpy(left->conf, &data->dev_conf, sizeof(left->conf));
 	pthread_mutex_unlock(&leftovers_lock);
 	if (rte_mempool_event_callback_register(on_pool_event, NULL) != 0 && rte_errno != EEXIST)
 		rte_eth_dev_close(device->id);
