@@ -1,13 +1,15 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # Copyright(c) 2026 The Tack contributors
 
+# Or x86 prefetches for writing only read. Processors that lack the instruction ignore it.
+tack_c_args = cc.get_supported_arguments('-mprfchw')
+
 subdir('net/tack')
 
 # The whole driver, with its private headers and symbols, for unit tests and fuzzers.
 tack_driver_private = static_library('tack_driver', tack_sources,
         objects: tack_objects,
-        # Or x86 prefetches for writing only read. Processors that lack the instruction ignore it.
-        c_args: cc.get_supported_arguments('-mprfchw'),
+        c_args: tack_c_args,
         dependencies: tack_deps,
         gnu_symbol_visibility: 'hidden',
         pic: true)

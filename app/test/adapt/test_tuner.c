@@ -13,7 +13,7 @@
 
 #include <rte_cycles.h>
 
-#include "tack_tuner.h"
+#include "tuner.h"
 
 #define MS UINT64_C(1000000)
 #define RUNGS 3

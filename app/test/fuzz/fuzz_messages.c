@@ -21,8 +21,8 @@
 #include <rte_eal.h>
 
 #include "fuzz.h"
-#include "shm/shm_link.h"
-#include "tack_logs.h"
+#include "link/shm_link.h"
+#include "logs.h"
 
 #define QUEUES 2
 #define BURST 4

@@ -15,8 +15,8 @@
 
 #include "fuzz.h"
 #include "fuzz_memory.h"
-#include "shm/shm_rx.h"
-#include "shm/shm_tx.h"
+#include "link/shm_rx.h"
+#include "link/shm_tx.h"
 
 #define MBUFS 160
 #define MOST_KEPT 128

@@ -3,16 +3,14 @@
 
 # Every build compiles the harnesses, so that they keep up with the driver. Only a build with clang
 # can link them: test_fuzz.py makes one. To keep that short they take only the sources they test.
-fuzz_link_sources = []
-foreach source : tack_sources
-    name = import('fs').name(source)
-    if name.startswith('shm_') or name in ['tack_devargs.c', 'tack_logs.c', 'tack_pool.c',
-            'tack_tuner.c']
-        fuzz_link_sources += source
+fuzz_objects = []
+foreach name, objects : rail_objects
+    if name == 'rails' or name.startswith('link')
+        fuzz_objects += objects
     endif
 endforeach
-fuzz_driver = static_library('fuzz-driver', fuzz_link_sources,
-        objects: tack_objects,
+fuzz_driver = static_library('fuzz-driver', tack_devargs_source,
+        objects: fuzz_objects,
         dependencies: tack_deps,
         build_by_default: false)
 fuzz_memory = static_library('fuzz-memory', 'fuzz_memory.c', dependencies: tack_deps)

@@ -4,8 +4,8 @@
 
 /* What a card may do otherwise than the model: short frames, and errors of its own. */
 
-#include "mlx5/cx_rx.h"
-#include "mlx5/cx_tx.h"
+#include "connectx/cx_rx.h"
+#include "connectx/cx_tx.h"
 #include "stream.h"
 
 #define PADDED_LENGTH (RTE_ETHER_MIN_LEN - RTE_ETHER_CRC_LEN)

@@ -6,7 +6,7 @@
 
 #include <rte_pmd_tack.h>
 
-#include "mlx5/cx_device.h"
+#include "connectx/cx_device.h"
 #include "stream.h"
 
 #define DESCRIPTORS 512

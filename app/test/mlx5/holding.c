@@ -13,7 +13,7 @@
 
 #include <rte_pmd_tack.h>
 
-#include "mlx5/cx_tx.h"
+#include "connectx/cx_tx.h"
 #include "stream.h"
 
 #define ODD_DESCRIPTORS 200

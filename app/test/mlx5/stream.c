@@ -12,8 +12,8 @@
 
 #include <sys/wait.h>
 
-#include "mlx5/cx_rx.h"
-#include "mlx5/cx_tx.h"
+#include "connectx/cx_rx.h"
+#include "connectx/cx_tx.h"
 #include "tack_queue.h"
 
 #define WINDOW 128

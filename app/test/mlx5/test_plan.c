@@ -9,8 +9,8 @@
 
 #include <tack_classify.h>
 
+#include "connectx/cx_plan.h"
 #include "frames.h"
-#include "mlx5/cx_plan.h"
 #include "rail.h"
 
 #define QUEUES 8

@@ -7,8 +7,8 @@
 #include <rte_alarm.h>
 #include <rte_bus_vdev.h>
 
+#include "link/shm_link.h"
 #include "rig.h"
-#include "shm/shm_link.h"
 #include "tack_queue.h"
 
 #define TWO_NODES "link=a@0,link=b@1"

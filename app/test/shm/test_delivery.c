@@ -9,8 +9,8 @@
 #include <stdlib.h>
 
 #include "../port/rig.h"
-#include "shm/shm_link.h"
-#include "tack_pool.h"
+#include "link/shm_link.h"
+#include "pool.h"
 #include "tack_port.h"
 #include "tack_queue.h"
 

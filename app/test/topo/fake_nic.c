@@ -10,8 +10,8 @@
 
 #include <dev_driver.h>
 
+#include "compat.h"
 #include "fake_nic.h"
-#include "tack_compat.h"
 
 #define MAX_MTU 9000
 

@@ -3,50 +3,34 @@
 
 tack_includes = include_directories('.')
 
-# Each rail's folder adds to these three lists.
-tack_objects = []
-tack_deps = [
-    declare_dependency(include_directories: tack_includes),
-    dpdk_driver,
-    tack_adapt,
-    tack_pkt,
-    tack_topo,
-    threads,
-]
-tack_sources = files(
-        'rte_pmd_tack.c',
-        'tack_absent.c',
+subdir('rails')
+
+tack_deps = [declare_dependency(include_directories: tack_includes), rail_deps, rail_libraries, tack_topo]
+tack_devargs_source = files('tack_devargs.c')
+tack_sources = tack_devargs_source + files(
+        'report/dump.c',
+        'report/rte_pmd_tack.c',
+        'report/telemetry.c',
+        'steer/filter.c',
+        'steer/flow.c',
+        'steer/flow_parse.c',
+        'steer/rss.c',
         'tack_claim.c',
-        'tack_devargs.c',
-        'tack_dump.c',
         'tack_ethdev.c',
         'tack_events.c',
-        'tack_filter.c',
-        'tack_flow.c',
-        'tack_flow_parse.c',
         'tack_gate.c',
         'tack_handoff.c',
         'tack_intr.c',
-        'tack_logs.c',
         'tack_nodes.c',
         'tack_ops.c',
         'tack_place.c',
-        'tack_pool.c',
         'tack_port.c',
         'tack_queue.c',
         'tack_rails.c',
-        'tack_rss.c',
         'tack_rx.c',
         'tack_rx_plan.c',
         'tack_stats.c',
-        'tack_telemetry.c',
-        'tack_tuner.c',
         'tack_tx.c',
         'tack_tx_move.c',
         'tack_tx_plan.c',
 )
-
-# Rails, in alphabetical order.
-subdir('ethdev')
-subdir('shm')
-subdir('mlx5')

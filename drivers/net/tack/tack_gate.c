@@ -13,8 +13,8 @@
 
 #include <rte_pause.h>
 
+#include "logs.h"
 #include "tack_gate.h"
-#include "tack_logs.h"
 
 #define SPINS_BEFORE_SLEEP 1000
 #define SLEEP_US 20

@@ -7,7 +7,7 @@
 #include <tack_ptype.h>
 
 #include "rte_pmd_tack.h"
-#include "tack_flow.h"
+#include "steer/steer.h"
 #include "tack_queue.h"
 
 #define SOFTWARE_RX_OFFLOADS (RTE_ETH_RX_OFFLOAD_CHECKSUM | RTE_ETH_RX_OFFLOAD_VLAN_STRIP)

@@ -19,9 +19,9 @@
 
 #include <tack_classify.h>
 
+#include "logs.h"
 #include "rail.h"
 #include "tack_devargs.h"
-#include "tack_logs.h"
 #include "tack_stats.h"
 
 #define TACK_PORT_LOG(level, port, format, ...)                                                    \
@@ -163,10 +163,6 @@ uint16_t tack_rails_first_mtu(const struct tack_port *port);
 void tack_rails_retire(struct tack_port *port);
 /* Whether every rail is gone for good. */
 bool tack_port_is_removed(const struct tack_port *port);
-
-/* tack_absent.c */
-
-extern const struct tack_rail_ops tack_absent_rail;
 
 /* tack_nodes.c */
 

@@ -9,7 +9,7 @@
 
 #include <ethdev_driver.h>
 
-#include "tack_compat.h"
+#include "compat.h"
 #include "tack_devargs.h"
 
 enum tack_rx_stat {

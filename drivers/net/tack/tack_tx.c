@@ -10,7 +10,7 @@
  * packets into a backlog, and takes no more until the rail has emptied that.
  */
 
-#include "tack_pool.h"
+#include "pool.h"
 #include "tack_queue.h"
 
 static void

@@ -1,0 +1,436 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/* Creates, resets and destroys receive queues. Control side. */
+
+#include <rte_malloc.h>
+
+#include "cx_rx_decode.h"
+#include "pool.h"
+
+#define FEWEST_WQES 8
+#define REFILL_BURST 32
+
+static uint32_t
+l4_packet_type(uint8_t headers)
+{
+	if ((headers & CX_CQE_FRAGMENT) != 0)
+		return RTE_PTYPE_L4_FRAG;
+	switch (CX_CQE_L4_TYPE(headers)) {
+	case CX_L4_TCP:
+	case CX_L4_TCP_BARE_ACK:
+	case CX_L4_TCP_ACK:
+		return RTE_PTYPE_L4_TCP;
+	case CX_L4_UDP:
+		return RTE_PTYPE_L4_UDP;
+	default:
+		return 0;
+	}
+}
+
+static struct cx_rx_kind
+kind_of(uint8_t headers, const struct tack_rail_settings *settings, bool checksums)
+{
+	bool ipv4 = CX_CQE_L3_TYPE(headers) == MLX5_CQE_L3_HDR_TYPE_IPV4;
+	bool ipv6 = CX_CQE_L3_TYPE(headers) == MLX5_CQE_L3_HDR_TYPE_IPV6;
+	uint32_t l4 = ipv4 || ipv6 ? l4_packet_type(headers) : 0;
+	struct cx_rx_kind kind = { 0 };
+
+	if ((headers & CX_CQE_VLAN_STRIPPED) != 0)
+		kind.ol_flags = RTE_MBUF_F_RX_VLAN | RTE_MBUF_F_RX_VLAN_STRIPPED;
+	if (settings->packet_types && l4 == 0) {
+		kind.needs = CX_NEEDS_PARSING;
+	} else if (settings->packet_types) {
+		kind.needs = settings->types_asked ? CX_NEEDS_NO_TAG : 0;
+		kind.packet_type =
+			RTE_PTYPE_L2_ETHER | l4 |
+			(ipv4 ? RTE_PTYPE_L3_IPV4_EXT_UNKNOWN : RTE_PTYPE_L3_IPV6_EXT_UNKNOWN);
+	}
+	if (checksums && ipv4) {
+		kind.ol_flags |= RTE_MBUF_F_RX_IP_CKSUM_GOOD;
+		kind.needs |= MLX5_CQE_L3_OK;
+	}
+	if (checksums && (l4 == RTE_PTYPE_L4_TCP || l4 == RTE_PTYPE_L4_UDP)) {
+		kind.ol_flags |= RTE_MBUF_F_RX_L4_CKSUM_GOOD;
+		kind.needs |= MLX5_CQE_L4_OK | CX_NEEDS_BARE_HEADERS;
+	}
+	return kind;
+}
+
+static int
+move_to(struct cx_rq *rq, enum ibv_wq_state state)
+{
+	struct ibv_wq_attr attr = { .attr_mask = IBV_WQ_ATTR_STATE, .wq_state = state };
+
+	return -ibv_modify_wq(rq->wq, &attr);
+}
+
+/* Takes every buffer back from the card, and leaves the ring ready and empty. */
+static int
+reset(struct cx_rq *rq)
+{
+	struct ibv_wq_attr from_failure = {
+		.attr_mask = IBV_WQ_ATTR_STATE | IBV_WQ_ATTR_CURR_STATE,
+		.wq_state = IBV_WQS_RESET,
+		.curr_wq_state = IBV_WQS_ERR,
+	};
+	int ret = move_to(rq, IBV_WQS_RESET);
+
+	/* Linux names the state that it last knew to the card, and never learns of a failure. */
+	if (ret != 0)
+		ret = -ibv_modify_wq(rq->wq, &from_failure);
+	if (ret != 0)
+		return ret;
+	rte_write32(0, rq->record);
+	return move_to(rq, IBV_WQS_RDY);
+}
+
+/* Without the scatter offload, a frame that overflows its buffer is dropped and counted. */
+static uint32_t
+buffers_per_frame(const struct cx_rq *rq, uint16_t mtu)
+{
+	if ((rq->rxq->offloads & RTE_ETH_RX_OFFLOAD_SCATTER) == 0)
+		return 1;
+	return rte_align32pow2((mtu + CX_FRAME_OVERHEAD + rq->room - 1) / rq->room);
+}
+
+static int
+check_scatter(const struct cx_rq *rq)
+{
+	const struct cx_device *device = rq->queue.device;
+	uint16_t mtu = device->settings.mtu;
+	uint32_t buffers = buffers_per_frame(rq, mtu);
+
+	if (buffers > device->can.max_scatter)
+		TACK_LOG(ERR, "%s: MTU %u needs more than %u buffers of %u bytes; use larger mbufs",
+			 device->name, mtu, device->can.max_scatter, rq->room);
+	else if (buffers > rq->rxq->mbufs)
+		TACK_LOG(ERR, "%s: MTU %u needs %u descriptors for a frame, and Rx queue %u has %u",
+			 device->name, mtu, buffers, rq->queue.index, rq->rxq->mbufs);
+	else
+		return 0;
+	return -EINVAL;
+}
+
+static bool
+wants_compression(const struct cx_device *device)
+{
+	return device->settings.compress && device->can.compression;
+}
+
+static void
+choose_shape(struct cx_rq *rq)
+{
+	const struct cx_device *device = rq->queue.device;
+
+	rq->mtu = device->settings.mtu;
+	rq->scatter_shift = rte_log2_u32(buffers_per_frame(rq, rq->mtu));
+	rq->depth = rq->rxq->mbufs >> rq->scatter_shift;
+	rq->wqe_count = RTE_MAX(rte_align32pow2(rq->depth), (uint32_t)FEWEST_WQES);
+	rq->refill_at = rq->depth < 8 ? 1 : RTE_MIN(rq->depth / 8, (uint32_t)REFILL_BURST);
+	rq->compressed = wants_compression(device);
+	rq->decoder = CX_RX_SCALAR;
+#ifdef CX_VECTOR_NAME
+	if (rq->compressed && rte_vect_get_max_simd_bitwidth() >= RTE_VECT_SIMD_128)
+		rq->decoder = CX_RX_VECTOR;
+#endif
+	if (rq->scatter_shift != 0) {
+		rq->decoder = CX_RX_SCATTER;
+		rq->refill_at = 1;
+	}
+}
+
+const char *
+cx_rq_mode(const void *queue)
+{
+	const struct cx_rq *rq = queue;
+
+#ifdef CX_VECTOR_NAME
+	if (rq->decoder == CX_RX_VECTOR)
+		return CX_VECTOR_NAME ", compressed completions";
+#endif
+	if (rq->decoder == CX_RX_SCATTER)
+		return rq->compressed ? "scattered, compressed completions"
+				      : "scattered, full completions";
+	return rq->compressed ? "scalar, compressed completions" : "scalar, full completions";
+}
+
+static int
+create_wq(struct cx_rq *rq)
+{
+	const struct cx_device *device = rq->queue.device;
+	struct ibv_wq_init_attr attr = {
+		.wq_type = IBV_WQT_RQ,
+		.max_wr = rq->wqe_count,
+		.max_sge = 1 << rq->scatter_shift,
+		.pd = rq->queue.domain,
+		.cq = rq->queue.cq,
+	};
+	struct mlx5dv_rwq ring = { 0 };
+	struct mlx5dv_obj object = { .rwq.out = &ring };
+	int ret;
+
+	rq->wq = object.rwq.in = ibv_create_wq(device->context, &attr);
+	if (rq->wq == NULL)
+		return cx_refused(device->name, "create a receive ring", cx_errno());
+	if (mlx5dv_init_obj(&object, MLX5DV_OBJ_RWQ) != 0 || ring.wqe_cnt != rq->wqe_count ||
+	    ring.stride != (uint32_t)CX_SEGMENT << rq->scatter_shift)
+		return cx_refused(device->name, "map a receive ring", -EPROTO);
+	rq->segments = ring.buf;
+	rq->record = ring.dbrec;
+	rq->strips = false;
+	ret = move_to(rq, IBV_WQS_RDY);
+	return ret == 0 ? 0 : cx_refused(device->name, "start a receive ring", ret);
+}
+
+int
+cx_rq_create_rings(struct cx_rq *rq)
+{
+	const struct cx_device *device = rq->queue.device;
+	int ret = check_scatter(rq);
+	uint32_t slots;
+
+	if (ret != 0)
+		return ret;
+	choose_shape(rq);
+	slots = rq->wqe_count << rq->scatter_shift;
+	rq->mbufs = cx_alloc(slots * sizeof(rq->mbufs[0]), 0, rq->queue.node);
+	if (rq->mbufs == NULL)
+		return cx_refused(device->name, "allocate an Rx queue", -ENOMEM);
+	/* A batch keeps its slots until it is all read, while its WQEs are already filled again. */
+	ret = cx_cq_create(&rq->queue, rq->wqe_count << rq->compressed, rq->compressed,
+			   device->events.channel);
+	if (ret == 0)
+		ret = create_wq(rq);
+	return ret == 0 ? cx_rq_update(rq) : ret;
+}
+
+static enum tack_rx_drop
+reason_for_loss(struct cx_rq *rq)
+{
+	return (cx_gate(&rq->queue) & ~(CX_GATE_PAUSED | CX_GATE_CARRIED)) != 0
+		       ? TACK_RX_DROP_DEVICE_ERROR
+		       : TACK_RX_DROP_FLUSHED;
+}
+
+void
+cx_rq_destroy_rings(struct cx_rq *rq)
+{
+	if (rq->wq != NULL) {
+		ibv_destroy_wq(rq->wq);
+		cx_rx_discard(rq, reason_for_loss(rq));
+	}
+	cx_cq_destroy(&rq->queue);
+	rte_free(rq->mbufs);
+	rq->wq = NULL;
+	rq->mbufs = NULL;
+}
+
+static void
+describe_pool(struct cx_rq *rq, uint16_t port_id)
+{
+	uint16_t size = rte_pktmbuf_data_room_size(rq->pool);
+	struct rte_mbuf blank = { .nb_segs = 1, .port = port_id };
+
+	rq->headroom = RTE_MIN(size, RTE_PKTMBUF_HEADROOM);
+	rq->room = size - rq->headroom;
+	blank.data_off = rq->headroom;
+	rte_mbuf_refcnt_set(&blank, 1);
+	memcpy(&rq->fields.rearm, cx_mbuf_fields(&blank), sizeof(rq->fields.rearm));
+	if ((rte_pktmbuf_priv_flags(rq->pool) & RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF) != 0)
+		rq->base_flags = RTE_MBUF_F_EXTERNAL;
+}
+
+/* A queue that fails part of the way is left in the device, for cx_rq_destroy. */
+int
+cx_rq_create(struct cx_device *device, uint16_t index)
+{
+	struct tack_rail_rxq *rxq = device->conf->rxqs[index];
+	struct cx_rq *rq = cx_alloc(sizeof(*rq), 0, rxq->node);
+	int ret;
+
+	if (rq == NULL)
+		return cx_refused(device->name, "allocate an Rx queue", -ENOMEM);
+	device->rqs[device->rq_count++] = rq;
+	rq->rxq = rxq;
+	rq->pool = rxq->pool;
+	rq->keys.memory = device->memory;
+	describe_pool(rq, device->conf->port_id);
+	if (rq->room == 0) {
+		TACK_LOG(ERR, "%s: pool %s has no room for packets", device->name, rq->pool->name);
+		return -EINVAL;
+	}
+	rxq->burst = cx_rx_burst;
+	rxq->queue = rq;
+	rxq->mbufs = RTE_MAX(rxq->descriptors, buffers_per_frame(rq, device->settings.mtu));
+	ret = cx_queue_init(&rq->queue, device, index, rxq->node);
+	return ret == 0 ? cx_rq_create_rings(rq) : ret;
+}
+
+static void
+set_running(struct cx_rq *rq, bool running)
+{
+	if (running != rq->running)
+		tack_pool_post(rq->pool, running ? rq->rxq->mbufs : -rq->rxq->mbufs);
+	rq->running = running;
+}
+
+void
+cx_rq_destroy(struct cx_rq *rq)
+{
+	cx_rx_drop_carried(rq, reason_for_loss(rq));
+	cx_rq_destroy_rings(rq);
+	set_running(rq, false);
+	cx_queue_fini(&rq->queue);
+	rte_free(rq->carried);
+	rte_free(rq);
+}
+
+/* The interface's MTU may be above the port's, so a WQE's buffers end with the longest frame. */
+static uint32_t
+bytes_for_slot(const struct cx_rq *rq, uint32_t slot)
+{
+	uint32_t before = (slot & (RTE_BIT32(rq->scatter_shift) - 1)) * rq->room;
+	uint32_t longest = rq->mtu + CX_FRAME_OVERHEAD;
+
+	return before < longest ? RTE_MIN(longest - before, (uint32_t)rq->room) : 0;
+}
+
+int
+cx_rq_stock(struct cx_rq *rq)
+{
+	struct cx_memory *memory = rq->keys.memory;
+	int ret = cx_memory_add_pool(memory, rq->pool);
+	rte_be32_t lkey;
+
+	if (ret != 0)
+		return ret;
+	rq->one_key = cx_memory_pool_key(memory, rq->pool, &lkey);
+	for (uint32_t slot = 0; slot < rq->wqe_count << rq->scatter_shift; slot++) {
+		uint32_t bytes = bytes_for_slot(rq, slot);
+
+		rq->segments[slot].byte_count = rte_cpu_to_be_32(bytes);
+		rq->segments[slot].lkey = bytes != 0 ? lkey : RTE_BE32(MLX5_INVALID_LKEY);
+	}
+	cx_rx_stock(rq);
+	return 0;
+}
+
+/* Names what all the queues of the pool need, so that one change to its size is enough. */
+static int
+refuse_short_pool(const struct cx_rq *rq)
+{
+	const struct cx_device *device = rq->queue.device;
+	uint32_t needed = 0, found = rte_mempool_avail_count(rq->pool);
+
+	for (uint16_t i = 0; i < device->rq_count; i++) {
+		const struct cx_rq *other = device->rqs[i];
+		uint32_t mbufs = other->depth << other->scatter_shift;
+
+		if (other->pool == rq->pool &&
+		    (other == rq || other->running || !other->rxq->deferred)) {
+			needed += mbufs;
+			found += other->running ? mbufs : 0;
+		}
+	}
+	TACK_LOG(ERR,
+		 "%s: its Rx queues need %u mbufs of pool %s, which has %u, of which %u are in "
+		 "other use; make it larger, or use fewer descriptors",
+		 device->name, needed, rq->pool->name, rq->pool->size,
+		 rq->pool->size - RTE_MIN(found, rq->pool->size));
+	return -ENOMEM;
+}
+
+static int
+fill(struct cx_rq *rq)
+{
+	int ret = cx_rq_stock(rq);
+
+	if (ret != 0)
+		return ret;
+	if (rq->posted != rq->depth) {
+		cx_rx_discard(rq, TACK_RX_DROP_FLUSHED);
+		return refuse_short_pool(rq);
+	}
+	cx_rx_refill(rq);
+	return 0;
+}
+
+static int
+empty(struct cx_rq *rq)
+{
+	const struct cx_device *device = rq->queue.device;
+	int ret = device->removed ? 0 : reset(rq);
+
+	if (ret != 0)
+		return cx_refused(device->name, "reset a receive ring", ret);
+	cx_rx_drop_carried(rq, reason_for_loss(rq));
+	cx_rx_discard(rq, reason_for_loss(rq));
+	cx_gate_set(&rq->queue, CX_GATE_FAILED | CX_GATE_RESET, false);
+	return 0;
+}
+
+int
+cx_rq_run(struct cx_rq *rq, bool run)
+{
+	int ret = 0;
+
+	if (run != rq->running)
+		ret = run ? fill(rq) : empty(rq);
+	if (ret == 0)
+		set_running(rq, run);
+	return ret;
+}
+
+void
+cx_rq_wake(struct cx_rq *rq)
+{
+	struct tack_rail *rail = rq->queue.device->rail;
+
+	if (atomic_exchange(&rq->armed, false))
+		rail->host->wake(rail, rq->queue.index);
+}
+
+void
+cx_rq_recover(struct cx_rq *rq)
+{
+	if ((cx_gate(&rq->queue) & CX_GATE_FAILED) == 0)
+		return;
+	cx_queue_was_reset(&rq->queue, "Rx", reset(rq));
+	cx_rq_wake(rq);
+}
+
+int
+cx_rq_needs_rings(const struct cx_rq *rq)
+{
+	const struct cx_device *device = rq->queue.device;
+	int ret = check_scatter(rq);
+
+	if (ret != 0)
+		return ret;
+	return wants_compression(device) != rq->compressed || device->settings.mtu != rq->mtu;
+}
+
+int
+cx_rq_update(struct cx_rq *rq)
+{
+	const struct cx_device *device = rq->queue.device;
+	const struct tack_rail_settings *settings = &device->settings;
+	struct ibv_wq_attr attr = {
+		.attr_mask = IBV_WQ_ATTR_FLAGS,
+		.flags = settings->vlan_strip ? IBV_WQ_FLAGS_CVLAN_STRIPPING : 0,
+		.flags_mask = IBV_WQ_FLAGS_CVLAN_STRIPPING,
+	};
+	bool checksums = (rq->rxq->offloads & RTE_ETH_RX_OFFLOAD_CHECKSUM) != 0;
+	int ret = settings->vlan_strip == rq->strips ? 0 : -ibv_modify_wq(rq->wq, &attr);
+
+	if (ret != 0)
+		return cx_refused(device->name, "change VLAN stripping", ret);
+	rq->strips = settings->vlan_strip;
+	for (unsigned int headers = 0; headers < RTE_DIM(rq->kinds); headers++)
+		rq->kinds[headers] = kind_of(headers, settings, checksums);
+	rq->tunnel_needs =
+		(settings->packet_types ? CX_NEEDS_PARSING : 0) | (checksums ? CX_CHECKS : 0);
+	return 0;
+}

@@ -1,0 +1,35 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# Copyright(c) 2026 The Tack contributors
+
+connectx_sources = files(
+        'cx_changes.c',
+        'cx_device.c',
+        'cx_drops.c',
+        'cx_events.c',
+        'cx_failure.c',
+        'cx_find.c',
+        'cx_flows.c',
+        'cx_hashers.c',
+        'cx_ladder.c',
+        'cx_memory.c',
+        'cx_netdev.c',
+        'cx_plan.c',
+        'cx_queue.c',
+        'cx_rail.c',
+        'cx_rx.c',
+        'cx_rx_amend.c',
+        'cx_rx_carry.c',
+        'cx_rx_change.c',
+        'cx_rx_refill.c',
+        'cx_rxq.c',
+        'cx_settings.c',
+        'cx_tx.c',
+        'cx_tx_many.c',
+        'cx_tx_send.c',
+        'cx_txq.c',
+        'cx_wqe.c',
+)
+rail_parts += {'connectx_rail': {
+    'sources': connectx_sources,
+    'deps': [dependency('libibverbs'), dependency('libmlx5'), tack_shm, tack_topo],
+}}

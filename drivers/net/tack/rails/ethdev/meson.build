@@ -1,0 +1,16 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# Copyright(c) 2026 The Tack contributors
+
+ethdev_sources = files(
+        'ethdev_caps.c',
+        'ethdev_count.c',
+        'ethdev_intr.c',
+        'ethdev_mbufs.c',
+        'ethdev_queues.c',
+        'ethdev_rail.c',
+        'ethdev_rx.c',
+        'ethdev_steer.c',
+        'ethdev_tx.c',
+        'ethdev_watch.c',
+)
+rail_parts += {'ethdev_rail': {'sources': ethdev_sources}}

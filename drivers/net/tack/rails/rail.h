@@ -1,0 +1,314 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/*
+ * All that a rail and the port know of each other. A rail is one way for packets to leave and
+ * enter: a shared-memory link, a ConnectX function, or another DPDK port.
+ *
+ * The port owns the structures below and keeps them in EAL memory, so that a secondary process
+ * can read the counters and states. Only the primary process calls a rail.
+ *
+ * Control operations come one at a time. A burst, and an operation marked "burst side", comes from
+ * the one lcore that uses the queue, and may run beside any control operation except start, stop,
+ * close, and starting or stopping that queue.
+ */
+
+#ifndef TACK_RAIL_H
+#define TACK_RAIL_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <rte_ethdev.h>
+#include <rte_mbuf.h>
+
+#include "tuner.h"
+
+#define TACK_MAX_QUEUES 64
+#define TACK_MAX_MTU 9600
+/* An Ethernet header and two VLAN tags. */
+#define TACK_FRAME_OVERHEAD (RTE_ETHER_HDR_LEN + 2 * RTE_VLAN_HLEN)
+#define TACK_MAX_FRAME (TACK_MAX_MTU + TACK_FRAME_OVERHEAD)
+#define TACK_RAIL_NAME_SIZE 128
+#define TACK_RAIL_TEXT_SIZE 192
+
+/* RSS, flow rules and address filters, as lib/pkt defines them. */
+struct tack_steering;
+struct tack_topo_error;
+
+enum tack_rx_drop {
+	/* These count in imissed. */
+	TACK_RX_DROP_NO_BUFFER, /* the device had nowhere to put it */
+	TACK_RX_DROP_WITHDRAWN, /* the sender took its buffer back */
+	TACK_RX_DROP_FLUSHED,	/* still waiting when the queue or the link stopped */
+	/* These count in ierrors. */
+	TACK_RX_DROP_TOO_LONG,
+	TACK_RX_DROP_BAD_REPORT,
+	TACK_RX_DROP_DEVICE_ERROR,
+	TACK_RX_DROP_REASONS
+};
+
+/* All of these count in oerrors. */
+enum tack_tx_drop {
+	TACK_TX_DROP_BAD_PACKET,    /* empty, too long, or in too many segments */
+	TACK_TX_DROP_FLUSHED,	    /* in flight when the queue or the link stopped */
+	TACK_TX_DROP_QUEUE_STOPPED, /* for an Rx queue that the peer has stopped */
+	TACK_TX_DROP_QUEUE_STALLED, /* for an Rx queue that the peer does not poll */
+	TACK_TX_DROP_DEVICE_ERROR,
+	TACK_TX_DROP_REASONS
+};
+
+/* Counters only grow. The burst alone writes the plain ones; any thread may count a drop. */
+struct tack_rx_counters {
+	uint64_t full_cqes; /* these two sum to the packets returned */
+	uint64_t mini_cqes;
+	uint64_t bytes;
+	uint64_t lent;
+	uint64_t no_mbuf; /* failed allocations, which lose nothing by themselves */
+	_Atomic uint64_t drops[TACK_RX_DROP_REASONS];
+};
+
+struct tack_tx_counters {
+	uint64_t inlined; /* these two sum to the packets sent */
+	uint64_t pointers;
+	uint64_t streamed; /* a part of inlined */
+	uint64_t bytes;
+	_Atomic uint64_t drops[TACK_TX_DROP_REASONS];
+};
+
+static inline void
+tack_count_drops(_Atomic uint64_t *counter, uint64_t packets)
+{
+	atomic_fetch_add_explicit(counter, packets, memory_order_relaxed);
+}
+
+/* A Tx burst takes a prefix of the packets. It returns a short count when full or down. */
+typedef uint16_t (*tack_burst_t)(void *queue, struct rte_mbuf **pkts, uint16_t count);
+
+/* One of the port's Rx queues, on one rail. */
+struct tack_rail_rxq {
+	/* Set by the rail's start, and constant until its stop. */
+	tack_burst_t burst;
+	void *queue;
+	uint16_t mbufs; /* the most that it holds; above `descriptors` only if the device insists */
+
+	struct tack_rx_counters counters;
+
+	/* Set by the port before start. */
+	struct rte_mempool *pool;
+	uint64_t offloads;    /* within the rail's capabilities */
+	int node;	      /* where the queue's memory belongs, or SOCKET_ID_ANY */
+	uint16_t descriptors; /* any number; it counts mbufs, not packets */
+	bool deferred;	      /* begins stopped */
+	bool drop_when_full;  /* it would rather lose its own packets than hold a sender up */
+} __rte_cache_aligned;
+
+/* One of the port's Tx queues, on one rail. */
+struct tack_rail_txq {
+	/* Set by the rail's start, and constant until its stop. */
+	tack_burst_t burst;
+	void *queue;
+	uint16_t mbufs; /* as for Rx */
+
+	struct tack_tx_counters counters;
+
+	/* The port sets its mode; the rail's start gives it a ladder. */
+	struct tack_tuner tuner;
+
+	/* Set by the port before start. */
+	uint64_t offloads; /* within the rail's capabilities */
+	int node;
+	uint16_t descriptors;
+	bool deferred;
+} __rte_cache_aligned;
+
+/* What a rail does by itself. The port supplies the rest in software. */
+struct tack_rail_caps {
+	uint64_t rx_offloads;
+	uint64_t tx_offloads;
+	uint16_t max_rx_queues;
+	uint16_t max_tx_queues;
+	uint16_t max_descriptors;
+	uint16_t max_segments;	   /* in one packet */
+	uint16_t max_tso_segments; /* in one that asks for TSO; 0 is the same */
+	uint16_t max_mtu;
+	uint8_t frame_overhead; /* bytes that it carries beyond the MTU; 0 is TACK_FRAME_OVERHEAD */
+	bool packet_types;	/* sets packet_type as lib/pkt would */
+	bool rx_interrupts;
+	bool posts_rx_buffers; /* an Rx queue holds mbufs while it waits for packets */
+	/* A Tx burst ends before a packet that asks for SCTP's sum or TACK_TX_UNOFFERED. */
+	bool stops_at_unoffered;
+};
+
+/* The parts of a steering table that a rail has taken on. */
+enum tack_steers {
+	TACK_STEERS_QUEUE = 1 << 0,   /* each packet arrives on the queue that the table names */
+	TACK_STEERS_HASH = 1 << 1,    /* with its RSS hash, if one applies */
+	TACK_STEERS_ADDRESS = 1 << 2, /* nothing arrives that the address filter refuses */
+	TACK_STEERS_VLAN = 1 << 3,    /* nor that the VLAN filter does */
+	TACK_STEERS_ACTIONS = 1 << 4, /* the rules' drop, mark and count are done */
+};
+
+enum tack_share {
+	TACK_SHARE_AUTO,
+	TACK_SHARE_NEVER,
+	TACK_SHARE_ALWAYS,
+};
+
+/* The devargs that concern rails. */
+struct tack_rail_options {
+	enum tack_share share;
+	bool lend;
+	int min_inline; /* bytes that a ConnectX function needs inline, or -1 to work it out */
+};
+
+/* Valid from start to stop. */
+struct tack_rail_conf {
+	struct tack_rail_rxq *rxqs[TACK_MAX_QUEUES];
+	struct tack_rail_txq *txqs[TACK_MAX_QUEUES];
+	uint16_t rxq_count; /* either count may be 0 */
+	uint16_t txq_count;
+	uint16_t port_id; /* for mbufs */
+	bool rx_interrupts;
+};
+
+/* What the port may change at any time after open. */
+struct tack_rail_settings {
+	struct rte_ether_addr address;
+	uint16_t mtu;
+	bool enabled; /* false holds the link down */
+	bool compress;
+	bool packet_types;
+	bool types_asked; /* the application reads them, so they are worth a look at the packet */
+	bool vlan_strip;  /* only if the rail's capabilities have it */
+};
+
+struct tack_rail_state {
+	bool up;
+	bool removed;		    /* gone for good */
+	bool failed;		    /* and that because it could not recover from an error */
+	bool needs_reset;	    /* down until the port is reset or restarted */
+	uint32_t speed;		    /* RTE_ETH_SPEED_NUM_* */
+	struct rte_ether_addr peer; /* the port at the other end, now or last; zero if unknown */
+	char detail[TACK_RAIL_TEXT_SIZE]; /* who the peer is, or why the link is down */
+};
+
+struct tack_rail;
+
+/* The port's services. They take no lock that a control operation holds, and suit any thread. */
+struct tack_rail_host {
+	/* The rail's state has changed. The port reads it later, on another thread. */
+	void (*state_changed)(struct tack_rail *rail);
+	/* An armed Rx queue has packets. */
+	void (*wake)(struct tack_rail *rail, uint16_t rxq);
+	/*
+	 * Returns once every burst and burst-side operation that had begun has ended. Those that
+	 * begin later see all that the caller wrote before. Not to be called from one of them.
+	 */
+	void (*quiesce)(struct tack_rail *rail);
+	/*
+	 * Only from open, before a device that has a kernel interface is changed: keeps every other
+	 * rail off that NIC until the close. Logs a failure.
+	 */
+	int (*claim)(struct tack_rail *rail, unsigned int if_index);
+};
+
+/* Those that return int give a negative errno on failure, having logged the cause in one line. */
+struct tack_rail_ops {
+	const char *kind; /* the devarg that names such a rail */
+
+	/* Finds the device by rail->name, and fills in the rail's part. Never waits for a peer. */
+	int (*open)(struct tack_rail *rail, const struct tack_rail_options *options);
+	void (*close)(struct tack_rail *rail);
+
+	/* Called after open, and at each change. A failure leaves the old settings in force. */
+	int (*set)(struct tack_rail *rail, const struct tack_rail_settings *settings);
+	void (*get_state)(struct tack_rail *rail, struct tack_rail_state *state);
+
+	/*
+	 * Called before and after each start, and at each change while started; the table is valid
+	 * only during the call. Returns the TACK_STEERS_* bits that hold from now on. Whatever it
+	 * does not take on, the rail still delivers every wanted packet, each flow on one queue.
+	 * With `queues` false the port spreads packets itself, and the rail need not.
+	 */
+	int (*steer)(struct tack_rail *rail, const struct tack_steering *table, bool queues);
+
+	/* Creates the queues. A failure leaves the rail stopped. */
+	int (*start)(struct tack_rail *rail, const struct tack_rail_conf *conf);
+	/* Destroys them, gives back every mbuf, and counts what was lost. */
+	void (*stop)(struct tack_rail *rail);
+
+	/* While started. The port makes no burst on a stopped queue. */
+	int (*rxq_run)(struct tack_rail *rail, uint16_t rxq, bool run);
+	int (*txq_run)(struct tack_rail *rail, uint16_t txq, bool run);
+
+	/*
+	 * Burst side, or any thread beside a burst: descriptors that are filled, or -ENOTSUP.
+	 * Writes nothing.
+	 */
+	int (*rxq_waiting)(void *queue);
+	/* Burst side: asks for one wake, which comes at once if packets wait; or takes that back.
+	 */
+	int (*rxq_arm)(void *queue, bool arm);
+	/*
+	 * Likewise: packets that the device has not finished with. A rail that names its peer also
+	 * counts those from before a stop, for as long as that peer may still read them.
+	 */
+	int (*txq_in_flight)(void *queue);
+	/*
+	 * Burst side: frees up to `most` sent packets (0: no limit), and returns how many, or
+	 * -ENOTSUP. Asks the device for a report on the rest, so that repeated calls free them all.
+	 */
+	int (*txq_reclaim)(void *queue, uint32_t most);
+
+	/* The rest may be NULL. */
+
+	/* While stopped: resets the device. */
+	int (*reset)(struct tack_rail *rail);
+
+	/*
+	 * Just before a Tx queue or the rail stops or goes down: takes frames that the full queue
+	 * has refused, to be delivered after the others. Returns how many. It never waits for a
+	 * peer.
+	 */
+	uint16_t (*txq_take_last)(void *queue, struct rte_mbuf **pkts, uint16_t count);
+	/* While started: says how an Rx queue works, in place of the rail's burst_mode. */
+	const char *(*rxq_mode)(const void *queue);
+	/* Brings counters that the device keeps, such as TACK_RX_DROP_NO_BUFFER, up to date. */
+	void (*update_counters)(struct tack_rail *rail);
+	/* Before a reset, where that call leaves some a little old to save time: updates those too.
+	 */
+	void (*settle_counters)(struct tack_rail *rail);
+	/* Whether a device may be taken unasked: 0 and its interface, or why not. Logs nothing. */
+	int (*vet)(const char *name, unsigned int *if_index, struct tack_topo_error *why);
+	/* With TACK_STEERS_ACTIONS: what a rule has matched in the device since it was made. */
+	int (*rule_hits)(struct tack_rail *rail, uint32_t rule_id, uint64_t *packets,
+			 uint64_t *bytes);
+	/* External memory that the application announces or takes back. */
+	int (*dma_map)(struct tack_rail *rail, void *address, uint64_t iova, size_t length);
+	int (*dma_unmap)(struct tack_rail *rail, void *address, uint64_t iova, size_t length);
+};
+
+struct tack_rail {
+	/* Set by the port before open. */
+	const struct tack_rail_ops *ops;
+	const struct tack_rail_host *host;
+	char name[TACK_RAIL_NAME_SIZE]; /* the devarg's value less @NODE; empty for loopback */
+	int node; /* from @NODE, or SOCKET_ID_ANY, which open replaces if the device has one */
+
+	/* Set by open. */
+	void *priv;
+	struct tack_rail_caps caps;
+	struct rte_ether_addr address;	      /* the device's own, or all zero */
+	uint16_t mtu;			      /* that of a device which the kernel shares, or 0 */
+	char burst_mode[TACK_RAIL_NAME_SIZE]; /* such as "AVX2"; start may change it */
+};
+
+extern const struct tack_rail_ops tack_shm_rail;
+extern const struct tack_rail_ops tack_mlx5_rail;
+extern const struct tack_rail_ops tack_ethdev_rail;
+extern const struct tack_rail_ops tack_absent_rail;
+
+#endif /* TACK_RAIL_H */
