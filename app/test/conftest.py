@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, DRIVER, Testpmd
+from support.harness import BUILD, DRIVER, Testpmd
 
 
 def pytest_addoption(parser):

@@ -13,7 +13,7 @@ from scapy.layers.l2 import Ether
 from scapy.utils import rdpcap
 
 from cxsim.machine import Machine
-from harness import BUILD, DRIVER, TIMEOUT, TOP, dpdk_source, driver_environment, unique
+from support.harness import BUILD, DRIVER, TIMEOUT, TOP, dpdk_source, driver_environment, unique
 
 # What each kind of rail skips.
 NO_FAST_FREE = {"fast_free_returns_every_mbuf"}

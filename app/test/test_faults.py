@@ -12,8 +12,8 @@ import time
 import pytest
 
 from faults.link_end import BURST, POOL_SIZE, Link
-from guest import run_in_guest
-from harness import BUILD, TIMEOUT, wait_for
+from support.guest import run_in_guest
+from support.harness import BUILD, TIMEOUT, wait_for
 
 # Devargs, and the counter that shows that they took effect.
 MODES = {

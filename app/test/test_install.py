@@ -11,7 +11,7 @@ import subprocess
 
 import pytest
 
-from harness import BUILD, DRIVER, TIMEOUT, TOP, dpdk_source
+from support.harness import BUILD, DRIVER, TIMEOUT, TOP, dpdk_source
 
 LIBRARIES = {
     "librte_net_tack": ("rte_pmd_tack.h", "rte_pmd_tack_", "TACK_0"),

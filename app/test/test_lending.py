@@ -5,7 +5,7 @@
 import pytest
 
 from faults.link_end import HELD, LENDING, LONG, Link, unexplained
-from harness import wait_for
+from support.harness import wait_for
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ a jumbo frame is copied once if it goes by pointer, and twice if it goes inline.
 
 import pytest
 
-from harness import Testpmd, wait_for
+from support.harness import Testpmd, wait_for
 
 JUMBO = ("--mbuf-size=9344", "--max-pkt-len=9018", "--txpkts=9000", "--total-num-mbufs=8192")
 

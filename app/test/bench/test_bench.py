@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, TIMEOUT, TOP, wait_for
+from support.harness import BUILD, TIMEOUT, TOP, wait_for
 
 BENCH = BUILD / "app/tack-bench"
 PEERS = {"memif", "memif-zc-tx", "memif-zc-rx", "vhost-split-rx", "vhost-split-tx",

@@ -4,7 +4,7 @@
 
 import subprocess
 
-from harness import BUILD, TIMEOUT, wait_for
+from support.harness import BUILD, TIMEOUT, wait_for
 
 CXSIM = BUILD / "devtools/cxsim"
 

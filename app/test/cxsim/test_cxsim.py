@@ -14,20 +14,19 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import pytest
 from scapy.layers.inet import ICMP, IP, TCP, UDP, IPOption_NOP
 from scapy.layers.inet6 import IPv6, IPv6ExtHdrDestOpt
 from scapy.layers.l2 import Dot1Q, Ether
-from scapy.utils import RawPcapReader, wrpcap
+from scapy.utils import wrpcap
 
-from captures import CAPTURES, capture_file
 from cxsim import verbs
 from cxsim.machine import CXSIM, Machine, cxsim, upstream
 from cxsim.verbs import (DROP, EMPW, NOP, SEND, SUCCESS, TSO, ether, inline_segment, ipv4, ipv6,
                          ports, tag)
-from harness import TIMEOUT, wait_for
+from support.captures import CAPTURES, capture_file, frames_in
+from support.harness import TIMEOUT, TOP, wait_for
 
 L2 = Ether(src="02:00:00:00:55:00", dst="02:00:00:00:55:01")
 V4 = IP(src="192.0.2.1", dst="198.51.100.2")
@@ -59,11 +58,6 @@ def pair(shell):
 
 def in_temporary(folder):
     return {**os.environ, "TMPDIR": str(folder)}
-
-
-def frames_in(path):
-    with contextlib.closing(RawPcapReader(str(path))) as reader:
-        return [frame for frame, _ in reader]
 
 
 # The launcher.
@@ -113,7 +107,7 @@ def test_bad_options_get_one_line(arguments, complaint):
 
 
 def test_every_option_and_counter_is_in_the_manual():
-    manual = (Path(__file__).parents[2] / "doc/cxsim.md").read_text()
+    manual = (TOP / "doc/cxsim.md").read_text()
     names = re.findall(r"(?m)^  (--[\w-]+)", cxsim("--help").stdout)
     names += re.findall(r"mlx5_0 (\w+)", cxsim("--counters", "--", "true").stderr)
     assert len(names) > 60

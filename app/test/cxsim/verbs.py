@@ -8,7 +8,7 @@ import struct
 import subprocess
 from collections import namedtuple
 
-from harness import BUILD, TIMEOUT
+from support.harness import BUILD, TIMEOUT
 
 SHELL = BUILD / "app/test/cxsim/verbs-shell"
 

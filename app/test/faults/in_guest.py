@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from faults.link_end import LENDING, Link
-from harness import wait_for
+from support.harness import wait_for
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,7 @@ import struct
 import subprocess
 from pathlib import Path
 
-from harness import BUILD, DRIVER, TIMEOUT, driver_environment, unique, wait_for
+from support.harness import BUILD, DRIVER, TIMEOUT, driver_environment, unique, wait_for
 
 # As in end.h.
 BURST = 32

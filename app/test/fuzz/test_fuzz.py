@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from harness import BUILD, TOP, dpdk_source
+from support.harness import BUILD, TOP, dpdk_source
 
 FOLDER = BUILD / "fuzz"
 RUNS = {"devargs": 10000, "messages": 500, "pkt": 3000, "ring": 500}

@@ -3,29 +3,19 @@
 """Traffic between two stock testpmd processes over a shared-memory link."""
 
 import re
-import struct
 from pathlib import Path
 
 import pytest
 
-from captures import CAPTURES, capture_file
-from harness import DRIVER, unique, wait_for
+from support.captures import CAPTURES, capture_file, frames_in
+from support.harness import DRIVER, unique, wait_for
 
 MIB = 1 << 20
 
 
-def frames(path):
-    data, at, found = Path(path).read_bytes(), 24, []
-    while at < len(data):
-        length, = struct.unpack_from("<I", data, at + 8)
-        found.append(data[at + 16:at + 16 + length])
-        at += 16 + length
-    return found
-
-
 def replay(testpmd, tmp_path, capture, sender_args, receiver_args, **options):
     """Checks that the capture crosses unchanged, and returns both ends' xstats."""
-    link, expected = f"net_tack0,link={unique('link')}", frames(capture)
+    link, expected = f"net_tack0,link={unique('link')}", frames_in(capture)
     receiver = testpmd(f"{link},{receiver_args}", f"net_pcap0,tx_pcap={tmp_path}/out.pcap",
                        **options)
     sender = testpmd(f"net_pcap0,rx_pcap={capture}", f"{link},{sender_args}", **options)
@@ -36,7 +26,7 @@ def replay(testpmd, tmp_path, capture, sender_args, receiver_args, **options):
     sent, received = sender.xstats(1), receiver.xstats(0)
     receiver.quit()
     sender.quit()
-    assert frames(tmp_path / "out.pcap") == expected
+    assert frames_in(tmp_path / "out.pcap") == expected
     assert sent["tx_good_packets"] == received["rx_good_packets"] == len(expected)
     assert sent["tx_good_bytes"] == received["rx_good_bytes"] == sum(map(len, expected))
     assert sent["tx_inline_packets"] + sent["tx_pointer_packets"] == len(expected)
@@ -54,7 +44,7 @@ def test_a_capture_crosses_unchanged(testpmd, tmp_path, name, inline, compress):
     count = sent["tx_good_packets"]
     if inline != "auto":
         longest = {"never": 0, "128": 128}.get(inline, 9999)
-        assert sent["tx_inline_packets"] == sum(len(f) <= longest for f in frames(capture))
+        assert sent["tx_inline_packets"] == sum(len(f) <= longest for f in frames_in(capture))
         assert sent["tx_streamed_packets"] == (count if inline == "stream" else 0)
     if compress:
         assert received["rx_mini_cqes"] > count * 0.8
@@ -79,7 +69,7 @@ def test_pointers_need_both_ends_trust(testpmd, tmp_path, sender, receiver):
 def test_lending_needs_both_ends_wish(testpmd, tmp_path, receiver):
     capture = capture_file("web.pcap")
     _, received = replay(testpmd, tmp_path, capture, "inline=never,lend=1", receiver)
-    large = sum(len(frame) >= 512 for frame in frames(capture))
+    large = sum(len(frame) >= 512 for frame in frames_in(capture))
     assert received["rx_lent_packets"] == (large if receiver == "lend=1" else 0)
 
 

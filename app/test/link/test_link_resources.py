@@ -8,8 +8,8 @@ import resource
 
 import pytest
 
-from harness import wait_for
 from shm.member import USER, Stage, as_user, needs_root
+from support.harness import wait_for
 
 LENDING = "lend=1,inline=never"
 MIB = 1024  # in KiB

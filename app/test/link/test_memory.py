@@ -15,8 +15,8 @@ from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 from scapy.utils import rdpcap, wrpcap
 
-from guest import run_in_guest
-from harness import BUILD, DRIVER, TIMEOUT, unique
+from support.guest import run_in_guest
+from support.harness import BUILD, DRIVER, TIMEOUT, unique
 
 ROOT, USER, OTHER_USER = 0, 65534, 65533
 NO_HUGE = "--no-huge -m 128 --no-shconf"

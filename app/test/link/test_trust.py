@@ -10,8 +10,8 @@ import subprocess
 
 import pytest
 
-from harness import TIMEOUT
 from shm.member import GROUP, OTHER_USER, USER, Stage, as_user, needs_root
+from support.harness import TIMEOUT
 
 OWNER, NAMED_USER, OWNING_GROUP, NAMED_GROUP, MASK, OTHERS = 1, 2, 4, 8, 16, 32
 

@@ -9,10 +9,9 @@ import subprocess
 
 import pytest
 
-from captures import CAPTURES, capture_file
 from cxsim.machine import CXSIM, Machine, upstream
-from harness import BUILD, DRIVER, TIMEOUT, TOP, wait_for
-from test_cxsim import frames_in
+from support.captures import CAPTURES, capture_file, frames_in
+from support.harness import BUILD, DRIVER, TIMEOUT, TOP, wait_for
 
 LONGEST_INLINE = 924
 # Each mode, the longest packet that it inlines, and the nearest devargs of DPDK's driver.

@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from cxsim.machine import Machine, cxsim, upstream
-from harness import BUILD, DRIVER, TIMEOUT, Console, wait_for
+from support.harness import BUILD, DRIVER, TIMEOUT, Console, wait_for
 
 SIOCGIFFLAGS, SIOCGIFMTU, IFF_UP = 0x8913, 0x8921, 1
 CPUS = ",".join(map(str, os.sched_getaffinity(0)))

@@ -11,8 +11,8 @@ import tempfile
 
 import pytest
 
-from guest import run_in_guest
-from harness import BUILD, TOP
+from support.guest import run_in_guest
+from support.harness import BUILD, TOP
 
 SUITE = BUILD / "app/test/msg/msg-suite"
 KILLS = BUILD / "app/test/msg/msg-kills"

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from guest import run_in_guest
-from harness import BUILD
+from support.guest import run_in_guest
+from support.harness import BUILD
 
 PROPERTY = BUILD / "app/test/msg/msg-store-property"
 

@@ -8,8 +8,8 @@ import shutil
 
 import pytest
 
-from guest import run_in_guest
-from harness import BUILD
+from support.guest import run_in_guest
+from support.harness import BUILD
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64" or not shutil.which("apt-get"),
                                 reason="the guest needs Debian's kernel, on x86-64")

@@ -7,8 +7,8 @@ import re
 
 import pytest
 
-from guest import run_in_guest
-from harness import BUILD, DRIVER, TOP, unique, wait_for
+from support.guest import run_in_guest
+from support.harness import BUILD, DRIVER, TOP, unique, wait_for
 
 
 @pytest.mark.parametrize("devargs, complaint", [

@@ -12,11 +12,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from captures import capture_file
 from cxsim.machine import Machine
-from guest import run_in_guest
-from harness import BUILD, DRIVER, unique, wait_for
-from test_link import frames
+from support.captures import capture_file, frames_in
+from support.guest import run_in_guest
+from support.harness import BUILD, DRIVER, unique, wait_for
 
 QUEUES = 4
 FOUR_QUEUES = [f"--rxq={QUEUES}", f"--txq={QUEUES}", "--rxd=512", "--txd=512"]
@@ -46,7 +45,7 @@ def split_by_flow(capture, folder):
     """Writes a capture for each Tx queue, and returns their paths."""
     parts = [bytearray(capture.read_bytes()[:24]) for _ in range(QUEUES)]
     numbers = {}
-    for frame in frames(capture):
+    for frame in frames_in(capture):
         part = parts[numbers.setdefault(flow_of(frame), len(numbers)) % QUEUES]
         part += struct.pack("<IIII", 0, 0, len(frame), len(frame)) + frame
     paths = [folder / f"in{i}.pcap" for i in range(QUEUES)]
@@ -93,7 +92,7 @@ def rails_up(app, port):
 def test_a_capture_arrives_whole_each_flow_in_order_on_one_queue(testpmd, tmp_path, kind, steer,
                                                                  policy):
     capture = capture_file("web.pcap")
-    inputs, expected = split_by_flow(capture, tmp_path), frames(capture)
+    inputs, expected = split_by_flow(capture, tmp_path), frames_in(capture)
     outputs = [tmp_path / f"out{i}.pcap" for i in range(QUEUES)]
     near, far = two_rails(kind, tmp_path)
     receiver = start(testpmd, near, f"steer={steer},rxq_node={NODES}",
@@ -107,13 +106,13 @@ def test_a_capture_arrives_whole_each_flow_in_order_on_one_queue(testpmd, tmp_pa
     sent, received = sender.xstats(far.port), receiver.xstats(near.port)
     receiver.quit()
 
-    queues = [by_flow(frames(path)) for path in outputs]
+    queues = [by_flow(frames_in(path)) for path in outputs]
     assert all(queues)
     assert sum(map(len, queues)) == len(by_flow(expected))
     assert {flow: got for queue in queues for flow, got in queue.items()} == by_flow(expected)
 
     on_rail_0 = (0, 3) if policy == "local" else (0, 2)
-    assert sent["tx_rail0_packets"] == sum(len(frames(inputs[i])) for i in on_rail_0)
+    assert sent["tx_rail0_packets"] == sum(len(frames_in(inputs[i])) for i in on_rail_0)
     assert received["rx_rail0_packets"] == sent["tx_rail0_packets"]
     paths = [received[f"rx_{path}_packets"] for path in ("local", "remote", "handoff")]
     assert sum(paths) == received["rx_good_packets"] == len(expected)

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from cxsim.machine import Machine
-from harness import BUILD, TIMEOUT
+from support.harness import BUILD, TIMEOUT
 
 ROUNDS = 120
 LINKS = "link=a@0,link=b@1"

@@ -18,9 +18,9 @@ from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Dot1Q, Ether
 from scapy.utils import wrpcap
 
-from captures import capture_file
-from harness import BUILD, DRIVER, TIMEOUT, dpdk_source, driver_environment, unique, wait_for
-from test_link import frames as read_frames
+from support.captures import capture_file, frames_in
+from support.harness import (BUILD, DRIVER, TIMEOUT, dpdk_source, driver_environment, unique,
+                             wait_for)
 
 # These applications drop what a ring does not take, so a test sends less than one holds.
 FRAMES = 400
@@ -80,7 +80,7 @@ class Outside:
         for n, count in enumerate(counts):
             wait_for(lambda: self.app.xstats(2 * n + 1)["tx_good_packets"] >= count, "the frames")
         self.app.run("stop")
-        return [read_frames(output) for output in self.outputs]
+        return [frames_in(output) for output in self.outputs]
 
 
 @contextlib.contextmanager
@@ -259,7 +259,7 @@ def switch(tmp_path):
 
 @pytest.mark.full
 def test_open_vswitch_carries_a_capture(testpmd, tmp_path, switch):
-    ends, frames = links(2), read_frames(capture_file("web.pcap"))
+    ends, frames = links(2), frames_in(capture_file("web.pcap"))
     switch.join([f"{end},inline=always" for end in ends])
     for half in frames[:len(frames) // 2], frames[len(frames) // 2:]:
         outside = Outside(testpmd, tmp_path, ends, [half, []], args=["--rxd=4096"])

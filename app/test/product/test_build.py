@@ -5,7 +5,7 @@
 import os
 import subprocess
 
-from harness import TOP
+from support.harness import TOP
 
 
 def check_tree(folder, version):

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from harness import BUILD, TIMEOUT, unique, wait_for
+from support.harness import BUILD, TIMEOUT, unique, wait_for
 
 
 @pytest.fixture(autouse=True)

@@ -12,9 +12,9 @@ import subprocess
 
 import pytest
 
-from guest import run_in_guest
-from harness import BUILD, TIMEOUT, Console, unique, wait_for
-from manual import block, commands, typed
+from support.guest import run_in_guest
+from support.harness import BUILD, TIMEOUT, Console, unique, wait_for
+from support.manual import block, commands, typed
 
 
 class Desk:

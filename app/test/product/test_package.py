@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import TOP, wait_for
-from manual import block
+from support.harness import TOP, wait_for
+from support.manual import block
 
 pytestmark = pytest.mark.full
 

@@ -4,7 +4,7 @@
 
 import re
 
-from harness import TOP
+from support.harness import TOP
 
 OTHERS = ("EAL: ", "Is another primary", "Bad arguments", "tack-top: ", "testpmd: ")
 

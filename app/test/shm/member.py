@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, DRIVER, TIMEOUT, unique, wait_for
+from support.harness import BUILD, DRIVER, TIMEOUT, unique, wait_for
 
 USER, OTHER_USER, GROUP = 60001, 60002, 60003
 

@@ -2,6 +2,7 @@
 # Copyright(c) 2026 The Tack contributors
 """Traffic to replay: public captures from beside the checkout, or else made-up ones like them."""
 
+import contextlib
 import functools
 import random
 import tempfile
@@ -10,9 +11,9 @@ from pathlib import Path
 from scapy.layers.inet import ICMP, IP, TCP, UDP
 from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import ARP, LLC, Dot1Q, Dot3, Ether
-from scapy.utils import wrpcap
+from scapy.utils import RawPcapReader, wrpcap
 
-from harness import TOP
+from support.harness import TOP
 
 CAPTURES = ["web.pcap", "many-protocols.pcap"]
 ADDRESSES = {"src": "02:00:00:00:00:01", "dst": "02:00:00:00:00:02"}
@@ -49,3 +50,8 @@ def capture_file(name):
               for number in range(DIFFERENT_PACKETS)]
     wrpcap(str(path), frames * REPEATS, linktype=1)
     return path
+
+
+def frames_in(path):
+    with contextlib.closing(RawPcapReader(str(path))) as reader:
+        return [frame for frame, _ in reader]

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-TOP = Path(__file__).resolve().parents[2]
+TOP = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("TACK_BUILD", TOP / "build"))
 DRIVER = "librte_net_tack.so"
 TIMEOUT = 60

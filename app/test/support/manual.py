@@ -4,7 +4,7 @@
 
 import re
 
-from harness import TOP
+from support.harness import TOP
 
 
 def block(page, word):

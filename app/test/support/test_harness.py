@@ -2,7 +2,7 @@
 # Copyright(c) 2026 The Tack contributors
 """The harness itself."""
 
-from harness import Testpmd
+from support.harness import Testpmd
 
 
 def test_a_prompt_is_seen_wherever_an_event_splits_it():

@@ -16,8 +16,8 @@ from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 from scapy.utils import RawPcapReader, wrpcap
 
-from captures import CAPTURES, capture_file
-from harness import BUILD, DRIVER, TOP
+from support.captures import CAPTURES, capture_file
+from support.harness import BUILD, DRIVER, TOP
 
 sys.path[:0] = [str(TOP / "app/capture"), str(TOP / "devtools/demo")]
 import capture  # noqa: E402

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from harness import BUILD, TOP, Testpmd, unique, wait_for
+from support.harness import BUILD, TOP, Testpmd, unique, wait_for
 
 PROGRAM = BUILD / "app/tack-testpmd"
 # There is no -d, since the driver is linked in.

@@ -13,7 +13,7 @@ import termios
 
 import pytest
 
-from harness import BUILD, TIMEOUT, wait_for
+from support.harness import BUILD, TIMEOUT, wait_for
 
 PROGRAM = BUILD / "app/tack-top"
 

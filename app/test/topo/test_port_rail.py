@@ -12,10 +12,10 @@ from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.l2 import Ether
 from scapy.utils import RawPcapReader, wrpcap
 
-from captures import CAPTURES, capture_file
 from cxsim.machine import Machine, upstream
-from guest import run_in_guest
-from harness import BUILD, DRIVER, TIMEOUT, driver_environment, wait_for
+from support.captures import CAPTURES, capture_file
+from support.guest import run_in_guest
+from support.harness import BUILD, DRIVER, TIMEOUT, driver_environment, wait_for
 
 IPV4_SOURCE = slice(26, 30)
 

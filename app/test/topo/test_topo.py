@@ -10,8 +10,8 @@ import subprocess
 
 import pytest
 
-from guest import run_in_guest
-from harness import BUILD, TIMEOUT, shared_file
+from support.guest import run_in_guest
+from support.harness import BUILD, TIMEOUT, shared_file
 from topo.machines import cpu, gpu, group, host, machine, nic, node, package, sample
 
 PROGRAM = BUILD / "app/tack-topo"
