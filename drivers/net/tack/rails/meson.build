@@ -12,7 +12,7 @@ rail_deps = [
 
 # name -> {'sources', and optionally 'deps' and 'c_args'}. Each rail's folder adds its own.
 rail_parts = {
-    'rails': {'sources': files('absent.c', 'logs.c', 'pool.c', 'tuner.c')},
+    'rails': {'sources': files('absent.c', 'ethtool.c', 'logs.c', 'memory.c', 'pool.c', 'tuner.c')},
 }
 subdir('connectx')
 subdir('ethdev')
