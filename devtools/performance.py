@@ -238,7 +238,8 @@ def sizes(bench: Bench) -> str:
     return table(["Bytes", "Tack, Mpps", "Speed-up", "Of the limit"],
                  ([case, figures.cell(case, "tack"), figures.cell(case, "tack", "speedup"),
                    figures.cell(case, "tack / limit")]
-                  for case in figures.values("case", contender="tack")))
+                  for case in figures.values("case", contender="tack")
+                  if case not in ("64", "1500", "9000")))  # the main table has those
 
 
 def odd(bench: Bench) -> str:

@@ -132,7 +132,7 @@ def test_one_port_on_two_model_nics_hears_both(desk):
 
 @pytest.mark.full
 def test_the_guests_nics_become_rails():
-    command = block("doc/topology.md", "port=41:00.0").strip()
+    command = block("doc/rails.md", "port=41:00.0").strip()
     script = f"""cd "$(mktemp -d)" && ln -s {shlex.quote(str(BUILD))} build &&
         printf 'show port summary all\\nquit\\n' | {command}"""
     done = run_in_guest({"testpmd": script})["testpmd"]
