@@ -201,6 +201,59 @@ hand_off_holds_no_more_mbufs_than_a_queue_reports(__rte_unused void **state)
 	assert_in_range(rte_mempool_in_use_count(rig_pool), RIG_DESCRIPTORS, info.nb_desc);
 }
 
+/* Each queue polls its own source, and all but one of them are held up by that one. */
+static void
+a_paused_queue_leaves_a_quarter_of_the_pool(__rte_unused void **state)
+{
+	struct rte_mempool *pool =
+		rte_pktmbuf_pool_create("few", 128, 0, 0, RTE_MBUF_DEFAULT_BUF_SIZE, 0);
+	uint16_t to = rig_probe("link=a,steer=handoff,rxq_node=0");
+	struct rte_eth_rss_reta_entry64 all_to_0[8] = { 0 };
+
+	rig_configure(to, QUEUES, RIG_DESCRIPTORS, &rig_rss);
+	for (uint16_t queue = 0; queue < QUEUES; queue++)
+		ok(rte_eth_rx_queue_setup(to, queue, RIG_DESCRIPTORS, SOCKET_ID_ANY, NULL, pool));
+	ok(rte_eth_dev_start(to));
+	for (size_t i = 0; i < RTE_DIM(all_to_0); i++)
+		all_to_0[i].mask = UINT64_MAX;
+	ok(rte_eth_dev_rss_reta_update(to, all_to_0, RTE_DIM(all_to_0) * RTE_ETH_RETA_GROUP_SIZE));
+	rig_connect(&path, rig_start("link=a", QUEUES, &rig_plain), to);
+	for (uint16_t queue = 1; queue < QUEUES; queue++)
+		while (rig_send(&path, queue, queue, 1) > 0)
+			rig_receive(&path, queue);
+	assert_in_range(rte_mempool_in_use_count(pool), 1, pool->size * 3 / 4);
+	rig_drain(&path);
+	rig_teardown(NULL);
+	rte_mempool_free(pool);
+}
+
+static void
+a_frame_need_only_fit_the_mbufs_of_its_own_queue(__rte_unused void **state)
+{
+	struct rte_mempool *small =
+		rte_pktmbuf_pool_create("small", 1024, 0, 0, RTE_PKTMBUF_HEADROOM + RIG_FRAME, 0);
+	uint16_t to = rig_probe(RAILS ",steer=handoff,rxq_node=[0,0,1,1]");
+	struct rte_mbuf *pkt;
+	unsigned int flow;
+
+	rig_configure(to, QUEUES, RIG_DESCRIPTORS, &rig_rss);
+	ok(rte_eth_rx_queue_setup(to, 0, RIG_DESCRIPTORS, SOCKET_ID_ANY, NULL, small));
+	ok(rte_eth_dev_start(to));
+	rig_connect(&path, rig_start(RAILS ",txq_node=[0,1]", 2, &rig_plain), to);
+	send_every_flow();
+	rig_drain(&path);
+	for (uint16_t queue = 0; queue <= 1; queue++) {
+		flow = flow_on_rail_0_for(queue);
+		pkt = rig_packet(flow, path.sent[flow], IPPROTO_UDP);
+		rte_pktmbuf_append(pkt, RIG_FRAME);
+		assert_int_equal(rte_eth_tx_burst(path.from, 0, &pkt, 1), 1);
+	}
+	wait_until(rig_receive(&path, 0) == 0 && rig_receive(&path, 1) == 1);
+	assert_int_equal(rig_xstat(to, "rx_q0_too_long_drops"), 1);
+	rig_teardown(NULL);
+	rte_mempool_free(small);
+}
+
 static void
 a_stopped_queue_gives_its_rail_to_another(__rte_unused void **state)
 {
@@ -347,6 +400,8 @@ main(int argc, __rte_unused char **argv)
 		RIG_TEST(a_queue_that_asks_to_drop_holds_no_other_up),
 		RIG_TEST(a_queue_delivers_only_mbufs_of_its_own_pool),
 		RIG_TEST(hand_off_holds_no_more_mbufs_than_a_queue_reports),
+		RIG_TEST(a_paused_queue_leaves_a_quarter_of_the_pool),
+		RIG_TEST(a_frame_need_only_fit_the_mbufs_of_its_own_queue),
 		RIG_TEST(a_stopped_queue_gives_its_rail_to_another),
 		RIG_TEST(a_stop_counts_what_waits_in_an_inbox),
 		RIG_TEST(the_poller_and_then_the_owner_are_woken),

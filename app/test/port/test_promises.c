@@ -73,6 +73,25 @@ a_rail_that_is_taken_down_is_not_overtaken(__rte_unused void **state)
 }
 
 static void
+a_queue_remembers_its_rail_while_none_is_up(__rte_unused void **state)
+{
+	uint16_t from = rig_start(TWO_RAILS ",txq_node=0", 1, &rig_plain);
+	uint16_t to = rig_probe(TWO_RAILS ",rxq_node=0");
+
+	rig_configure(to, 1, RIG_DESCRIPTORS, &rig_plain);
+	ok(rte_pmd_tack_set_rail_enabled(to, 0, false));
+	ok(rte_eth_dev_start(to));
+	path = (struct rig_path){ .from = from, .to = to };
+	wait_until(rig_send(&path, 0, 0, 1) > 0);
+	ok(rte_pmd_tack_set_rail_enabled(from, 1, false));
+	assert_int_equal(rig_send(&path, 0, 0, 1), 0);
+	assert_int_equal(rig_txq(from, 0).rail, 1);
+	ok(rte_pmd_tack_set_rail_enabled(to, 0, true));
+	wait_until(rig_rail(from, 0).up);
+	arrives_in_order_on_rail_0();
+}
+
+static void
 a_rail_to_a_hung_peer_can_be_left_for_another_peer(__rte_unused void **state)
 {
 	uint16_t from = rig_start(TWO_RAILS ",txq_node=1", 1, &rig_plain);
@@ -152,6 +171,8 @@ fill_with_segments(uint16_t port, struct rte_mempool *pool)
 			rte_pktmbuf_free(pkt);
 			return frames;
 		}
+		if (rig_xstat(port, "tx_bad_offload_drops") != 0)
+			return frames;
 	}
 }
 
@@ -185,6 +206,19 @@ no_number_of_restarts_loses_frames(__rte_unused void **state)
 	}
 	assert_int_equal(rig_xstat(path.from, "tx_errors"), 0);
 	wait_until((received += receive_all(path.to)) == frames);
+}
+
+static void
+a_packet_that_its_pool_can_never_cut_up_is_counted(__rte_unused void **state)
+{
+	struct rte_mempool *pool =
+		rte_pktmbuf_pool_create("few", SEGMENTS / 2, 0, 0, RTE_MBUF_DEFAULT_BUF_SIZE, 0);
+
+	rig_connect(&path, rig_start("link=a", 1, &with_tso), rig_start("link=a", 1, &rig_plain));
+	assert_int_equal(fill_with_segments(path.from, pool), 0);
+	assert_int_equal(rig_xstat(path.from, "tx_bad_offload_drops"), 1);
+	assert_true(rte_mempool_full(pool));
+	rte_mempool_free(pool);
 }
 
 /* Only an lcore may free to a bucket pool, and the timer's thread is none. */
@@ -278,11 +312,13 @@ main(void)
 		RIG_TEST(a_queue_that_restarts_on_another_rail_keeps_its_order),
 		RIG_TEST(a_port_that_restarts_on_another_rail_keeps_its_order),
 		RIG_TEST(a_rail_that_is_taken_down_is_not_overtaken),
+		RIG_TEST(a_queue_remembers_its_rail_while_none_is_up),
 		RIG_TEST(a_rail_to_a_hung_peer_can_be_left_for_another_peer),
 		RIG_TEST(a_move_waits_for_a_paused_peer_however_long),
 		RIG_TEST(an_offload_that_is_not_offered_is_dropped_and_counted),
 		RIG_TEST(a_stop_delivers_the_frames_of_a_packet_that_did_not_fit),
 		RIG_TEST(no_number_of_restarts_loses_frames),
+		RIG_TEST(a_packet_that_its_pool_can_never_cut_up_is_counted),
 		RIG_TEST(a_refused_configuration_changes_nothing),
 		RIG_TEST(a_queue_may_ask_for_a_hash_without_rss),
 		RIG_TEST(burst_mode_names_only_what_is_in_use),

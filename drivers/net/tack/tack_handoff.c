@@ -246,15 +246,41 @@ segments_of(const struct tack_rxq *rxq)
 	const struct tack_port *port = rxq->port;
 	unsigned int room = rte_pktmbuf_data_room_size(rxq->pool) - RTE_PKTMBUF_HEADROOM;
 
-	if (port->data->scattered_rx == 0)
+	if (port->data->scattered_rx == 0 && !port->several_pools)
 		return 1;
 	return (port->settings.mtu + TACK_FRAME_OVERHEAD + room - 1) / room;
+}
+
+/* The queue's equal share of the mbufs that posted buffers leave in its pool. */
+static unsigned int
+share_of_pool(const struct tack_rxq *rxq)
+{
+	unsigned int sharers = 1, posted = tack_rx_posted(rxq);
+
+	for (uint16_t i = 0; i < rxq->port->data->nb_rx_queues; i++) {
+		const struct tack_rxq *other = rxq->port->rxqs[i];
+
+		if (other != rxq && other->pool == rxq->pool) {
+			sharers++;
+			posted += tack_rx_posted(other);
+		}
+	}
+	return (rxq->pool->size - RTE_MIN(posted, rxq->pool->size)) / sharers;
+}
+
+/* Held packets take a quarter of a pool at most, or two pools could wait for each other. */
+unsigned int
+tack_handoff_batch(const struct tack_rxq *rxq)
+{
+	unsigned int packets = share_of_pool(rxq) / (4 * rxq->port->rail_count * segments_of(rxq));
+
+	return packets == 0 ? 1 : RTE_MIN(packets, (unsigned int)TACK_HANDOFF_BURST);
 }
 
 static unsigned int
 mbufs_held_by_sources(const struct tack_rxq *rxq)
 {
-	return rxq->port->rail_count * TACK_HANDOFF_BURST * segments_of(rxq);
+	return rxq->port->rail_count * tack_handoff_batch(rxq) * segments_of(rxq);
 }
 
 unsigned int
@@ -270,11 +296,9 @@ static unsigned int
 inbox_capacity(const struct tack_rxq *rxq)
 {
 	unsigned int taken = tack_rx_posted(rxq) + mbufs_held_by_sources(rxq);
-	unsigned int mbufs = RTE_MAX(rxq->descriptors, taken + LEAST_INBOX) - taken, sharers = 1;
+	unsigned int mbufs = RTE_MAX(rxq->descriptors, taken + LEAST_INBOX) - taken;
 
-	for (uint16_t i = 0; i < rxq->port->data->nb_rx_queues; i++)
-		sharers += i != rxq->index && rxq->port->rxqs[i]->pool == rxq->pool;
-	mbufs = RTE_MIN(mbufs, rxq->pool->size / (2 * sharers));
+	mbufs = RTE_MIN(mbufs, share_of_pool(rxq) / 2);
 	return RTE_MAX(mbufs / segments_of(rxq), 1U);
 }
 

@@ -48,6 +48,7 @@ enum tack_rx_work {
 	TACK_RX_PACKET_TYPES = 1 << 0,
 	TACK_RX_CHECKSUMS = 1 << 1,
 	TACK_RX_VLAN_STRIP = 1 << 2,
+	TACK_RX_NO_CHAINS = 1 << 3, /* the rail was given scatter for a hand-off that has ended */
 };
 
 /* An Rx queue of a rail. The port's queue with that number polls it, except under hand-off. */
@@ -58,8 +59,9 @@ struct tack_source {
 	int node; /* the rail's */
 	uint8_t rail_index;
 	uint8_t index;
-	uint8_t work; /* TACK_RX_* */
-	uint8_t jobs; /* TACK_JOB_* */
+	uint8_t work;  /* TACK_RX_* */
+	uint8_t jobs;  /* TACK_JOB_* */
+	uint8_t batch; /* the most packets that it hands off, and so may hold, at a time */
 	bool running;
 	struct tack_ptype_cache types;
 
@@ -249,6 +251,8 @@ uint16_t tack_handoff_retry(struct tack_rxq *rxq, struct tack_source *source,
 void tack_handoff_watch(struct tack_rxq *rxq);
 /* While halted. Makes the queue's inbox, or an empty one anew if its node or size has changed. */
 int tack_handoff_prepare(struct tack_rxq *rxq);
+/* While halted. A source's batch, given the queue whose pool it uses. */
+unsigned int tack_handoff_batch(const struct tack_rxq *rxq);
 /* While halted. The most mbufs that hand-off holds for the queue. */
 unsigned int tack_handoff_mbufs(const struct tack_rxq *rxq);
 /* While halted. Frees an inbox, which must be empty. */

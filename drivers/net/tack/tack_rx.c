@@ -34,11 +34,28 @@ set_types(struct tack_ptype_cache *cache, struct rte_mbuf **pkts, uint16_t count
 	}
 }
 
+static uint16_t
+drop_chains(struct tack_source *source, struct rte_mbuf **pkts, uint16_t count)
+{
+	uint16_t kept = 0;
+
+	for (uint16_t i = 0; i < count; i++) {
+		if (pkts[i]->nb_segs == 1)
+			pkts[kept++] = pkts[i];
+		else
+			rte_pktmbuf_free(pkts[i]);
+	}
+	tack_count_drops(&source->rail.counters.drops[TACK_RX_DROP_TOO_LONG], count - kept);
+	return kept;
+}
+
 /* Does what the rail has not. Returns how many packets remain. */
 static uint16_t
 run_stages(struct tack_rxq *rxq, struct tack_source *source, struct rte_mbuf **pkts, uint16_t count,
 	   uint8_t *queues)
 {
+	if (unlikely((source->work & TACK_RX_NO_CHAINS) != 0))
+		count = drop_chains(source, pkts, count);
 	if ((source->work & TACK_RX_PACKET_TYPES) != 0)
 		set_types(&source->types, pkts, count);
 	if ((source->work & TACK_RX_CHECKSUMS) != 0)
@@ -66,7 +83,7 @@ poll_and_hand_off(struct tack_rxq *rxq, struct tack_source *source, struct rte_m
 
 	/* It takes no more than the caller asked for, so a burst's work is bounded. */
 	while (room > 0 && tack_held_count(source) == 0) {
-		uint16_t asked = RTE_MIN(room, TACK_HANDOFF_BURST);
+		uint16_t asked = RTE_MIN(room, (uint16_t)source->batch);
 		uint16_t got = source->rail.burst(source->rail.queue, pkts + kept, asked);
 
 		if (got == 0)
@@ -109,17 +126,45 @@ poll_inbox(struct tack_rxq *rxq, struct rte_mbuf **pkts, uint16_t room)
 	return count;
 }
 
+/* The source whose sender left first, of those that still have such packets; or NULL. */
+static struct tack_source *
+oldest_source(const struct tack_rxq *rxq)
+{
+	struct tack_source *oldest = NULL;
+	uint64_t earliest = UINT64_MAX;
+
+	for (unsigned int i = 0; i < rxq->polled_count; i++) {
+		struct tack_source *source = rxq->polled[i];
+		uint64_t left_at =
+			atomic_load_explicit(&source->rail.left_at, memory_order_relaxed);
+
+		if (unlikely(left_at != 0) && left_at < earliest &&
+		    source->ops->rxq_waiting(source->rail.queue) > 0) {
+			earliest = left_at;
+			oldest = source;
+		}
+	}
+	return oldest;
+}
+
 static uint16_t
 poll_all(struct tack_rxq *rxq, struct rte_mbuf **pkts, uint16_t room)
 {
 	/* The inbox takes its turn as one more source, the last. */
 	unsigned int places = rxq->polled_count + (rxq->inbox != NULL);
+	struct tack_source *oldest;
 	unsigned int at = 0;
 	uint16_t count = 0;
 
 	/* A flow that used to come through the inbox must not overtake itself. */
 	if (unlikely(rxq->inbox_first > 0))
 		return poll_inbox(rxq, pkts, room);
+	/* Nor may a sender, or the next one, overtake what it left on another rail. */
+	if (rxq->polled_count > 1 && (oldest = oldest_source(rxq)) != NULL) {
+		count = poll_source(rxq, oldest, pkts, room);
+		return rxq->inbox != NULL ? count + poll_inbox(rxq, pkts + count, room - count)
+					  : count;
+	}
 
 	if (places > 1 && ++rxq->turn % BURSTS_PER_TURN == 0)
 		at = 1 + rxq->turn / BURSTS_PER_TURN % (places - 1);

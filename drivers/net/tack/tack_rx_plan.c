@@ -124,6 +124,17 @@ may_drop(const struct tack_port *port, unsigned int rail, uint16_t index)
 	return all;
 }
 
+/* Under hand-off a rail's queue takes frames for queues that have longer mbufs than its own. */
+static bool
+needs_scatter(const struct tack_port *port, unsigned int rail, const struct tack_rxq *rxq)
+{
+	for (uint16_t i = 0; hands_off(port, rail) && i < port->data->nb_rx_queues; i++)
+		if (rte_pktmbuf_data_room_size(port->rxqs[i]->pool) >
+		    rte_pktmbuf_data_room_size(rxq->pool))
+			return true;
+	return false;
+}
+
 void
 tack_rx_configure(struct tack_port *port, unsigned int rail)
 {
@@ -144,6 +155,9 @@ tack_rx_configure(struct tack_port *port, unsigned int rail)
 		source->running = should_run(port, rail, i);
 		source->rail.deferred = !source->running;
 		source->rail.offloads = offloads;
+		if (needs_scatter(port, rail, rxq))
+			source->rail.offloads |=
+				device->caps.rx_offloads & RTE_ETH_RX_OFFLOAD_SCATTER;
 		source->rail.descriptors = descriptors_on(rxq, rail);
 		source->rail.mbufs = 0;
 		source->rail.drop_when_full = may_drop(port, rail, i);
@@ -227,6 +241,10 @@ plan_source(struct tack_port *port, unsigned int rail, uint16_t index)
 	}
 	source->jobs = software_jobs(port, rail);
 	source->work = software_work(port, rail);
+	if (!owner->hands_off && port->data->scattered_rx == 0 &&
+	    (source->rail.offloads & RTE_ETH_RX_OFFLOAD_SCATTER) != 0)
+		source->work |= TACK_RX_NO_CHAINS;
+	source->batch = tack_handoff_batch(port->rxqs[index]);
 	poller = port->rxqs[choose_poller(port, rail, index)];
 	poller->polled[poller->polled_count++] = source;
 	atomic_store(&owner->pollers[index], poller->index);
@@ -307,6 +325,9 @@ tack_rx_plan(struct tack_port *port)
 
 	for (unsigned int rail = 0; rail < port->rail_count; rail++)
 		jobs |= software_jobs(port, rail);
+	port->several_pools = false;
+	for (uint16_t i = 0; i < queues; i++)
+		port->several_pools |= port->rxqs[i]->pool != port->rxqs[0]->pool;
 	for (uint16_t i = 0; i < queues; i++) {
 		if (allocate(port->rxqs[i], jobs) != 0) {
 			TACK_PORT_LOG(ERR, port, "no memory to steer packets for Rx queue %u", i);
@@ -315,11 +336,8 @@ tack_rx_plan(struct tack_port *port)
 	}
 
 	port->watched_pollers = 0;
-	port->several_pools = false;
-	for (uint16_t i = 0; i < queues; i++) {
-		port->several_pools |= port->rxqs[i]->pool != port->rxqs[0]->pool;
+	for (uint16_t i = 0; i < queues; i++)
 		clear_queue(port->rxqs[i]);
-	}
 	for (unsigned int rail = 0; rail < port->rail_count; rail++) {
 		port->rails[rail].hands_off = hands_off(port, rail);
 		for (uint16_t i = 0; i < port->rails[rail].conf.rxq_count; i++) {

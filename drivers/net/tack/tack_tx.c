@@ -157,6 +157,17 @@ has_room_for_backlog(struct tack_txq *txq, const struct rte_mbuf *pkt)
 	       in_flight + TACK_BACKLOG_BURST + frames <= txq->descriptors;
 }
 
+/* Whether the packet has more TCP segments than its pool could ever give mbufs for. */
+static bool
+outgrows_pool(const struct rte_mbuf *pkt)
+{
+	unsigned int headers = pkt->l2_len + pkt->l3_len + pkt->l4_len;
+
+	return (pkt->ol_flags & RTE_MBUF_F_TX_TCP_SEG) != 0 &&
+	       rte_pktmbuf_data_room_size(pkt->pool) != 0 &&
+	       (pkt->pkt_len - headers) / pkt->tso_segsz + pkt->nb_segs >= pkt->pool->size;
+}
+
 /* Makes frames of as many packets as fit the empty backlog, and returns how many it took. */
 static uint16_t
 fill_backlog(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count)
@@ -175,7 +186,7 @@ fill_backlog(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count)
 					       TACK_TSO_MAX_FRAMES);
 		else
 			txq->backlog[frames] = pkt;
-		if (made == -ENOMEM) {
+		if (made == -ENOMEM && !outgrows_pool(pkt)) {
 			/* The mbufs that it needs may be waiting to be freed. */
 			tack_tx_reclaim(txq, tack_txq_rail(txq), 0);
 			break;

@@ -139,13 +139,19 @@ peer_of(const struct tack_txq *txq, unsigned int rail)
 	return atomic_load_explicit(&txq->port->rails[rail].peer, memory_order_relaxed);
 }
 
+static bool
+has_used_a_rail(const struct tack_txq *txq)
+{
+	return txq->placed || txq->port->last_rails[txq->index] != 0;
+}
+
 /* Whether packets on the best rail could overtake those on the present one. */
 static bool
 could_overtake(const struct tack_txq *txq, unsigned int best)
 {
 	uint64_t peer = peer_of(txq, tack_txq_rail(txq));
 
-	if (!txq->placed && txq->port->last_rails[txq->index] == 0)
+	if (!has_used_a_rail(txq))
 		return false;
 	/* A peer still reads what a rail accepted before it went down. */
 	return tack_txq_is_live(txq) || (peer != 0 && peer == peer_of(txq, best));
@@ -197,6 +203,9 @@ tack_tx_move(struct tack_txq *txq)
 
 	/* Clear, then read the rails: otherwise a change in between would be lost. */
 	tack_gate_clear(&txq->gate, TACK_STAGE_MOVE);
+	/* With no rail up there is nowhere to go, and it must remember where its packets are. */
+	if (atomic_load(&txq->port->live_rails) == 0 && has_used_a_rail(txq))
+		return true;
 	best = best_rail(txq);
 	if (best != old && could_overtake(txq, best))
 		verdict = drain(txq);

@@ -94,6 +94,9 @@ struct tack_rail_rxq {
 	void *queue;
 	uint16_t mbufs; /* the most that it holds; above `descriptors` only if the device insists */
 
+	/* While packets of a sender that has left are unread: the TSC when it left. Otherwise 0. */
+	_Atomic uint64_t left_at;
+
 	struct tack_rx_counters counters;
 
 	/* Set by the port before start. */
