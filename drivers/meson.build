@@ -9,7 +9,7 @@ subdir('net/tack')
 # The whole driver, with its private headers and symbols, for unit tests and fuzzers.
 tack_driver_private = static_library('tack_driver', tack_sources,
         objects: tack_objects,
-        c_args: tack_c_args,
+        c_args: [tack_c_args, '-DTACK_WITH_CONNECTX=1', '-DTACK_WITH_ETHDEV=1', '-DTACK_WITH_LINK=1'],
         dependencies: tack_deps,
         gnu_symbol_visibility: 'hidden',
         pic: true)

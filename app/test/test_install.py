@@ -117,7 +117,9 @@ def test_pmdinfo_and_the_man_page_list_every_devarg(stage):
     (params,) = [driver["params"] for driver in drivers if driver["name"] == "net_tack"]
     parser = (TOP / "drivers/net/tack/tack_devargs.c").read_text()
     keys = re.findall(r'\{ "(\w+)", parse_', parser)
-    assert "inline" in keys
+    for kind in TOP.glob("drivers/net/tack/rails/*/*_kind.h"):
+        keys += re.findall(r'(?:\.name =|\] = \{) "(\w+)"', kind.read_text())
+    assert {"inline", "link", "lend"} <= set(keys)
     assert sorted(re.findall(r"(\w+)=", params)) == sorted(keys)
     assert all(f"{key}=" in stage.page("tack.7") for key in keys)
 

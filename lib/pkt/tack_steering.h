@@ -140,7 +140,7 @@ tack_steering_has_vlan(const struct tack_steering *table, uint16_t id)
 	return (table->vlans[id / 8] >> (id % 8) & 1) != 0;
 }
 
-/* Work that a table may need. The values are those of a rail's TACK_STEERS_* bits. */
+/* Work that a table may need. A rail takes some of it on, and the port does the rest. */
 enum tack_job {
 	TACK_JOB_QUEUE = 1 << 0, /* RSS or a rule chooses among several queues */
 	TACK_JOB_HASH = 1 << 1,

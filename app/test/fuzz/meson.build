@@ -10,6 +10,7 @@ foreach name, objects : rail_objects
     endif
 endforeach
 fuzz_driver = static_library('fuzz-driver', tack_devargs_source,
+        c_args: ['-DTACK_WITH_CONNECTX=0', '-DTACK_WITH_ETHDEV=0', '-DTACK_WITH_LINK=0'],
         objects: fuzz_objects,
         dependencies: tack_deps,
         build_by_default: false)

@@ -14,8 +14,7 @@
 #include "rail.h"
 
 #define QUEUES 8
-#define ALL_BUT_VLAN                                                                               \
-	(TACK_STEERS_QUEUE | TACK_STEERS_HASH | TACK_STEERS_ADDRESS | TACK_STEERS_ACTIONS)
+#define ALL_BUT_VLAN (TACK_JOB_QUEUE | TACK_JOB_HASH | TACK_JOB_ADDRESS | TACK_JOB_ACTIONS)
 
 static struct tack_steering table;
 static struct cx_plan plan;
@@ -251,9 +250,9 @@ what_verbs_cannot_express_is_left_to_software(void **state __rte_unused)
 	};
 
 	for (size_t i = 0; i < RTE_DIM(matches); i++)
-		assert_int_equal(steers_with(matches[i]), TACK_STEERS_ADDRESS);
+		assert_int_equal(steers_with(matches[i]), TACK_JOB_ADDRESS);
 	for (size_t i = 0; i < RTE_DIM(actions); i++) {
-		assert_int_equal(steers_with(actions[i]), ALL_BUT_VLAN & ~TACK_STEERS_ACTIONS);
+		assert_int_equal(steers_with(actions[i]), ALL_BUT_VLAN & ~TACK_JOB_ACTIONS);
 		for (uint32_t flow = 0; flow < plan.count; flow++)
 			assert_true(!plan.flows[flow].drop && plan.flows[flow].tag == 0);
 	}

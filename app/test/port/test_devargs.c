@@ -13,6 +13,13 @@
 
 #include "tack_devargs.h"
 
+/* In the order of tack_kinds. */
+enum {
+	LINK,
+	NIC,
+	PORT
+};
+
 static struct tack_devargs
 parsed(const char *text)
 {
@@ -33,14 +40,14 @@ no_devargs_mean_loopback_with_the_usual_defaults(__rte_unused void **state)
 		struct tack_devargs args = parsed(texts[i]);
 
 		assert_int_equal(args.rail_count, 1);
-		assert_int_equal(args.rails[0].kind, TACK_RAIL_LINK);
+		assert_int_equal(args.rails[0].kind, LINK);
 		assert_string_equal(args.rails[0].name, "");
 		assert_int_equal(args.inline_mode.kind, TACK_INLINE_AUTO);
-		assert_int_equal(args.options.share, TACK_SHARE_AUTO);
-		assert_int_equal(args.options.min_inline, -1);
+		assert_int_equal(tack_devargs_option(&args, "share"), TACK_KEY_AUTO);
+		assert_int_equal(tack_devargs_option(&args, "min_inline"), TACK_KEY_AUTO);
 		assert_int_equal(args.rxq_nodes[0], SOCKET_ID_ANY);
 		assert_true(args.compress);
-		assert_false(args.options.lend || args.handoff || args.auto_nics);
+		assert_false(tack_devargs_option(&args, "lend") || args.handoff || args.auto_nics);
 	}
 }
 
@@ -50,10 +57,10 @@ rails_keep_their_order_names_and_nodes(__rte_unused void **state)
 	struct tack_devargs args =
 		parsed("LINK = Demo @ 1 ,nic=0000:41:00.0@0x2,port=net_ring0,link=/run/a@b/s,");
 	static const struct tack_rail_spec expected[] = {
-		{ TACK_RAIL_LINK, 1, "Demo" },
-		{ TACK_RAIL_NIC, 2, "0000:41:00.0" },
-		{ TACK_RAIL_PORT, SOCKET_ID_ANY, "net_ring0" },
-		{ TACK_RAIL_LINK, SOCKET_ID_ANY, "/run/a@b/s" },
+		{ LINK, 1, "Demo" },
+		{ NIC, 2, "0000:41:00.0" },
+		{ PORT, SOCKET_ID_ANY, "net_ring0" },
+		{ LINK, SOCKET_ID_ANY, "/run/a@b/s" },
 	};
 
 	assert_int_equal(args.rail_count, RTE_DIM(expected));
@@ -68,11 +75,11 @@ spelling_is_forgiven(__rte_unused void **state)
 					  "merge=PHB, rxq-node=[ 1, auto,0, ], txq_node=3");
 
 	assert_false(args.compress);
-	assert_true(args.options.lend && args.handoff);
-	assert_int_equal(args.options.share, TACK_SHARE_ALWAYS);
+	assert_true(tack_devargs_option(&args, "lend") && args.handoff);
+	assert_int_equal(tack_devargs_option(&args, "share"), 1);
 	assert_int_equal(args.inline_mode.kind, TACK_INLINE_UP_TO);
 	assert_int_equal(args.inline_mode.bytes, 128);
-	assert_int_equal(args.options.min_inline, 18);
+	assert_int_equal(tack_devargs_option(&args, "min_inline"), 18);
 	assert_int_equal(args.policy, TACK_TOPO_ROUND_ROBIN);
 	assert_int_equal(args.merge, TACK_TOPO_PHB);
 	assert_memory_equal(args.rxq_nodes, ((int[]){ 1, -1, 0, -1 }), 4 * sizeof(int));
@@ -137,6 +144,9 @@ a_refusal_names_the_word(__rte_unused void **state)
 		{ "inline=64k", "'64k'" },
 		{ "inline=0x", "'0x'" },
 		{ "inline=auto,inline=never", "inline is given twice" },
+		{ "lend=1,LEND=1", "lend is given twice; only link, nic, port and group may" },
+		{ "lend=auto", "'auto'; give 0 or 1" },
+		{ "x=1", "are link nic port inline min_inline cqe_comp share lend rxq_node " },
 		{ "min_inline=257", "'257'" },
 		{ "cqe_comp=2", "'2'; give 0 or 1" },
 		{ "share=maybe", "'maybe'" },

@@ -8,6 +8,7 @@
 #include <rte_bus_vdev.h>
 
 #include "link/shm_link.h"
+#include "rails/link/link_kind.h"
 #include "rig.h"
 #include "tack_queue.h"
 
@@ -286,7 +287,7 @@ a_failed_start_undoes_the_other_rails(__rte_unused void **state)
 	struct tack_rail *first = &port->rails[0].rail;
 	static struct tack_rail_ops broken;
 
-	broken = tack_shm_rail;
+	broken = tack_link_rail;
 	broken.start = refuse_to_start;
 	rig_configure(from, 1, 0, &rig_plain);
 	tack_port_lock(&rte_eth_devices[from])->rails[1].rail.ops = &broken;
@@ -297,7 +298,7 @@ a_failed_start_undoes_the_other_rails(__rte_unused void **state)
 
 	first->ops->get_state(first, &left);
 	assert_non_null(strstr(left.detail, "stopped"));
-	broken.start = tack_shm_rail.start;
+	broken.start = tack_link_rail.start;
 	ok(rte_eth_dev_start(from));
 	rig_connect(&path, from, to);
 	assert_int_equal(carrier(0), 0);

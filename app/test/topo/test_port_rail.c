@@ -18,6 +18,7 @@
 
 #include "fake_nic.h"
 #include "rail.h"
+#include "rails/ethdev/ethdev_kind.h"
 
 #define POOL_SIZE 1023
 #define PORT_ID 9
@@ -192,7 +193,7 @@ it_claims_only_the_rss_that_it_reads_back(void **state __rte_unused)
 	rss->types = TACK_RSS_IPV4 | TACK_RSS_IPV4_TCP;
 	tack_rss_spread(rss, NULL, QUEUES);
 	start();
-	assert_int_equal(steer(), TACK_STEERS_QUEUE | TACK_STEERS_HASH);
+	assert_int_equal(steer(), TACK_JOB_QUEUE | TACK_JOB_HASH);
 	assert_memory_equal(fake.key, rss->key, TACK_RSS_KEY_SIZE);
 	assert_int_equal(fake.rss_types, RTE_ETH_RSS_IPV4 | RTE_ETH_RSS_NONFRAG_IPV4_TCP);
 	assert_int_equal(fake.table[FAKE_TABLE_SIZE - 1], 3);
@@ -200,15 +201,15 @@ it_claims_only_the_rss_that_it_reads_back(void **state __rte_unused)
 	/* A queue rule, a table too fine for the device, a table that it ignores, a type it lacks.
 	 */
 	table.rules[table.rule_count++].actions = TACK_ACTION_QUEUE;
-	assert_int_equal(steer(), TACK_STEERS_HASH);
+	assert_int_equal(steer(), TACK_JOB_HASH);
 	table.rule_count = 0;
 	tack_rss_spread(rss, NULL, 3);
-	assert_int_equal(steer(), TACK_STEERS_HASH);
+	assert_int_equal(steer(), TACK_JOB_HASH);
 	tack_rss_spread(rss, NULL, 2);
 	fake.ignores_table = true;
-	assert_int_equal(steer(), TACK_STEERS_HASH);
+	assert_int_equal(steer(), TACK_JOB_HASH);
 	fake.ignores_table = false;
-	assert_int_equal(steer(), TACK_STEERS_QUEUE | TACK_STEERS_HASH);
+	assert_int_equal(steer(), TACK_JOB_QUEUE | TACK_JOB_HASH);
 	rss->types |= TACK_RSS_IPV6;
 	assert_int_equal(steer(), 0);
 }

@@ -6,7 +6,7 @@ tack_includes = include_directories('.')
 subdir('rails')
 
 tack_deps = [declare_dependency(include_directories: tack_includes), rail_deps, rail_libraries, tack_topo]
-tack_devargs_source = files('tack_devargs.c')
+tack_devargs_source = files('tack_devargs.c', 'tack_kinds.c')
 tack_sources = tack_devargs_source + files(
         'report/dump.c',
         'report/rte_pmd_tack.c',

@@ -4,6 +4,7 @@
 
 /* Parses devargs. Spelling is forgiven where the meaning is plain; any other word is refused. */
 
+#include <assert.h>
 #include <ctype.h>
 #include <errno.h>
 #include <stdarg.h>
@@ -18,7 +19,6 @@
 #include "tack_devargs.h"
 
 #define SPACES " \t\r\n"
-#define MAX_MIN_INLINE 256
 /* Enough of the user's word to recognise it, leaving room to say what is allowed. */
 #define WORD "'%.100s'"
 
@@ -30,18 +30,13 @@
 #define NIC_LIST                                                                                   \
 	"a list of NICs such as [mlx5_0,mlx5_1], shorter than " RTE_STR(TACK_LIST_SIZE) " bytes"
 
+/* A devarg of the port itself. */
 struct key {
 	const char *name;
-	/* Fails with -E2BIG for one rail too many, -EEXIST for a rail named twice, or -EINVAL. */
+	/* Fails with -E2BIG for one rail too many, or -EINVAL. */
 	int (*parse)(struct tack_devargs *args, char *value);
 	const char *allowed;
 	bool repeats;
-};
-
-static const char *const kind_names[] = {
-	[TACK_RAIL_LINK] = "link",
-	[TACK_RAIL_NIC] = "nic",
-	[TACK_RAIL_PORT] = "port",
 };
 
 static const char *const inline_names[] = {
@@ -141,12 +136,17 @@ next_item(char **list)
 	return *item == '\0' && *list == NULL ? NULL : item;
 }
 
+/* Fails with -E2BIG for one rail too many, -EEXIST for a rail named twice, or -EINVAL. */
 static int
-add_rail(struct tack_devargs *args, enum tack_rail_kind kind, char *value)
+add_rail(struct tack_devargs *args, unsigned int kind, char *value)
 {
 	struct tack_rail_spec rail = { .kind = kind, .node = SOCKET_ID_ANY };
 	char *at = strrchr(value, '@');
 
+	if (tack_kind(kind)->chosen_by_topology && is_word(value, "auto")) {
+		args->auto_nics = true;
+		return 0;
+	}
 	/* In a path, an '@' before the last '/' belongs to a folder's name. */
 	if (at != NULL && strchr(at, '/') == NULL) {
 		*at = '\0';
@@ -169,24 +169,17 @@ add_rail(struct tack_devargs *args, enum tack_rail_kind kind, char *value)
 }
 
 static int
-parse_link(struct tack_devargs *args, char *value)
+parse_option(const struct tack_rail_key *key, const char *text, int *value)
 {
-	return add_rail(args, TACK_RAIL_LINK, value);
-}
+	bool on;
 
-static int
-parse_nic(struct tack_devargs *args, char *value)
-{
-	if (!is_word(value, "auto"))
-		return add_rail(args, TACK_RAIL_NIC, value);
-	args->auto_nics = true;
-	return 0;
-}
-
-static int
-parse_port(struct tack_devargs *args, char *value)
-{
-	return add_rail(args, TACK_RAIL_PORT, value);
+	if (key->has_auto && is_word(text, "auto"))
+		return 0;
+	if (key->most > 1)
+		*value = parse_number(text, key->most);
+	else
+		*value = parse_boolean(text, &on) == 0 ? on : -EINVAL;
+	return *value < 0 ? -EINVAL : 0;
 }
 
 static int
@@ -196,37 +189,9 @@ parse_inline(struct tack_devargs *args, char *value)
 }
 
 static int
-parse_min_inline(struct tack_devargs *args, char *value)
-{
-	if (is_word(value, "auto"))
-		return 0;
-	args->options.min_inline = parse_number(value, MAX_MIN_INLINE);
-	return args->options.min_inline < 0 ? -EINVAL : 0;
-}
-
-static int
 parse_compress(struct tack_devargs *args, char *value)
 {
 	return parse_boolean(value, &args->compress);
-}
-
-static int
-parse_share(struct tack_devargs *args, char *value)
-{
-	bool share;
-
-	if (is_word(value, "auto"))
-		return 0;
-	if (parse_boolean(value, &share) != 0)
-		return -EINVAL;
-	args->options.share = share ? TACK_SHARE_ALWAYS : TACK_SHARE_NEVER;
-	return 0;
-}
-
-static int
-parse_lend(struct tack_devargs *args, char *value)
-{
-	return parse_boolean(value, &args->options.lend);
 }
 
 static int
@@ -351,15 +316,8 @@ parse_mac(struct tack_devargs *args, char *value)
 }
 
 static const struct key keys[] = {
-	{ "link", parse_link, NAME, true },
-	{ "nic", parse_nic, "auto, or " NAME, true },
-	{ "port", parse_port, NAME, true },
 	{ "inline", parse_inline, "auto, never, always, stream or a length up to 65535", false },
-	{ "min_inline", parse_min_inline, "auto or a length up to " RTE_STR(MAX_MIN_INLINE),
-	  false },
 	{ "cqe_comp", parse_compress, BOOLEAN, false },
-	{ "share", parse_share, "auto, " BOOLEAN, false },
-	{ "lend", parse_lend, BOOLEAN, false },
 	{ "rxq_node", parse_rxq_nodes, NODE_LIST, false },
 	{ "txq_node", parse_txq_nodes, NODE_LIST, false },
 	{ "merge", parse_merge, "none, pix, pxb, phb or sys", false },
@@ -372,14 +330,78 @@ static const struct key keys[] = {
 	{ "mac", parse_mac, "a unicast address such as 02:00:00:00:00:01", false },
 };
 
+/* What a word before = stands for: a devarg of the port, a kind of rail, or a devarg of a kind. */
+struct meaning {
+	struct key key;	     /* has `parse` only if it is the port's */
+	unsigned int number; /* different for each devarg */
+	unsigned int kind;
+	int option; /* among the kind's keys, or -1 for its name */
+};
+
+static_assert(RTE_DIM(keys) + TACK_RAIL_KINDS * TACK_RAIL_KEYS <= 32, "a bit for each devarg");
+
+static bool
+look_up(const char *word, struct meaning *found)
+{
+	for (unsigned int i = 0; i < RTE_DIM(keys); i++) {
+		*found = (struct meaning){ .key = keys[i], .number = i };
+		if (is_word(word, keys[i].name))
+			return true;
+	}
+	for (unsigned int i = 0; i < TACK_RAIL_KINDS; i++) {
+		const struct tack_rail_kind *kind = tack_kind(i);
+		const char *allowed = kind->chosen_by_topology ? "auto, or " NAME : NAME;
+
+		*found = (struct meaning){ { kind->name, NULL, allowed, true }, 0, i, -1 };
+		if (is_word(word, kind->name))
+			return true;
+		for (int k = 0; k < TACK_RAIL_KEYS && kind->keys[k].name != NULL; k++) {
+			found->key = (struct key){ kind->keys[k].name, NULL, kind->keys[k].allowed,
+						   false };
+			found->number = RTE_DIM(keys) + i * TACK_RAIL_KEYS + k;
+			found->option = k;
+			if (is_word(word, found->key.name))
+				return true;
+		}
+	}
+	return false;
+}
+
+static int
+parse_value(struct tack_devargs *args, const struct meaning *meaning, char *value)
+{
+	if (meaning->key.parse != NULL)
+		return meaning->key.parse(args, value);
+	args->kinds_needed |= RTE_BIT32(meaning->kind);
+	if (meaning->option < 0)
+		return add_rail(args, meaning->kind, value);
+	return parse_option(&tack_kind(meaning->kind)->keys[meaning->option], value,
+			    &args->options[meaning->kind].values[meaning->option]);
+}
+
+static int
+refuse_repeat(char *error, const char *name)
+{
+	char kinds[TACK_ERROR_SIZE];
+	size_t length = 0;
+
+	for (unsigned int i = 0; i < TACK_RAIL_KINDS; i++)
+		length += snprintf(kinds + length, sizeof(kinds) - length, "%s%s",
+				   i > 0 ? ", " : "", tack_kind(i)->name);
+	return refuse(error, "%s is given twice; only %s and group may repeat", name, kinds);
+}
+
 static int
 refuse_key(char *error, const char *name, bool has_value)
 {
 	char names[TACK_ERROR_SIZE];
 	size_t length = 0;
 
-	for (size_t i = 0; i < RTE_DIM(keys); i++)
-		length += snprintf(names + length, sizeof(names) - length, " %s", keys[i].name);
+	for (const char *c = tack_devargs_help; *c != '\0'; c += strcspn(c, " ")) {
+		c += strspn(c, " ");
+		length += snprintf(names + length, sizeof(names) - length, " %.*s",
+				   (int)strcspn(c, "="), c);
+	}
 	if (has_value)
 		return refuse(error, "unknown devarg " WORD "; the devargs are%s", name, names);
 	return refuse(error, "stray word " WORD "; write KEY=VALUE or KEY=[A,B], with one of%s",
@@ -390,7 +412,8 @@ static int
 parse_pair(struct tack_devargs *args, struct rte_kvargs_pair *pair, uint32_t *seen, char *error)
 {
 	const char *name = trim(pair->key);
-	const struct key *key = keys;
+	struct meaning meaning;
+	const struct key *key = &meaning.key;
 	char shown[TACK_ERROR_SIZE];
 	char *value;
 	int ret;
@@ -403,18 +426,18 @@ parse_pair(struct tack_devargs *args, struct rte_kvargs_pair *pair, uint32_t *se
 		return 0;
 	if (*name == '\0')
 		return refuse(error, "the value " WORD " has no key before it", trim(pair->value));
-	while (!is_word(name, key->name))
-		if (++key == keys + RTE_DIM(keys))
-			return refuse_key(error, name, pair->value != NULL);
+	if (!look_up(name, &meaning))
+		return refuse_key(error, name, pair->value != NULL);
 	if (pair->value == NULL || *(value = trim(pair->value)) == '\0')
 		return refuse(error, "%s needs a value: %s", key->name, key->allowed);
-	if (!key->repeats && (*seen & RTE_BIT32(key - keys)) != 0)
-		return refuse(error, "%s is given twice; only link, nic, port and group may repeat",
-			      key->name);
-	*seen |= RTE_BIT32(key - keys);
+	if (!key->repeats) {
+		if ((*seen & RTE_BIT32(meaning.number)) != 0)
+			return refuse_repeat(error, key->name);
+		*seen |= RTE_BIT32(meaning.number);
+	}
 
 	rte_strscpy(shown, value, sizeof(shown));
-	ret = key->parse(args, value);
+	ret = parse_value(args, &meaning, value);
 	if (ret == -E2BIG)
 		return refuse(error, "%s " WORD " is one too many: a port has at most %d rails",
 			      key->name, shown, TACK_MAX_RAILS);
@@ -469,9 +492,16 @@ settle_rails(struct tack_devargs *args, char *error)
 	if (filtered && !args->auto_nics)
 		return refuse(error, "%s filters the NICs that nic=auto chooses, so give that too",
 			      args->allow[0] != '\0' ? "allow" : "block");
-	if (args->rail_count == 0 && !args->auto_nics)
-		args->rails[args->rail_count++] =
-			(struct tack_rail_spec){ .kind = TACK_RAIL_LINK, .node = SOCKET_ID_ANY };
+	for (unsigned int i = 0; i < TACK_RAIL_KINDS; i++) {
+		if (args->auto_nics && tack_kind(i)->chosen_by_topology)
+			args->auto_kind = i;
+		else if (!args->auto_nics && args->rail_count == 0 && tack_kind(i)->loops_back)
+			args->rails[args->rail_count++] =
+				(struct tack_rail_spec){ .kind = i, .node = SOCKET_ID_ANY };
+		else
+			continue;
+		args->kinds_needed |= RTE_BIT32(i);
+	}
 	return 0;
 }
 
@@ -482,7 +512,11 @@ tack_devargs_parse(struct tack_devargs *args, const char *text, char error[TACK_
 	uint32_t seen = 0;
 	int ret;
 
-	*args = (struct tack_devargs){ .compress = true, .options.min_inline = -1 };
+	*args = (struct tack_devargs){ .compress = true };
+	for (unsigned int i = 0; i < TACK_RAIL_KINDS; i++)
+		for (unsigned int k = 0; k < TACK_RAIL_KEYS; k++)
+			args->options[i].values[k] =
+				tack_kind(i)->keys[k].has_auto ? TACK_KEY_AUTO : 0;
 	for (unsigned int i = 0; i < TACK_MAX_QUEUES; i++)
 		args->rxq_nodes[i] = args->txq_nodes[i] = SOCKET_ID_ANY;
 	if (text == NULL)
@@ -500,10 +534,14 @@ tack_devargs_parse(struct tack_devargs *args, const char *text, char error[TACK_
 	return ret != 0 ? ret : settle_rails(args, error);
 }
 
-const char *
-tack_rail_kind_name(enum tack_rail_kind kind)
+int
+tack_devargs_option(const struct tack_devargs *args, const char *key)
 {
-	return kind_names[kind];
+	struct meaning meaning;
+
+	if (!look_up(key, &meaning) || meaning.key.parse != NULL || meaning.option < 0)
+		return 0;
+	return args->options[meaning.kind].values[meaning.option];
 }
 
 int

@@ -9,7 +9,7 @@
 
 #include <tack_topo.h>
 
-#include "rail.h"
+#include "tack_kinds.h"
 
 #define TACK_MAX_RAILS 8
 #define TACK_MAX_NODES 128
@@ -17,22 +17,8 @@
 #define TACK_MODE_TEXT_SIZE 16
 #define TACK_ERROR_SIZE 384
 
-#define TACK_DEVARGS_HELP                                                                          \
-	"link=<name>[@<node>] nic=<device>|auto port=<name> "                                      \
-	"inline=auto|never|always|stream|<bytes> min_inline=<bytes> cqe_comp=0|1 share=auto|0|1 "  \
-	"lend=0|1 rxq_node=[<node>,...] txq_node=[<node>,...] merge=none|pix|pxb|phb|sys "         \
-	"group=[<device>,...] allow=[<device>,...] block=[<device>,...] "                          \
-	"policy=local|round_robin steer=direct|handoff rx_drop=0|1 mac=<address>"
-
-enum tack_rail_kind {
-	TACK_RAIL_LINK,
-	TACK_RAIL_NIC,
-	TACK_RAIL_PORT,
-	TACK_RAIL_KINDS
-};
-
 struct tack_rail_spec {
-	enum tack_rail_kind kind;
+	unsigned int kind;		/* in tack_kinds */
 	int node;			/* or SOCKET_ID_ANY */
 	char name[TACK_RAIL_NAME_SIZE]; /* empty for loopback */
 };
@@ -40,7 +26,8 @@ struct tack_rail_spec {
 struct tack_devargs {
 	struct tack_rail_spec rails[TACK_MAX_RAILS];
 	unsigned int rail_count; /* 0 only with auto_nics */
-	struct tack_rail_options options;
+	struct tack_rail_options options[TACK_RAIL_KINDS];
+	uint32_t kinds_needed; /* a bit for each kind that a devarg is for */
 
 	struct tack_inline_mode inline_mode;
 	bool compress;
@@ -51,6 +38,7 @@ struct tack_devargs {
 	int txq_nodes[TACK_MAX_QUEUES];
 
 	bool auto_nics;
+	unsigned int auto_kind; /* of the rails that the topology chooses */
 	bool merge_given;
 	enum tack_topo_level merge;
 	enum tack_topo_policy policy;
@@ -64,8 +52,8 @@ struct tack_devargs {
 /* Returns 0, or a negative errno with one line in `error` that names the word at fault. */
 int tack_devargs_parse(struct tack_devargs *args, const char *text, char error[TACK_ERROR_SIZE]);
 
-/* The devarg that names such a rail. */
-const char *tack_rail_kind_name(enum tack_rail_kind kind);
+/* The value of a rail's own devarg, or 0 if no rail has such a key. */
+int tack_devargs_option(const struct tack_devargs *args, const char *key);
 
 /* A value of the inline devarg. Returns 0 or -EINVAL. */
 int tack_inline_parse(const char *text, struct tack_inline_mode *mode);

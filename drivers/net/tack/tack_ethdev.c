@@ -78,7 +78,7 @@ static bool
 starts_promiscuous(const struct tack_port *port)
 {
 	for (unsigned int i = 0; i < port->rail_count; i++)
-		if (port->rails[i].kind == TACK_RAIL_NIC)
+		if (!tack_kind(port->rails[i].kind)->starts_promiscuous)
 			return false;
 	return true;
 }
@@ -330,9 +330,3 @@ RTE_INIT(tack_register)
 			return;
 	tack_telemetry_register();
 }
-
-RTE_PMD_REGISTER_PARAM_STRING(net_tack, TACK_DEVARGS_HELP);
-
-/* For dpdk-pmdinfo.py. Only DPDK's own build derives this from the line above. */
-static const char pmd_info[] __rte_used = "PMD_INFO_STRING= {\"name\": \"net_tack\", "
-					  "\"params\": \"" TACK_DEVARGS_HELP "\", \"pci_ids\": []}";

@@ -36,7 +36,7 @@ static int
 rail_of_nic(const struct tack_devargs *args, const struct tack_topo *topo, unsigned int nic)
 {
 	for (unsigned int i = 0; i < args->rail_count; i++)
-		if (args->rails[i].kind == TACK_RAIL_NIC &&
+		if (args->rails[i].kind == args->auto_kind &&
 		    tack_topo_find_nic(topo, args->rails[i].name) == (int)nic)
 			return (int)i;
 	return -1;
@@ -58,10 +58,10 @@ port_with_interface(unsigned int if_index)
 }
 
 static int
-examine(const char *name, struct tack_topo_error *why)
+examine(const struct tack_rail_ops *ops, const char *name, struct tack_topo_error *why)
 {
 	unsigned int if_index;
-	int claim, ret = tack_mlx5_rail.vet(name, &if_index, why);
+	int claim, ret = ops->vet(name, &if_index, why);
 	const char *other;
 
 	if (ret != 0)
@@ -94,7 +94,8 @@ vet(const struct tack_topo_nic *nic, void *context, struct tack_topo_error *why)
 	struct tack_verdict *verdict = &vetting->verdicts[index];
 
 	if (!verdict->given && rail_of_nic(vetting->args, vetting->topo, index) < 0)
-		verdict->error = examine(nic->name, &verdict->why);
+		verdict->error =
+			examine(tack_kinds[vetting->args->auto_kind].ops, nic->name, &verdict->why);
 	verdict->given = true;
 	*why = verdict->why;
 	return verdict->error;
@@ -123,7 +124,7 @@ tack_nodes_choose_nics(struct tack_port *port, const struct tack_topo *topo,
 
 		if (rail_of_nic(args, topo, choices[i].nic) >= 0)
 			continue;
-		spec->kind = TACK_RAIL_NIC;
+		spec->kind = args->auto_kind;
 		/* A group belongs to its node, wherever its NICs are plugged in. */
 		spec->node = args->group_count > 0 ? (int)choices[i].node : nic->node;
 		rte_strscpy(spec->name, nic->name, sizeof(spec->name));

@@ -159,7 +159,7 @@ steer_rails(struct tack_port *port, const struct tack_classifier *classifier)
 
 		if (steers < 0)
 			return steers;
-		port->rails[i].steers = queues ? steers : steers & ~TACK_STEERS_QUEUE;
+		port->rails[i].steers = queues ? steers : steers & ~TACK_JOB_QUEUE;
 	}
 	return 0;
 }
@@ -227,17 +227,6 @@ tack_port_rule_hits(struct tack_port *port, uint32_t rule_id)
 		if (hits != NULL) {
 			sum.packets += hits[tack_rule_slot(rule_id)].packets;
 			sum.bytes += hits[tack_rule_slot(rule_id)].bytes;
-		}
-	}
-	for (unsigned int i = 0; i < port->rail_count; i++) {
-		struct tack_rail *rail = &port->rails[i].rail;
-		uint64_t packets, bytes;
-
-		if (rail->ops->rule_hits != NULL &&
-		    (port->rails[i].steers & TACK_STEERS_ACTIONS) != 0 &&
-		    rail->ops->rule_hits(rail, rule_id, &packets, &bytes) == 0) {
-			sum.packets += packets;
-			sum.bytes += bytes;
 		}
 	}
 	return sum;

@@ -39,12 +39,12 @@ enum tack_event {
 struct tack_port_rail {
 	struct tack_rail rail;
 	struct tack_port *port;
-	enum tack_rail_kind kind;
+	unsigned int kind;     /* in tack_kinds */
 	unsigned int if_index; /* of the interface that it has claimed, or 0 */
 	int claim;
 	struct tack_rail_conf conf;
 	struct tack_rail_state state;
-	unsigned int steers; /* TACK_STEERS_* */
+	unsigned int steers; /* TACK_JOB_* */
 	bool hands_off;	     /* as last planned */
 	bool enabled;
 	bool reported_reset;
@@ -143,7 +143,7 @@ int tack_port_set(struct tack_port *port, const struct tack_rail_settings *setti
 int tack_port_enable_rail(struct tack_port *port, unsigned int rail, bool enabled);
 /* Puts port->steering into force. On failure the old table stays in force. */
 int tack_port_steer(struct tack_port *port);
-/* Adds up a rule's matches. What earlier rules in its slot matched in software is included. */
+/* Adds up a rule's matches. What earlier rules in its slot matched is included. */
 struct tack_rule_hits tack_port_rule_hits(struct tack_port *port, uint32_t rule_id);
 
 int tack_port_start(struct tack_port *port);

@@ -282,13 +282,6 @@ static __rte_format_printf(2, 3) void add_to_mode(struct rte_eth_burst_mode *mod
 	mode->flags = RTE_ETH_BURST_FLAG_PER_QUEUE;
 }
 
-/* Another driver's device has completions and inlining that are none of Tack's doing. */
-static bool
-is_tacks_own(const struct tack_port_rail *owner)
-{
-	return owner->kind != TACK_RAIL_PORT;
-}
-
 static bool
 hands_off(const struct tack_port *port)
 {
@@ -323,7 +316,7 @@ tack_rxq_burst_mode(struct rte_eth_dev *dev, uint16_t index, struct rte_eth_burs
 			own = owner->rail.ops->rxq_mode(owner->conf.rxqs[index]->queue);
 		add_to_mode(mode, "%s%s", left != rails ? " + " : "",
 			    own != NULL ? own : owner->rail.burst_mode);
-		completions |= own == NULL && is_tacks_own(owner);
+		completions |= own == NULL && !tack_kind(owner->kind)->has_own_driver;
 	}
 	if (completions)
 		add_to_mode(mode, ", %s completions",
@@ -348,7 +341,7 @@ tack_txq_burst_mode(struct rte_eth_dev *dev, uint16_t index, struct rte_eth_burs
 
 	tack_inline_format(port->inline_modes[index], text);
 	add_to_mode(mode, "%s", port->rails[rail].rail.burst_mode);
-	if (is_tacks_own(&port->rails[rail]))
+	if (!tack_kind(port->rails[rail].kind)->has_own_driver)
 		add_to_mode(mode, ", inline=%s", text);
 	if (txq != NULL) {
 		struct tack_tuner_status status =

@@ -9,12 +9,6 @@
 #include "tack_claim.h"
 #include "tack_place.h"
 
-static const struct tack_rail_ops *const kinds[TACK_RAIL_KINDS] = {
-	[TACK_RAIL_LINK] = &tack_shm_rail,
-	[TACK_RAIL_NIC] = &tack_mlx5_rail,
-	[TACK_RAIL_PORT] = &tack_ethdev_rail,
-};
-
 static struct tack_port_rail *
 owner_of(struct tack_rail *rail)
 {
@@ -51,14 +45,15 @@ claim(struct tack_rail *rail, unsigned int if_index)
 	for (const struct tack_port_rail *other = port->rails; other < owner; other++) {
 		if (other->if_index != if_index)
 			continue;
-		TACK_PORT_LOG(ERR, port, "%s=%s and %s=%s are the same NIC", other->rail.ops->kind,
-			      other->rail.name, rail->ops->kind, rail->name);
+		TACK_PORT_LOG(ERR, port, "%s=%s and %s=%s are the same NIC",
+			      tack_kind(other->kind)->name, other->rail.name,
+			      tack_kind(owner->kind)->name, rail->name);
 		return -EINVAL; /* EAL takes a probe's -EEXIST for success */
 	}
 	owner->if_index = if_index;
 	ret = tack_claim_take(if_index, &owner->claim);
 	if (ret != 0)
-		TACK_PORT_LOG(ERR, port, "%s=%s: %s", rail->ops->kind, rail->name,
+		TACK_PORT_LOG(ERR, port, "%s=%s: %s", tack_kind(owner->kind)->name, rail->name,
 			      ret == -EBUSY ? "another port has it, in this process or another"
 					    : strerror(-ret));
 	return ret;
@@ -78,21 +73,16 @@ open_rail(struct tack_port *port, const struct tack_rail_spec *spec)
 	struct tack_rail *rail = &owner->rail;
 	int ret;
 
-	if (kinds[spec->kind] == NULL) {
-		TACK_PORT_LOG(ERR, port, "this build has no %s= rail",
-			      tack_rail_kind_name(spec->kind));
-		return -ENOTSUP;
-	}
 	owner->port = port;
 	owner->kind = spec->kind;
 	owner->enabled = true;
 	owner->if_index = 0;
 	owner->claim = -1;
-	rail->ops = kinds[spec->kind];
+	rail->ops = tack_kinds[spec->kind].ops;
 	rail->host = &host;
 	rail->node = spec->node;
 	rte_strscpy(rail->name, spec->name, sizeof(rail->name));
-	ret = rail->ops->open(rail, &port->args.options);
+	ret = rail->ops->open(rail, &port->args.options[spec->kind]);
 	if (ret != 0) {
 		tack_claim_release(&owner->claim);
 		return ret;
@@ -158,12 +148,27 @@ narrow(struct tack_rail_caps *caps, const struct tack_rail_caps *by)
 	caps->stops_at_unoffered &= by->stops_at_unoffered;
 }
 
+static int
+check_kinds(const struct tack_port *port)
+{
+	for (unsigned int i = 0; i < TACK_RAIL_KINDS; i++) {
+		if ((port->args.kinds_needed & RTE_BIT32(i)) == 0 || tack_kinds[i].ops != NULL)
+			continue;
+		TACK_PORT_LOG(ERR, port, "this build has no %s= rail; see the build option 'rails'",
+			      tack_kind(i)->name);
+		return -ENOTSUP;
+	}
+	return 0;
+}
+
 int
 tack_rails_open(struct tack_port *port)
 {
-	struct tack_topo *topo;
-	int ret = tack_nodes_load(port, &topo);
+	struct tack_topo *topo = NULL;
+	int ret = check_kinds(port);
 
+	if (ret == 0)
+		ret = tack_nodes_load(port, &topo);
 	for (unsigned int i = 0; i < port->args.rail_count && ret == 0; i++)
 		ret = open_rail(port, &port->args.rails[i]);
 	if (ret == 0 && port->args.auto_nics)

@@ -40,8 +40,7 @@ static int
 steer(__rte_unused struct tack_rail *rail, __rte_unused const struct tack_steering *table,
       __rte_unused bool queues)
 {
-	return TACK_STEERS_QUEUE | TACK_STEERS_HASH | TACK_STEERS_ADDRESS | TACK_STEERS_VLAN |
-	       TACK_STEERS_ACTIONS;
+	return TACK_JOB_QUEUE | TACK_JOB_HASH | TACK_JOB_ADDRESS | TACK_JOB_VLAN | TACK_JOB_ACTIONS;
 }
 
 static int

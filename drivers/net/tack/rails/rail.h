@@ -24,6 +24,8 @@
 #include <rte_ethdev.h>
 #include <rte_mbuf.h>
 
+#include <tack_steering.h>
+
 #include "tuner.h"
 
 #define TACK_MAX_QUEUES 64
@@ -33,9 +35,9 @@
 #define TACK_MAX_FRAME (TACK_MAX_MTU + TACK_FRAME_OVERHEAD)
 #define TACK_RAIL_NAME_SIZE 128
 #define TACK_RAIL_TEXT_SIZE 192
+#define TACK_RAIL_KEYS 4
+#define TACK_KEY_AUTO (-1)
 
-/* RSS, flow rules and address filters, as lib/pkt defines them. */
-struct tack_steering;
 struct tack_topo_error;
 
 enum tack_rx_drop {
@@ -145,26 +147,9 @@ struct tack_rail_caps {
 	bool stops_at_unoffered;
 };
 
-/* The parts of a steering table that a rail has taken on. */
-enum tack_steers {
-	TACK_STEERS_QUEUE = 1 << 0,   /* each packet arrives on the queue that the table names */
-	TACK_STEERS_HASH = 1 << 1,    /* with its RSS hash, if one applies */
-	TACK_STEERS_ADDRESS = 1 << 2, /* nothing arrives that the address filter refuses */
-	TACK_STEERS_VLAN = 1 << 3,    /* nor that the VLAN filter does */
-	TACK_STEERS_ACTIONS = 1 << 4, /* the rules' drop, mark and count are done */
-};
-
-enum tack_share {
-	TACK_SHARE_AUTO,
-	TACK_SHARE_NEVER,
-	TACK_SHARE_ALWAYS,
-};
-
-/* The devargs that concern rails. */
+/* The values of a rail's own devargs, in the order of its kind's keys. */
 struct tack_rail_options {
-	enum tack_share share;
-	bool lend;
-	int min_inline; /* bytes that a ConnectX function needs inline, or -1 to work it out */
+	int values[TACK_RAIL_KEYS];
 };
 
 /* Valid from start to stop. */
@@ -220,8 +205,6 @@ struct tack_rail_host {
 
 /* Those that return int give a negative errno on failure, having logged the cause in one line. */
 struct tack_rail_ops {
-	const char *kind; /* the devarg that names such a rail */
-
 	/* Finds the device by rail->name, and fills in the rail's part. Never waits for a peer. */
 	int (*open)(struct tack_rail *rail, const struct tack_rail_options *options);
 	void (*close)(struct tack_rail *rail);
@@ -232,9 +215,9 @@ struct tack_rail_ops {
 
 	/*
 	 * Called before and after each start, and at each change while started; the table is valid
-	 * only during the call. Returns the TACK_STEERS_* bits that hold from now on. Whatever it
-	 * does not take on, the rail still delivers every wanted packet, each flow on one queue.
-	 * With `queues` false the port spreads packets itself, and the rail need not.
+	 * only during the call. Returns the TACK_JOB_* bits that the rail does from now on, so that
+	 * the port need not. Whatever it leaves, it still delivers every wanted packet, each flow
+	 * on one queue. With `queues` false the port spreads packets itself, and the rail need not.
 	 */
 	int (*steer)(struct tack_rail *rail, const struct tack_steering *table, bool queues);
 
@@ -286,9 +269,6 @@ struct tack_rail_ops {
 	void (*settle_counters)(struct tack_rail *rail);
 	/* Whether a device may be taken unasked: 0 and its interface, or why not. Logs nothing. */
 	int (*vet)(const char *name, unsigned int *if_index, struct tack_topo_error *why);
-	/* With TACK_STEERS_ACTIONS: what a rule has matched in the device since it was made. */
-	int (*rule_hits)(struct tack_rail *rail, uint32_t rule_id, uint64_t *packets,
-			 uint64_t *bytes);
 	/* External memory that the application announces or takes back. */
 	int (*dma_map)(struct tack_rail *rail, void *address, uint64_t iova, size_t length);
 	int (*dma_unmap)(struct tack_rail *rail, void *address, uint64_t iova, size_t length);
@@ -309,9 +289,28 @@ struct tack_rail {
 	char burst_mode[TACK_RAIL_NAME_SIZE]; /* such as "AVX2"; start may change it */
 };
 
-extern const struct tack_rail_ops tack_shm_rail;
-extern const struct tack_rail_ops tack_mlx5_rail;
-extern const struct tack_rail_ops tack_ethdev_rail;
+/* A devarg of one kind of rail. It holds for all the port's rails of that kind. */
+struct tack_rail_key {
+	const char *name;
+	const char *allowed; /* for the line that refuses a value */
+	int most;	     /* with 1 it is a switch, and also takes words such as on and off */
+	bool has_auto;	     /* then its default is TACK_KEY_AUTO, and otherwise 0 */
+};
+
+/*
+ * What a rail says of itself, in the *_kind.h of its folder. That is plain data and needs none of
+ * the rail's libraries, so a build knows the devargs even of a rail that it leaves out.
+ */
+struct tack_rail_kind {
+	const char *name; /* the devarg that names such a rail */
+	struct tack_rail_key keys[TACK_RAIL_KEYS];
+	bool loops_back;	 /* a port that names no rail gets one of these, with no name */
+	bool chosen_by_topology; /* it takes the name "auto", and has the operation vet */
+	bool starts_promiscuous; /* a port does if all its rails do */
+	bool has_own_driver;	 /* its completions and inlining are none of Tack's doing */
+};
+
+/* Stands in for a rail whose device has been removed. */
 extern const struct tack_rail_ops tack_absent_rail;
 
 #endif /* TACK_RAIL_H */

@@ -16,12 +16,6 @@
 static_assert(RTE_PMD_TACK_MAX_NODES == TACK_MAX_NODES, "the header states the limit");
 static_assert(RTE_PMD_TACK_HISTORY == TACK_ADAPT_HISTORY, "the header states the limit");
 
-static const char *const share_names[] = {
-	[TACK_SHARE_AUTO] = "auto",
-	[TACK_SHARE_NEVER] = "0",
-	[TACK_SHARE_ALWAYS] = "1",
-};
-
 /* What an index counts. */
 enum part {
 	WHOLE,
@@ -80,7 +74,7 @@ int
 rte_pmd_tack_get_port(uint16_t port_id, struct rte_pmd_tack_port_info *info)
 {
 	struct tack_port *port;
-	int ret = begin(port_id, WHOLE, 0, info != NULL, &port);
+	int share, ret = begin(port_id, WHOLE, 0, info != NULL, &port);
 
 	if (ret != 0)
 		return ret;
@@ -93,11 +87,12 @@ rte_pmd_tack_get_port(uint16_t port_id, struct rte_pmd_tack_port_info *info)
 		.started = port->started,
 		.link_up = atomic_load(&port->live_rails) != 0,
 		.compression = port->settings.compress,
-		.lend = port->args.options.lend,
+		.lend = tack_devargs_option(&port->args, "lend") != 0,
 		.rx_drop = port->args.rx_drop,
 	};
 	tack_inline_format(port->inline_mode, info->inline_mode);
-	SET_TEXT(info->share, share_names[port->args.options.share]);
+	share = tack_devargs_option(&port->args, "share");
+	SET_TEXT(info->share, share == TACK_KEY_AUTO ? "auto" : share != 0 ? "1" : "0");
 	SET_TEXT(info->steer, port->args.handoff ? "handoff" : "direct");
 	SET_TEXT(info->policy, port->args.policy == TACK_TOPO_LOCAL ? "local" : "round_robin");
 	tack_port_unlock(port);
@@ -138,7 +133,7 @@ rte_pmd_tack_get_rail(uint16_t port_id, uint16_t rail, struct rte_pmd_tack_rail_
 	};
 	if (owner->state.up && owner->state.speed != RTE_ETH_SPEED_NUM_UNKNOWN)
 		info->speed = owner->state.speed;
-	SET_TEXT(info->kind, tack_rail_kind_name(owner->kind));
+	SET_TEXT(info->kind, tack_kind(owner->kind)->name);
 	SET_TEXT(info->name, owner->rail.name);
 	SET_TEXT(info->detail, detail_of(port, owner));
 	tack_port_unlock(port);

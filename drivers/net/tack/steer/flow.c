@@ -284,9 +284,6 @@ query_count(struct tack_port *port, struct rte_flow *flow, const struct rte_flow
 
 	struct tack_rule_hits sum = tack_port_rule_hits(port, flow->id);
 
-	/* A device's share of the sums goes when it gives the rule up. */
-	flow->base.packets = RTE_MIN(flow->base.packets, sum.packets);
-	flow->base.bytes = RTE_MIN(flow->base.bytes, sum.bytes);
 	count->hits_set = count->bytes_set = 1;
 	count->hits = sum.packets - flow->base.packets;
 	count->bytes = sum.bytes - flow->base.bytes;

@@ -12,6 +12,7 @@
 #include <tack_steering.h>
 
 #include "cx_device.h"
+#include "cx_kind.h"
 #include "cx_tx.h"
 
 #define MOST_DESCRIPTORS (CX_MAX_BLOCKS / CX_BLOCKS_PER_DESCRIPTOR)
@@ -156,7 +157,7 @@ cx_device_open(struct cx_device *device, const struct tack_rail_options *options
 	if (ret != 0)
 		TACK_LOG(ERR, "nic=%s: %s", device->rail->name, why);
 	if (ret == 0)
-		ret = query(device, options->min_inline);
+		ret = query(device, options->values[CX_DEVARG_MIN_INLINE]);
 	if (ret == 0)
 		ret = adopt_netdev(device);
 	if (ret != 0)

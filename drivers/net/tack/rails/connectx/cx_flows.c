@@ -298,7 +298,7 @@ admit(const struct cx_device *device, const struct admission *old, struct admiss
 static void
 tell_queues(const struct cx_device *device)
 {
-	uint32_t flag = (device->plan->steers & TACK_STEERS_HASH) != 0 ? RTE_MBUF_F_RX_RSS_HASH : 0;
+	uint32_t flag = (device->plan->steers & TACK_JOB_HASH) != 0 ? RTE_MBUF_F_RX_RSS_HASH : 0;
 
 	for (uint16_t i = 0; i < device->rq_count; i++)
 		atomic_store_explicit(&device->rqs[i]->hash_flag, flag, memory_order_relaxed);

@@ -179,7 +179,7 @@ add_rule(struct planner *planner, const struct tack_rule *rule, struct cx_flow f
 {
 	unsigned int actions = rule->actions;
 
-	if ((planner->plan->steers & TACK_STEERS_ACTIONS) == 0)
+	if ((planner->plan->steers & TACK_JOB_ACTIONS) == 0)
 		actions &= PLACING;
 	if ((actions & TACK_ACTION_DROP) != 0) {
 		flow.drop = true;
@@ -313,16 +313,16 @@ void
 cx_plan_make(struct cx_plan *plan, const struct tack_steering *table, unsigned int wanted,
 	     bool can_hash)
 {
-	const unsigned int placing = TACK_STEERS_QUEUE | TACK_STEERS_HASH;
+	const unsigned int placing = TACK_JOB_QUEUE | TACK_JOB_HASH;
 	struct planner planner = { .plan = plan, .table = table, .can_hash = can_hash };
 
 	static_assert(CX_MAX_LISTED * RTE_DIM(packet_kinds) <= CX_MAX_FLOWS, "room without rules");
 	list_filters(&planner);
 	plan->count = 0;
 	/* No flow can ask for frames without a tag, so the VLAN filter is never the card's. */
-	plan->steers = TACK_STEERS_ADDRESS | placing;
-	if ((wanted & TACK_STEERS_ACTIONS) != 0 && verbs_can_act(table))
-		plan->steers |= TACK_STEERS_ACTIONS;
+	plan->steers = TACK_JOB_ADDRESS | placing;
+	if ((wanted & TACK_JOB_ACTIONS) != 0 && verbs_can_act(table))
+		plan->steers |= TACK_JOB_ACTIONS;
 	if ((wanted & placing) == placing && can_hash && table->rule_count <= CX_MAX_RULES &&
 	    add_rules(&planner)) {
 		add_default(&planner);
@@ -330,7 +330,7 @@ cx_plan_make(struct cx_plan *plan, const struct tack_steering *table, unsigned i
 			return;
 	}
 	/* The card still spreads packets, so that software has few of them to move. */
-	plan->steers = TACK_STEERS_ADDRESS;
+	plan->steers = TACK_JOB_ADDRESS;
 	plan->count = 0;
 	add_default(&planner);
 }

@@ -42,12 +42,12 @@ struct cx_flow {
 };
 
 struct cx_plan {
-	unsigned int steers; /* TACK_STEERS_* */
+	unsigned int steers; /* TACK_JOB_* */
 	uint32_t count;
 	struct cx_flow flows[CX_MAX_FLOWS];
 };
 
-/* Takes on as many of the TACK_STEERS_* bits in `wanted` as verbs can express. */
+/* Takes on as many of the TACK_JOB_* bits in `wanted` as verbs can express. */
 void cx_plan_make(struct cx_plan *plan, const struct tack_steering *table, unsigned int wanted,
 		  bool can_hash);
 

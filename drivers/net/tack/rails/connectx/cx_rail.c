@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cx_kind.h"
 #include "cx_plan.h"
 #include "cx_rx.h"
 #include "cx_tx.h"
@@ -270,8 +271,7 @@ dma_unmap(struct tack_rail *rail, void *address, uint64_t iova __rte_unused, siz
 	return 0;
 }
 
-const struct tack_rail_ops tack_mlx5_rail = {
-	.kind = "nic",
+const struct tack_rail_ops tack_connectx_rail = {
 	.open = open_rail,
 	.close = close_rail,
 	.set = set,

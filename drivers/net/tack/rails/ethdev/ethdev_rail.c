@@ -13,6 +13,7 @@
 #include <rte_interrupts.h>
 #include <rte_malloc.h>
 
+#include "ethdev_kind.h"
 #include "ethdev_rail.h"
 
 /* A PCI address may come as lspci prints it, with no domain, or in capitals. */
@@ -370,7 +371,6 @@ rail_dma_unmap(struct tack_rail *rail, void *address, uint64_t iova, size_t leng
 }
 
 const struct tack_rail_ops tack_ethdev_rail = {
-	.kind = "port",
 	.open = rail_open,
 	.close = rail_close,
 	.set = rail_set,

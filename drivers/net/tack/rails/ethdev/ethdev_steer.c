@@ -207,7 +207,7 @@ set_rss(struct ethdev_device *device)
 		return 0;
 	hashes = set_hash(device, &changed);
 	places = set_table(device, changed);
-	return !hashes ? 0 : TACK_STEERS_HASH | (places ? TACK_STEERS_QUEUE : 0);
+	return !hashes ? 0 : TACK_JOB_HASH | (places ? TACK_JOB_QUEUE : 0);
 }
 
 static void
@@ -310,7 +310,7 @@ note_wishes(struct ethdev_wishes *wishes, const struct tack_steering *table)
 int
 ethdev_steer(struct ethdev_device *device, const struct tack_steering *table, bool queues)
 {
-	int steers = table->queue_count <= 1 ? TACK_STEERS_QUEUE : 0;
+	int steers = table->queue_count <= 1 ? TACK_JOB_QUEUE : 0;
 	unsigned int actions = 0;
 	int taken;
 
@@ -325,8 +325,8 @@ ethdev_steer(struct ethdev_device *device, const struct tack_steering *table, bo
 	if ((actions & TACK_ACTION_RSS) != 0)
 		return steers;
 	if ((device->info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_RSS_HASH) == 0)
-		taken &= ~TACK_STEERS_HASH;
+		taken &= ~TACK_JOB_HASH;
 	if (!queues || (actions & TACK_ACTION_QUEUE) != 0)
-		taken &= ~TACK_STEERS_QUEUE;
+		taken &= ~TACK_JOB_QUEUE;
 	return steers | taken;
 }

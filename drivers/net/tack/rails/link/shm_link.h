@@ -13,6 +13,7 @@
 #include <pthread.h>
 #include <sys/queue.h>
 
+#include "link_kind.h"
 #include "shm_lifeline.h"
 #include "shm_rx.h"
 #include "shm_tx.h"
@@ -53,7 +54,7 @@ struct shm_session {
 
 struct shm_link {
 	struct tack_rail *rail;
-	struct tack_rail_options options;
+	struct link_options options;
 	bool loopback;
 	struct tack_shm_meeting meeting;
 

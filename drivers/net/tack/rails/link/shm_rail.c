@@ -13,6 +13,7 @@
 #include <rte_cpuflags.h>
 #include <rte_string_fns.h>
 
+#include "link_kind.h"
 #include "logs.h"
 #include "shm_files.h"
 #include "shm_link.h"
@@ -83,7 +84,7 @@ shm_open_rail(struct tack_rail *rail, const struct tack_rail_options *options)
 	}
 	*link = (struct shm_link){
 		.rail = rail,
-		.options = *options,
+		.options = { options->values[LINK_KEY_SHARE], options->values[LINK_KEY_LEND] != 0 },
 		.loopback = rail->name[0] == '\0',
 		.meeting = TACK_SHM_NO_MEETING,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -96,7 +97,7 @@ shm_open_rail(struct tack_rail *rail, const struct tack_rail_options *options)
 	error = link->loopback ? 0 : join(link);
 	if (error != 0)
 		goto release;
-	if (options->share != TACK_SHARE_NEVER)
+	if (link->options.share != TACK_SHARE_NEVER)
 		shm_files_hold();
 	rail->priv = link;
 	rail->caps = (struct tack_rail_caps){
@@ -221,7 +222,7 @@ shm_steer(struct tack_rail *rail, const struct tack_steering *table, bool queues
 	}
 	pthread_mutex_unlock(&link->lock);
 	free(copy);
-	return queues ? TACK_STEERS_QUEUE | TACK_STEERS_HASH : 0;
+	return queues ? TACK_JOB_QUEUE | TACK_JOB_HASH : 0;
 }
 
 static void
@@ -352,8 +353,7 @@ shm_txq_reclaim(void *queue, uint32_t most)
 	return sender == NULL ? 0 : (int)shm_sender_reclaim(sender, most == 0 ? UINT32_MAX : most);
 }
 
-const struct tack_rail_ops tack_shm_rail = {
-	.kind = "link",
+const struct tack_rail_ops tack_link_rail = {
 	.open = shm_open_rail,
 	.close = shm_close,
 	.set = shm_set,

@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/* The ConnectX rail's name and devargs, for the table of rails. Constant data. */
+
+#ifndef TACK_CX_KIND_H
+#define TACK_CX_KIND_H
+
+#include "rail.h"
+
+enum cx_devarg {
+	CX_DEVARG_MIN_INLINE, /* bytes that the function needs inline; auto works it out */
+};
+
+#define CX_NAME_HELP "nic=<device>|auto"
+#define CX_KEYS_HELP "min_inline=<bytes>"
+
+static const struct tack_rail_kind tack_connectx_kind = {
+	.name = "nic",
+	.keys[CX_DEVARG_MIN_INLINE] = { "min_inline", "auto or a length up to 256", .most = 256,
+				     .has_auto = true },
+	.chosen_by_topology = true,
+};
+
+extern const struct tack_rail_ops tack_connectx_rail;
+
+#endif /* TACK_CX_KIND_H */
