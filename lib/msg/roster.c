@@ -2,24 +2,111 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Who the members of a store are, according to the clerk's copy of the book. For the engine. */
+/*
+ * Who the members of a store are, according to the book. For the engine.
+ *
+ * A store is known by its shape and its first ranks, which no replacement changes. A new handle
+ * works those out from its layout, once, and so stays with its store wherever others move.
+ */
 
 #include "store.h"
 
-/* A layout names a store by the ranks that hold its members, or that once did. */
+/* How well a layout names a store. */
+enum fit {
+	FIT_NONE,
+	FIT_PAST, /* each rank holds its member, or once did */
+	FIT_PRESENT,
+};
+
 static bool
-describes(const struct book *book, unsigned int index, const struct tack_msg_store *store)
+has_shape(const struct roster *roster, const struct tack_msg_store *store)
+{
+	return roster->block_size == store->block_size && roster->data == store->code.data &&
+	       roster->members == store->code.members;
+}
+
+/* Also gives the roster's first ranks, unless the fit is none. The book need make no sense. */
+static enum fit
+fit_of(const struct book *book, unsigned int index, const struct tack_msg_store *store, int *first)
 {
 	const struct roster *roster = &book->rosters[index];
+	unsigned int members = store->code.members;
 	uint32_t found = 0;
 
-	if (roster->block_size != store->block_size || roster->data != store->code.data ||
-	    roster->members != store->code.members)
-		return false;
-	for (const struct seat *seat = book->seats; seat < book->seats + book->seat_count; seat++)
-		if (seat->roster == index && seat->rank == store->named[seat->member])
-			found |= member_bit(seat->member);
-	return (unsigned int)__builtin_popcount(found) == store->code.members;
+	if (!has_shape(roster, store))
+		return FIT_NONE;
+	for (unsigned int i = MIN(book->seat_count, MAX_SEATS); i-- > 0;) {
+		struct seat seat = book->seats[i];
+
+		if (seat.roster != index || seat.member >= members)
+			continue;
+		first[seat.member] = seat.rank;
+		if (seat.rank == store->first[seat.member])
+			found |= member_bit(seat.member);
+	}
+	if ((unsigned int)__builtin_popcount(found) != members)
+		return FIT_NONE;
+	for (unsigned int member = 0; member < members; member++)
+		if (roster->ranks[member] != store->first[member])
+			return FIT_PAST;
+	return FIT_PRESENT;
+}
+
+/* Gives the first ranks of the store that fits best, or the layout's. False if two tie. */
+static bool
+find_best(const struct book *book, const struct tack_msg_store *store, int *best)
+{
+	int first[TACK_MSG_MAX_MEMBERS] = { 0 };
+	enum fit best_fit = FIT_NONE;
+	bool tied = false;
+
+	memcpy(best, store->first, sizeof(first));
+	for (unsigned int i = 0; i < MIN(book->roster_count, MAX_ROSTERS); i++) {
+		enum fit fit = fit_of(book, i, store, first);
+
+		if (fit == FIT_NONE || fit < best_fit)
+			continue;
+		tied = fit == best_fit;
+		best_fit = fit;
+		memcpy(best, first, sizeof(first));
+	}
+	return !tied;
+}
+
+/* This takes no lock, so as not to wait. A book is only overwritten once it is the spare copy. */
+int
+tmsg_roster_identify(struct tack_msg *msg, void *argument)
+{
+	struct tack_msg_store *store = argument;
+	const struct tack_msg_window *window = store->window;
+	char *ledger = window->base + tmsg_whole_pages(window->parts[msg->rank].size);
+	_Atomic uint64_t *state = (void *)ledger;
+	int first[TACK_MSG_MAX_MEMBERS];
+	uint64_t seen;
+	bool found;
+
+	do {
+		/* State, book, state; partnered by the fence between a writer's steps. */
+		seen = atomic_load_explicit(state, memory_order_acquire);
+		found = find_best((void *)(ledger + book_at(msg, seen)), store, first);
+		atomic_thread_fence(memory_order_seq_cst);
+	} while (atomic_load_explicit(state, memory_order_relaxed) != seen);
+	if (!found)
+		return -EINVAL;
+	for (unsigned int member = 0; member < store->code.members; member++)
+		if (first[member] >= msg->size)
+			return -EPROTO;
+	memcpy(store->first, first, sizeof(first));
+	return 0;
+}
+
+static bool
+is_roster_of(const struct book *book, unsigned int index, const struct tack_msg_store *store)
+{
+	int first[TACK_MSG_MAX_MEMBERS];
+
+	return fit_of(book, index, store, first) != FIT_NONE &&
+	       memcmp(first, store->first, store->code.members * sizeof(*first)) == 0;
 }
 
 void
@@ -32,11 +119,11 @@ tmsg_roster_consult(struct tack_msg_store *store)
 	store->edition = clerk->edition;
 	store->roster = NULL;
 	for (unsigned int i = 0; i < clerk->book->roster_count && store->roster == NULL; i++)
-		if (describes(clerk->book, i, store))
+		if (is_roster_of(clerk->book, i, store))
 			store->roster = &clerk->book->rosters[i];
 	for (unsigned int member = 0; member < store->code.members; member++)
 		store->ranks[member] =
-			store->roster != NULL ? store->roster->ranks[member] : store->named[member];
+			store->roster != NULL ? store->roster->ranks[member] : store->first[member];
 }
 
 static void
@@ -63,7 +150,7 @@ add_roster(struct book *book, const struct tack_msg_store *store)
 		.members = store->code.members,
 	};
 	for (unsigned int member = 0; member < store->code.members; member++)
-		seat(book, roster, member, store->named[member], UINT64_MAX);
+		seat(book, roster, member, store->first[member], UINT64_MAX);
 	return roster;
 }
 

@@ -46,14 +46,24 @@ lay_out(struct tack_msg_store *store, const struct tack_msg_store_layout *layout
 		if (error != 0)
 			return error;
 		for (unsigned int other = 0; other < member; other++)
-			if (store->named[other] == rank)
+			if (store->first[other] == rank)
 				return fail_twice(rank);
-		store->named[member] = rank;
+		store->first[member] = rank;
 	}
 	tmsg_code_init(&store->code, layout->data, layout->parity);
 	store->slice_size = MIN(roundup(store->block_size, CACHE_LINE), SLICE_SIZE);
 	store->scratch = aligned_alloc(CACHE_LINE, (store->code.members + 1) * store->slice_size);
 	return store->scratch == NULL ? tmsg_fail_system(-ENOMEM, "cannot create a store") : 0;
+}
+
+static int
+identify(struct tack_msg_store *store)
+{
+	int error = tmsg_engine_call(store->window->msg, tmsg_roster_identify, store);
+
+	if (error == -EINVAL)
+		return tmsg_fail(error, "the layout fits several stores; give the present ranks");
+	return error != 0 ? tmsg_fail(error, "the window's record of its stores is damaged") : 0;
 }
 
 static int
@@ -96,6 +106,8 @@ tack_msg_store_create(struct tack_msg_window *window, const struct tack_msg_stor
 	new->window = window;
 	new->new_rank = -1;
 	error = window->msg->inherited ? tmsg_fail_inherited() : lay_out(new, layout);
+	if (error == 0)
+		error = identify(new);
 	if (error == 0)
 		error = join_clerk(window);
 	if (error != 0) {

@@ -51,7 +51,7 @@ struct tack_msg_store {
 	size_t block_size;
 	size_t stripes;
 	size_t slice_size;
-	int named[TACK_MSG_MAX_MEMBERS]; /* the ranks of its layout */
+	int first[TACK_MSG_MAX_MEMBERS]; /* the store's ranks before any replacement */
 
 	/* What this edition of the clerk's book says. */
 	uint64_t edition;
@@ -83,6 +83,8 @@ void tmsg_code_update(struct code *code, unsigned int changed, uint8_t *differen
 void tmsg_code_follow(struct recipe *recipe, uint8_t **sources, size_t length, uint8_t *dst);
 
 /* roster.c, for the engine. The last two are amendments, for tmsg_mend(). */
+/* Turns a new handle's `first` from its layout's ranks into its store's. -EINVAL if two fit. */
+int tmsg_roster_identify(struct tack_msg *msg, void *store);
 void tmsg_roster_consult(struct tack_msg_store *store);
 int tmsg_roster_replace(struct clerk *clerk);
 int tmsg_roster_rebuilt(struct clerk *clerk);

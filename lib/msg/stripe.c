@@ -6,6 +6,10 @@
  * A store's operations, for the engine: they take one stripe's lock after another, and work through
  * the stripe in slices. Under a lock, the book must be settled and name every dead member, and the
  * journal must be empty. If not, the operation mends that first.
+ *
+ * Over verbs, a member that seems dead may only be cut off. So a change needs `data` usable
+ * members, and too few beyond its reach for them to do the same; and a read needs the heads of so
+ * many that one of them would have taken part in any change made without it.
  */
 
 #include "store.h"
@@ -126,6 +130,45 @@ leave_stripe(struct clerk *clerk)
 	return tmsg_mend(clerk, tmsg_roster_rebuilt, tmsg_stripe_resume);
 }
 
+/* How many usable members a read must lock. */
+static unsigned int
+read_quorum(const struct clerk *clerk)
+{
+	const struct code *code = &store_of(clerk)->code;
+
+	return maps_all_parts(clerk->msg) ? 0 : MIN(code->data, code->members - code->data + 1);
+}
+
+/* Whether the members that are gone, without having closed, could serve reads among themselves. */
+static bool
+may_be_split(const struct clerk *clerk)
+{
+	const struct tack_msg_store *store = store_of(clerk);
+	unsigned int silent = 0;
+
+	if (maps_all_parts(clerk->msg))
+		return false;
+	for (unsigned int member = 0; member < store->code.members; member++) {
+		const struct peer *peer = &clerk->msg->peers[store->ranks[member]];
+
+		silent += (store->slice.living & member_bit(member)) == 0 &&
+			  (peer->status == 0 || peer->died);
+	}
+	return silent >= store->code.data;
+}
+
+static bool
+has_quorum(const struct clerk *clerk)
+{
+	const struct tack_msg_op *op = op_of(clerk);
+	unsigned int usable = __builtin_popcount(op->store->slice.usable);
+
+	if (op->opcode == TACK_MSG_OP_STORE_READ)
+		return usable >= read_quorum(clerk);
+	return usable >= op->store->code.data &&
+	       (op->opcode == TACK_MSG_OP_STORE_REBUILD || !may_be_split(clerk));
+}
+
 static int
 next_slice(struct clerk *clerk)
 {
@@ -135,10 +178,14 @@ next_slice(struct clerk *clerk)
 	bool enough = (unsigned int)__builtin_popcount(slice->usable) >= store->code.data;
 	uint32_t lost;
 
-	if (!cut(op))
-		return tmsg_unlock(clerk, leave_stripe);
+	/* Even after the last slice: a change that missed a member holds only if a quorum has it.
+	 */
 	if (clerk->failure != 0)
 		return tmsg_unlock_and_retry(clerk);
+	if (!has_quorum(clerk))
+		return tmsg_unlock_and_end(clerk, -ENODATA);
+	if (!cut(op))
+		return tmsg_unlock(clerk, leave_stripe);
 	lost = slice->touched & ~slice->usable;
 	if (op->opcode == TACK_MSG_OP_STORE_READ && (enough || lost == 0))
 		return tmsg_slice_read(clerk);
@@ -246,10 +293,11 @@ inspect(struct clerk *clerk)
 								 : next_slice(clerk);
 }
 
-/* A change locks every member, so a plain read need lock only those that it reads. */
+/* A change locks every member, so a plain read need lock only those that it reads, and a quorum. */
 static uint32_t
-members_to_lock(const struct tack_msg_op *op)
+members_to_lock(const struct clerk *clerk)
 {
+	const struct tack_msg_op *op = op_of(clerk);
 	const struct tack_msg_store *store = op->store;
 	uint32_t read = 0;
 
@@ -257,6 +305,9 @@ members_to_lock(const struct tack_msg_op *op)
 		return store->slice.living;
 	EACH_MEMBER(member, data_members(store))
 		if (piece_of(op, member, 0, store->block_size).to != 0)
+			read |= member_bit(member);
+	EACH_MEMBER(member, store->slice.usable)
+		if ((unsigned int)__builtin_popcount(read) < read_quorum(clerk))
 			read |= member_bit(member);
 	return (read & ~store->slice.usable) == 0 ? read : store->slice.living;
 }
@@ -274,7 +325,7 @@ tmsg_stripe_resume(struct clerk *clerk)
 	count_members(clerk);
 	lock->ranks[0] = clerk->msg->rank;
 	lock->count = 1;
-	EACH_MEMBER(member, members_to_lock(op))
+	EACH_MEMBER(member, members_to_lock(clerk))
 		if (store->ranks[member] != clerk->msg->rank)
 			lock->ranks[lock->count++] = store->ranks[member];
 	return tmsg_lock(clerk, store->slice.stripe % ledger_locks(clerk->msg),

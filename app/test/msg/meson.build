@@ -31,6 +31,7 @@ executable('msg-suite',
 executable('msg-store-property', 'store_property.c', 'unmapped.c', dependencies: tack_msg_internal)
 executable('msg-store-packed', 'packed_tables.c', 'store_property.c', 'unmapped.c',
         dependencies: tack_msg_internal)
+executable('msg-store-cut', 'store_cut.c', 'unmapped.c', dependencies: tack_msg_internal)
 
 executable('msg-kills', 'kills.c', dependencies: [tack_msg, threads])
 

@@ -198,6 +198,16 @@ free_cells_of(int owner)
 			board->cells[cell] = NOBODY;
 }
 
+/* Over verbs, so many dead members might be alive, and have the store to themselves. */
+static bool
+may_be_refused(void)
+{
+	return status == -ENODATA && msg->transport != &tmsg_shm && layout.data <= layout.parity &&
+	       board->kills >= (int)layout.data;
+}
+
+static void inherit(int dead);
+
 static void
 change(size_t at, size_t length, bool whole)
 {
@@ -211,8 +221,11 @@ change(size_t at, size_t length, bool whole)
 					  length / stripe_size);
 	else
 		tack_msg_prep_store_update(&op, store, at, buffer, length);
-	CHECK(run(&op) == 0);
-	memcpy(board->copy + at, buffer, length);
+	CHECK(run(&op) == 0 || may_be_refused());
+	if (status == 0)
+		memcpy(board->copy + at, buffer, length);
+	else
+		inherit(rank);
 	board->intents[rank].length = 0;
 }
 
@@ -251,11 +264,11 @@ use_open_stripe(bool reading)
 	} else if (!board->doomed[rank] || layout.block_size <= WHOLE_BLOCK) {
 		fill(buffer, stripe_size, next_random(&random_state));
 		tack_msg_prep_store_write(&op, store, last, buffer, 1);
-		CHECK(run(&op) == 0);
+		CHECK(run(&op) == 0 || may_be_refused());
 	}
 }
 
-/* What a dead rank was changing is old or new, and must stay as it is first read. */
+/* What a dead or refused rank was changing is old or new, and must stay as it is first read. */
 static void
 inherit(int dead)
 {
@@ -272,6 +285,7 @@ inherit(int dead)
 		      memcmp(buffer + at, expected + at, length) == 0);
 	}
 	memcpy(old, buffer, intent->length);
+	board->intents[dead].length = 0;
 	free_cells_of(dead);
 }
 

@@ -364,6 +364,48 @@ members_move(void)
 	}
 }
 
+/* One store moves to the ranks that another has left. Each handle stays with its own. */
+static void
+stores_cross(void)
+{
+	static const int first[] = { 0, 1, 2, 3, 4, 5 };
+	struct tack_msg_store_layout either = { 2, 1, BLOCK, 1, first + 3, 0 };
+	struct tack_msg_window *window = new_window(BLOCK, 0);
+	struct tack_msg_store *a = open_store(window, 1, first), *none;
+	struct tack_msg_store *b = open_store(window, 1, first + 3);
+
+	barrier();
+	if (rank == 0) {
+		write_stripe(a, 0, 1);
+		write_stripe(b, 0, 2);
+		move_member(a, 0, 6);
+		move_member(b, 0, 0);
+		move_member(a, 0, 3);
+		move_member(b, 1, 6);
+		move_member(a, 1, 4);
+		move_member(b, 2, 1);
+		move_member(a, 2, 5);
+	}
+	barrier();
+	/* The other ranks' handles have not been used until now. */
+	CHECK(stripe_is(a, 0, 1) && stripe_is(b, 0, 2));
+	barrier();
+	if (rank != 0) {
+		await_departure(0);
+		return;
+	}
+	move_member(a, 2, 2);
+	CHECK_EQUAL(tack_msg_store_create(window, &either, &none), -EINVAL);
+	move_member(b, 2, 5);
+	move_member(a, 0, 1);
+	move_member(b, 0, 3);
+	move_member(a, 1, 0);
+	move_member(b, 1, 4);
+	/* Both have had these ranks, but one has them now. */
+	CHECK(stripe_is(open_store(window, 1, first + 3), 0, 2));
+	CHECK(stripe_is(a, 0, 1));
+}
+
 /* Three stores take turns at holding the parity, and each has its own stripe and its own losses. */
 static void
 side_by_side(void)
@@ -461,6 +503,7 @@ const struct test_case parity_cases[] = {
 	{ "parity_absent_writer", absent_writer, NEEDS_FORK, 3, NULL },
 	{ "parity_death_unseen", death_unseen, OWN_JOB, 3, NULL },
 	{ "parity_members_move", members_move, OWN_JOB, 8, NULL },
+	{ "parity_stores_cross", stores_cross, OWN_JOB, 7, NULL },
 	{ "parity_members_die", members_die, OWN_JOB, 8, NULL },
 	{ NULL, NULL, 0, 0, NULL },
 };

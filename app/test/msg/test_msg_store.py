@@ -28,6 +28,11 @@ def test_reads_give_what_was_written(first, seeds, operations, options):
     assert kills(run(PROPERTY, first, seeds, operations, options)) >= seeds
 
 
+def test_ranks_that_are_cut_off_alive():
+    done = run(BUILD / "app/test/msg/msg-store-cut")
+    assert done.returncode == 0, done.stderr
+
+
 def test_with_tables_packed_as_by_isal_2_31():
     assert kills(run(BUILD / "app/test/msg/msg-store-packed", 1, 6, 300, "")) > 0
 

@@ -17,7 +17,7 @@ extern unsigned int fatal_put;
 /* Every rank calls it, before the window has a store. */
 void unmap_window(struct tack_msg_window *window);
 
-/* The program provides this. */
+/* The program provides this, which is asked before each transfer. A cut looks the same. */
 bool unmapped_is_dead(int peer);
 
 #endif /* MSG_UNMAPPED_H */

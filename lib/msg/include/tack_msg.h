@@ -347,8 +347,20 @@ struct tack_msg_store_layout {
 };
 
 /**
- * A handle on a store, which lasts as long as its window; not collective. Handles share a store if
- * they agree in data, parity and block_size, and each of their ranks holds that member or once did.
+ * A handle on a store, which lasts as long as its window; not collective. Of the stores with the
+ * layout's data, parity and block_size, it is for the one that has these ranks now, or else the one
+ * in which each once held that member, or else a new one. It stays with that store.
+ *
+ * Over verbs, a member that is cut off looks dead. At most one side of a cut may change the store,
+ * and the other then gets errors, never old bytes. Two limits follow:
+ *
+ * 1. If data <= parity, both sides may have enough members. So while `data` or more are gone
+ * without having closed, reads go on, but changes fail with -ENODATA until some are replaced. That
+ *    vouches for their death: if they live, their side can read old bytes, or do likewise.
+ * 2. If two ranks lose each other but both still reach a member, the first to notice shuts the
+ *    other out, but cannot stop an operation that the other has under way.
+ *
+ * @return -EINVAL also if several stores fit the layout equally well.
  */
 int tack_msg_store_create(struct tack_msg_window *window,
 			  const struct tack_msg_store_layout *layout,
