@@ -21,7 +21,7 @@
 #include <rte_eal.h>
 
 #include "fuzz.h"
-#include "link/shm_link.h"
+#include "link/link_rail.h"
 #include "logs.h"
 
 #define QUEUES 2
@@ -44,7 +44,7 @@ enum file {
 static struct tack_rail rail;
 static struct tack_rail_rxq rxqs[QUEUES];
 static struct tack_rail_txq txqs[QUEUES];
-static struct shm_link *ours;
+static struct link_rail *ours;
 static struct rte_mempool *pool;
 static struct tack_steering table;
 static int files[FILES];
@@ -138,32 +138,32 @@ LLVMFuzzerInitialize(int *argc __rte_unused, char ***argv __rte_unused)
 
 /* Fills in a message of its type that a sound peer might send. Returns the number of files. */
 static unsigned int
-compose(struct shm_message *message, enum file *chosen, uint8_t variant)
+compose(struct link_message *message, enum file *chosen, uint8_t variant)
 {
 	switch (message->type) {
-	case SHM_HELLO:
-		message->hello = (struct shm_hello){ QUEUES, QUEUES, 64, variant,
+	case LINK_HELLO:
+		message->hello = (struct link_hello){ QUEUES, QUEUES, 64, variant,
 						     .lossy_rxqs = { variant / 64 } };
 		return 0;
-	case SHM_RINGS:
-		message->rings = (struct shm_rings){ SHM_MIN_RING, 128, PAGE };
+	case LINK_RINGS:
+		message->rings = (struct link_rings){ LINK_MIN_RING, 128, PAGE };
 		chosen[1] = FILE_PIPE;
 		return 2;
-	case SHM_STEERING:
+	case LINK_STEERING:
 		table.queue_count = variant % 4;
 		tack_rss_spread(&table.rss[0], NULL, RTE_MAX(table.queue_count, 1));
 		require(pwrite(files[FILE_TABLE], &table, tack_steering_size(&table), 0) > 0);
 		message->table_size = variant == 0 ? 0 : tack_steering_size(&table);
 		chosen[0] = FILE_TABLE;
 		return variant != 0;
-	case SHM_MAP:
+	case LINK_MAP:
 		message->map.region = variant / MOST_FDS % 2;
 		message->map.count = 1 + variant % MOST_FDS;
 		for (uint32_t i = 0; i < message->map.count; i++)
 			message->map.pieces[i] = (struct tack_shm_piece){ i * PAGE, 2 * PAGE };
 		return message->map.count;
-	case SHM_UNMAP:
-		message->unmap = (struct shm_unmap){ variant / 2 % 2, variant % 2, { 0, PAGE } };
+	case LINK_UNMAP:
+		message->unmap = (struct link_unmap){ variant / 2 % 2, variant % 2, { 0, PAGE } };
 		return 0;
 	default:
 		return 0;
@@ -173,11 +173,11 @@ compose(struct shm_message *message, enum file *chosen, uint8_t variant)
 static void
 say(uint16_t type, uint8_t variant, uint8_t edits, struct input *input)
 {
-	struct shm_message message = { .magic = SHM_MAGIC, .version = SHM_VERSION, .type = type };
+	struct link_message message = { .magic = LINK_MAGIC, .version = LINK_VERSION, .type = type };
 	static uint8_t bytes[sizeof(message) + UINT8_MAX];
 	enum file chosen[MOST_FDS] = { FILE_SEALED };
 	unsigned int count = compose(&message, chosen, variant);
-	size_t size = RTE_MAX(shm_message_size(&message), (size_t)1);
+	size_t size = RTE_MAX(link_message_size(&message), (size_t)1);
 	int fds[MOST_FDS];
 
 	memcpy(bytes, &message, sizeof(message));
@@ -225,13 +225,13 @@ run_bursts(void)
 static void
 hear_all(void)
 {
-	struct shm_message message;
+	struct link_message message;
 	struct tack_shm_fds fds;
 
 	for (ssize_t size; (size = tack_shm_receive(peer, &message, sizeof(message), &fds)) > 0;) {
-		require((size_t)size == shm_message_size(&message));
+		require((size_t)size == link_message_size(&message));
 		/* Only a peer that was offered pointers, and took them, gets EAL's memory. */
-		require(message.type != SHM_MAP || ours->options.share != TACK_SHARE_NEVER);
+		require(message.type != LINK_MAP || ours->options.share != TACK_SHARE_NEVER);
 		tack_shm_fds_close(&fds);
 	}
 }
@@ -240,7 +240,7 @@ static void
 say_soundly(uint16_t type, uint8_t variant)
 {
 	say(type, variant, 0, NULL);
-	shm_session_run(ours);
+	link_session_run(ours);
 	hear_all();
 }
 
@@ -248,12 +248,12 @@ say_soundly(uint16_t type, uint8_t variant)
 static void
 shake_hands(uint8_t offers)
 {
-	say_soundly(SHM_HELLO, offers);
-	say_soundly(SHM_RINGS, 0);
-	say_soundly(SHM_STEERING, 0);
+	say_soundly(LINK_HELLO, offers);
+	say_soundly(LINK_RINGS, 0);
+	say_soundly(LINK_STEERING, 0);
 	if (ours->session.share)
-		say_soundly(SHM_MAPPED, 0);
-	say_soundly(SHM_READY, 0);
+		say_soundly(LINK_MAPPED, 0);
+	say_soundly(LINK_READY, 0);
 	require(ours->session.up);
 }
 
@@ -286,7 +286,7 @@ converse(struct input *input)
 	peer = ends[1];
 	ours->options.share = terms % 8 == 0 ? TACK_SHARE_NEVER : TACK_SHARE_AUTO;
 	require(tack_shm_identify(ends[0], &self) == 0);
-	shm_session_begin(ours, ends[0], ends[0], &self);
+	link_session_begin(ours, ends[0], ends[0], &self);
 	if (terms >= 128)
 		shake_hands(terms / 8);
 	while (input->size != 0 && ours->session.socket >= 0) {
@@ -294,7 +294,7 @@ converse(struct input *input)
 
 		say(kind % 16, variant, kind / 16 % 4, input);
 		if (kind < 128)
-			shm_session_run(ours);
+			link_session_run(ours);
 		if (kind % 128 < 64)
 			hear_all();
 		run_bursts();
@@ -303,10 +303,10 @@ converse(struct input *input)
 	require(ours->session.socket >= 0 || ours->troubled);
 	close(peer);
 	while (ours->session.socket >= 0)
-		shm_session_run(ours);
+		link_session_run(ours);
 	run_bursts();
-	shm_departed_clear(ours);
-	shm_unread_clear(ours);
+	link_draining_clear(ours);
+	link_unread_clear(ours);
 }
 
 int

@@ -15,8 +15,8 @@
 
 #include "fuzz.h"
 #include "fuzz_memory.h"
-#include "link/shm_rx.h"
-#include "link/shm_tx.h"
+#include "link/link_rx.h"
+#include "link/link_tx.h"
 
 #define MBUFS 160
 #define MOST_KEPT 128
@@ -36,18 +36,18 @@ enum term {
 
 static struct rte_mempool *tx_pool, *rx_pool;
 static struct tack_shm_region tx_memory;
-static struct shm_spans *spans;
+static struct link_spans *spans;
 static struct tack_steering hashing;
 static uint8_t pattern[2 * TACK_MAX_FRAME];
 
 static struct rig {
 	struct tack_rail_txq port_txq;
 	struct tack_rail_rxq port_rxq;
-	struct shm_txq txq;
-	struct shm_rxq rxq;
-	struct shm_outbound *outbound;
-	struct shm_inbound *inbound;
-	struct shm_tx_ring *ring;
+	struct link_txq txq;
+	struct link_rxq rxq;
+	struct link_outbound *outbound;
+	struct link_inbound *inbound;
+	struct link_tx_ring *ring;
 	tack_burst_t send, receive;
 
 	bool spoilt, finished;
@@ -66,7 +66,7 @@ LLVMFuzzerInitialize(int *argc __rte_unused, char ***argv __rte_unused)
 	spans = malloc(sizeof(*spans) + sizeof(spans->spans[0]));
 	require(spans != NULL);
 	spans->count = 1;
-	spans->spans[0] = (struct shm_span){ .start = (uintptr_t)tx_memory.base,
+	spans->spans[0] = (struct link_span){ .start = (uintptr_t)tx_memory.base,
 					     .end = (uintptr_t)tx_memory.base + tx_memory.size,
 					     .base = (uintptr_t)tx_memory.base };
 	tack_steering_init(&hashing);
@@ -82,7 +82,7 @@ static void
 open_ring(uint8_t terms, uint16_t descriptors, bool lossy)
 {
 	const struct tack_rail_conf conf = { { &rig.port_rxq }, { &rig.port_txq }, 1, 1, 0, false };
-	const struct shm_outbound_terms agreed = {
+	const struct link_outbound_terms agreed = {
 		.peer_rxq_count = 1,
 		.peer_descriptors = descriptors,
 		.lossy_rxqs = lossy,
@@ -93,18 +93,18 @@ open_ring(uint8_t terms, uint16_t descriptors, bool lossy)
 	struct tack_ladder ladder;
 	int fds[2];
 
-	rig = (struct rig){ .send = shm_tx_burst_portable, .receive = shm_rx_burst_portable };
+	rig = (struct rig){ .send = link_tx_burst_portable, .receive = link_rx_burst_portable };
 #ifdef RTE_ARCH_X86
 	if ((terms & TERM_AVX2) != 0 && __builtin_cpu_supports("avx2")) {
-		rig.send = shm_tx_burst_avx2;
-		rig.receive = shm_rx_burst_avx2;
+		rig.send = link_tx_burst_avx2;
+		rig.receive = link_rx_burst_avx2;
 	}
 #endif
 	rig.port_txq.descriptors = descriptors;
-	shm_tx_ladder(&ladder, agreed.lend);
+	link_tx_ladder(&ladder, agreed.lend);
 	tack_tuner_set_mode(&rig.port_txq.tuner, (struct tack_inline_mode){ TACK_INLINE_NEVER, 0 });
 	tack_tuner_start(&rig.port_txq.tuner, &ladder);
-	require(shm_outbound_create(&conf, &agreed, &rig.outbound, fds) == 0);
+	require(link_outbound_create(&conf, &agreed, &rig.outbound, fds) == 0);
 	require((terms & TERM_HASH) == 0 ||
 		tack_classifier_create(&hashing, tack_steering_size(&hashing), &classifier, NULL) ==
 			0);
@@ -113,16 +113,16 @@ open_ring(uint8_t terms, uint16_t descriptors, bool lossy)
 	rig.outbound->spans = agreed.share ? spans : NULL;
 	rig.txq.sender = rig.outbound->senders[0];
 	rig.txq.connected = rig.outbound->senders[0];
-	rig.txq.port = &rig.port_txq;
+	rig.txq.rail_txq = &rig.port_txq;
 	rig.ring = rig.outbound->senders[0]->home;
 
 	rig.port_rxq.pool = rx_pool;
 	rig.port_rxq.descriptors = descriptors;
 	rig.port_rxq.offloads = (terms & TERM_SCATTER) != 0 ? RTE_ETH_RX_OFFLOAD_SCATTER : 0;
-	shm_rxq_init(&rig.rxq, &rig.port_rxq, 0);
+	link_rxq_init(&rig.rxq, &rig.port_rxq, 0);
 	rig.rxq.longest = (terms & TERM_JUMBO) != 0 ? TACK_MAX_FRAME : RTE_ETHER_MAX_LEN;
 	rig.rxq.packet_types = (terms & TERM_TYPES) != 0;
-	require(shm_inbound_create(&conf, &rig.outbound->layout, fds[0], fds[1], agreed.lend,
+	require(link_inbound_create(&conf, &rig.outbound->layout, fds[0], fds[1], agreed.lend,
 				   &rig.inbound) == 0);
 	close(fds[0]);
 	rig.inbound->imports[0].base = tx_memory.base;
@@ -182,7 +182,7 @@ losses(void)
 	uint64_t lost = 0;
 
 	if (!rig.finished)
-		shm_receiver_count_missed(rig.inbound->receivers[0]);
+		link_receiver_count_missed(rig.inbound->receivers[0]);
 	for (int i = 0; i < TACK_RX_DROP_REASONS; i++)
 		lost += rig.port_rxq.counters.drops[i];
 	for (int i = 0; i < TACK_TX_DROP_REASONS; i++)
@@ -243,9 +243,9 @@ static void
 spoil(struct input *input)
 {
 	const uint32_t where = take(input, 1), index = take(input, 1), value = take(input, 4);
-	const struct shm_rx_ring *reader = &rig.inbound->receivers[0]->rings[0];
+	const struct link_rx_ring *reader = &rig.inbound->receivers[0]->rings[0];
 	const uint32_t words = rig.ring->size / sizeof(uint32_t);
-	struct shm_ring *shared = rig.ring->shared;
+	struct link_ring *shared = rig.ring->shared;
 	void *const headers[] = { rig.ring->shared_head, reader->shared_tail, &shared->withdrawn,
 				  &shared->effort,	 &shared->requests,   &shared->settled,
 				  shared->returned };
@@ -266,18 +266,18 @@ spoil(struct input *input)
 static void
 skip_ahead(uint32_t short_by)
 {
-	const uint32_t room = shm_tx_group_room(rig.ring);
+	const uint32_t room = link_tx_group_room(rig.ring);
 
 	if (room <= short_by)
 		return;
-	shm_tx_write_empty_group(rig.ring, room - short_by);
-	shm_tx_publish(rig.ring);
+	link_tx_write_empty_group(rig.ring, room - short_by);
+	link_tx_publish(rig.ring);
 }
 
 static void
 step(struct input *input)
 {
-	struct shm_receiver *receiver = rig.inbound->receivers[0];
+	struct link_receiver *receiver = rig.inbound->receivers[0];
 	struct tack_inline_mode mode;
 
 	switch (take(input, 1) % 13) {
@@ -303,21 +303,21 @@ step(struct input *input)
 		tack_tuner_set_mode(&rig.port_txq.tuner, mode);
 		break;
 	case 8:
-		skip_ahead(take(input, 1) * SHM_LINE);
+		skip_ahead(take(input, 1) * LINK_LINE);
 		break;
 	case 9:
-		shm_sender_withdraw(rig.txq.sender, true);
+		link_sender_withdraw(rig.txq.sender, true);
 		break;
 	case 11:
-		send_burst(input, shm_tx_take_last);
+		send_burst(input, link_tx_take_last);
 		break;
 	case 10:
-		shm_rx_look(receiver, &receiver->rings[0]);
-		shm_rx_discard(receiver, &receiver->rings[0]);
+		link_rx_look(receiver, &receiver->rings[0]);
+		link_rx_discard(receiver, &receiver->rings[0]);
 		break;
 	default:
-		require(shm_rxq_waiting(&rig.rxq) <= rig.port_rxq.descriptors);
-		require(shm_txq_in_flight(&rig.txq) <= (int)(rig.ring->depth + SHM_MAX_LAST));
+		require(link_rxq_waiting(&rig.rxq) <= rig.port_rxq.descriptors);
+		require(link_txq_in_flight(&rig.txq) <= (int)(rig.ring->depth + LINK_MAX_LAST));
 		require(rig.txq.sender->account.mbufs <= rig.port_txq.descriptors);
 	}
 }
@@ -326,19 +326,19 @@ static void
 close_ring(bool sender_first)
 {
 	if (sender_first)
-		shm_outbound_finish(rig.outbound, false);
-	shm_inbound_finish(rig.inbound);
+		link_outbound_finish(rig.outbound, false);
+	link_inbound_finish(rig.inbound);
 	rig.finished = true;
 	if (!sender_first)
-		shm_outbound_finish(rig.outbound, true);
+		link_outbound_finish(rig.outbound, true);
 	require(rig.spoilt || (!rig.inbound->broken && !rig.outbound->broken));
 	require(rig.spoilt || rig.received + losses() == rig.sent);
 	require(rig.spoilt || rig.port_rxq.counters.drops[TACK_RX_DROP_WITHDRAWN] == 0);
 	free_kept(0);
-	require(!shm_inbound_has_loans(rig.inbound));
-	shm_inbound_destroy(rig.inbound);
-	require(shm_outbound_collect(rig.outbound));
-	shm_outbound_destroy(rig.outbound);
+	require(!link_inbound_has_loans(rig.inbound));
+	link_inbound_destroy(rig.inbound);
+	require(link_outbound_collect(rig.outbound));
+	link_outbound_destroy(rig.outbound);
 	require(fuzz_pool_is_full(tx_pool) && fuzz_pool_is_full(rx_pool));
 }
 
@@ -353,7 +353,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		step(&input);
 	/* As after the sender's death. */
 	if (more / 32 % 2 != 0)
-		shm_inbound_copy_pointers(rig.inbound);
+		link_inbound_copy_pointers(rig.inbound);
 	receive_burst(BURST);
 	close_ring(more / 4 % 2 == 0);
 	return 0;

@@ -41,9 +41,9 @@ SEEDS = {
 # A harness that stopped at its first check would pass too, so the seeds must get this far.
 MILESTONES = {
     "devargs": ["parse_boolean", "parse_number", "settle_rails"],
-    "messages": ["shm_inbound_map", "shm_inbound_unmap", "tack_classifier_create"],
+    "messages": ["link_inbound_map", "link_inbound_unmap", "tack_classifier_create"],
     "pkt": ["tack_classify_tx", "tack_classify_rx", "tack_tx_offload"],
-    "ring": ["shm_rx_allocate_fewer", "shm_rx_break", "shm_rx_return_loan", "shm_rx_take"],
+    "ring": ["link_rx_allocate_fewer", "link_rx_break", "link_rx_return_loan", "link_rx_take"],
 }
 
 

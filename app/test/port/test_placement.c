@@ -7,7 +7,7 @@
 #include <rte_alarm.h>
 #include <rte_bus_vdev.h>
 
-#include "link/shm_link.h"
+#include "link/link_rail.h"
 #include "rails/link/link_kind.h"
 #include "rig.h"
 #include "tack_queue.h"
@@ -163,7 +163,7 @@ static void
 a_busy_link_does_not_hold_failover_up(__rte_unused void **state)
 {
 	struct tack_port *port;
-	struct shm_link *link;
+	struct link_rail *link;
 
 	connect_ports(TWO_NODES, TWO_NODES, 1);
 	port = tack_port_of(&rte_eth_devices[path.from]);

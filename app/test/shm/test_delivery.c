@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 #include "../port/rig.h"
-#include "link/shm_link.h"
+#include "link/link_rail.h"
 #include "pool.h"
 #include "tack_port.h"
 #include "tack_queue.h"
@@ -411,9 +411,9 @@ rail_of(uint16_t port_id, void **txq)
 static void
 a_query_leaves_the_bursts_state_alone(__rte_unused void **state)
 {
-	const struct shm_link *sending, *receiving;
-	const struct shm_tx_ring *tx;
-	const struct shm_rx_ring *rx;
+	const struct link_rail *sending, *receiving;
+	const struct link_tx_ring *tx;
+	const struct link_rx_ring *rx;
 	uint8_t tx_before[sizeof(*tx)], rx_before[sizeof(*rx)];
 	void *txq;
 

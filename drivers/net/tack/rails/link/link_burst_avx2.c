@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/* The bursts for processors with AVX2. */
+
+#define LINK_AVX2
+
+#include "link_rx_burst.h"
+#include "link_tx_burst.h"
+
+uint16_t
+link_rx_burst_avx2(void *queue, struct rte_mbuf **pkts, uint16_t count)
+{
+	return link_rx_burst(queue, pkts, count);
+}
+
+uint16_t
+link_tx_burst_avx2(void *queue, struct rte_mbuf **pkts, uint16_t count)
+{
+	return link_tx_burst(queue, pkts, count);
+}

@@ -1,0 +1,341 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/* Makes and ends the sending half of a connection. No burst can see it meanwhile. */
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "link_tx.h"
+#include "link_pages.h"
+
+/*
+ * A ring is as large as these allow, whatever its depth: by the time the sender comes round, the
+ * lines have left the receiver's cache and are quick to claim.
+ */
+#define ALL_RINGS (56u << 20)
+/* Address space for copies of held packets, which bounds how many the queues hold. */
+#define ALL_COPIES (160u << 20)
+#define LAST_BYTES (LINK_MAX_LAST * LINK_LINES(TACK_MAX_FRAME))
+/* A ring that only steering uses holds so many times its share of the descriptors. */
+#define HELD_SHARES 4
+
+void
+link_tx_ladder(struct tack_ladder *ladder, bool lend)
+{
+	*ladder = (struct tack_ladder){
+		.count = lend ? LINK_RUNGS : LINK_RUNG_LENT,
+		/* The lent rung sends short packets inline, and long ones with no copy at all. */
+		.first = lend ? LINK_RUNG_LENT : LINK_RUNG_INLINE,
+		.quickest = lend ? LINK_RUNG_LENT : LINK_RUNG_INLINE,
+		.warming = 1 << LINK_RUNG_POINTER,
+		/* The other rungs leave the ring out of the caches. */
+		.lapping = 1 << LINK_RUNG_INLINE,
+		.lap = LINK_MAX_RING,
+		.names = { "pointer", "inline", "streamed", "lent" },
+	};
+}
+
+void
+link_sender_choose(struct link_sender *sender, const struct tack_tuner *tuner)
+{
+	static const struct link_setting rungs[LINK_RUNGS] = {
+		[LINK_RUNG_POINTER] = { .inline_up_to = 0 },
+		[LINK_RUNG_INLINE] = { .inline_up_to = TACK_MAX_FRAME },
+		[LINK_RUNG_STREAMED] = { .inline_up_to = TACK_MAX_FRAME, .stream = true },
+		[LINK_RUNG_LENT] = { .inline_up_to = LINK_MIN_LENT - 1, .lend = true },
+	};
+	struct link_setting setting = { .inline_up_to = TACK_MAX_FRAME,
+				       .lend = true,
+				       .fixed = true };
+
+	if (tuner->rung != TACK_RUNG_FIXED)
+		setting = rungs[tuner->rung];
+	else if (tuner->mode.kind == TACK_INLINE_STREAM)
+		setting.stream = true;
+	else if (tuner->mode.kind == TACK_INLINE_NEVER)
+		setting.inline_up_to = 0;
+	else if (tuner->mode.kind == TACK_INLINE_UP_TO)
+		setting.inline_up_to = link_min(tuner->mode.bytes, TACK_MAX_FRAME);
+	if (!sender->outbound->share)
+		setting.inline_up_to = TACK_MAX_FRAME;
+	setting.lend &= sender->outbound->lend;
+	sender->setting = setting;
+}
+
+/* It is only address space until a queue stops, but ulimit -f counts it. */
+static uint32_t
+plan_spare(const struct link_layout *layout, uint32_t held)
+{
+	const uint32_t copies = link_min(held * LINK_COPY_SIZE(TACK_MAX_FRAME),
+					ALL_COPIES / RTE_MAX(layout->txq_count, 1));
+	uint64_t size = RTE_ALIGN_CEIL(copies + LAST_BYTES, LINK_SLACK);
+	const size_t rest = link_layout_size(layout);
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && layout->txq_count != 0)
+		size = limit.rlim_cur < rest
+			       ? 0
+			       : RTE_MIN(size, (limit.rlim_cur - rest) / layout->txq_count);
+	return RTE_ALIGN_FLOOR(size, LINK_SLACK);
+}
+
+static struct link_layout
+plan_layout(const struct tack_rail_conf *conf, const struct link_outbound_terms *terms)
+{
+	struct link_layout layout = { .txq_count = conf->txq_count,
+				     .rxq_count = terms->peer_rxq_count };
+	uint32_t descriptors = 1, size;
+
+	for (uint16_t i = 0; i < conf->txq_count; i++)
+		descriptors = RTE_MAX(descriptors, conf->txqs[i]->descriptors);
+	/* As on a wire, both ends' descriptors hold packets. */
+	layout.depth = link_min(descriptors + link_min(terms->peer_descriptors, LINK_MAX_DEPTH),
+			       LINK_MAX_DEPTH);
+	size = ALL_RINGS / RTE_MAX(layout.txq_count * layout.rxq_count, 1);
+	size = RTE_ALIGN_FLOOR(size, LINK_SLACK);
+	layout.ring_size = RTE_MAX(link_min(size, LINK_MAX_RING), LINK_MIN_RING);
+	layout.spare_size = plan_spare(&layout, terms->share ? descriptors : 0);
+	return layout;
+}
+
+static uint32_t
+slots_of(const struct link_sender *sender, const struct link_tx_ring *ring)
+{
+	uint32_t slots = sender->descriptors;
+
+	if (ring != sender->home)
+		slots = link_min(slots,
+				 RTE_MAX(HELD_SHARES * slots / sender->ring_count, LINK_MAX_GROUP));
+	slots = rte_align32pow2(slots);
+	return sender->outbound->lend ? link_min(slots, LINK_MAX_LOANS) : slots;
+}
+
+static void *
+carve(uint8_t *base, size_t *used, size_t size)
+{
+	*used += link_apart(size);
+	return base == NULL ? NULL : base + *used - link_apart(size);
+}
+
+/* Gives each ring its arrays, and returns their size in all. With NULL it only measures. */
+static size_t
+lay_out_slots(struct link_sender *sender, uint8_t *base)
+{
+	size_t used = 0;
+
+	for (uint16_t rxq = 0; rxq < sender->ring_count; rxq++) {
+		struct link_tx_ring *ring = &sender->rings[rxq];
+		const uint32_t slots = slots_of(sender, ring);
+
+		ring->held_mask = slots - 1;
+		ring->held = carve(base, &used, slots * sizeof(ring->held[0]));
+		ring->held_number = carve(base, &used, slots * sizeof(ring->held_number[0]));
+		if (sender->outbound->lend)
+			ring->loans = carve(base, &used, slots * sizeof(ring->loans[0]));
+		/* Or the arrays, whose sizes are powers of two, would compete for cache sets. */
+		used += LINK_APART;
+	}
+	return used;
+}
+
+static void
+init_ring(struct link_sender *sender, uint16_t txq, uint16_t rxq)
+{
+	const struct link_outbound *outbound = sender->outbound;
+	const unsigned int index = link_layout_ring(&outbound->layout, txq, rxq);
+	struct link_tx_ring *ring = &sender->rings[rxq];
+
+	ring->shared = (struct link_ring *)outbound->memory.base + index;
+	ring->shared_head =
+		RTE_PTR_ADD(outbound->memory.base, link_layout_head(&outbound->layout, txq, rxq));
+	ring->shared_tail =
+		RTE_PTR_ADD(outbound->memory.base, link_layout_tail(&outbound->layout, txq, rxq));
+	ring->groups = outbound->memory.base + link_layout_groups(&outbound->layout, index);
+	ring->size = outbound->layout.ring_size;
+	ring->depth = outbound->layout.depth;
+}
+
+static int
+add_sender(struct link_outbound *outbound, uint16_t txq, struct tack_rail_txq *rail_txq,
+	   const struct link_outbound_terms *terms)
+{
+	const uint32_t spare_size = outbound->layout.spare_size;
+	const uint16_t ring_count = outbound->layout.rxq_count;
+	struct link_sender *sender =
+		link_alloc_apart(sizeof(*sender) + ring_count * sizeof(sender->rings[0]));
+	int error = 0;
+
+	if (sender == NULL)
+		return -ENOMEM;
+	outbound->senders[txq] = sender;
+	sender->outbound = outbound;
+	sender->counters = &rail_txq->counters;
+	sender->home = &sender->rings[link_layout_home(&outbound->layout, txq)];
+	sender->descriptors = RTE_MAX(rail_txq->descriptors, 1);
+	sender->ring_count = ring_count;
+	sender->wakes = terms->wakes;
+	sender->lossy = terms->lossy_rxqs != 0;
+	sender->spare = outbound->memory.base + link_layout_spare(&outbound->layout, txq);
+	if (outbound->share)
+		sender->hold_limit = link_min(sender->descriptors,
+					     (spare_size - link_min(spare_size, LAST_BYTES)) /
+						     LINK_COPY_SIZE(TACK_MAX_FRAME));
+	for (uint16_t rxq = 0; rxq < ring_count; rxq++) {
+		sender->rings[rxq].lossy = (terms->lossy_rxqs >> rxq & 1) != 0;
+		init_ring(sender, txq, rxq);
+	}
+	link_sender_choose(sender, &rail_txq->tuner);
+	/* Slots that no packet uses take no memory. */
+	if (outbound->share)
+		error = tack_shm_region_reserve(&outbound->slots[txq],
+						lay_out_slots(sender, NULL));
+	if (outbound->share && error == 0)
+		lay_out_slots(sender, outbound->slots[txq].base);
+	return error;
+}
+
+int
+link_outbound_create(const struct tack_rail_conf *conf, const struct link_outbound_terms *terms,
+		    struct link_outbound **result, int fds[2])
+{
+	struct link_outbound *outbound = calloc(1, sizeof(*outbound));
+	int ends[2] = { -1, -1 }, error = 0;
+
+	if (outbound == NULL)
+		return -ENOMEM;
+	outbound->owners = 1;
+	outbound->socket = terms->socket;
+	outbound->share = terms->share;
+	outbound->lend = terms->lend;
+	outbound->layout = plan_layout(conf, terms);
+	outbound->steered_lap = LINK_MAX_RING / RTE_MAX(conf->txq_count * terms->peer_rxq_count, 1);
+	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0)
+		error = -errno;
+	outbound->loans_out = ends[0];
+	fds[1] = ends[1];
+	fds[0] = tack_shm_region_create(&outbound->memory, "tack-rings",
+					link_layout_size(&outbound->layout));
+	if (fds[0] < 0)
+		error = fds[0];
+	/* A peer with no Rx queue gets nothing, as if the link were down. */
+	for (uint16_t i = 0; error == 0 && terms->peer_rxq_count != 0 && i < conf->txq_count; i++)
+		error = add_sender(outbound, i, conf->txqs[i], terms);
+	if (error == 0) {
+		*result = outbound;
+		return 0;
+	}
+	for (int i = 0; i < 2; i++)
+		if (fds[i] >= 0)
+			close(fds[i]);
+	link_outbound_destroy(outbound);
+	return error;
+}
+
+void
+link_outbound_set_nodes(struct link_outbound *outbound, const struct tack_rail_conf *conf, int node)
+{
+	const struct link_layout *layout = &outbound->layout;
+
+	for (uint16_t txq = 0; txq < layout->txq_count; txq++) {
+		/* The first queue takes the headers too. */
+		const size_t start =
+			txq == 0 ? 0 : link_layout_groups(layout, link_layout_ring(layout, txq, 0));
+		const size_t end = link_layout_groups(layout, link_layout_ring(layout, txq + 1, 0));
+		const int home = node != SOCKET_ID_ANY ? node : conf->txqs[txq]->node;
+
+		tack_shm_region_place(&outbound->memory, start, end - start, home);
+		/* And the last the rest. */
+		if (txq + 1 == layout->txq_count)
+			tack_shm_region_place(&outbound->memory, end, outbound->memory.size - end,
+					      home);
+	}
+}
+
+/* Counts what the receiver never will. Returns whether it may still read the ring. */
+static bool
+settle(struct link_sender *sender, struct link_tx_ring *ring, bool peer_left)
+{
+	_Atomic uint64_t *drops = sender->counters->drops;
+	uint32_t unseen = link_tx_in_flight(ring);
+	uint64_t settled = 0;
+
+	/* Pairs with settle() in link_inbound.c: if this comes first, it sees the last head. */
+	if (!atomic_compare_exchange_strong(&ring->shared->settled, &settled,
+					    LINK_SETTLED_BY_SENDER))
+		unseen = link_min((uint32_t)ring->sent - (uint32_t)settled, unseen);
+	else if (!peer_left)
+		return true;
+	tack_count_drops(&drops[TACK_TX_DROP_FLUSHED], unseen);
+	if (ring->lossy)
+		tack_count_drops(&drops[TACK_TX_DROP_QUEUE_STALLED],
+				 atomic_load(&ring->shared->missed) -
+					 atomic_load(&ring->shared->missed_counted));
+	return false;
+}
+
+bool
+link_outbound_finish(struct link_outbound *outbound, bool peer_left)
+{
+	struct link_unused_headers unused = { 0 };
+	bool all_open = true;
+
+	for (uint16_t txq = 0; txq < TACK_MAX_QUEUES && outbound->senders[txq] != NULL; txq++) {
+		struct link_sender *sender = outbound->senders[txq];
+
+		link_sender_reclaim(sender, UINT32_MAX);
+		for (uint16_t rxq = 0; rxq < sender->ring_count; rxq++) {
+			const bool open = settle(sender, &sender->rings[rxq], peer_left);
+
+			unused.rings[link_layout_ring(&outbound->layout, txq, rxq)] =
+				!open && sender->rings[rxq].sent == 0;
+			all_open &= open;
+		}
+		/* A receiver that has begun to settle reads no more. */
+		link_sender_withdraw(sender, all_open);
+		sender->counters = NULL;
+	}
+	link_free_headers(&unused, &outbound->memory, &outbound->layout);
+	return all_open;
+}
+
+bool
+link_outbound_collect(struct link_outbound *outbound)
+{
+	struct pollfd pipe_end = { .fd = outbound->loans_out };
+	const bool borrower_gone = poll(&pipe_end, 1, 0) > 0;
+	bool all = true;
+
+	for (uint16_t txq = 0; txq < TACK_MAX_QUEUES && outbound->senders[txq] != NULL; txq++) {
+		struct link_sender *sender = outbound->senders[txq];
+
+		for (uint16_t rxq = 0; rxq < sender->ring_count; rxq++)
+			link_tx_collect(sender, &sender->rings[rxq], LINK_MAX_LOANS, borrower_gone);
+		if (link_sender_holds_any(sender))
+			all = false;
+		else
+			tack_pool_settle(&sender->account);
+	}
+	return all;
+}
+
+void
+link_outbound_destroy(struct link_outbound *outbound)
+{
+	if (atomic_fetch_sub(&outbound->owners, 1) != 1)
+		return;
+	for (uint16_t txq = 0; txq < TACK_MAX_QUEUES && outbound->senders[txq] != NULL; txq++) {
+		tack_shm_region_unmap(&outbound->slots[txq]);
+		free(outbound->senders[txq]);
+	}
+	if (outbound->loans_out >= 0)
+		close(outbound->loans_out);
+	tack_classifier_free(atomic_load(&outbound->classifier));
+	tack_shm_region_unmap(&outbound->memory);
+	free(outbound);
+}

@@ -1,0 +1,372 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/* The shared-memory rail's operations. */
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <rte_cpuflags.h>
+#include <rte_string_fns.h>
+
+#include "link_kind.h"
+#include "logs.h"
+#include "link_files.h"
+#include "link_rail.h"
+
+#define MAX_DESCRIPTORS 32768
+
+static bool
+use_avx2(void)
+{
+#ifdef RTE_ARCH_X86
+	return rte_vect_get_max_simd_bitwidth() >= RTE_VECT_SIMD_256 &&
+	       rte_cpu_get_flag_enabled(RTE_CPUFLAG_AVX2) == 1 &&
+	       rte_cpu_get_flag_enabled(RTE_CPUFLAG_BMI2) == 1;
+#else
+	return false;
+#endif
+}
+
+static void
+name_bursts(struct tack_rail *rail)
+{
+	strlcpy(rail->burst_mode, use_avx2() ? "AVX2" : "portable", sizeof(rail->burst_mode));
+}
+
+static int
+join(struct link_rail *link)
+{
+	const char *name = link->rail->name, *path = link->meeting.path;
+	const int error = tack_shm_meeting_join(&link->meeting, name, LINK_GREETING);
+	const char *suffix = link->meeting.obstacle;
+
+	if (strchr(name, '/') == NULL && getenv("TACK_RUNTIME_DIR") != NULL &&
+	    secure_getenv("TACK_RUNTIME_DIR") == NULL)
+		TACK_LOG(WARNING,
+			 "link %s: a program with file capabilities or setuid ignores "
+			 "TACK_RUNTIME_DIR, and meets at %s; give both ends one path",
+			 name, path);
+	if (error == -EBUSY)
+		TACK_LOG(ERR, "link %s already has two ends; a third is refused", name);
+	else if (error == -ENAMETOOLONG)
+		TACK_LOG(ERR, "link %s: a socket's path has %d bytes at most", name,
+			 TACK_SHM_PATH_SIZE - 1);
+	else if (error == -EPERM && strchr(name, '/') == NULL)
+		TACK_LOG(ERR, "link %s: %s must be a folder that only this user can enter", name,
+			 path);
+	else if (error == -ENOTSOCK)
+		TACK_LOG(ERR, "link %s: %s%s exists, and is not a socket", name, path, suffix);
+	else if (error == -EACCES)
+		TACK_LOG(ERR,
+			 "link %s: cannot use %s%s: %s; an end must be able to write the folder",
+			 name, path, suffix, strerror(EACCES));
+	else if (error != 0)
+		TACK_LOG(ERR, "link %s: cannot use %s%s: %s", name, path, suffix,
+			 tack_shm_strerror(error));
+	return error;
+}
+
+static int
+rail_open(struct tack_rail *rail, const struct tack_rail_options *options)
+{
+	struct link_rail *link = malloc(sizeof(*link));
+	const int kick = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	int error = link == NULL || kick < 0 ? -errno : 0;
+
+	if (link == NULL || kick < 0) {
+		TACK_LOG(ERR, "cannot open link %s: %s", rail->name, tack_shm_strerror(error));
+		goto release;
+	}
+	*link = (struct link_rail){
+		.rail = rail,
+		.options = { options->values[LINK_KEY_SHARE], options->values[LINK_KEY_LEND] != 0 },
+		.loopback = rail->name[0] == '\0',
+		.meeting = TACK_SHM_NO_MEETING,
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.progress = PTHREAD_COND_INITIALIZER,
+		.kick = kick,
+		.state_lock = PTHREAD_MUTEX_INITIALIZER,
+		.state.speed = RTE_ETH_SPEED_NUM_100G,
+		.session.socket = -1,
+	};
+	error = link->loopback ? 0 : join(link);
+	if (error != 0)
+		goto release;
+	if (link->options.share != TACK_SHARE_NEVER)
+		link_files_hold();
+	rail->priv = link;
+	rail->caps = (struct tack_rail_caps){
+		.rx_offloads = RTE_ETH_RX_OFFLOAD_SCATTER,
+		.tx_offloads = RTE_ETH_TX_OFFLOAD_MULTI_SEGS,
+		.max_rx_queues = TACK_MAX_QUEUES,
+		.max_tx_queues = TACK_MAX_QUEUES,
+		.max_descriptors = MAX_DESCRIPTORS,
+		.max_segments = LINK_MAX_SEGMENTS,
+		.max_mtu = TACK_MAX_MTU,
+		.packet_types = true,
+		.rx_interrupts = true,
+	};
+	name_bursts(rail);
+	return 0;
+
+release:
+	if (kick >= 0)
+		close(kick);
+	free(link);
+	return error;
+}
+
+static void
+rail_close(struct tack_rail *rail)
+{
+	struct link_rail *link = rail->priv;
+
+	link_unread_clear(link);
+	if (!link->loopback)
+		tack_shm_meeting_leave(&link->meeting);
+	if (link->options.share != TACK_SHARE_NEVER)
+		link_files_release();
+	close(link->kick);
+	free(link->steering);
+	free(link);
+}
+
+static void
+apply_rx_settings(struct link_rail *link)
+{
+	for (uint16_t i = 0; i < link->conf.rxq_count; i++) {
+		atomic_store(&link->rxqs[i]->longest, link->settings.mtu + TACK_FRAME_OVERHEAD);
+		atomic_store(&link->rxqs[i]->packet_types, link->settings.packet_types);
+	}
+}
+
+static bool
+is_up_unless_alone(const struct link_rail *link)
+{
+	return link->session.up || !link->loopback;
+}
+
+static int
+rail_set(struct tack_rail *rail, const struct tack_rail_settings *settings)
+{
+	struct link_rail *link = rail->priv;
+
+	pthread_mutex_lock(&link->lock);
+	link->settings = *settings;
+	apply_rx_settings(link);
+	link_post_requests(link);
+	if (link->session.outbound != NULL)
+		atomic_store(&link->session.outbound->compress, settings->compress);
+	if (!settings->enabled) {
+		if (link->session.socket >= 0)
+			link_session_end(link, LINK_ENDING_OURS);
+		tack_shm_meeting_pause(&link->meeting);
+		strlcpy(link->detail, "waiting for a peer", sizeof(link->detail));
+		eventfd_write(link->kick, 1);
+	} else if (link->started) {
+		link_thread_await(link, is_up_unless_alone);
+	}
+	link_update_state(link);
+	pthread_mutex_unlock(&link->lock);
+	return 0;
+}
+
+static void
+rail_get_state(struct tack_rail *rail, struct tack_rail_state *state)
+{
+	struct link_rail *link = rail->priv;
+
+	pthread_mutex_lock(&link->state_lock);
+	*state = link->state;
+	pthread_mutex_unlock(&link->state_lock);
+}
+
+static bool
+peer_has_steering(const struct link_rail *link)
+{
+	return !link->session.steering_due && !link->session.steering_awaited;
+}
+
+/* The peer classifies. Waiting for it lets a change apply to every packet sent after the call. */
+static int
+rail_steer(struct tack_rail *rail, const struct tack_steering *table, bool queues)
+{
+	struct link_rail *link = rail->priv;
+	const unsigned int jobs = queues ? tack_steering_jobs(table) : 0;
+	const size_t size =
+		(jobs & (TACK_JOB_QUEUE | TACK_JOB_HASH)) != 0 ? tack_steering_size(table) : 0;
+	void *copy = size != 0 ? malloc(size) : NULL;
+
+	if (size != 0 && copy == NULL) {
+		TACK_LOG(ERR, "link %s: no memory for the steering table", link_name(link));
+		return -ENOMEM;
+	}
+	if (size != 0)
+		memcpy(copy, table, size);
+	pthread_mutex_lock(&link->lock);
+	RTE_SWAP(link->steering, copy);
+	link->steering_size = size;
+	link->spreads = (jobs & TACK_JOB_QUEUE) != 0;
+	if (link->session.got_rings && (copy != NULL || link->steering != NULL)) {
+		/* A peer that has not answered the last change is frozen: wait for it only once. */
+		const bool responsive = peer_has_steering(link);
+
+		link->session.steering_due = true;
+		if (responsive)
+			link_thread_await(link, peer_has_steering);
+	}
+	pthread_mutex_unlock(&link->lock);
+	free(copy);
+	return queues ? TACK_JOB_QUEUE | TACK_JOB_HASH : 0;
+}
+
+static void
+free_queues(struct link_rail *link)
+{
+	for (int i = 0; i < TACK_MAX_QUEUES; i++) {
+		free(link->rxqs[i]);
+		free(link->txqs[i]);
+		link->rxqs[i] = NULL;
+		link->txqs[i] = NULL;
+	}
+	link->conf = (struct tack_rail_conf){ 0 };
+}
+
+static int
+make_queues(struct link_rail *link)
+{
+	const struct tack_rail_conf *conf = &link->conf;
+	tack_burst_t receive = link_rx_burst_portable, send = link_tx_burst_portable;
+	struct tack_ladder ladder;
+
+#ifdef RTE_ARCH_X86
+	if (use_avx2()) {
+		receive = link_rx_burst_avx2;
+		send = link_tx_burst_avx2;
+	}
+#endif
+	name_bursts(link->rail);
+	link->stopped_rxqs = 0;
+	link->lossy = false;
+	for (uint16_t i = 0; i < conf->rxq_count; i++) {
+		link->rxqs[i] = link_alloc_apart(sizeof(struct link_rxq));
+		if (link->rxqs[i] == NULL)
+			return -ENOMEM;
+		link->rxqs[i]->rail = link->rail;
+		link->rxqs[i]->index = i;
+		link_rxq_init(link->rxqs[i], conf->rxqs[i], conf->port_id);
+		link->stopped_rxqs |= (uint64_t)conf->rxqs[i]->deferred << i;
+		link->lossy |= conf->rxqs[i]->drop_when_full;
+		conf->rxqs[i]->burst = receive;
+		conf->rxqs[i]->queue = link->rxqs[i];
+	}
+	apply_rx_settings(link);
+	link_tx_ladder(&ladder, link->options.lend);
+	for (uint16_t i = 0; i < conf->txq_count; i++) {
+		link->txqs[i] = link_alloc_apart(sizeof(struct link_txq));
+		if (link->txqs[i] == NULL)
+			return -ENOMEM;
+		link->txqs[i]->rail_txq = conf->txqs[i];
+		tack_tuner_start(&conf->txqs[i]->tuner, &ladder);
+		conf->txqs[i]->burst = send;
+		conf->txqs[i]->queue = link->txqs[i];
+	}
+	return 0;
+}
+
+static int
+rail_start(struct tack_rail *rail, const struct tack_rail_conf *conf)
+{
+	struct link_rail *link = rail->priv;
+	int error;
+
+	link->conf = *conf;
+	error = make_queues(link);
+	if (error == 0)
+		error = link_thread_start(link);
+	if (error != 0) {
+		TACK_LOG(ERR, "link %s cannot start: %s", link_name(link),
+			 error == -EAGAIN
+				 ? "no thread; see ulimit -u and -v, and the cgroup's pids.max"
+				 : strerror(-error));
+		free_queues(link);
+	}
+	return error;
+}
+
+static void
+rail_stop(struct tack_rail *rail)
+{
+	link_thread_stop(rail->priv);
+	free_queues(rail->priv);
+}
+
+static int
+rail_rxq_run(struct tack_rail *rail, uint16_t rxq, bool run)
+{
+	struct link_rail *link = rail->priv;
+
+	pthread_mutex_lock(&link->lock);
+	link->stopped_rxqs = (link->stopped_rxqs & ~RTE_BIT64(rxq)) | (uint64_t)!run << rxq;
+	link_post_requests(link);
+	link_watch_own_queues(link);
+	pthread_mutex_unlock(&link->lock);
+	return 0;
+}
+
+static int
+rail_txq_run(struct tack_rail *rail, uint16_t txq, bool run)
+{
+	struct link_rail *link = rail->priv;
+	struct link_sender *sender;
+
+	pthread_mutex_lock(&link->lock);
+	sender = atomic_load(&link->txqs[txq]->sender);
+	if (!run && sender != NULL)
+		link_sender_withdraw(sender, true);
+	pthread_mutex_unlock(&link->lock);
+	return 0;
+}
+
+static void
+rail_update_counters(struct tack_rail *rail)
+{
+	struct link_rail *link = rail->priv;
+
+	if (!link->lossy)
+		return;
+	pthread_mutex_lock(&link->lock);
+	link_watch_own_queues(link);
+	pthread_mutex_unlock(&link->lock);
+}
+
+static int
+link_txq_reclaim(void *queue, uint32_t most)
+{
+	struct link_sender *sender = atomic_load(&((struct link_txq *)queue)->sender);
+
+	return sender == NULL ? 0 : (int)link_sender_reclaim(sender, most == 0 ? UINT32_MAX : most);
+}
+
+const struct tack_rail_ops tack_link_rail = {
+	.open = rail_open,
+	.close = rail_close,
+	.set = rail_set,
+	.get_state = rail_get_state,
+	.steer = rail_steer,
+	.start = rail_start,
+	.stop = rail_stop,
+	.rxq_run = rail_rxq_run,
+	.txq_run = rail_txq_run,
+	.rxq_waiting = link_rxq_waiting,
+	.rxq_arm = link_rxq_arm,
+	.txq_in_flight = link_txq_in_flight,
+	.txq_reclaim = link_txq_reclaim,
+	.txq_take_last = link_tx_take_last,
+	.update_counters = rail_update_counters,
+};

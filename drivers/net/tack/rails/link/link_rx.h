@@ -1,0 +1,402 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/*
+ * The receiving half of a link, whose burst plays the device. A queue's state belongs to its
+ * burst; the control side takes it over by clearing the queue's `receiver` and waiting for the
+ * bursts to end.
+ */
+
+#ifndef TACK_LINK_RX_H
+#define TACK_LINK_RX_H
+
+#include <tack_ptype.h>
+#include <tack_shm.h>
+
+#include "rail.h"
+#include "link_message.h"
+#include "link_format.h"
+
+/* A packet that the application holds in the sender's memory. Any lcore may free it. */
+struct link_borrowing {
+	struct rte_mbuf_ext_shared_info info;
+	_Atomic uint8_t *returned;
+	_Atomic uintptr_t buffer;
+	uint8_t ticket;
+	atomic_bool out;
+};
+
+/* The sender's memory as mapped here. The size is set last and cleared first. */
+struct link_import {
+	uint8_t *base;
+	_Atomic size_t size;
+};
+
+struct link_rx_ring {
+	struct link_ring *shared;
+	const _Atomic uint64_t *shared_head;
+	_Atomic uint64_t *shared_tail;
+	const uint8_t *groups;
+	uint32_t size;
+	uint32_t depth;
+	uint64_t read;
+	uint32_t tail;
+	uint32_t sent; /* the sender's progress, as last seen */
+	uint32_t head;
+
+	/* The group at the tail, while it has packets left. */
+	uint32_t left;
+	uint32_t length; /* with LINK_KIND_UNIFORM */
+	uint16_t kinds;
+	bool untouched;
+	const uint32_t *word;
+	const uint8_t *bytes;
+	const uint8_t *end;
+
+	uint32_t peeked; /* the offset of the last group whose packets were prefetched */
+	uint8_t idle_polls;
+	bool broken;
+	bool short_of_mbufs; /* a long packet lacked mbufs, so do not take a burst's worth first */
+	uint64_t effort;
+	uint32_t until_timed;
+	const uint8_t *spare; /* of the Tx queue */
+	uint64_t copies_of;   /* the withdrawal to which `next_copy` belongs */
+	uint32_t next_copy;
+	uint64_t missed;		  /* the control side's: as last counted */
+	struct link_borrowing *borrowings; /* NULL unless the link lends */
+	_Atomic uint32_t slots;		  /* those of them that have been set up */
+} __rte_cache_aligned;
+
+/* One Rx queue's part in a connection. */
+struct link_receiver {
+	struct link_inbound *inbound;
+	struct tack_rx_counters *counters;
+	uint16_t ring_count;
+	_Atomic uint16_t polled; /* the first rings: those that the sender may be using */
+	uint16_t next;
+	/* That of a later connection, whose packets come after all of this one's. */
+	struct link_receiver *_Atomic successor;
+	struct link_rx_ring rings[];
+};
+
+struct link_loan_cursor {
+	uint16_t rxq;
+	uint16_t ring;
+	uint32_t slot;
+};
+
+/* All that this end receives in one connection. */
+struct link_inbound {
+	atomic_bool broken; /* the peer wrote nonsense */
+	int loans_out;	    /* the sender's pipe, held while its rings or loans are in use */
+	bool lend;
+	struct link_inbound *next_draining;
+	uint64_t ended_at; /* in milliseconds; 0 once the sender's memory has been let go */
+	uint64_t read_out;    /* after departure: a bit for each Rx queue that has nothing left */
+	struct link_layout layout;
+	struct tack_shm_region memory;
+	struct tack_shm_region borrowings; /* of every ring */
+	struct link_loan_cursor first_loan; /* after the finish: none before it is out */
+	struct link_receiver *receivers[TACK_MAX_QUEUES];
+	struct link_import imports[LINK_MAX_REGIONS];
+	struct tack_shm_region regions[LINK_MAX_REGIONS];
+};
+
+/* Lasts from start to stop. */
+struct link_rxq {
+	struct link_receiver *_Atomic receiver; /* the oldest; NULL while there is nothing to read */
+	struct rte_mempool *pool;
+	uint64_t fresh[2]; /* an mbuf's rearm_data and ol_flags */
+	uint32_t room;	   /* in one mbuf */
+	_Atomic uint32_t longest;
+	atomic_bool packet_types;
+	atomic_bool armed;
+	bool scatter;
+	bool may_attach;
+	uint16_t index;
+	uint16_t descriptors;
+	struct tack_rail *rail;
+	struct tack_ptype_cache ptypes;
+} __rte_cache_aligned;
+
+/* link_inbound.c */
+void link_rxq_init(struct link_rxq *rxq, const struct tack_rail_rxq *conf, uint16_t port_id);
+/* Takes over `loans_out`, even on failure. -EINVAL: the layout is not allowed. */
+int link_inbound_create(const struct tack_rail_conf *conf, const struct link_layout *layout,
+		       int memory, int loans_out, bool lend, struct link_inbound **result);
+/* Has the bursts poll the rings that only steering uses, too. */
+void link_inbound_poll_every_ring(struct link_inbound *inbound);
+void link_inbound_request(struct link_inbound *inbound, uint16_t rxq, uint32_t requests);
+/* Counts the packets that the sender has dropped for full queues since the last call. */
+void link_receiver_count_missed(struct link_receiver *receiver);
+int link_inbound_map(struct link_inbound *inbound, const struct link_map *map, const int *fds);
+int link_inbound_unmap(struct link_inbound *inbound, const struct link_unmap *unmap,
+		      struct tack_rail *rail);
+/* Lets go of the sender's memory, but for loans; later pointers count as withdrawn. */
+void link_inbound_drop_imports(struct link_inbound *inbound, struct tack_rail *rail);
+/* Discards and counts what is left. */
+void link_inbound_finish(struct link_inbound *inbound);
+void link_inbound_destroy(struct link_inbound *inbound);
+
+/* link_borrowed.c */
+/* Lets go of those regions, into which no burst may be looking, but for the pages of loans. */
+void link_inbound_keep_only_loans(struct link_inbound *inbound, uint32_t first, uint32_t count);
+/* After the finish. Frees all that loans do not need. */
+void link_inbound_shed(struct link_inbound *inbound);
+/* After the finish. All calls together look at each loan once. */
+bool link_inbound_has_loans(struct link_inbound *inbound);
+
+/* link_rx_slow.c */
+enum link_taken {
+	LINK_TAKEN_DELIVERED,
+	LINK_TAKEN_DROPPED,
+	LINK_TAKEN_NOT, /* for want of mbufs, or because the ring is broken */
+};
+/* Takes the open group's next packet, whatever it is, into `mbuf`. */
+enum link_taken link_rx_take(struct link_rxq *rxq, struct link_receiver *receiver,
+			   struct link_rx_ring *ring, struct rte_mbuf *mbuf);
+/* Discards and counts all that the last look saw. */
+void link_rx_discard(struct link_receiver *receiver, struct link_rx_ring *ring);
+void link_rx_break(struct link_receiver *receiver, struct link_rx_ring *ring);
+uint32_t link_rx_allocate_fewer(struct link_rxq *rxq, struct link_receiver *receiver,
+			       struct rte_mbuf **pkts, uint32_t count);
+/* Sets up the ring's borrowings as far as that slot. Those never used take no memory. */
+void link_rx_add_slots(struct link_rx_ring *ring, uint32_t slot);
+void link_rx_return_loan(void *address, void *context);
+/* The first of these receivers that has packets, or the last. */
+struct link_receiver *link_rx_oldest(struct link_receiver *receiver);
+int link_rxq_arm(void *queue, bool arm);
+
+/* A mini report, read and checked. */
+struct link_packet {
+	uint32_t mini[3]; /* first word, offset and loan of the first segment */
+	uint32_t hash;
+	bool hashed;
+	bool unmapped;
+	uint32_t length;
+	uint32_t segment_count;
+	struct {
+		const uint8_t *bytes;
+		uint32_t length;
+	} segments[LINK_MAX_SEGMENTS];
+	const uint32_t *next_word;
+	const uint8_t *next_bytes;
+};
+/* Reads the open group's next one. False if it is nonsense. */
+bool link_rx_parse(const struct link_inbound *inbound, const struct link_rx_ring *ring,
+		  struct link_packet *packet);
+
+/* link_rx_scan.c. These may run beside a burst. */
+uint32_t link_receiver_unread(const struct link_receiver *receiver);
+int link_rxq_waiting(void *queue);
+/* Copies the pointer packets of a sender that has died, so that its memory can go. */
+void link_inbound_copy_pointers(struct link_inbound *inbound);
+
+uint16_t link_rx_burst_portable(void *queue, struct rte_mbuf **pkts, uint16_t count);
+uint16_t link_rx_burst_avx2(void *queue, struct rte_mbuf **pkts, uint16_t count);
+
+static inline uint32_t
+link_read_word(const uint32_t *word)
+{
+	return *(const volatile uint32_t *)word;
+}
+
+static inline struct link_report
+link_read_report(const uint8_t *group)
+{
+	const uint64_t word = *(const volatile uint64_t *)group;
+	struct link_report report;
+
+	memcpy(&report, &word, sizeof(report));
+	return report;
+}
+
+static inline uint32_t
+link_rx_ready(const struct link_rx_ring *ring)
+{
+	return ring->sent - (uint32_t)ring->read;
+}
+
+/* Bytes of groups from that offset to the head. */
+static inline uint32_t
+link_rx_bytes_after(const struct link_rx_ring *ring, uint32_t offset)
+{
+	return ring->head - offset + (ring->head >= offset ? 0 : ring->size);
+}
+
+/* Reads the sender's progress. */
+static inline void
+link_rx_look(struct link_receiver *receiver, struct link_rx_ring *ring)
+{
+	/* Pairs with link_tx_publish(): the head, then the groups. */
+	const uint64_t head = atomic_load_explicit(ring->shared_head, memory_order_acquire);
+	const uint32_t sent = (uint32_t)head, offset = (uint32_t)(head >> 32);
+
+	if (head == link_position(ring->sent, ring->head) || unlikely(ring->broken))
+		return;
+	if (unlikely(sent - (uint32_t)ring->read > ring->depth + LINK_MAX_LAST ||
+		     offset >= ring->size)) {
+		link_rx_break(receiver, ring);
+		return;
+	}
+	ring->sent = sent;
+	ring->head = offset;
+}
+
+static inline void
+link_rx_publish(struct link_rx_ring *ring)
+{
+	/* Pairs with link_tx_look(): the copies, then the tail that lets the memory be reused. */
+	atomic_store_explicit(ring->shared_tail, link_position((uint32_t)ring->read, ring->tail),
+			      memory_order_release);
+}
+
+static inline void
+link_rx_close_group(struct link_rx_ring *ring)
+{
+	ring->tail = (uint32_t)(ring->end - ring->groups);
+	if (ring->tail == ring->size)
+		ring->tail = 0;
+}
+
+static inline void
+link_rx_enter_group(struct link_rx_ring *ring, const uint8_t *group, struct link_report report)
+{
+	ring->left = report.packets;
+	ring->kinds = report.kinds;
+	ring->untouched = true;
+	ring->word = (const uint32_t *)(group + sizeof(report));
+	if ((report.kinds & LINK_KIND_UNIFORM) != 0)
+		ring->length = link_read_word(ring->word++) & LINK_MINI_LENGTH;
+	ring->bytes = group + report.report_lines * LINK_LINE;
+}
+
+/* Whether that can be the report at the tail. */
+static inline bool
+link_rx_is_sound(const struct link_rx_ring *ring, struct link_report report)
+{
+	const uint32_t bytes = report.lines * LINK_LINE;
+
+	return report.report_lines != 0 && report.report_lines <= report.lines &&
+	       bytes <= ring->size - ring->tail && bytes <= link_rx_bytes_after(ring, ring->tail) &&
+	       report.packets <= link_min(link_rx_ready(ring), LINK_MAX_GROUP) &&
+	       (report.kinds & ~LINK_KIND_STREAMED) <= (LINK_KIND_UNIFORM | LINK_KIND_HASHED);
+}
+
+/* Moves to the next group that has packets. False if there is none, or the ring is broken. */
+static inline bool
+link_rx_open_group(struct link_receiver *receiver, struct link_rx_ring *ring)
+{
+	while (ring->tail != ring->head) {
+		const uint8_t *group = ring->groups + ring->tail;
+		const struct link_report report = link_read_report(group);
+
+		if (unlikely(!link_rx_is_sound(ring, report)))
+			break;
+		ring->end = group + report.lines * LINK_LINE;
+		if (likely(report.packets != 0)) {
+			link_rx_enter_group(ring, group, report);
+			return true;
+		}
+		link_rx_close_group(ring);
+	}
+	if (ring->tail != ring->head || link_rx_ready(ring) != 0)
+		link_rx_break(receiver, ring);
+	return false;
+}
+
+/* Steps past packets of the open group that have been dealt with. */
+static inline void
+link_rx_advance(struct link_rx_ring *ring, uint32_t packets)
+{
+	ring->read += packets;
+	ring->left -= packets;
+	if (ring->left == 0)
+		link_rx_close_group(ring);
+}
+
+/* Before the check for withdrawal: the sender must wait for the next packets, if they are lent. */
+static inline void
+link_rx_claim(struct link_rx_ring *ring, uint32_t packets)
+{
+	atomic_store_explicit(&ring->shared->claimed, (uint32_t)ring->read + packets,
+			      memory_order_relaxed);
+	/* Pairs with link_sender_withdraw(): either it sees the claim, or this sees the notice. */
+	atomic_thread_fence(memory_order_seq_cst);
+}
+
+/* Whether the pointers of that packet are void, so that a copy just made may be of anything. */
+static inline bool
+link_rx_was_withdrawn(const struct link_rx_ring *ring, uint64_t packet)
+{
+	/* Pairs with link_sender_withdraw(): the copy, then the notice. */
+	atomic_thread_fence(memory_order_acquire);
+	return atomic_load_explicit(&ring->shared->withdrawn, memory_order_relaxed) > packet;
+}
+
+/* Where a pointer leads, or NULL unless `length` bytes there are mapped. */
+static inline uint8_t *
+link_rx_resolve(const struct link_inbound *inbound, uint32_t mini, size_t offset, size_t length)
+{
+	const struct link_import *import = &inbound->imports[mini >> LINK_MINI_REGION_SHIFT];
+	/* Pairs with the store in link_inbound_map(). */
+	const size_t size = atomic_load_explicit(&import->size, memory_order_acquire);
+
+	return likely(offset + length <= size && size != 0) ? import->base + offset : NULL;
+}
+
+/* Makes a prepared mbuf point at a lent packet. Returns that, or NULL if the loan is not sound. */
+static inline const uint8_t *
+link_rx_borrow(const struct link_inbound *inbound, struct link_rx_ring *ring, struct rte_mbuf *mbuf,
+	      const uint32_t mini[3])
+{
+	const struct link_loan_terms terms = link_loan_terms(mini[2]);
+	const uint32_t length = mini[0] & LINK_MINI_LENGTH;
+	const uint32_t span = terms.headroom + length + terms.tail_lines * LINK_LINE;
+	struct link_borrowing *borrowing = &ring->borrowings[terms.slot];
+	uint8_t *buffer;
+
+	if (unlikely(terms.slot >= atomic_load_explicit(&ring->slots, memory_order_relaxed)))
+		link_rx_add_slots(ring, terms.slot);
+	/* Pairs with link_rx_return_loan(). */
+	if (unlikely(mini[1] < terms.headroom || length < TACK_PTYPE_HEAD ||
+		     atomic_load_explicit(&borrowing->out, memory_order_acquire)))
+		return NULL;
+	buffer = link_rx_resolve(inbound, mini[0], mini[1] - terms.headroom, span);
+	if (unlikely(buffer == NULL))
+		return NULL;
+	atomic_store_explicit(&borrowing->out, true, memory_order_relaxed);
+	atomic_store_explicit(&borrowing->buffer, (uintptr_t)buffer, memory_order_relaxed);
+	borrowing->ticket = terms.ticket;
+	rte_mbuf_ext_refcnt_set(&borrowing->info, 1);
+	rte_pktmbuf_attach_extbuf(mbuf, buffer, (uintptr_t)buffer, span, &borrowing->info);
+	mbuf->data_off = terms.headroom;
+	return buffer + terms.headroom;
+}
+
+/* Gives a raw mbuf its first fields, in two parts since borrowing comes between. */
+static inline void
+link_rx_rearm(struct rte_mbuf *mbuf, const uint64_t fresh[2])
+{
+	static_assert(offsetof(struct rte_mbuf, ol_flags) ==
+			      offsetof(struct rte_mbuf, data_off) + 8,
+		      "rearm_data and ol_flags are set together");
+	memcpy(RTE_PTR_ADD(mbuf, offsetof(struct rte_mbuf, data_off)), fresh, 2 * sizeof(fresh[0]));
+}
+
+static inline void
+link_rx_describe(struct rte_mbuf *mbuf, uint64_t length, uint32_t type, uint32_t hash)
+{
+	const size_t at = offsetof(struct rte_mbuf, packet_type);
+	const uint64_t first = length << 32 | type, second = (uint64_t)hash << 32 | length;
+
+	static_assert(RTE_BYTE_ORDER == RTE_LITTLE_ENDIAN &&
+			      offsetof(struct rte_mbuf, hash) ==
+				      offsetof(struct rte_mbuf, packet_type) + 12,
+		      "type, pkt_len, data_len, vlan_tci and hash are set together");
+	memcpy(RTE_PTR_ADD(mbuf, at), &first, sizeof(first));
+	memcpy(RTE_PTR_ADD(mbuf, at + sizeof(first)), &second, sizeof(second));
+}
+
+#endif /* TACK_LINK_RX_H */

@@ -1,0 +1,305 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/*
+ * Takes packets from one group; compiled once for each instruction set. Those of one segment that
+ * fit one mbuf are taken here, and the rest by link_rx_take(). Burst side.
+ */
+
+#ifndef TACK_LINK_RX_TAKE_H
+#define TACK_LINK_RX_TAKE_H
+
+#include <rte_prefetch.h>
+
+#include "link_copy.h"
+#include "link_rx.h"
+
+/* How far ahead the ring is fetched while copying. */
+#define LINK_FETCH_CACHED 1024u
+#define LINK_FETCH_STREAMED 4096u
+
+/* What a burst has gathered so far. */
+struct link_received {
+	struct rte_mbuf **pkts;
+	uint32_t count;
+	uint32_t full_reports;
+};
+
+/* Packets of one group, taken in one loop. */
+struct link_run {
+	struct rte_mbuf **pkts;
+	uint32_t count;
+	uint32_t bytes;
+	uint32_t lent;
+	bool types;
+	struct tack_ptype_guess guess;
+};
+
+/* Starts fetching the heads of a group's pointer packets. Nothing is checked: these are hints. */
+static inline void
+link_peek_group(const struct link_inbound *inbound, const uint8_t *group)
+{
+	const struct link_report report = link_read_report(group);
+	const uint32_t *word = (const uint32_t *)(group + sizeof(report));
+	const uint32_t gap = (report.kinds & LINK_KIND_HASHED) != 0;
+
+	for (uint32_t left = link_min(report.packets, LINK_MAX_GROUP); left != 0; left--) {
+		const uint32_t mini = link_read_word(word);
+		const uint8_t *head;
+
+		word += 1 + gap;
+		if ((mini & LINK_MINI_POINTER) == 0)
+			continue;
+		head = link_rx_resolve(inbound, mini, link_read_word(word), 0);
+		word += (mini & LINK_MINI_LENT) != 0 ? 2 : 1;
+		rte_prefetch0(head);
+		if ((mini & (LINK_MINI_LENT | LINK_MINI_LENGTH)) - (LINK_LINE + 1) < LINK_MINI_LENGTH)
+			rte_prefetch0(RTE_PTR_ADD(head, LINK_LINE));
+	}
+}
+
+/* For a group of pointers that has just been opened, and the one after it. */
+static inline void
+link_peek(const struct link_inbound *inbound, struct link_rx_ring *ring)
+{
+	const uint32_t next = (uint32_t)(ring->end - ring->groups);
+
+	if (ring->peeked != ring->tail)
+		link_peek_group(inbound, ring->groups + ring->tail);
+	if (next != ring->head && next != ring->size) {
+		link_peek_group(inbound, ring->groups + next);
+		ring->peeked = next;
+	}
+}
+
+/* The longest packet that can be copied in whole lines. */
+static inline uint32_t
+link_longest_simple(const struct link_rxq *rxq)
+{
+	return link_min(atomic_load_explicit(&rxq->longest, memory_order_relaxed),
+		       RTE_ALIGN_FLOOR(rxq->room, LINK_LINE));
+}
+
+/* How far ahead to fetch the ring while copying up to `end`: never into what is not yet written. */
+static inline const uint8_t *
+link_fetch_limit(const struct link_rx_ring *ring, size_t ahead)
+{
+	return ring->groups + (ring->head > ring->tail ? ring->head : ring->size) - ahead;
+}
+
+/*
+ * The two loops below take packets of the open group until one is not simple, and return how many.
+ * They give each the type of the packets before, which is checked once afterwards.
+ */
+static __rte_always_inline uint32_t
+link_take_inline(struct link_rxq *rxq, struct link_rx_ring *ring, struct link_run *run,
+		const uint32_t length, const uint16_t kinds, const bool one_line)
+{
+	const bool hashed = (kinds & LINK_KIND_HASHED) != 0,
+		   uniform = (kinds & LINK_KIND_UNIFORM) != 0;
+	const uint64_t fresh[2] = { rxq->fresh[0],
+				    rxq->fresh[1] | (hashed ? RTE_MBUF_F_RX_RSS_HASH : 0) };
+	const uint32_t longest = link_longest_simple(rxq), count = run->count;
+	const size_t distance =
+		(ring->kinds & LINK_KIND_STREAMED) != 0 ? LINK_FETCH_STREAMED : LINK_FETCH_CACHED;
+	const uint8_t *bytes = ring->bytes, *const end = ring->end;
+	const uint8_t *const limit = link_fetch_limit(ring, distance);
+	const size_t ahead =
+		bytes + count * LINK_LINE < limit ? distance : 0; /* for one line each */
+	struct rte_mbuf *const *pkts = run->pkts;
+	struct tack_ptype_guess guess = run->guess;
+	const uint32_t *word = ring->word;
+	uint32_t total = 0;
+	size_t i;
+
+	if (uniform && unlikely(length - 1 >= longest || bytes + count * LINK_LINES(length) > end))
+		return 0;
+	for (i = 0; i < count; i++) {
+		const size_t own = uniform ? length : link_read_word(word);
+		struct rte_mbuf *mbuf = pkts[i];
+		uint8_t *to = (uint8_t *)mbuf->buf_addr + RTE_PKTMBUF_HEADROOM;
+
+		if (!uniform && unlikely(own - 1 >= longest || bytes + own > end))
+			break;
+		word += !uniform;
+		tack_ptype_guess_add(&guess, bytes, own);
+		if (one_line) {
+			rte_prefetch0(bytes + ahead);
+			link_copy_line(to, bytes, false);
+		} else {
+			link_copy_lines(to, bytes, own, bytes + own < limit ? distance : 0, false);
+		}
+		link_rx_rearm(mbuf, fresh);
+		link_rx_describe(mbuf, own, guess.type, hashed ? link_read_word(word++) : 0);
+		bytes += one_line ? LINK_LINE : LINK_LINES(own);
+		total += own;
+	}
+	ring->word = word;
+	ring->bytes = bytes;
+	run->guess = guess;
+	run->bytes = total;
+	return i;
+}
+
+static __rte_always_inline uint32_t
+link_take_inline_by_length(struct link_rxq *rxq, struct link_rx_ring *ring, struct link_run *run,
+			  const uint16_t kinds)
+{
+	const uint32_t length = ring->length;
+
+	if ((ring->kinds & LINK_KIND_UNIFORM) == 0)
+		return link_take_inline(rxq, ring, run, 0, kinds, false);
+	if (length <= LINK_LINE)
+		return link_take_inline(rxq, ring, run, length, kinds | LINK_KIND_UNIFORM, true);
+	return link_take_inline(rxq, ring, run, length, kinds | LINK_KIND_UNIFORM, false);
+}
+
+static __rte_always_inline uint32_t
+link_take_mixed(struct link_rxq *rxq, const struct link_inbound *inbound, struct link_rx_ring *ring,
+	       struct link_run *run)
+{
+	const size_t hashed = (ring->kinds & LINK_KIND_HASHED) != 0;
+	const uint64_t fresh[2] = { rxq->fresh[0],
+				    rxq->fresh[1] | (hashed ? RTE_MBUF_F_RX_RSS_HASH : 0) };
+	const uint32_t longest = link_longest_simple(rxq), count = run->count;
+	const bool borrow = ring->borrowings != NULL && rxq->may_attach;
+	struct tack_ptype_guess guess = run->guess;
+	const uint32_t *word = ring->word;
+	uint32_t i, total = 0;
+
+	for (i = 0; i < count; i++) {
+		const uint32_t mini = link_read_word(word), *rest = word + 1 + hashed;
+		const uint32_t flags = mini & LINK_MINI_FLAGS, length = mini & LINK_MINI_LENGTH;
+		struct rte_mbuf *mbuf = run->pkts[i];
+		const uint8_t *from = NULL;
+		size_t ahead = 0;
+
+		if (unlikely(length - 1 >= longest))
+			break;
+		link_rx_rearm(mbuf, fresh);
+		if (flags == (LINK_MINI_POINTER | LINK_MINI_LENT)) {
+			const uint32_t loan[3] = { mini, link_read_word(rest),
+						   link_read_word(rest + 1) };
+
+			from = borrow ? link_rx_borrow(inbound, ring, mbuf, loan) : NULL;
+			rest += 2;
+			run->lent += from != NULL;
+		} else if (flags == LINK_MINI_POINTER) {
+			const size_t offset = link_read_word(rest++);
+
+			from = link_rx_resolve(inbound, mini, offset, LINK_LINES(length));
+			/* The next packet is fetched during this copy. It is only a hint. */
+			if (i + 1 < ring->left && (link_read_word(rest) & LINK_MINI_POINTER) != 0)
+				ahead = link_read_word(rest + 1 + hashed) - offset;
+		} else if (flags == 0 && ring->bytes + length <= ring->end) {
+			from = ring->bytes;
+			ring->bytes += LINK_LINES(length);
+		}
+		if (unlikely(from == NULL))
+			break;
+		tack_ptype_guess_add(&guess, from, length);
+		if ((flags & LINK_MINI_LENT) == 0)
+			link_copy_lines((uint8_t *)mbuf->buf_addr + RTE_PKTMBUF_HEADROOM, from,
+				       length, ahead, false);
+		link_rx_describe(mbuf, length, guess.type, hashed ? link_read_word(word + 1) : 0);
+		word = rest;
+		total += length;
+	}
+	ring->word = word;
+	run->guess = guess;
+	run->bytes = total;
+	return i;
+}
+
+static __rte_always_inline struct link_run
+link_begin_run(const struct link_rxq *rxq, struct rte_mbuf **pkts, uint32_t count)
+{
+	const bool types = atomic_load_explicit(&rxq->packet_types, memory_order_relaxed);
+
+	return (struct link_run){ .pkts = pkts,
+				 .count = count,
+				 .types = types,
+				 .guess = tack_ptype_guess_begin(&rxq->ptypes, types) };
+}
+
+static __rte_always_inline void
+link_end_run(struct link_rxq *rxq, struct link_receiver *receiver, struct link_run *run, uint32_t taken)
+{
+	if (run->types)
+		tack_ptype_guess_end(&run->guess, &rxq->ptypes, run->pkts, taken);
+	receiver->counters->bytes += run->bytes;
+}
+
+/* Packets dealt with, and those of them that were delivered. */
+struct link_progress {
+	uint32_t taken;
+	uint32_t kept;
+};
+
+static __rte_noinline struct link_progress
+link_take_pointers(struct link_rxq *rxq, struct link_receiver *receiver, struct link_rx_ring *ring,
+		  struct rte_mbuf **pkts, uint32_t count)
+{
+	struct link_run run = link_begin_run(rxq, pkts, count);
+	const uint32_t *const word = ring->word;
+	const uint8_t *const bytes = ring->bytes;
+	uint32_t taken;
+
+	if (ring->borrowings != NULL)
+		link_rx_claim(ring, count);
+	if (unlikely(link_rx_was_withdrawn(ring, ring->read)))
+		return (struct link_progress){ 0 };
+	if (ring->untouched)
+		link_peek(receiver->inbound, ring);
+	taken = link_take_mixed(rxq, receiver->inbound, ring, &run);
+	if (likely(!link_rx_was_withdrawn(ring, ring->read))) {
+		link_end_run(rxq, receiver, &run, taken);
+		receiver->counters->lent += run.lent;
+		return (struct link_progress){ taken, taken };
+	}
+	/* Withdrawn meanwhile: they are taken again, from the copies. */
+	for (uint32_t i = 0; run.lent != 0 && i < taken; i++)
+		if (RTE_MBUF_HAS_EXTBUF(pkts[i]))
+			rte_pktmbuf_detach_extbuf(pkts[i]);
+	ring->word = word;
+	ring->bytes = bytes;
+	return (struct link_progress){ 0 };
+}
+
+/* Takes up to `most` packets of the open group. Returns how many it dealt with, 0 if stuck. */
+static __rte_always_inline uint32_t
+link_take_some(struct link_rxq *rxq, struct link_receiver *receiver, struct link_rx_ring *ring,
+	      struct link_received *received, uint32_t most)
+{
+	struct rte_mbuf **pkts = received->pkts + received->count;
+	const uint32_t count = link_min(most, ring->left);
+	struct link_progress progress;
+
+	if (likely((ring->kinds & LINK_KIND_POINTERS) == 0)) {
+		struct link_run run = link_begin_run(rxq, pkts, count);
+
+		progress.kept = progress.taken =
+			(ring->kinds & LINK_KIND_HASHED) == 0
+				? link_take_inline_by_length(rxq, ring, &run, 0)
+				: link_take_inline_by_length(rxq, ring, &run, LINK_KIND_HASHED);
+		link_end_run(rxq, receiver, &run, progress.taken);
+	} else {
+		progress = link_take_pointers(rxq, receiver, ring, pkts, count);
+	}
+	if (likely(progress.taken != 0)) {
+		link_rx_advance(ring, progress.taken);
+	} else {
+		const enum link_taken how = link_rx_take(rxq, receiver, ring, pkts[0]);
+
+		if (how == LINK_TAKEN_NOT)
+			return 0;
+		progress = (struct link_progress){ 1, how == LINK_TAKEN_DELIVERED };
+	}
+	received->count += progress.kept;
+	received->full_reports += ring->untouched && progress.kept != 0;
+	ring->untouched = false;
+	return progress.taken;
+}
+
+#endif /* TACK_LINK_RX_TAKE_H */

@@ -1,0 +1,215 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/*
+ * Writes groups of any packets: chained, partly inline, or without compression. It plans a group's
+ * reports first, since their size decides where the bytes go. Burst side.
+ */
+
+#include "link_copy.h"
+#include "link_tx.h"
+
+#define MAX_PACKET_WORDS (2 * LINK_MAX_SEGMENTS + 2)
+#define MAX_GROUP_WORDS (LINK_MAX_GROUP * LINK_MINI_MAX_WORDS + MAX_PACKET_WORDS)
+
+const alignas(2 * LINK_LINE) uint64_t link_padding_mask[2 * LINK_LINE / sizeof(uint64_t)] = {
+	UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX,
+	UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX,
+};
+
+struct plan {
+	uint32_t room;
+	uint32_t packets;
+	uint32_t word_count;
+	uint32_t inline_bytes; /* with padding */
+	uint64_t copied;
+	uint16_t kinds;
+	uint32_t words[MAX_GROUP_WORDS];
+};
+
+uint32_t
+link_tx_length(const struct rte_mbuf *mbuf)
+{
+	uint32_t length = 0;
+
+	for (; mbuf != NULL && length <= TACK_MAX_FRAME; mbuf = mbuf->next)
+		length += mbuf->data_len;
+	return length <= TACK_MAX_FRAME ? length : 0;
+}
+
+/* Writes the packet's pointers, leaving `gap` words after the first. Returns the words, or 0. */
+static uint32_t
+describe_segments(const struct link_spans *spans, const struct rte_mbuf *mbuf, uint32_t *words,
+		  uint32_t gap)
+{
+	uint32_t count = 0;
+
+	for (unsigned int segments = 0; mbuf != NULL; mbuf = mbuf->next, gap = 0) {
+		const uintptr_t address = rte_pktmbuf_mtod(mbuf, uintptr_t);
+		const struct link_span *span = link_spans_find(spans, address);
+
+		if (++segments > LINK_MAX_SEGMENTS || !link_span_holds(span, address, mbuf->data_len))
+			return 0;
+		words[count] = span->region << LINK_MINI_REGION_SHIFT | LINK_MINI_POINTER |
+			       (mbuf->next != NULL ? LINK_MINI_MORE : 0) | mbuf->data_len;
+		words[count + gap + 1] = (uint32_t)(address - span->base);
+		count += gap + 2;
+	}
+	return count;
+}
+
+/* Adds a packet to the plan, or returns false if the group has no room for it. */
+static bool
+plan_packet(const struct link_burst *burst, struct link_tx_ring *ring, struct plan *plan,
+	    uint32_t index, uint32_t length)
+{
+	struct link_sender *sender = burst->sender;
+	struct rte_mbuf *mbuf = burst->pkts[index];
+	const uint32_t gap = (plan->kinds & LINK_KIND_HASHED) != 0;
+	const uint32_t slot = ring->held_in & ring->held_mask;
+	uint32_t *words = &plan->words[plan->word_count];
+	uint32_t count = 0, bytes;
+
+	if (burst->spans != NULL && length > sender->setting.inline_up_to)
+		count = describe_segments(burst->spans, mbuf, words, gap);
+	if (count != 0 && !(link_tx_may_hold(sender, ring, 1, (count - gap) / 2) &&
+			    tack_pool_take_packet(&sender->account, mbuf))) {
+		sender->starved = true;
+		count = 0;
+	}
+	bytes = plan->inline_bytes + (count == 0 ? LINK_LINES(length) : 0);
+	/* The extra word is a loan's, or an inline packet's length. */
+	if (link_report_bytes(plan->word_count + count + gap + 1) + bytes > plan->room) {
+		if (count != 0)
+			tack_pool_give_packet(&sender->account, mbuf);
+		return false;
+	}
+	if (count == 0) {
+		words[0] = length;
+		count = 1 + gap;
+		plan->copied |= RTE_BIT64(index);
+	} else {
+		if (sender->setting.lend && link_may_lend(mbuf) &&
+		    link_tx_lend(ring->shared, ring->loans, slot, mbuf, &words[count])) {
+			words[0] |= LINK_MINI_LENT;
+			count++;
+		}
+		ring->held[slot] = mbuf;
+		ring->held_number[slot] = (uint32_t)ring->sent + plan->packets;
+		ring->held_in++;
+		plan->kinds |= LINK_KIND_POINTERS;
+	}
+	if (gap != 0) {
+		words[0] |= (burst->placement->hashed >> index & 1) != 0 ? 0 : LINK_MINI_UNHASHED;
+		words[1] = burst->placement->hash[index];
+	}
+	plan->inline_bytes = bytes;
+	plan->word_count += count;
+	plan->packets++;
+	sender->counters->bytes += length;
+	return true;
+}
+
+/* Returns the bytes that it takes in the ring. */
+static uint32_t
+gather(uint8_t *to, const struct rte_mbuf *mbuf, bool stream)
+{
+	alignas(LINK_LINE) uint8_t line[LINK_LINE];
+	uint32_t written = 0, partial = 0;
+
+	for (; mbuf != NULL; mbuf = mbuf->next) {
+		const uint8_t *from = rte_pktmbuf_mtod(mbuf, const uint8_t *);
+
+		for (uint32_t left = mbuf->data_len, step; left != 0; from += step, left -= step) {
+			if (partial == 0 && left >= LINK_LINE) {
+				step = RTE_ALIGN_FLOOR(left, LINK_LINE);
+				link_copy_lines(to + written, from, step, 0, stream);
+				written += step;
+				continue;
+			}
+			step = link_min(left, LINK_LINE - partial);
+			memcpy(line + partial, from, step);
+			partial = (partial + step) % LINK_LINE;
+			if (partial == 0) {
+				link_copy_line(to + written, line, stream);
+				written += LINK_LINE;
+			}
+		}
+	}
+	if (partial != 0)
+		link_copy_padded(to + written, line, partial, 0, stream);
+	return written + LINK_LINES(partial);
+}
+
+static void
+write_group(struct link_burst *burst, struct link_tx_ring *ring, const struct plan *plan)
+{
+	struct tack_tx_counters *counters = burst->sender->counters;
+	const bool stream = burst->sender->setting.stream;
+	const uint32_t copied = link_count(plan->copied);
+	const uint32_t report_bytes = link_report_bytes(plan->word_count);
+	const struct link_report report = { plan->packets, plan->kinds, report_bytes / LINK_LINE,
+					   (report_bytes + plan->inline_bytes) / LINK_LINE };
+	uint8_t *group = ring->groups + ring->head, *to = group + report_bytes;
+
+	memcpy(group, &report, sizeof(report));
+	memcpy(group + sizeof(report), plan->words, plan->word_count * sizeof(plan->words[0]));
+	for (uint64_t left = plan->copied; left != 0; left &= left - 1)
+		to += gather(to, burst->pkts[rte_bsf64(left)], stream);
+	link_tx_advance(ring, plan->packets, report_bytes + plan->inline_bytes);
+	burst->copied |= plan->copied;
+	counters->inlined += copied;
+	counters->streamed += stream ? copied : 0;
+	counters->pointers += plan->packets - copied;
+}
+
+static uint32_t
+usable_room(const struct link_tx_ring *ring)
+{
+	return link_tx_room(ring) - link_min(link_tx_room(ring), LINK_LAST_ROOM);
+}
+
+/* Writes one group of up to `most` packets, and returns the set that is left. */
+static uint64_t
+fill_group(struct link_burst *burst, struct link_tx_ring *ring, uint64_t chosen, uint32_t most)
+{
+	struct plan plan;
+
+	memset(&plan, 0, offsetof(struct plan, words));
+	plan.room = link_min(usable_room(ring), ring->size - ring->head);
+	plan.kinds = burst->placement != NULL ? LINK_KIND_HASHED : 0;
+	for (; chosen != 0 && plan.packets < most; chosen &= chosen - 1) {
+		const uint32_t index = rte_bsf64(chosen),
+			       length = link_tx_length(burst->pkts[index]);
+
+		if (length == 0)
+			link_tx_drop(burst->sender, &burst->pkts[index], 1, TACK_TX_DROP_BAD_PACKET);
+		else if (plan.word_count + MAX_PACKET_WORDS > MAX_GROUP_WORDS ||
+			 !plan_packet(burst, ring, &plan, index, length))
+			break;
+	}
+	if (plan.packets != 0)
+		write_group(burst, ring, &plan);
+	return chosen;
+}
+
+uint64_t
+link_tx_write_mixed(struct link_burst *burst, struct link_tx_ring *ring, uint64_t chosen)
+{
+	const bool compress =
+		(link_tx_requests(burst->sender, ring) & LINK_REQUEST_FULL_REPORTS) == 0;
+
+	while (chosen != 0) {
+		const uint64_t left = fill_group(burst, ring, chosen, compress ? LINK_MAX_GROUP : 1);
+
+		if (left == chosen) {
+			/* The packet does not fit before the ring's end: is there room after it? */
+			if (usable_room(ring) <= ring->size - ring->head)
+				break;
+			link_tx_write_empty_group(ring, ring->size - ring->head);
+		}
+		chosen = left;
+	}
+	return chosen;
+}

@@ -1,0 +1,232 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/* What a Tx burst does seldom: waking the peer, dropping, meeting a full ring, and measuring. */
+
+#include <rte_cycles.h>
+#include <rte_prefetch.h>
+
+#include "link_message.h"
+#include "link_tx.h"
+
+/* A pause lasts 1.5 ns for each packet in the ring, and 3 us at most. */
+#define PAUSED_PACKETS_PER_SECOND 666666667
+#define MOST_PAUSED_PACKETS 2048u
+
+void
+link_tx_wake(struct link_sender *sender, struct link_tx_ring *ring)
+{
+	struct link_message message;
+	uint32_t naps;
+
+	/* Pairs with link_rxq_arm(): either it sees the new head, or this sees the new nap. */
+	atomic_thread_fence(memory_order_seq_cst);
+	naps = atomic_load_explicit(&ring->shared->naps, memory_order_relaxed);
+	if (naps == ring->naps)
+		return;
+	message.type = LINK_WAKE;
+	message.rxq = (uint32_t)(ring - sender->rings);
+	if (link_message_send(sender->outbound->socket, &message, NULL, 0) != -EAGAIN)
+		ring->naps = naps;
+}
+
+void
+link_tx_drop(struct link_sender *sender, struct rte_mbuf **pkts, uint32_t count,
+	    enum tack_tx_drop reason)
+{
+	rte_pktmbuf_free_bulk(pkts, count);
+	tack_count_drops(&sender->counters->drops[reason], count);
+}
+
+/*
+ * Each look takes a line from the receiver, which is the slower end when a ring is full. So looks
+ * that find progress are spaced, by far less time than the receiver needs to empty the ring.
+ */
+void
+link_tx_look_for_room(struct link_sender *sender, struct link_tx_ring *ring)
+{
+	const uint64_t pause = link_min(link_tx_in_flight(ring), MOST_PAUSED_PACKETS) *
+			       rte_get_tsc_hz() / PAUSED_PACKETS_PER_SECOND;
+	const uint32_t read = ring->read;
+
+	while (rte_rdtsc() - ring->moved_at < pause)
+		rte_pause();
+	link_tx_look(sender, ring);
+	if (ring->read != read)
+		ring->moved_at = rte_rdtsc();
+}
+
+uint32_t
+link_tx_meet_full_ring(struct link_sender *sender, struct link_tx_ring *ring, struct rte_mbuf **pkts,
+		      uint32_t count)
+{
+	_Atomic uint64_t *missed = &ring->shared->missed;
+
+	if (!ring->lossy) {
+		atomic_store_explicit(&sender->refused, true, memory_order_relaxed);
+		return 0;
+	}
+	/* As on a wire, they have been sent, and it is the receiver that misses them. */
+	for (uint32_t i = 0; i < count; i++)
+		sender->counters->bytes += pkts[i]->pkt_len;
+	sender->counters->inlined += count;
+	sender->missed += count;
+	rte_pktmbuf_free_bulk(pkts, count);
+	atomic_store_explicit(missed, atomic_load_explicit(missed, memory_order_relaxed) + count,
+			      memory_order_relaxed);
+	return count;
+}
+
+/* One that could never be held takes none, so that it goes inline. */
+static uint32_t
+descriptors_for(const struct link_burst *burst, const struct rte_mbuf *mbuf)
+{
+	const struct link_sender *sender = burst->sender;
+
+	return burst->spans != NULL && mbuf->pkt_len > sender->setting.inline_up_to &&
+			       mbuf->nb_segs <= link_min(sender->descriptors, LINK_MAX_SEGMENTS)
+		       ? mbuf->nb_segs
+		       : 0;
+}
+
+/* Takes the packet's descriptors from `spare`, and tells whether its ring has one more slot. */
+static bool
+find_slot(const struct link_burst *burst, const struct link_tx_ring *ring,
+	   const struct rte_mbuf *mbuf, uint32_t filled, uint32_t *spare)
+{
+	const uint32_t need = descriptors_for(burst, mbuf);
+
+	if (link_tx_free_slots_with(burst, ring, need <= *spare ? UINT32_MAX : 0) <= filled)
+		return false;
+	*spare -= link_min(need, *spare);
+	return true;
+}
+
+uint32_t
+link_tx_fit_chains(const struct link_burst *burst, const struct link_tx_ring *ring, uint32_t count)
+{
+	uint32_t spare = link_tx_free_descriptors(burst->sender), fit = 0;
+
+	while (fit < count && find_slot(burst, ring, burst->pkts[fit], fit, &spare))
+		fit++;
+	return fit;
+}
+
+/* Finds the longest prefix of a burst for which every ring is sure to have room. */
+uint32_t
+link_tx_fit(const struct link_burst *burst, uint32_t count, uint8_t *queues)
+{
+	struct link_sender *sender = burst->sender;
+	struct rte_mbuf **pkts = burst->pkts;
+	int32_t room[TACK_MAX_QUEUES];
+	uint32_t filled[TACK_MAX_QUEUES], spare;
+	uint64_t seen = 0;
+
+	if (link_sender_holds_any(sender))
+		link_sender_reap(sender);
+	spare = link_tx_free_descriptors(sender);
+	for (uint32_t i = 0; i < count; i++) {
+		const uint8_t queue = queues[i];
+		struct link_tx_ring *ring = &sender->rings[queue];
+		const int32_t need = (int32_t)LINK_TX_ROOM_FOR(
+			link_min(pkts[i]->pkt_len, (uint32_t)TACK_MAX_FRAME),
+			link_min(pkts[i]->nb_segs, LINK_MAX_SEGMENTS));
+
+		if ((seen >> queue & 1) == 0) {
+			seen |= UINT64_C(1) << queue;
+			link_tx_look(sender, ring);
+			room[queue] = (int32_t)(link_tx_room(ring) - LINK_TX_SPARE_ROOM);
+			filled[queue] = 0;
+		}
+		if ((link_tx_requests(sender, ring) & LINK_REQUEST_STOPPED) != 0) {
+			link_tx_drop(sender, &pkts[i], 1, TACK_TX_DROP_QUEUE_STOPPED);
+		} else if (room[queue] >= need &&
+			   find_slot(burst, ring, pkts[i], filled[queue], &spare)) {
+			room[queue] -= need;
+			filled[queue]++;
+			continue;
+		} else if (link_tx_meet_full_ring(sender, ring, &pkts[i], 1) == 0) {
+			return i;
+		}
+		queues[i] = LINK_DROPPED;
+	}
+	return count;
+}
+
+int
+link_txq_in_flight(void *queue)
+{
+	const struct link_txq *txq = queue;
+	/* Pairs with link_session_end(): packets join the second count before they leave the first.
+	 */
+	const struct link_sender *sender = atomic_load(&txq->connected);
+	uint32_t in_flight = atomic_load(&txq->left_unread);
+
+	for (uint16_t i = 0; sender != NULL && i < sender->ring_count; i++)
+		in_flight += link_unread(sender->rings[i].shared_head, sender->rings[i].shared_tail,
+					sender->rings[i].depth);
+	return (int)link_min(in_flight, INT32_MAX);
+}
+
+static uint32_t
+look_at_all(struct link_sender *sender)
+{
+	uint32_t in_flight = 0;
+
+	for (uint16_t i = 0; i < sender->ring_count; i++) {
+		if (link_tx_in_flight(&sender->rings[i]) != 0)
+			link_tx_look(sender, &sender->rings[i]);
+		in_flight += link_tx_in_flight(&sender->rings[i]);
+	}
+	return in_flight;
+}
+
+/*
+ * Fetches the lines that a sample reads, so that the burst hides the wait. If `timed`, it returns
+ * the cycles that one of them took, or 0 if that was unchanged and so was cached here.
+ */
+uint32_t
+link_tx_prepare_sample(const struct link_tx_ring *ring, bool timed)
+{
+	/* Indexes in slot of branches, or speculation would fetch the line before the clock
+	 * starts. */
+	const _Atomic uint64_t *const lines[] = { &ring->shared->effort, ring->shared_tail };
+	uint64_t begin, effort;
+	uint32_t cycles = 0;
+
+	rte_prefetch0((const void *)lines[timed]);
+	if (timed) {
+		begin = rte_rdtsc_precise();
+		effort = atomic_load_explicit(lines[begin == 0], memory_order_relaxed);
+		cycles = effort == ring->effort ? 0 : (uint32_t)(rte_rdtsc_precise() - begin);
+	}
+	rte_prefetch0((const void *)ring->shared_tail);
+	return cycles;
+}
+
+/* Completes a timed burst's sample, and takes up the setting that follows from it. */
+void
+link_tx_sample(struct link_txq *txq, struct link_sender *sender, struct tack_tuner_sample *sample)
+{
+	const struct link_outbound *outbound = sender->outbound;
+
+	sample->in_flight = look_at_all(sender);
+	sample->bytes = sender->counters->bytes;
+	for (uint16_t i = 0; i < sender->ring_count; i++) {
+		const uint64_t effort = atomic_load_explicit(&sender->rings[i].shared->effort,
+							     memory_order_relaxed);
+
+		sender->rings[i].effort = effort;
+		sample->peer_cycles += (uint32_t)(effort >> 32);
+		sample->peer_packets += (uint32_t)effort;
+	}
+	sample->usable = 1 << LINK_RUNG_INLINE;
+#ifdef RTE_ARCH_X86
+	sample->usable |= 1 << LINK_RUNG_STREAMED;
+#endif
+	if (outbound->share)
+		sample->usable |= 1 << LINK_RUNG_POINTER | (outbound->lend ? 1 << LINK_RUNG_LENT : 0);
+	tack_tuner_sample(&txq->rail_txq->tuner, sample);
+	link_sender_choose(sender, &txq->rail_txq->tuner);
+}

@@ -1,0 +1,164 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/*
+ * A Tx queue's spare memory, which lets it stop without waiting for the receiver: it takes copies
+ * of the unread pointer packets, and the packets for which the rings had no room. Until the
+ * receiver has read all of those the queue holds no mbufs, so one set of copies is all that it ever
+ * needs.
+ */
+
+#include "link_tx.h"
+
+static void
+flatten(uint8_t *to, const struct rte_mbuf *mbuf)
+{
+	for (; mbuf != NULL; to += mbuf->data_len, mbuf = mbuf->next)
+		memcpy(to, rte_pktmbuf_mtod(mbuf, const void *), mbuf->data_len);
+}
+
+/* For all that the ring has been given so far. */
+static void
+keep_spare(struct link_sender *sender, struct link_tx_ring *ring)
+{
+	for (uint16_t i = 0; !sender->spare_in_use && i < sender->ring_count; i++)
+		sender->rings[i].spare_until = sender->rings[i].read;
+	sender->spare_in_use = true;
+	ring->spare_until = (uint32_t)ring->sent;
+}
+
+uint32_t
+link_tx_copy_held(struct link_sender *sender, struct link_tx_ring *ring, uint32_t offset)
+{
+	for (uint32_t at = ring->held_out; at != ring->held_in; at++) {
+		const struct rte_mbuf *mbuf = ring->held[at & ring->held_mask];
+		struct link_copy *copy = (struct link_copy *)(sender->spare + offset);
+		const uint32_t length = link_tx_length(mbuf);
+
+		if (length == 0)
+			continue;
+		copy->packet = ring->held_number[at & ring->held_mask];
+		copy->length = length;
+		flatten(copy->bytes, mbuf);
+		offset += LINK_COPY_SIZE(length);
+	}
+	keep_spare(sender, ring);
+	return offset;
+}
+
+bool
+link_tx_release_spare(struct link_sender *sender)
+{
+	for (uint16_t i = 0; i < sender->ring_count; i++) {
+		struct link_tx_ring *ring = &sender->rings[i];
+
+		if (ring->spare_until - ring->read - 1 >= link_tx_in_flight(ring))
+			continue;
+		link_tx_look(sender, ring);
+		if (ring->spare_until - ring->read - 1 < link_tx_in_flight(ring))
+			return false;
+	}
+	for (uint16_t i = 0; i < sender->ring_count; i++)
+		atomic_store_explicit(&sender->rings[i].shared->withdrawn, 0, memory_order_relaxed);
+	sender->spare_in_use = false;
+	sender->last_used = 0;
+	return true;
+}
+
+/* Mini reports of three words each, still to be written. */
+struct last_group {
+	uint32_t packets;
+	uint32_t words[LINK_MAX_GROUP * 3];
+};
+
+/* The ring has room for it, but perhaps only after its end. */
+static void
+write_group(struct link_tx_ring *ring, const struct last_group *group)
+{
+	const uint32_t bytes = link_report_bytes(group->packets * 3);
+	const struct link_report report = { group->packets, LINK_KIND_HASHED, bytes / LINK_LINE,
+					   bytes / LINK_LINE };
+
+	if (bytes > ring->size - ring->head)
+		link_tx_write_empty_group(ring, ring->size - ring->head);
+	memcpy(ring->groups + ring->head, &report, sizeof(report));
+	memcpy(ring->groups + ring->head + sizeof(report), group->words,
+	       group->packets * 3 * sizeof(group->words[0]));
+	link_tx_advance(ring, group->packets, bytes);
+}
+
+/* Adds a packet to the group, unless the ring or the spare memory is full. */
+static bool
+add_packet(struct link_sender *sender, struct link_tx_ring *ring, struct last_group *group,
+	   struct rte_mbuf *mbuf, const uint32_t *hash)
+{
+	const uint32_t length = link_tx_length(mbuf);
+	const uint32_t offset =
+		sender->hold_limit * LINK_COPY_SIZE(TACK_MAX_FRAME) + sender->last_used;
+	uint32_t *words = &group->words[group->packets * 3];
+
+	if (length == 0 || (link_tx_requests(sender, ring) & LINK_REQUEST_STOPPED) != 0) {
+		link_tx_drop(sender, &mbuf, 1,
+			    length == 0 ? TACK_TX_DROP_BAD_PACKET : TACK_TX_DROP_QUEUE_STOPPED);
+		return true;
+	}
+	if (link_tx_in_flight(ring) + group->packets >= ring->depth + LINK_MAX_LAST ||
+	    link_tx_room(ring) < 2 * link_report_bytes((group->packets + 1) * 3) ||
+	    offset + length > sender->outbound->layout.spare_size)
+		return false;
+	flatten(sender->spare + offset, mbuf);
+	rte_pktmbuf_free(mbuf);
+	sender->last_used += LINK_LINES(length);
+	words[0] = LINK_MINI_SPARE | (hash == NULL ? LINK_MINI_UNHASHED : 0) | length;
+	words[1] = hash == NULL ? 0 : *hash;
+	words[2] = offset;
+	group->packets++;
+	sender->counters->inlined++;
+	sender->counters->bytes += length;
+	return true;
+}
+
+/* Takes the first packets that go to one ring, and returns how many. */
+static uint32_t
+take_run(struct link_sender *sender, struct rte_mbuf **pkts, uint32_t count)
+{
+	/* Pairs with the store in link_session.c. */
+	const struct tack_classifier *classifier =
+		atomic_load_explicit(&sender->outbound->classifier, memory_order_acquire);
+	struct tack_placement placement = { 0 };
+	struct last_group group = { 0 };
+	struct link_tx_ring *ring;
+	uint32_t taken = 0;
+
+	memset(placement.queue, (int)(sender->home - sender->rings), sizeof(placement.queue));
+	if (classifier != NULL)
+		tack_classify_tx(classifier, pkts, count, placement.queue[0], &placement);
+	ring = &sender->rings[placement.queue[0]];
+	link_tx_look(sender, ring);
+	while (taken < count && placement.queue[taken] == placement.queue[0] &&
+	       add_packet(sender, ring, &group, pkts[taken],
+			  (placement.hashed >> taken & 1) != 0 ? &placement.hash[taken] : NULL))
+		taken++;
+	if (group.packets == 0)
+		return taken;
+	write_group(ring, &group);
+	keep_spare(sender, ring);
+	link_tx_publish(ring);
+	if (sender->wakes)
+		link_tx_wake(sender, ring);
+	return taken;
+}
+
+uint16_t
+link_tx_take_last(void *queue, struct rte_mbuf **pkts, uint16_t count)
+{
+	struct link_sender *sender = atomic_load(&((struct link_txq *)queue)->sender);
+	uint32_t taken = 0, more = 1;
+
+	if (sender != NULL && sender->spare_in_use)
+		link_tx_release_spare(sender);
+	for (; sender != NULL && taken < count && more != 0; taken += more)
+		more = take_run(sender, pkts + taken, link_min(count - taken, LINK_MAX_GROUP));
+	return (uint16_t)taken;
+}
