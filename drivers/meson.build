@@ -45,7 +45,7 @@ tack_driver = declare_dependency(
         dependencies: dpdk)
 
 tack_driver_parts = []
-foreach part : [tack_adapt, tack_pkt, tack_shm, tack_topo]
+foreach part : [tack_adapt, tack_link, tack_pkt, tack_shm, tack_topo]
     tack_driver_parts += part.as_link_whole()
 endforeach
 tack_driver_archive = static_library('rte_net_tack',

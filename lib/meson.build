@@ -3,5 +3,6 @@
 subdir('adapt')
 subdir('pkt')
 subdir('shm')
+subdir('link') # needs shm
 subdir('topo')
 subdir('msg') # needs adapt, shm and topo

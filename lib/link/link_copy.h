@@ -4,7 +4,7 @@
 
 /*
  * Copies in whole lines, with AVX2 if the including file defines LINK_AVX2.
- * Both buffers must have room for the length rounded up to a line.
+ * Both buffers must have room for the length rounded up to a line. Any thread may copy.
  */
 
 #ifndef TACK_LINK_COPY_H
@@ -13,9 +13,9 @@
 #include <stdbool.h>
 #include <string.h>
 
-#include <rte_common.h>
-#include <rte_prefetch.h>
-#include <rte_vect.h>
+#ifdef __SSE2__
+#include <immintrin.h>
+#endif
 
 #include "link_format.h"
 
@@ -29,8 +29,27 @@ typedef long long link_vector __attribute__((vector_size(LINK_VECTOR_SIZE), alig
 /* A line of ones, then a line of zeroes. */
 extern const uint64_t link_padding_mask[2 * LINK_LINE / sizeof(uint64_t)];
 
-/* Forced inline, here and in the bursts, so that constant arguments fold away. */
-static __rte_always_inline void
+/* Forced inline, so that constant arguments fold away. */
+#define LINK_INLINE inline __attribute__((always_inline))
+
+static inline void
+link_prefetch(uintptr_t address)
+{
+#ifdef __SSE2__
+	/* Unlike the builtin, it stays where it is written. */
+	__asm__ volatile("prefetcht0 %0" : : "m"(*(const volatile char *)address));
+#else
+	__builtin_prefetch((const void *)address, 0, 3);
+#endif
+}
+
+static inline void
+link_prefetch_to_write(const void *address)
+{
+	__builtin_prefetch(address, 1, 3);
+}
+
+static LINK_INLINE void
 link_store(uint8_t *to, link_vector value, bool stream)
 {
 #if defined(LINK_AVX2)
@@ -38,13 +57,13 @@ link_store(uint8_t *to, link_vector value, bool stream)
 		_mm256_stream_si256((void *)to, value);
 		return;
 	}
-#elif defined(RTE_ARCH_X86)
+#elif defined(__SSE2__)
 	if (stream) {
 		_mm_stream_si128((void *)to, value);
 		return;
 	}
 #else
-	RTE_SET_USED(stream);
+	(void)stream;
 #endif
 	*(link_vector *)to = value;
 }
@@ -53,12 +72,12 @@ link_store(uint8_t *to, link_vector value, bool stream)
 static inline void
 link_stream_fence(void)
 {
-#ifdef RTE_ARCH_X86
+#ifdef __SSE2__
 	_mm_sfence();
 #endif
 }
 
-static __rte_always_inline void
+static LINK_INLINE void
 link_copy_line(uint8_t *to, const uint8_t *from, bool stream)
 {
 	for (unsigned int at = 0; at < LINK_LINE; at += LINK_VECTOR_SIZE)
@@ -70,13 +89,13 @@ link_copy_line(uint8_t *to, const uint8_t *from, bool stream)
 #define LINK_KEEP_LOOP(index) __asm__("" : "+r"(index))
 
 /* The length is not 0. Meanwhile it fetches the source's lines that lie `ahead` further on. */
-static __rte_always_inline void
+static LINK_INLINE void
 link_copy_lines(uint8_t *to, const uint8_t *from, size_t length, size_t ahead, bool stream)
 {
 	size_t at = 0;
 
 	do {
-		rte_prefetch0(RTE_PTR_ADD(from, ahead + at));
+		link_prefetch((uintptr_t)from + ahead + at);
 		link_copy_line(to + at, from + at, stream);
 		at += LINK_LINE;
 		LINK_KEEP_LOOP(at);
@@ -87,7 +106,7 @@ link_copy_lines(uint8_t *to, const uint8_t *from, size_t length, size_t ahead, b
  * Likewise, but it claims the destination's lines ahead, and pads with zeroes, since the peer may
  * not see what follows a packet. Returns the bytes written.
  */
-static __rte_always_inline size_t
+static LINK_INLINE size_t
 link_copy_padded(uint8_t *to, const uint8_t *from, size_t length, size_t ahead, bool stream)
 {
 	const uint8_t *keep = (const uint8_t *)link_padding_mask + (-length & (LINK_LINE - 1));
@@ -95,17 +114,17 @@ link_copy_padded(uint8_t *to, const uint8_t *from, size_t length, size_t ahead, 
 
 	for (size_t at = 0; at < last; at += LINK_LINE) {
 		if (!stream)
-			rte_prefetch0_write(to + ahead + at);
+			link_prefetch_to_write(to + ahead + at);
 		link_copy_line(to + at, from + at, stream);
 		LINK_KEEP_LOOP(at);
 	}
 	if (!stream)
-		rte_prefetch0_write(to + ahead + last);
+		link_prefetch_to_write(to + ahead + last);
 	for (unsigned int part = 0; part < LINK_LINE; part += LINK_VECTOR_SIZE)
 		link_store(to + last + part,
-			  *(const link_vector *)(from + last + part) &
-				  *(const link_vector *)(keep + part),
-			  stream);
+			   *(const link_vector *)(from + last + part) &
+				   *(const link_vector *)(keep + part),
+			   stream);
 	return last + LINK_LINE;
 }
 

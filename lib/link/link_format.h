@@ -4,7 +4,7 @@
 
 /*
  * What lies in shared memory: one ring for each pair of a Tx queue and an Rx queue.
- * doc/link.md has the picture. A change here needs a new LINK_VERSION.
+ * doc/protocol.md has the picture. A change here needs a new LINK_VERSION.
  *
  * The peer can write all of it at any time: read a field once, then check it.
  */
@@ -15,16 +15,23 @@
 #include <assert.h>
 #include <stdalign.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define link_likely(condition) __builtin_expect(!!(condition), 1)
+#define link_unlikely(condition) __builtin_expect(!!(condition), 0)
+
+#define LINK_MAX_QUEUES 64
+#define LINK_MAX_FRAME 9622
 
 #define LINK_LINE 64u
 #define LINK_LINES(bytes) (((bytes) + LINK_LINE - 1) & ~(LINK_LINE - 1))
 /* Processors fetch lines in pairs, so two writers keep this far apart. */
 #define LINK_APART 128
 
-/* Unlike RTE_MIN, it nests. */
+/* A function, so that it nests. */
 static inline uint32_t
 link_min(uint32_t a, uint32_t b)
 {
@@ -71,11 +78,11 @@ link_unread(const _Atomic uint64_t *head, const _Atomic uint64_t *tail, uint32_t
 	const uint32_t read = (uint32_t)atomic_load_explicit(tail, memory_order_acquire);
 
 	return link_min((uint32_t)atomic_load_explicit(head, memory_order_acquire) - read,
-		       depth + LINK_MAX_LAST);
+			depth + LINK_MAX_LAST);
 }
 
 enum link_request {
-	LINK_REQUEST_STOPPED = 1 << 0,	   /* the Rx queue is stopped: drop and count */
+	LINK_REQUEST_STOPPED = 1 << 0,	    /* the Rx queue is stopped: drop and count */
 	LINK_REQUEST_FULL_REPORTS = 1 << 1, /* no compression */
 };
 
@@ -111,6 +118,15 @@ struct link_ring {
 	/* The receiver's: the ticket of the last loan that came back in each slot. */
 	alignas(LINK_APART) _Atomic uint8_t returned[LINK_MAX_LOANS];
 };
+
+/* Voids the pointers before that packet, and says where their copies lie. */
+static inline void
+link_post_withdrawal(struct link_ring *shared, uint64_t before, uint32_t first, uint32_t end)
+{
+	atomic_store_explicit(&shared->copies, (uint64_t)end << 32 | first, memory_order_relaxed);
+	/* Pairs with link_report_find_copy(): the copies, then the notice. */
+	atomic_store_explicit(&shared->withdrawn, before, memory_order_release);
+}
 
 /*
  * A ring holds groups, which never cross its end. A group is a full report, a mini report for each
@@ -162,7 +178,8 @@ enum link_kind {
 #define LINK_MINI_SPARE (1u << 20)
 #define LINK_MINI_FLAGS (0x3fu << 16)
 #define LINK_MINI_REGION_SHIFT 22
-static_assert(LINK_MAX_REGIONS == 1u << (32 - LINK_MINI_REGION_SHIFT), "any region number is valid");
+static_assert(LINK_MAX_REGIONS == 1u << (32 - LINK_MINI_REGION_SHIFT),
+	      "any region number is valid");
 
 /* The longest mini report of one segment. A reader may run this far ahead of its checks. */
 #define LINK_MINI_MAX_WORDS 4u
@@ -189,8 +206,9 @@ link_loan_word(struct link_loan_terms terms)
 static inline struct link_loan_terms
 link_loan_terms(uint32_t word)
 {
-	return (struct link_loan_terms){ word % LINK_MAX_LOANS, word >> 11 & LINK_LOAN_MAX_TAIL_LINES,
-					word >> 16 & LINK_LOAN_MAX_HEADROOM, word >> 24 };
+	return (struct link_loan_terms){ word % LINK_MAX_LOANS,
+					 word >> 11 & LINK_LOAN_MAX_TAIL_LINES,
+					 word >> 16 & LINK_LOAN_MAX_HEADROOM, word >> 24 };
 }
 
 static inline uint32_t
@@ -231,7 +249,8 @@ link_layout_groups(const struct link_layout *layout, unsigned int ring)
 {
 	const size_t headers = link_layout_tail(layout, 0, layout->rxq_count);
 
-	return (headers + LINK_SLACK - 1) / LINK_SLACK * LINK_SLACK + (size_t)ring * layout->ring_size;
+	return (headers + LINK_SLACK - 1) / LINK_SLACK * LINK_SLACK +
+	       (size_t)ring * layout->ring_size;
 }
 
 static inline size_t
@@ -258,6 +277,18 @@ static inline unsigned int
 link_layout_home(const struct link_layout *layout, unsigned int txq)
 {
 	return txq % layout->rxq_count;
+}
+
+/* Keeps a peer from making this process map, or lock, without bound. */
+static inline bool
+link_layout_is_allowed(const struct link_layout *layout)
+{
+	const uint64_t rings = (uint64_t)layout->txq_count * layout->rxq_count;
+
+	return layout->ring_size >= LINK_MIN_RING && layout->ring_size <= LINK_MAX_RING &&
+	       layout->ring_size % LINK_SLACK == 0 && layout->depth <= LINK_MAX_DEPTH &&
+	       layout->spare_size <= LINK_MAX_SPARE && layout->spare_size % LINK_SLACK == 0 &&
+	       rings * layout->ring_size <= LINK_MIN_RING * LINK_MAX_QUEUES * LINK_MAX_QUEUES;
 }
 
 #endif /* TACK_LINK_FORMAT_H */

@@ -2,14 +2,14 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* What passes on a link's socket. doc/link.md gives the order. */
+/* What passes on a link's socket. link_handshake.h has the order. Any thread may send. */
 
 #ifndef TACK_LINK_MESSAGE_H
 #define TACK_LINK_MESSAGE_H
 
+#include <assert.h>
 #include <stdint.h>
 
-#include <rte_ether.h>
 #include <tack_shm.h>
 
 #define LINK_MAGIC 0x6b636174u /* "tack" */
@@ -17,10 +17,10 @@
 
 enum link_message_type {
 	LINK_HELLO = 1,
-	LINK_RINGS,	  /* with the rings' memory, and a pipe to hold while that is in use */
-	LINK_STEERING,	  /* with a file that holds the table, unless that is empty */
+	LINK_RINGS,	   /* with the rings' memory, and a pipe to hold while that is in use */
+	LINK_STEERING,	   /* with a file that holds the table, unless that is empty */
 	LINK_STEERING_SET, /* its answer */
-	LINK_MAP,	  /* with a descriptor for each piece, or none: the peer is to fetch them */
+	LINK_MAP, /* with a descriptor for each piece, or none: the peer is to fetch them */
 	LINK_UNMAP,
 	LINK_MAPPED, /* the answer to both */
 	LINK_READY,
@@ -36,18 +36,23 @@ enum link_offer {
 	LINK_OFFER_FETCH = 1 << 4,     /* the kernel lets it open the peer's descriptors itself */
 };
 
-/* A later ability is one more offer, and perhaps more fields. An end ignores those it does not
- * know. */
+/* An Ethernet address. */
+struct link_address {
+	uint8_t bytes[6];
+};
+
+/* An end ignores the offers, and any fields at the end, that it does not know. */
 struct link_hello {
 	uint16_t txq_count;
 	uint16_t rxq_count;
 	uint32_t rx_descriptors;
 	uint32_t offers;
-	uint32_t lossy_rxqs[2]; /* a bit for each that would rather lose packets than hold a sender
-				   up */
-	struct rte_ether_addr address;
+	/* A bit for each that would rather lose packets than hold a sender up. */
+	uint32_t lossy_rxqs[2];
+	struct link_address address;
 	uint16_t reserved;
 };
+static_assert(sizeof(struct link_hello) == 28, "it is sent as it lies");
 
 struct link_rings {
 	uint32_t ring_size;
@@ -79,8 +84,8 @@ struct link_message {
 		struct link_rings rings;
 		struct link_map map;
 		struct link_unmap unmap;
-		struct rte_ether_addr address;
-		uint32_t table_size; /* LINK_STEERING */
+		struct link_address address;
+		uint32_t table_size; /* LINK_STEERING: 0 if no steering is needed */
 		uint32_t error;	     /* LINK_MAPPED: an errno, or 0 */
 		uint32_t rxq;	     /* LINK_WAKE */
 	};

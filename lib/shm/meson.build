@@ -4,7 +4,7 @@
 tack_shm = declare_dependency(
         include_directories: '.',
         link_with: static_library('tack_shm',
-                'admit.c', 'error.c', 'fork.c', 'join.c', 'meeting.c', 'region.c', 'seat.c',
-                'socket.c',
+                'admit.c', 'error.c', 'fork.c', 'join.c', 'lifeline.c', 'meeting.c', 'region.c',
+                'seat.c', 'socket.c',
                 gnu_symbol_visibility: 'hidden',
                 pic: true))

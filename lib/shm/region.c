@@ -216,7 +216,8 @@ tack_shm_region_empty(const struct tack_shm_region *region, size_t offset, size_
 }
 
 void
-tack_shm_region_place(const struct tack_shm_region *region, size_t offset, size_t length, int node)
+tack_shm_region_set_node(const struct tack_shm_region *region, size_t offset, size_t length,
+			 int node)
 {
 	const unsigned int word_bits = sizeof(unsigned long) * CHAR_BIT;
 	const size_t lead = offset % (size_t)sysconf(_SC_PAGESIZE);

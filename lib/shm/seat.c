@@ -58,7 +58,10 @@ use_address(int socket, __typeof__(connect) *use, const struct tack_shm_meeting 
 	return use(socket, (struct sockaddr *)&address, sizeof(address)) == 0 ? 0 : -errno;
 }
 
-/* Protocol 1 had an empty lock file beside the socket for a mark. Such an end is told ours. */
+/*
+ * Protocol 1 marked its socket with an empty lock file. Knowing that mark lets a dead end's socket
+ * be replaced, and lets a live end be told that the versions differ.
+ */
 static bool
 is_marked(const struct tack_shm_meeting *meeting, const char *name, const struct stat *file)
 {

@@ -11,6 +11,7 @@
 #ifndef TACK_SHM_H
 #define TACK_SHM_H
 
+#include <linux/futex.h>
 #include <poll.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -76,13 +77,34 @@ void tack_shm_region_empty(const struct tack_shm_region *region, size_t offset, 
  * Asks for a part to lie on a NUMA node, whoever touches it; a negative node asks nothing. Pages
  * that another process has mapped already stay where they are. Only a hint.
  */
-void tack_shm_region_place(const struct tack_shm_region *region, size_t offset, size_t length,
-			   int node);
+void tack_shm_region_set_node(const struct tack_shm_region *region, size_t offset, size_t length,
+			      int node);
 
 /* Faults a part in. Until then, or until it is touched, it takes no memory, even if locked. */
 void tack_shm_region_prepare(const struct tack_shm_region *region, size_t offset, size_t length);
 
 void tack_shm_region_unmap(struct tack_shm_region *region);
+
+/*
+ * A lifeline gives early word of a peer's death. The kernel closes a dead process's socket only
+ * after it has freed all its memory, which can take hundreds of milliseconds, and never if a child
+ * has inherited it. But it marks a thread's robust futexes first. So a thread holds one: the last
+ * word of a shared region. The list that names it stays private, since a peer could rewrite a
+ * pthread mutex's.
+ */
+struct tack_shm_lifeline {
+	struct robust_list_head head;
+	struct robust_list entry;
+};
+
+/* The calling thread must use no robust mutex, and the lifeline must outlive it. */
+void tack_shm_lifeline_hold(struct tack_shm_lifeline *line, const struct tack_shm_region *region);
+
+/* On any thread, before the region is unmapped. */
+void tack_shm_lifeline_release(struct tack_shm_lifeline *line);
+
+/* Whether the thread that held the lifeline in a peer's region has died. */
+bool tack_shm_lifeline_is_cut(const struct tack_shm_region *region);
 
 /* ---- Sockets ---- */
 

@@ -143,7 +143,7 @@ compose(struct link_message *message, enum file *chosen, uint8_t variant)
 	switch (message->type) {
 	case LINK_HELLO:
 		message->hello = (struct link_hello){ QUEUES, QUEUES, 64, variant,
-						     .lossy_rxqs = { variant / 64 } };
+						      .lossy_rxqs = { variant / 64 } };
 		return 0;
 	case LINK_RINGS:
 		message->rings = (struct link_rings){ LINK_MIN_RING, 128, PAGE };
@@ -173,7 +173,9 @@ compose(struct link_message *message, enum file *chosen, uint8_t variant)
 static void
 say(uint16_t type, uint8_t variant, uint8_t edits, struct input *input)
 {
-	struct link_message message = { .magic = LINK_MAGIC, .version = LINK_VERSION, .type = type };
+	struct link_message message = { .magic = LINK_MAGIC,
+					.version = LINK_VERSION,
+					.type = type };
 	static uint8_t bytes[sizeof(message) + UINT8_MAX];
 	enum file chosen[MOST_FDS] = { FILE_SEALED };
 	unsigned int count = compose(&message, chosen, variant);
@@ -251,7 +253,7 @@ shake_hands(uint8_t offers)
 	say_soundly(LINK_HELLO, offers);
 	say_soundly(LINK_RINGS, 0);
 	say_soundly(LINK_STEERING, 0);
-	if (ours->session.share)
+	if (ours->session.handshake.share)
 		say_soundly(LINK_MAPPED, 0);
 	say_soundly(LINK_READY, 0);
 	require(ours->session.up);
@@ -289,7 +291,7 @@ converse(struct input *input)
 	link_session_begin(ours, ends[0], ends[0], &self);
 	if (terms >= 128)
 		shake_hands(terms / 8);
-	while (input->size != 0 && ours->session.socket >= 0) {
+	while (input->size != 0 && ours->session.handshake.socket >= 0) {
 		const uint8_t kind = take(input, 1), variant = take(input, 1);
 
 		say(kind % 16, variant, kind / 16 % 4, input);
@@ -300,9 +302,9 @@ converse(struct input *input)
 		run_bursts();
 	}
 	/* A link that goes down by itself says why. */
-	require(ours->session.socket >= 0 || ours->troubled);
+	require(ours->session.handshake.socket >= 0 || ours->troubled);
 	close(peer);
-	while (ours->session.socket >= 0)
+	while (ours->session.handshake.socket >= 0)
 		link_session_run(ours);
 	run_bursts();
 	link_draining_clear(ours);

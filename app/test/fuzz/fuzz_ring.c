@@ -67,8 +67,8 @@ LLVMFuzzerInitialize(int *argc __rte_unused, char ***argv __rte_unused)
 	require(spans != NULL);
 	spans->count = 1;
 	spans->spans[0] = (struct link_span){ .start = (uintptr_t)tx_memory.base,
-					     .end = (uintptr_t)tx_memory.base + tx_memory.size,
-					     .base = (uintptr_t)tx_memory.base };
+					      .end = (uintptr_t)tx_memory.base + tx_memory.size,
+					      .base = (uintptr_t)tx_memory.base };
 	tack_steering_init(&hashing);
 	hashing.queue_count = 1;
 	hashing.rss[0].types = TACK_RSS_ALL;
@@ -123,7 +123,7 @@ open_ring(uint8_t terms, uint16_t descriptors, bool lossy)
 	rig.rxq.longest = (terms & TERM_JUMBO) != 0 ? TACK_MAX_FRAME : RTE_ETHER_MAX_LEN;
 	rig.rxq.packet_types = (terms & TERM_TYPES) != 0;
 	require(link_inbound_create(&conf, &rig.outbound->layout, fds[0], fds[1], agreed.lend,
-				   &rig.inbound) == 0);
+				    &rig.inbound) == 0);
 	close(fds[0]);
 	rig.inbound->imports[0].base = tx_memory.base;
 	rig.inbound->imports[0].size = agreed.share ? tx_memory.size : 0;
@@ -244,18 +244,22 @@ spoil(struct input *input)
 {
 	const uint32_t where = take(input, 1), index = take(input, 1), value = take(input, 4);
 	const struct link_rx_ring *reader = &rig.inbound->receivers[0]->rings[0];
-	const uint32_t words = rig.ring->size / sizeof(uint32_t);
-	struct link_ring *shared = rig.ring->shared;
-	void *const headers[] = { rig.ring->shared_head, reader->shared_tail, &shared->withdrawn,
-				  &shared->effort,	 &shared->requests,   &shared->settled,
+	const uint32_t words = rig.ring->writer.size / sizeof(uint32_t);
+	struct link_ring *shared = rig.ring->writer.shared;
+	void *const headers[] = { rig.ring->writer.shared_head,
+				  reader->reader.shared_tail,
+				  &shared->withdrawn,
+				  &shared->effort,
+				  &shared->requests,
+				  &shared->settled,
 				  shared->returned };
 	uint32_t *word;
 
 	if (where % 2 == 0)
 		word = (uint32_t *)headers[index / 4 % RTE_DIM(headers)] + index % 4;
 	else
-		word = (uint32_t *)rig.ring->groups +
-		       (reader->tail / sizeof(*word) + index) % words;
+		word = (uint32_t *)rig.ring->writer.groups +
+		       (reader->reader.tail / sizeof(*word) + index) % words;
 	*word = where / 2 % 3 == 0   ? value
 		: where / 2 % 3 == 1 ? *word ^ 1u << value % 32
 				     : *word + (int8_t)value;
@@ -266,12 +270,12 @@ spoil(struct input *input)
 static void
 skip_ahead(uint32_t short_by)
 {
-	const uint32_t room = link_tx_group_room(rig.ring);
+	const uint32_t room = link_writer_group_room(&rig.ring->writer);
 
 	if (room <= short_by)
 		return;
-	link_tx_write_empty_group(rig.ring, room - short_by);
-	link_tx_publish(rig.ring);
+	link_writer_write_empty_group(&rig.ring->writer, room - short_by);
+	link_writer_publish(&rig.ring->writer);
 }
 
 static void
@@ -317,7 +321,8 @@ step(struct input *input)
 		break;
 	default:
 		require(link_rxq_waiting(&rig.rxq) <= rig.port_rxq.descriptors);
-		require(link_txq_in_flight(&rig.txq) <= (int)(rig.ring->depth + LINK_MAX_LAST));
+		require(link_txq_in_flight(&rig.txq) <=
+			(int)(rig.ring->writer.depth + LINK_MAX_LAST));
 		require(rig.txq.sender->account.mbufs <= rig.port_txq.descriptors);
 	}
 }

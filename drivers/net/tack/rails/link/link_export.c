@@ -14,10 +14,11 @@
 #include <rte_eal_memconfig.h>
 #include <rte_memory.h>
 
-#include "logs.h"
+#include <link_format.h>
+
 #include "link_export.h"
 #include "link_files.h"
-#include "link_format.h"
+#include "logs.h"
 
 #define EVENT_NAME "net_tack_link"
 /* Offsets have 32 bits. */
@@ -93,7 +94,7 @@ memory_event(enum rte_mem_event event, const void *address, size_t length, void 
 
 struct link_export *
 link_export_create(struct tack_rail *rail, const struct link_spans *_Atomic *published, int kick,
-		  bool hand_over)
+		   bool hand_over)
 {
 	struct link_export *export = calloc(1, sizeof(*export));
 
@@ -166,8 +167,8 @@ cut_span(struct link_export *export, const struct freed *freed, struct link_mess
 		}
 		message->type = LINK_UNMAP;
 		message->unmap = (struct link_unmap){ old.region,
-						     !region_in_use(export, old.region),
-						     { start - old.base, end - start } };
+						      !region_in_use(export, old.region),
+						      { start - old.base, end - start } };
 		return 1;
 	}
 	return 0;
@@ -301,9 +302,9 @@ next_map(struct link_export *export, struct run *run, struct tack_shm_fds *fds)
 			return false;
 		error = link_files_open(run->start, run->map, run->fds, fds);
 		export->spans[export->count++] = (struct link_span){ .start = run->start,
-								    .end = run->end,
-								    .base = run->start,
-								    .region = run->map->region };
+								     .end = run->end,
+								     .base = run->start,
+								     .region = run->map->region };
 		if (error == 0)
 			return true;
 		refuse(export, "cannot open EAL's memory", error);

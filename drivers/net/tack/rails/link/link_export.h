@@ -13,8 +13,9 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+#include <link_message.h>
+
 #include "rail.h"
-#include "link_message.h"
 
 /* Addresses that the peer has mapped. */
 struct link_span {
@@ -39,8 +40,8 @@ struct link_export;
  * Without `hand_over` the peer is sent no descriptor, and gets what the kernel lets it open.
  */
 struct link_export *link_export_create(struct tack_rail *rail,
-				     const struct link_spans *_Atomic *published, int kick,
-				     bool hand_over);
+				       const struct link_spans *_Atomic *published, int kick,
+				       bool hand_over);
 /* No burst may be using it. Accepts NULL. */
 void link_export_destroy(struct link_export *export);
 

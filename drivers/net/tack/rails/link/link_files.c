@@ -161,7 +161,7 @@ link_files_release(void)
 
 int
 link_files_open(uintptr_t start, const struct link_map *map, const int *eal_fds,
-	       struct tack_shm_fds *fds)
+		struct tack_shm_fds *fds)
 {
 	struct mapping mapping = { 0 };
 	FILE *maps = open_maps();

@@ -13,7 +13,7 @@
 #ifndef TACK_LINK_FILES_H
 #define TACK_LINK_FILES_H
 
-#include "link_message.h"
+#include <link_message.h>
 
 /* From the first hold to the last release, spare descriptors are kept of what memif could close. */
 void link_files_hold(void);
@@ -24,6 +24,6 @@ void link_files_release(void);
  * has named `eal_fds`. Returns 0, or a negative errno with `fds` empty.
  */
 int link_files_open(uintptr_t start, const struct link_map *map, const int *eal_fds,
-		   struct tack_shm_fds *fds);
+		    struct tack_shm_fds *fds);
 
 #endif /* TACK_LINK_FILES_H */

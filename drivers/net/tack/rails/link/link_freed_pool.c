@@ -9,8 +9,8 @@
 
 #include <rte_memzone.h>
 
-#include "logs.h"
 #include "link_freed_pool.h"
+#include "logs.h"
 
 /*
  * Takes the place of one ring's lent mbufs, with a reference for each and one more. Bursts free it

@@ -9,27 +9,20 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "lifeline.h"
+#include <link_pages.h>
+
 #include "link_rx.h"
-#include "link_pages.h"
 
 void
 link_rxq_init(struct link_rxq *rxq, const struct tack_rail_rxq *conf, uint16_t port_id)
 {
-	const struct rte_mbuf fresh = {
-		.data_off = RTE_PKTMBUF_HEADROOM, .refcnt = 1, .nb_segs = 1, .port = port_id
-	};
-
 	rxq->pool = conf->pool;
 	rxq->descriptors = RTE_MAX(conf->descriptors, 1);
-	rxq->room = rte_pktmbuf_data_room_size(conf->pool);
-	rxq->room -= link_min(rxq->room, RTE_PKTMBUF_HEADROOM);
+	rxq->room = tack_mbuf_room(conf->pool);
 	rxq->scatter = (conf->offloads & RTE_ETH_RX_OFFLOAD_SCATTER) != 0;
-	rxq->may_attach =
-		(rte_pktmbuf_priv_flags(conf->pool) & RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF) == 0;
-	memcpy(&rxq->fresh[0], RTE_PTR_ADD(&fresh, offsetof(struct rte_mbuf, data_off)),
-	       sizeof(rxq->fresh[0]));
-	rxq->fresh[1] = rxq->may_attach ? 0 : RTE_MBUF_F_EXTERNAL;
+	rxq->fresh[0] = tack_mbuf_template(port_id);
+	rxq->fresh[1] = tack_mbuf_base_flags(conf->pool);
+	rxq->may_attach = rxq->fresh[1] == 0;
 }
 
 static void
@@ -39,17 +32,9 @@ add_ring(struct link_receiver *receiver, uint16_t txq, uint16_t rxq)
 	const unsigned int index = link_layout_ring(&inbound->layout, txq, rxq);
 	struct link_rx_ring *ring = &receiver->rings[receiver->ring_count++];
 
-	ring->shared = (struct link_ring *)inbound->memory.base + index;
-	ring->shared_head =
-		RTE_PTR_ADD(inbound->memory.base, link_layout_head(&inbound->layout, txq, rxq));
-	ring->shared_tail =
-		RTE_PTR_ADD(inbound->memory.base, link_layout_tail(&inbound->layout, txq, rxq));
-	ring->groups = inbound->memory.base + link_layout_groups(&inbound->layout, index);
-	ring->spare = inbound->memory.base + link_layout_spare(&inbound->layout, txq);
-	ring->size = inbound->layout.ring_size;
-	ring->depth = inbound->layout.depth;
+	link_reader_init(&ring->reader, inbound->memory.base, &inbound->layout, txq, rxq);
+	ring->spare = link_spare_of(inbound->memory.base, &inbound->layout, txq);
 	ring->peeked = UINT32_MAX;
-	atomic_store(&ring->shared->naps, 1);
 	if (inbound->lend)
 		ring->borrowings =
 			(struct link_borrowing *)inbound->borrowings.base + index * LINK_MAX_LOANS;
@@ -60,8 +45,8 @@ static bool
 add_receiver(struct link_inbound *inbound, uint16_t rxq, struct tack_rx_counters *counters)
 {
 	const struct link_layout *layout = &inbound->layout;
-	struct link_receiver *receiver =
-		link_alloc_apart(sizeof(*receiver) + layout->txq_count * sizeof(receiver->rings[0]));
+	struct link_receiver *receiver = link_alloc_apart(
+		sizeof(*receiver) + layout->txq_count * sizeof(receiver->rings[0]));
 
 	if (receiver == NULL)
 		return false;
@@ -78,21 +63,9 @@ add_receiver(struct link_inbound *inbound, uint16_t rxq, struct tack_rx_counters
 	return true;
 }
 
-/* Keeps a peer from making this process map, or lock, without bound. */
-static bool
-is_allowed(const struct link_layout *layout)
-{
-	const uint64_t rings = (uint64_t)layout->txq_count * layout->rxq_count;
-
-	return layout->ring_size >= LINK_MIN_RING && layout->ring_size <= LINK_MAX_RING &&
-	       layout->ring_size % LINK_SLACK == 0 && layout->depth <= LINK_MAX_DEPTH &&
-	       layout->spare_size <= LINK_MAX_SPARE && layout->spare_size % LINK_SLACK == 0 &&
-	       rings * layout->ring_size <= LINK_MIN_RING * TACK_MAX_QUEUES * TACK_MAX_QUEUES;
-}
-
 int
 link_inbound_create(const struct tack_rail_conf *conf, const struct link_layout *layout, int memory,
-		   int loans_out, bool lend, struct link_inbound **result)
+		    int loans_out, bool lend, struct link_inbound **result)
 {
 	const size_t slots = (size_t)layout->txq_count * layout->rxq_count * LINK_MAX_LOANS;
 	struct link_inbound *inbound = calloc(1, sizeof(*inbound));
@@ -105,9 +78,7 @@ link_inbound_create(const struct tack_rail_conf *conf, const struct link_layout 
 	inbound->loans_out = loans_out;
 	inbound->lend = lend;
 	inbound->layout = *layout;
-	error = is_allowed(layout)
-			? tack_shm_region_attach(&inbound->memory, memory, link_layout_size(layout))
-			: -EINVAL;
+	error = link_pages_attach(&inbound->memory, memory, layout);
 	if (error == 0 && inbound->lend && slots != 0)
 		error = tack_shm_region_reserve(&inbound->borrowings,
 						slots * sizeof(struct link_borrowing));
@@ -134,19 +105,16 @@ link_inbound_request(struct link_inbound *inbound, uint16_t rxq, uint32_t reques
 	struct link_receiver *receiver = inbound->receivers[rxq];
 
 	for (uint16_t i = 0; i < receiver->ring_count; i++)
-		atomic_store(&receiver->rings[i].shared->requests, requests);
+		link_reader_request(&receiver->rings[i].reader, requests);
 }
 
 static void
 count_missed(struct link_receiver *receiver, struct link_rx_ring *ring)
 {
-	const uint64_t missed = atomic_load(&ring->shared->missed);
+	const uint64_t missed = link_reader_take_missed(&ring->reader, &ring->missed);
 
-	if (missed <= ring->missed)
-		return;
-	tack_count_drops(&receiver->counters->drops[TACK_RX_DROP_NO_BUFFER], missed - ring->missed);
-	ring->missed = missed;
-	atomic_store(&ring->shared->missed_counted, missed);
+	if (missed != 0)
+		tack_count_drops(&receiver->counters->drops[TACK_RX_DROP_NO_BUFFER], missed);
 }
 
 void
@@ -170,7 +138,7 @@ link_inbound_map(struct link_inbound *inbound, const struct link_map *map, const
 	/* A forked child would keep the sender's memory allocated for as long as it lived. */
 	madvise(region->base, region->size, MADV_DONTFORK);
 	inbound->imports[map->region].base = region->base;
-	/* Pairs with link_rx_resolve(). */
+	/* Pairs with link_resolve(). */
 	atomic_store_explicit(&inbound->imports[map->region].size, region->size,
 			      memory_order_release);
 	return 0;
@@ -187,7 +155,7 @@ drop_regions(struct link_inbound *inbound, uint32_t first, uint32_t count, struc
 
 int
 link_inbound_unmap(struct link_inbound *inbound, const struct link_unmap *unmap,
-		  struct tack_rail *rail)
+		   struct tack_rail *rail)
 {
 	const struct tack_shm_region *region = &inbound->regions[unmap->region];
 
@@ -208,18 +176,17 @@ link_inbound_drop_imports(struct link_inbound *inbound, struct tack_rail *rail)
 static bool
 settle(struct link_receiver *receiver, struct link_rx_ring *ring)
 {
-	uint64_t settled = 0;
+	bool second;
 
 	link_rx_look(receiver, ring);
 	count_missed(receiver, ring);
-	/* Pairs with settle() in link_outbound.c, which counts whatever follows this look. */
-	if (!atomic_compare_exchange_strong(&ring->shared->settled, &settled,
-					    LINK_SETTLED_BY_RECEIVER | ring->sent)) {
+	second = !link_reader_settle(&ring->reader);
+	if (second) {
 		link_rx_look(receiver, ring);
 		count_missed(receiver, ring);
 	}
 	link_rx_discard(receiver, ring);
-	return settled != 0;
+	return second;
 }
 
 void
@@ -236,7 +203,8 @@ link_inbound_finish(struct link_inbound *inbound)
 			struct link_rx_ring *ring = &receiver->rings[i];
 			const bool second = settle(receiver, ring);
 
-			unused.rings[ring->shared - headers] = dead || (second && ring->read == 0);
+			unused.rings[ring->reader.shared - headers] =
+				dead || (second && ring->reader.read == 0);
 		}
 		receiver->counters = NULL;
 	}
@@ -254,4 +222,127 @@ link_inbound_destroy(struct link_inbound *inbound)
 	tack_shm_region_unmap(&inbound->memory);
 	close(inbound->loans_out);
 	free(inbound);
+}
+
+/* ---- The packets that the application has on loan, and what they keep mapped ---- */
+
+/* The sizes of page in which a sender's memory may have to be let go. */
+static const size_t grains[] = { RTE_PGSIZE_2M, RTE_PGSIZE_1G };
+
+/* The most that a loan reaches from its buffer's start. */
+#define LOAN_SPAN (LINK_LOAN_MAX_HEADROOM + TACK_MAX_FRAME + LINK_LOAN_MAX_TAIL_LINES * LINK_LINE)
+
+/* Moves the cursor on to a loan that is out, unless it is at one. NULL if there is none. */
+static const struct link_borrowing *
+find_loan(const struct link_inbound *inbound, struct link_loan_cursor *at)
+{
+	for (; inbound->lend && at->rxq < inbound->layout.rxq_count; at->rxq++, at->ring = 0) {
+		const struct link_receiver *receiver = inbound->receivers[at->rxq];
+
+		for (; at->ring < receiver->ring_count; at->ring++, at->slot = 0) {
+			const struct link_rx_ring *ring = &receiver->rings[at->ring];
+
+			/* These pair with link_rx_add_slots() and link_rx_return_loan(). */
+			for (; at->slot < atomic_load_explicit(&ring->slots, memory_order_acquire);
+			     at->slot++)
+				if (atomic_load_explicit(&ring->borrowings[at->slot].out,
+							 memory_order_acquire))
+					return &ring->borrowings[at->slot];
+		}
+	}
+	return NULL;
+}
+
+bool
+link_inbound_has_loans(struct link_inbound *inbound)
+{
+	return find_loan(inbound, &inbound->first_loan) != NULL;
+}
+
+static int
+by_value(const void *a, const void *b)
+{
+	const uintptr_t *first = a, *second = b;
+
+	return (*first > *second) - (*first < *second);
+}
+
+/* Gives the buffers on loan, in order, and returns their number, or -1 for want of memory. */
+static ssize_t
+list_loans(const struct link_inbound *inbound, uintptr_t **buffers)
+{
+	struct link_loan_cursor at = { 0 };
+	size_t count = 0, room = 0;
+
+	*buffers = NULL;
+	for (const struct link_borrowing *loan; (loan = find_loan(inbound, &at)) != NULL;
+	     at.slot++) {
+		if (count == room) {
+			uintptr_t *more;
+
+			room = 2 * room + LINK_MAX_GROUP;
+			more = reallocarray(*buffers, room, sizeof(*more));
+			if (more == NULL)
+				return -1;
+			*buffers = more;
+		}
+		(*buffers)[count++] = atomic_load_explicit(&loan->buffer, memory_order_relaxed);
+	}
+	if (count != 0)
+		qsort(*buffers, count, sizeof(**buffers), by_value);
+	return (ssize_t)count;
+}
+
+static void
+forsake_between(const struct tack_shm_region *region, uintptr_t from, uintptr_t to)
+{
+	for (size_t i = 0; i < RTE_DIM(grains); i++) {
+		const uintptr_t start = RTE_ALIGN_CEIL(from, grains[i]);
+		const uintptr_t end = RTE_ALIGN_FLOOR(to, grains[i]);
+
+		if (start >= end || tack_shm_region_forsake(region, start - (uintptr_t)region->base,
+							    end - start) == 0)
+			return;
+	}
+}
+
+static void
+keep_only_loans(struct tack_shm_region *region, const uintptr_t *buffers, size_t count)
+{
+	const uintptr_t base = (uintptr_t)region->base, end = base + region->size;
+	uintptr_t from = base;
+
+	for (size_t i = 0; i < count && buffers[i] < end; i++) {
+		if (buffers[i] < base)
+			continue;
+		forsake_between(region, from, buffers[i]);
+		from = buffers[i] + LOAN_SPAN;
+	}
+	if (from == base)
+		tack_shm_region_unmap(region);
+	else
+		forsake_between(region, from, end);
+}
+
+void
+link_inbound_keep_only_loans(struct link_inbound *inbound, uint32_t first, uint32_t count)
+{
+	uintptr_t *buffers;
+	const ssize_t loans = list_loans(inbound, &buffers);
+
+	for (uint32_t i = first; loans >= 0 && i < first + count; i++)
+		if (inbound->regions[i].base != NULL)
+			keep_only_loans(&inbound->regions[i], buffers, loans);
+	free(buffers);
+}
+
+void
+link_inbound_shed(struct link_inbound *inbound)
+{
+	const size_t headers = link_layout_groups(&inbound->layout, 0);
+
+	/* Unmapping would not do: a loan, the sender or a forked child may keep the file. */
+	tack_shm_region_empty(&inbound->memory, headers,
+			      inbound->memory.size - LINK_SLACK - headers);
+	link_inbound_keep_only_loans(inbound, 0, LINK_MAX_REGIONS);
 }

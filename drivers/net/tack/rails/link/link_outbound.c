@@ -11,8 +11,9 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <link_pages.h>
+
 #include "link_tx.h"
-#include "link_pages.h"
 
 /*
  * A ring is as large as these allow, whatever its depth: by the time the sender comes round, the
@@ -25,55 +26,12 @@
 /* A ring that only steering uses holds so many times its share of the descriptors. */
 #define HELD_SHARES 4
 
-void
-link_tx_ladder(struct tack_ladder *ladder, bool lend)
-{
-	*ladder = (struct tack_ladder){
-		.count = lend ? LINK_RUNGS : LINK_RUNG_LENT,
-		/* The lent rung sends short packets inline, and long ones with no copy at all. */
-		.first = lend ? LINK_RUNG_LENT : LINK_RUNG_INLINE,
-		.quickest = lend ? LINK_RUNG_LENT : LINK_RUNG_INLINE,
-		.warming = 1 << LINK_RUNG_POINTER,
-		/* The other rungs leave the ring out of the caches. */
-		.lapping = 1 << LINK_RUNG_INLINE,
-		.lap = LINK_MAX_RING,
-		.names = { "pointer", "inline", "streamed", "lent" },
-	};
-}
-
-void
-link_sender_choose(struct link_sender *sender, const struct tack_tuner *tuner)
-{
-	static const struct link_setting rungs[LINK_RUNGS] = {
-		[LINK_RUNG_POINTER] = { .inline_up_to = 0 },
-		[LINK_RUNG_INLINE] = { .inline_up_to = TACK_MAX_FRAME },
-		[LINK_RUNG_STREAMED] = { .inline_up_to = TACK_MAX_FRAME, .stream = true },
-		[LINK_RUNG_LENT] = { .inline_up_to = LINK_MIN_LENT - 1, .lend = true },
-	};
-	struct link_setting setting = { .inline_up_to = TACK_MAX_FRAME,
-				       .lend = true,
-				       .fixed = true };
-
-	if (tuner->rung != TACK_RUNG_FIXED)
-		setting = rungs[tuner->rung];
-	else if (tuner->mode.kind == TACK_INLINE_STREAM)
-		setting.stream = true;
-	else if (tuner->mode.kind == TACK_INLINE_NEVER)
-		setting.inline_up_to = 0;
-	else if (tuner->mode.kind == TACK_INLINE_UP_TO)
-		setting.inline_up_to = link_min(tuner->mode.bytes, TACK_MAX_FRAME);
-	if (!sender->outbound->share)
-		setting.inline_up_to = TACK_MAX_FRAME;
-	setting.lend &= sender->outbound->lend;
-	sender->setting = setting;
-}
-
 /* It is only address space until a queue stops, but ulimit -f counts it. */
 static uint32_t
 plan_spare(const struct link_layout *layout, uint32_t held)
 {
 	const uint32_t copies = link_min(held * LINK_COPY_SIZE(TACK_MAX_FRAME),
-					ALL_COPIES / RTE_MAX(layout->txq_count, 1));
+					 ALL_COPIES / RTE_MAX(layout->txq_count, 1));
 	uint64_t size = RTE_ALIGN_CEIL(copies + LAST_BYTES, LINK_SLACK);
 	const size_t rest = link_layout_size(layout);
 	struct rlimit limit;
@@ -89,14 +47,14 @@ static struct link_layout
 plan_layout(const struct tack_rail_conf *conf, const struct link_outbound_terms *terms)
 {
 	struct link_layout layout = { .txq_count = conf->txq_count,
-				     .rxq_count = terms->peer_rxq_count };
+				      .rxq_count = terms->peer_rxq_count };
 	uint32_t descriptors = 1, size;
 
 	for (uint16_t i = 0; i < conf->txq_count; i++)
 		descriptors = RTE_MAX(descriptors, conf->txqs[i]->descriptors);
 	/* As on a wire, both ends' descriptors hold packets. */
 	layout.depth = link_min(descriptors + link_min(terms->peer_descriptors, LINK_MAX_DEPTH),
-			       LINK_MAX_DEPTH);
+				LINK_MAX_DEPTH);
 	size = ALL_RINGS / RTE_MAX(layout.txq_count * layout.rxq_count, 1);
 	size = RTE_ALIGN_FLOOR(size, LINK_SLACK);
 	layout.ring_size = RTE_MAX(link_min(size, LINK_MAX_RING), LINK_MIN_RING);
@@ -144,23 +102,6 @@ lay_out_slots(struct link_sender *sender, uint8_t *base)
 	return used;
 }
 
-static void
-init_ring(struct link_sender *sender, uint16_t txq, uint16_t rxq)
-{
-	const struct link_outbound *outbound = sender->outbound;
-	const unsigned int index = link_layout_ring(&outbound->layout, txq, rxq);
-	struct link_tx_ring *ring = &sender->rings[rxq];
-
-	ring->shared = (struct link_ring *)outbound->memory.base + index;
-	ring->shared_head =
-		RTE_PTR_ADD(outbound->memory.base, link_layout_head(&outbound->layout, txq, rxq));
-	ring->shared_tail =
-		RTE_PTR_ADD(outbound->memory.base, link_layout_tail(&outbound->layout, txq, rxq));
-	ring->groups = outbound->memory.base + link_layout_groups(&outbound->layout, index);
-	ring->size = outbound->layout.ring_size;
-	ring->depth = outbound->layout.depth;
-}
-
 static int
 add_sender(struct link_outbound *outbound, uint16_t txq, struct tack_rail_txq *rail_txq,
 	   const struct link_outbound_terms *terms)
@@ -184,17 +125,17 @@ add_sender(struct link_outbound *outbound, uint16_t txq, struct tack_rail_txq *r
 	sender->spare = outbound->memory.base + link_layout_spare(&outbound->layout, txq);
 	if (outbound->share)
 		sender->hold_limit = link_min(sender->descriptors,
-					     (spare_size - link_min(spare_size, LAST_BYTES)) /
-						     LINK_COPY_SIZE(TACK_MAX_FRAME));
+					      (spare_size - link_min(spare_size, LAST_BYTES)) /
+						      LINK_COPY_SIZE(TACK_MAX_FRAME));
 	for (uint16_t rxq = 0; rxq < ring_count; rxq++) {
 		sender->rings[rxq].lossy = (terms->lossy_rxqs >> rxq & 1) != 0;
-		init_ring(sender, txq, rxq);
+		sender->rings[rxq].writer =
+			link_writer_of(outbound->memory.base, &outbound->layout, txq, rxq);
 	}
 	link_sender_choose(sender, &rail_txq->tuner);
 	/* Slots that no packet uses take no memory. */
 	if (outbound->share)
-		error = tack_shm_region_reserve(&outbound->slots[txq],
-						lay_out_slots(sender, NULL));
+		error = tack_shm_region_reserve(&outbound->slots[txq], lay_out_slots(sender, NULL));
 	if (outbound->share && error == 0)
 		lay_out_slots(sender, outbound->slots[txq].base);
 	return error;
@@ -202,7 +143,7 @@ add_sender(struct link_outbound *outbound, uint16_t txq, struct tack_rail_txq *r
 
 int
 link_outbound_create(const struct tack_rail_conf *conf, const struct link_outbound_terms *terms,
-		    struct link_outbound **result, int fds[2])
+		     struct link_outbound **result, int fds[2])
 {
 	struct link_outbound *outbound = calloc(1, sizeof(*outbound));
 	int ends[2] = { -1, -1 }, error = 0;
@@ -249,11 +190,11 @@ link_outbound_set_nodes(struct link_outbound *outbound, const struct tack_rail_c
 		const size_t end = link_layout_groups(layout, link_layout_ring(layout, txq + 1, 0));
 		const int home = node != SOCKET_ID_ANY ? node : conf->txqs[txq]->node;
 
-		tack_shm_region_place(&outbound->memory, start, end - start, home);
+		tack_shm_region_set_node(&outbound->memory, start, end - start, home);
 		/* And the last the rest. */
 		if (txq + 1 == layout->txq_count)
-			tack_shm_region_place(&outbound->memory, end, outbound->memory.size - end,
-					      home);
+			tack_shm_region_set_node(&outbound->memory, end,
+						 outbound->memory.size - end, home);
 	}
 }
 
@@ -262,20 +203,14 @@ static bool
 settle(struct link_sender *sender, struct link_tx_ring *ring, bool peer_left)
 {
 	_Atomic uint64_t *drops = sender->counters->drops;
-	uint32_t unseen = link_tx_in_flight(ring);
-	uint64_t settled = 0;
+	uint32_t unseen;
 
-	/* Pairs with settle() in link_inbound.c: if this comes first, it sees the last head. */
-	if (!atomic_compare_exchange_strong(&ring->shared->settled, &settled,
-					    LINK_SETTLED_BY_SENDER))
-		unseen = link_min((uint32_t)ring->sent - (uint32_t)settled, unseen);
-	else if (!peer_left)
+	if (link_writer_settle(&ring->writer, &unseen) && !peer_left)
 		return true;
 	tack_count_drops(&drops[TACK_TX_DROP_FLUSHED], unseen);
 	if (ring->lossy)
 		tack_count_drops(&drops[TACK_TX_DROP_QUEUE_STALLED],
-				 atomic_load(&ring->shared->missed) -
-					 atomic_load(&ring->shared->missed_counted));
+				 link_writer_uncounted_missed(&ring->writer));
 	return false;
 }
 
@@ -293,7 +228,7 @@ link_outbound_finish(struct link_outbound *outbound, bool peer_left)
 			const bool open = settle(sender, &sender->rings[rxq], peer_left);
 
 			unused.rings[link_layout_ring(&outbound->layout, txq, rxq)] =
-				!open && sender->rings[rxq].sent == 0;
+				!open && sender->rings[rxq].writer.sent == 0;
 			all_open &= open;
 		}
 		/* A receiver that has begun to settle reads no more. */

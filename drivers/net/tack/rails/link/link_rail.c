@@ -13,10 +13,10 @@
 #include <rte_cpuflags.h>
 #include <rte_string_fns.h>
 
-#include "link_kind.h"
-#include "logs.h"
 #include "link_files.h"
+#include "link_kind.h"
 #include "link_rail.h"
+#include "logs.h"
 
 #define MAX_DESCRIPTORS 32768
 
@@ -92,7 +92,7 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options)
 		.kick = kick,
 		.state_lock = PTHREAD_MUTEX_INITIALIZER,
 		.state.speed = RTE_ETH_SPEED_NUM_100G,
-		.session.socket = -1,
+		.session.handshake.socket = -1,
 	};
 	error = link->loopback ? 0 : join(link);
 	if (error != 0)
@@ -163,7 +163,7 @@ rail_set(struct tack_rail *rail, const struct tack_rail_settings *settings)
 	if (link->session.outbound != NULL)
 		atomic_store(&link->session.outbound->compress, settings->compress);
 	if (!settings->enabled) {
-		if (link->session.socket >= 0)
+		if (link->session.handshake.socket >= 0)
 			link_session_end(link, LINK_ENDING_OURS);
 		tack_shm_meeting_pause(&link->meeting);
 		strlcpy(link->detail, "waiting for a peer", sizeof(link->detail));
@@ -189,7 +189,7 @@ rail_get_state(struct tack_rail *rail, struct tack_rail_state *state)
 static bool
 peer_has_steering(const struct link_rail *link)
 {
-	return !link->session.steering_due && !link->session.steering_awaited;
+	return !link->session.handshake.steering_due && !link->session.handshake.steering_awaited;
 }
 
 /* The peer classifies. Waiting for it lets a change apply to every packet sent after the call. */
@@ -212,11 +212,11 @@ rail_steer(struct tack_rail *rail, const struct tack_steering *table, bool queue
 	RTE_SWAP(link->steering, copy);
 	link->steering_size = size;
 	link->spreads = (jobs & TACK_JOB_QUEUE) != 0;
-	if (link->session.got_rings && (copy != NULL || link->steering != NULL)) {
+	if (link->session.handshake.got_rings && (copy != NULL || link->steering != NULL)) {
 		/* A peer that has not answered the last change is frozen: wait for it only once. */
 		const bool responsive = peer_has_steering(link);
 
-		link->session.steering_due = true;
+		link->session.handshake.steering_due = true;
 		if (responsive)
 			link_thread_await(link, peer_has_steering);
 	}

@@ -3,7 +3,8 @@
  */
 
 /*
- * A shared-memory rail. While started it has a thread that meets the peer and handles messages.
+ * The link rail, which joins lib/link to mbufs. While started it has a thread that meets the peer
+ * and handles messages.
  * `lock` covers everything here except what the queues' own headers give to the bursts.
  */
 
@@ -13,40 +14,29 @@
 #include <pthread.h>
 #include <sys/queue.h>
 
+#include <link_handshake.h>
+#include <link_pages.h>
+
 #include "link_kind.h"
-#include "lifeline.h"
 #include "link_rx.h"
 #include "link_tx.h"
-#include "link_pages.h"
 
 /* How long one of the peer's Rx queues has kept a sender waiting. */
 struct link_wait {
 	const struct link_tx_ring *ring; /* NULL while none waits */
-	uint32_t until;			/* the packets that it had then been sent */
+	uint32_t until;			 /* the packets that it had then been sent */
 	uint64_t since;
 	bool told;
 };
 
 /* One connection. It exists only between two started ports. */
 struct link_session {
-	int socket;	 /* -1: there is no connection */
-	int send_socket; /* another only in loopback */
-	uint64_t began;	 /* in link_now()'s milliseconds */
+	struct link_handshake handshake; /* its socket is -1 while there is no connection */
+	uint64_t began;			 /* in link_now()'s milliseconds */
 	struct tack_shm_peer peer;
-	uint32_t offers;
-	struct link_hello hello; /* the peer's */
-	bool share;
-	bool lend;
 	struct link_outbound *outbound; /* once the peer has said hello */
 	struct link_export *export;
-	bool got_rings;
-	bool got_steering;
-	bool steering_due;
-	bool steering_awaited;
-	bool sent_ready;
-	bool got_ready;
 	bool up;
-	struct rte_ether_addr address; /* this port's, as the peer knows it */
 	struct link_wait waits[TACK_MAX_QUEUES];
 	struct link_prefaulted outbound_prefaulted;
 	struct link_prefaulted inbound_prefaulted;
@@ -76,11 +66,12 @@ struct link_rail {
 
 	struct link_session session;
 	struct tack_shm_lifeline lifeline;
-	struct link_inbound *inbound;  /* the session's */
-	struct link_inbound *draining; /* those of earlier ones, oldest first, until they are read */
+	struct link_inbound *inbound; /* the session's */
+	struct link_inbound
+		*draining; /* those of earlier ones, oldest first, until they are read */
 	unsigned int draining_count;
-	struct link_outbound
-		*unread; /* those that a peer may still be reading; they outlast a stop */
+	/* Those that a peer may still be reading. They outlast a stop. */
+	struct link_outbound *unread;
 	struct rte_ether_addr peer_address;
 	uint64_t next_meeting;
 	char detail[TACK_RAIL_TEXT_SIZE];
@@ -96,11 +87,7 @@ struct link_rail {
 	LIST_ENTRY(link_rail) entry; /* link_cleanup.c's */
 };
 
-/* link_thread.c. Start and stop take the lock; the others need it held. */
-int link_thread_start(struct link_rail *link);
-void link_thread_stop(struct link_rail *link);
-/* Has the thread act now, and waits a short while for `done`. */
-void link_thread_await(struct link_rail *link, bool (*done)(const struct link_rail *link));
+/* link_state.c, with the lock held. */
 /* Brings `state` up to date, and tells the port. */
 void link_update_state(struct link_rail *link);
 /* Says why the link is down, and logs that unless it has just been said. */
@@ -109,6 +96,12 @@ void link_post_requests(struct link_rail *link);
 const char *link_name(const struct link_rail *link);
 uint64_t link_now(void);
 
+/* link_thread.c. Start and stop take the lock; awaiting needs it held. */
+int link_thread_start(struct link_rail *link);
+void link_thread_stop(struct link_rail *link);
+/* Has the thread act now, and waits a short while for `done`. */
+void link_thread_await(struct link_rail *link, bool (*done)(const struct link_rail *link));
+
 /* link_session.c, with the lock held. */
 enum link_ending {
 	LINK_ENDING_PEER_LEFT,
@@ -116,7 +109,7 @@ enum link_ending {
 };
 /* Takes over the sockets. */
 void link_session_begin(struct link_rail *link, int socket, int send_socket,
-		       const struct tack_shm_peer *peer);
+			const struct tack_shm_peer *peer);
 /* Handles what has arrived and sends what is due; ends the session if need be. */
 void link_session_run(struct link_rail *link);
 void link_session_end(struct link_rail *link, enum link_ending ending);
@@ -132,7 +125,7 @@ bool link_draining_is_full(const struct link_rail *link);
 /* Discards and counts all that is left. */
 void link_draining_clear(struct link_rail *link);
 
-/* link_unread.c: what this end sent before it left. With the lock held. */
+/* link_draining.c: what this end sent before it left. With the lock held. */
 void link_unread_add(struct link_rail *link, struct link_outbound *outbound);
 /* While started: brings each Tx queue's `left_unread` up to date. */
 void link_unread_tend(struct link_rail *link);

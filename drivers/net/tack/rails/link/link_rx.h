@@ -11,12 +11,13 @@
 #ifndef TACK_LINK_RX_H
 #define TACK_LINK_RX_H
 
+#include <link_message.h>
+#include <link_report.h>
 #include <tack_ptype.h>
 #include <tack_shm.h>
 
+#include "mbufs.h"
 #include "rail.h"
-#include "link_message.h"
-#include "link_format.h"
 
 /* A packet that the application holds in the sender's memory. Any lcore may free it. */
 struct link_borrowing {
@@ -27,45 +28,18 @@ struct link_borrowing {
 	atomic_bool out;
 };
 
-/* The sender's memory as mapped here. The size is set last and cleared first. */
-struct link_import {
-	uint8_t *base;
-	_Atomic size_t size;
-};
-
 struct link_rx_ring {
-	struct link_ring *shared;
-	const _Atomic uint64_t *shared_head;
-	_Atomic uint64_t *shared_tail;
-	const uint8_t *groups;
-	uint32_t size;
-	uint32_t depth;
-	uint64_t read;
-	uint32_t tail;
-	uint32_t sent; /* the sender's progress, as last seen */
-	uint32_t head;
-
-	/* The group at the tail, while it has packets left. */
-	uint32_t left;
-	uint32_t length; /* with LINK_KIND_UNIFORM */
-	uint16_t kinds;
-	bool untouched;
-	const uint32_t *word;
-	const uint8_t *bytes;
-	const uint8_t *end;
+	struct link_reader reader;
 
 	uint32_t peeked; /* the offset of the last group whose packets were prefetched */
 	uint8_t idle_polls;
-	bool broken;
 	bool short_of_mbufs; /* a long packet lacked mbufs, so do not take a burst's worth first */
 	uint64_t effort;
 	uint32_t until_timed;
-	const uint8_t *spare; /* of the Tx queue */
-	uint64_t copies_of;   /* the withdrawal to which `next_copy` belongs */
-	uint32_t next_copy;
-	uint64_t missed;		  /* the control side's: as last counted */
+	struct link_spare spare;
+	uint64_t missed;		   /* the control side's: as last counted */
 	struct link_borrowing *borrowings; /* NULL unless the link lends */
-	_Atomic uint32_t slots;		  /* those of them that have been set up */
+	_Atomic uint32_t slots;		   /* those of them that have been set up */
 } __rte_cache_aligned;
 
 /* One Rx queue's part in a connection. */
@@ -93,10 +67,10 @@ struct link_inbound {
 	bool lend;
 	struct link_inbound *next_draining;
 	uint64_t ended_at; /* in milliseconds; 0 once the sender's memory has been let go */
-	uint64_t read_out;    /* after departure: a bit for each Rx queue that has nothing left */
+	uint64_t read_out; /* after departure: a bit for each Rx queue that has nothing left */
 	struct link_layout layout;
 	struct tack_shm_region memory;
-	struct tack_shm_region borrowings; /* of every ring */
+	struct tack_shm_region borrowings;  /* of every ring */
 	struct link_loan_cursor first_loan; /* after the finish: none before it is out */
 	struct link_receiver *receivers[TACK_MAX_QUEUES];
 	struct link_import imports[LINK_MAX_REGIONS];
@@ -105,7 +79,8 @@ struct link_inbound {
 
 /* Lasts from start to stop. */
 struct link_rxq {
-	struct link_receiver *_Atomic receiver; /* the oldest; NULL while there is nothing to read */
+	struct link_receiver
+		*_Atomic receiver; /* the oldest; NULL while there is nothing to read */
 	struct rte_mempool *pool;
 	uint64_t fresh[2]; /* an mbuf's rearm_data and ol_flags */
 	uint32_t room;	   /* in one mbuf */
@@ -124,7 +99,7 @@ struct link_rxq {
 void link_rxq_init(struct link_rxq *rxq, const struct tack_rail_rxq *conf, uint16_t port_id);
 /* Takes over `loans_out`, even on failure. -EINVAL: the layout is not allowed. */
 int link_inbound_create(const struct tack_rail_conf *conf, const struct link_layout *layout,
-		       int memory, int loans_out, bool lend, struct link_inbound **result);
+			int memory, int loans_out, bool lend, struct link_inbound **result);
 /* Has the bursts poll the rings that only steering uses, too. */
 void link_inbound_poll_every_ring(struct link_inbound *inbound);
 void link_inbound_request(struct link_inbound *inbound, uint16_t rxq, uint32_t requests);
@@ -132,14 +107,12 @@ void link_inbound_request(struct link_inbound *inbound, uint16_t rxq, uint32_t r
 void link_receiver_count_missed(struct link_receiver *receiver);
 int link_inbound_map(struct link_inbound *inbound, const struct link_map *map, const int *fds);
 int link_inbound_unmap(struct link_inbound *inbound, const struct link_unmap *unmap,
-		      struct tack_rail *rail);
+		       struct tack_rail *rail);
 /* Lets go of the sender's memory, but for loans; later pointers count as withdrawn. */
 void link_inbound_drop_imports(struct link_inbound *inbound, struct tack_rail *rail);
 /* Discards and counts what is left. */
 void link_inbound_finish(struct link_inbound *inbound);
 void link_inbound_destroy(struct link_inbound *inbound);
-
-/* link_borrowed.c */
 /* Lets go of those regions, into which no burst may be looking, but for the pages of loans. */
 void link_inbound_keep_only_loans(struct link_inbound *inbound, uint32_t first, uint32_t count);
 /* After the finish. Frees all that loans do not need. */
@@ -155,201 +128,60 @@ enum link_taken {
 };
 /* Takes the open group's next packet, whatever it is, into `mbuf`. */
 enum link_taken link_rx_take(struct link_rxq *rxq, struct link_receiver *receiver,
-			   struct link_rx_ring *ring, struct rte_mbuf *mbuf);
+			     struct link_rx_ring *ring, struct rte_mbuf *mbuf);
 /* Discards and counts all that the last look saw. */
 void link_rx_discard(struct link_receiver *receiver, struct link_rx_ring *ring);
 void link_rx_break(struct link_receiver *receiver, struct link_rx_ring *ring);
 uint32_t link_rx_allocate_fewer(struct link_rxq *rxq, struct link_receiver *receiver,
-			       struct rte_mbuf **pkts, uint32_t count);
+				struct rte_mbuf **pkts, uint32_t count);
 /* Sets up the ring's borrowings as far as that slot. Those never used take no memory. */
 void link_rx_add_slots(struct link_rx_ring *ring, uint32_t slot);
 void link_rx_return_loan(void *address, void *context);
-/* The first of these receivers that has packets, or the last. */
-struct link_receiver *link_rx_oldest(struct link_receiver *receiver);
-int link_rxq_arm(void *queue, bool arm);
-
-/* A mini report, read and checked. */
-struct link_packet {
-	uint32_t mini[3]; /* first word, offset and loan of the first segment */
-	uint32_t hash;
-	bool hashed;
-	bool unmapped;
-	uint32_t length;
-	uint32_t segment_count;
-	struct {
-		const uint8_t *bytes;
-		uint32_t length;
-	} segments[LINK_MAX_SEGMENTS];
-	const uint32_t *next_word;
-	const uint8_t *next_bytes;
-};
-/* Reads the open group's next one. False if it is nonsense. */
-bool link_rx_parse(const struct link_inbound *inbound, const struct link_rx_ring *ring,
-		  struct link_packet *packet);
 
 /* link_rx_scan.c. These may run beside a burst. */
 uint32_t link_receiver_unread(const struct link_receiver *receiver);
 int link_rxq_waiting(void *queue);
+/* The first of these receivers that has packets, or the last. */
+struct link_receiver *link_rx_oldest(struct link_receiver *receiver);
+int link_rxq_arm(void *queue, bool arm);
 /* Copies the pointer packets of a sender that has died, so that its memory can go. */
 void link_inbound_copy_pointers(struct link_inbound *inbound);
 
 uint16_t link_rx_burst_portable(void *queue, struct rte_mbuf **pkts, uint16_t count);
 uint16_t link_rx_burst_avx2(void *queue, struct rte_mbuf **pkts, uint16_t count);
 
-static inline uint32_t
-link_read_word(const uint32_t *word)
-{
-	return *(const volatile uint32_t *)word;
-}
-
-static inline struct link_report
-link_read_report(const uint8_t *group)
-{
-	const uint64_t word = *(const volatile uint64_t *)group;
-	struct link_report report;
-
-	memcpy(&report, &word, sizeof(report));
-	return report;
-}
-
-static inline uint32_t
-link_rx_ready(const struct link_rx_ring *ring)
-{
-	return ring->sent - (uint32_t)ring->read;
-}
-
-/* Bytes of groups from that offset to the head. */
-static inline uint32_t
-link_rx_bytes_after(const struct link_rx_ring *ring, uint32_t offset)
-{
-	return ring->head - offset + (ring->head >= offset ? 0 : ring->size);
-}
-
 /* Reads the sender's progress. */
 static inline void
 link_rx_look(struct link_receiver *receiver, struct link_rx_ring *ring)
 {
-	/* Pairs with link_tx_publish(): the head, then the groups. */
-	const uint64_t head = atomic_load_explicit(ring->shared_head, memory_order_acquire);
-	const uint32_t sent = (uint32_t)head, offset = (uint32_t)(head >> 32);
-
-	if (head == link_position(ring->sent, ring->head) || unlikely(ring->broken))
-		return;
-	if (unlikely(sent - (uint32_t)ring->read > ring->depth + LINK_MAX_LAST ||
-		     offset >= ring->size)) {
+	if (unlikely(!link_reader_look(&ring->reader)))
 		link_rx_break(receiver, ring);
-		return;
-	}
-	ring->sent = sent;
-	ring->head = offset;
-}
-
-static inline void
-link_rx_publish(struct link_rx_ring *ring)
-{
-	/* Pairs with link_tx_look(): the copies, then the tail that lets the memory be reused. */
-	atomic_store_explicit(ring->shared_tail, link_position((uint32_t)ring->read, ring->tail),
-			      memory_order_release);
-}
-
-static inline void
-link_rx_close_group(struct link_rx_ring *ring)
-{
-	ring->tail = (uint32_t)(ring->end - ring->groups);
-	if (ring->tail == ring->size)
-		ring->tail = 0;
-}
-
-static inline void
-link_rx_enter_group(struct link_rx_ring *ring, const uint8_t *group, struct link_report report)
-{
-	ring->left = report.packets;
-	ring->kinds = report.kinds;
-	ring->untouched = true;
-	ring->word = (const uint32_t *)(group + sizeof(report));
-	if ((report.kinds & LINK_KIND_UNIFORM) != 0)
-		ring->length = link_read_word(ring->word++) & LINK_MINI_LENGTH;
-	ring->bytes = group + report.report_lines * LINK_LINE;
-}
-
-/* Whether that can be the report at the tail. */
-static inline bool
-link_rx_is_sound(const struct link_rx_ring *ring, struct link_report report)
-{
-	const uint32_t bytes = report.lines * LINK_LINE;
-
-	return report.report_lines != 0 && report.report_lines <= report.lines &&
-	       bytes <= ring->size - ring->tail && bytes <= link_rx_bytes_after(ring, ring->tail) &&
-	       report.packets <= link_min(link_rx_ready(ring), LINK_MAX_GROUP) &&
-	       (report.kinds & ~LINK_KIND_STREAMED) <= (LINK_KIND_UNIFORM | LINK_KIND_HASHED);
 }
 
 /* Moves to the next group that has packets. False if there is none, or the ring is broken. */
 static inline bool
 link_rx_open_group(struct link_receiver *receiver, struct link_rx_ring *ring)
 {
-	while (ring->tail != ring->head) {
-		const uint8_t *group = ring->groups + ring->tail;
-		const struct link_report report = link_read_report(group);
-
-		if (unlikely(!link_rx_is_sound(ring, report)))
-			break;
-		ring->end = group + report.lines * LINK_LINE;
-		if (likely(report.packets != 0)) {
-			link_rx_enter_group(ring, group, report);
-			return true;
-		}
-		link_rx_close_group(ring);
-	}
-	if (ring->tail != ring->head || link_rx_ready(ring) != 0)
+	if (link_reader_open_group(&ring->reader))
+		return true;
+	if (!link_reader_is_empty(&ring->reader))
 		link_rx_break(receiver, ring);
 	return false;
 }
 
-/* Steps past packets of the open group that have been dealt with. */
-static inline void
-link_rx_advance(struct link_rx_ring *ring, uint32_t packets)
-{
-	ring->read += packets;
-	ring->left -= packets;
-	if (ring->left == 0)
-		link_rx_close_group(ring);
-}
-
-/* Before the check for withdrawal: the sender must wait for the next packets, if they are lent. */
-static inline void
-link_rx_claim(struct link_rx_ring *ring, uint32_t packets)
-{
-	atomic_store_explicit(&ring->shared->claimed, (uint32_t)ring->read + packets,
-			      memory_order_relaxed);
-	/* Pairs with link_sender_withdraw(): either it sees the claim, or this sees the notice. */
-	atomic_thread_fence(memory_order_seq_cst);
-}
-
-/* Whether the pointers of that packet are void, so that a copy just made may be of anything. */
+/* Reads the open group's next mini report. False if it is nonsense. */
 static inline bool
-link_rx_was_withdrawn(const struct link_rx_ring *ring, uint64_t packet)
+link_rx_parse(const struct link_inbound *inbound, const struct link_rx_ring *ring,
+	      struct link_packet *packet)
 {
-	/* Pairs with link_sender_withdraw(): the copy, then the notice. */
-	atomic_thread_fence(memory_order_acquire);
-	return atomic_load_explicit(&ring->shared->withdrawn, memory_order_relaxed) > packet;
-}
-
-/* Where a pointer leads, or NULL unless `length` bytes there are mapped. */
-static inline uint8_t *
-link_rx_resolve(const struct link_inbound *inbound, uint32_t mini, size_t offset, size_t length)
-{
-	const struct link_import *import = &inbound->imports[mini >> LINK_MINI_REGION_SHIFT];
-	/* Pairs with the store in link_inbound_map(). */
-	const size_t size = atomic_load_explicit(&import->size, memory_order_acquire);
-
-	return likely(offset + length <= size && size != 0) ? import->base + offset : NULL;
+	return link_report_decode(&ring->reader, inbound->imports, &ring->spare,
+				  ring->borrowings != NULL, packet);
 }
 
 /* Makes a prepared mbuf point at a lent packet. Returns that, or NULL if the loan is not sound. */
 static inline const uint8_t *
 link_rx_borrow(const struct link_inbound *inbound, struct link_rx_ring *ring, struct rte_mbuf *mbuf,
-	      const uint32_t mini[3])
+	       const uint32_t mini[3])
 {
 	const struct link_loan_terms terms = link_loan_terms(mini[2]);
 	const uint32_t length = mini[0] & LINK_MINI_LENGTH;
@@ -363,7 +195,7 @@ link_rx_borrow(const struct link_inbound *inbound, struct link_rx_ring *ring, st
 	if (unlikely(mini[1] < terms.headroom || length < TACK_PTYPE_HEAD ||
 		     atomic_load_explicit(&borrowing->out, memory_order_acquire)))
 		return NULL;
-	buffer = link_rx_resolve(inbound, mini[0], mini[1] - terms.headroom, span);
+	buffer = link_resolve(inbound->imports, mini[0], mini[1] - terms.headroom, span);
 	if (unlikely(buffer == NULL))
 		return NULL;
 	atomic_store_explicit(&borrowing->out, true, memory_order_relaxed);
@@ -379,10 +211,7 @@ link_rx_borrow(const struct link_inbound *inbound, struct link_rx_ring *ring, st
 static inline void
 link_rx_rearm(struct rte_mbuf *mbuf, const uint64_t fresh[2])
 {
-	static_assert(offsetof(struct rte_mbuf, ol_flags) ==
-			      offsetof(struct rte_mbuf, data_off) + 8,
-		      "rearm_data and ol_flags are set together");
-	memcpy(RTE_PTR_ADD(mbuf, offsetof(struct rte_mbuf, data_off)), fresh, 2 * sizeof(fresh[0]));
+	memcpy(tack_mbuf_fields(mbuf), fresh, 2 * sizeof(fresh[0]));
 }
 
 static inline void

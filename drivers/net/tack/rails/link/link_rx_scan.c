@@ -2,12 +2,14 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Looks through the packets that wait in a ring, and leaves the burst's state alone. */
+/*
+ * Looks through the packets that wait in a ring, and leaves the burst's state alone, so any thread
+ * may call these beside a burst.
+ */
 
 #include "link_rx.h"
 
-/* A reader of its own. What it finds is stale, though harmless, if the ring is written meanwhile.
- */
+/* A reader of its own. */
 struct scan {
 	const struct link_inbound *inbound;
 	struct link_rx_ring ring;
@@ -16,49 +18,13 @@ struct scan {
 	struct link_packet packet;
 };
 
-static bool
-open_group(struct link_rx_ring *ring)
-{
-	while (ring->tail != ring->head) {
-		const uint8_t *group = ring->groups + ring->tail;
-		const struct link_report report = link_read_report(group);
-
-		if (!link_rx_is_sound(ring, report))
-			return false;
-		ring->end = group + report.lines * LINK_LINE;
-		if (report.packets != 0) {
-			link_rx_enter_group(ring, group, report);
-			return true;
-		}
-		link_rx_close_group(ring);
-	}
-	return false;
-}
-
 static void
 begin(struct scan *scan, const struct link_inbound *inbound, const struct link_rx_ring *of)
 {
-	/* The tail first, or it could pass the head. */
-	const uint64_t tail = atomic_load_explicit(of->shared_tail, memory_order_acquire);
-	const uint64_t head = atomic_load_explicit(of->shared_head, memory_order_acquire);
-	struct link_rx_ring *ring = &scan->ring, counter;
-	uint32_t packets = 0;
-
-	*scan = (struct scan){ .inbound = inbound, .first = (uint32_t)tail };
-	*ring = (struct link_rx_ring){
-		.groups = of->groups,
-		.size = of->size,
-		.spare = of->spare,
-		.borrowings = of->borrowings,
-		.tail = RTE_ALIGN_FLOOR((uint32_t)(tail >> 32) % of->size, LINK_LINE),
-		.head = RTE_ALIGN_FLOOR((uint32_t)(head >> 32) % of->size, LINK_LINE),
-		.sent = (uint32_t)head,
-		.read = (uint32_t)head - LINK_MAX_GROUP,
-	};
-	/* The burst may be in the middle of the first group, so the numbers come from the head. */
-	for (counter = *ring; open_group(&counter); link_rx_close_group(&counter))
-		packets += counter.left;
-	ring->read = ring->sent - packets;
+	*scan = (struct scan){ .inbound = inbound };
+	scan->ring.reader = link_reader_snapshot(&of->reader, &scan->first);
+	scan->ring.spare = (struct link_spare){ .bytes = of->spare.bytes, .size = of->spare.size };
+	scan->ring.borrowings = of->borrowings;
 }
 
 static bool
@@ -67,13 +33,11 @@ next_packet(struct scan *scan)
 	struct link_rx_ring *ring = &scan->ring;
 
 	do {
-		if ((ring->left == 0 && !open_group(ring)) ||
+		if ((ring->reader.left == 0 && !link_reader_open_group(&ring->reader)) ||
 		    !link_rx_parse(scan->inbound, ring, &scan->packet))
 			return false;
-		scan->number = (uint32_t)ring->read;
-		ring->word = scan->packet.next_word;
-		ring->bytes = scan->packet.next_bytes;
-		link_rx_advance(ring, 1);
+		scan->number = (uint32_t)ring->reader.read;
+		link_report_pass(&ring->reader, &scan->packet);
 	} while ((int32_t)(scan->number - scan->first) < 0);
 	return true;
 }
@@ -87,31 +51,23 @@ link_receiver_unread(const struct link_receiver *receiver)
 	if (atomic_load_explicit(&receiver->inbound->broken, memory_order_relaxed))
 		return 0;
 	for (uint16_t i = 0; i < polled; i++)
-		unread += link_unread(receiver->rings[i].shared_head, receiver->rings[i].shared_tail,
-				     receiver->rings[i].depth);
+		unread += link_unread(receiver->rings[i].reader.shared_head,
+				      receiver->rings[i].reader.shared_tail,
+				      receiver->rings[i].reader.depth);
 	return unread;
-}
-
-/* Whether the sender may have been refused for want of bytes. */
-static bool
-is_out_of_room(const struct link_rx_ring *ring)
-{
-	const uint32_t tail = atomic_load_explicit(ring->shared_tail, memory_order_acquire) >> 32;
-	const uint32_t head = atomic_load_explicit(ring->shared_head, memory_order_acquire) >> 32;
-
-	return head - tail + (head >= tail ? 0 : ring->size) > ring->size - LINK_NEARLY_FULL;
 }
 
 /* The descriptors that a ring's packets would have filled on a NIC, up to about `most`. */
 static uint32_t
-filled(const struct link_rxq *rxq, const struct link_inbound *inbound, const struct link_rx_ring *ring,
-       uint32_t most)
+filled(const struct link_rxq *rxq, const struct link_inbound *inbound,
+       const struct link_rx_ring *ring, uint32_t most)
 {
-	const uint32_t packets = link_unread(ring->shared_head, ring->shared_tail, ring->depth);
+	const uint32_t packets =
+		link_unread(ring->reader.shared_head, ring->reader.shared_tail, ring->reader.depth);
 	struct scan scan;
 	uint32_t mbufs = 0;
 
-	if (packets != 0 && is_out_of_room(ring))
+	if (packets != 0 && link_reader_is_out_of_room(&ring->reader))
 		return RTE_MAX(packets, most);
 	if (packets == 0 || packets >= most || !rxq->scatter || rxq->room == 0 ||
 	    atomic_load_explicit(&rxq->longest, memory_order_relaxed) <= rxq->room)
@@ -145,7 +101,8 @@ copy_ring(const struct link_inbound *inbound, const struct link_rx_ring *ring, u
 	uint32_t offset = first;
 
 	for (begin(&scan, inbound, ring); next_packet(&scan);) {
-		struct link_copy *copy = (struct link_copy *)(uintptr_t)(ring->spare + offset);
+		struct link_copy *copy =
+			(struct link_copy *)(uintptr_t)(ring->spare.bytes + offset);
 		uint8_t *to = copy->bytes;
 
 		if ((packet->mini[0] & LINK_MINI_POINTER) == 0 || packet->unmapped ||
@@ -157,10 +114,7 @@ copy_ring(const struct link_inbound *inbound, const struct link_rx_ring *ring, u
 			memcpy(to, packet->segments[i].bytes, packet->segments[i].length);
 		offset += LINK_COPY_SIZE(packet->length);
 	}
-	atomic_store_explicit(&ring->shared->copies, (uint64_t)offset << 32 | first,
-			      memory_order_relaxed);
-	/* Pairs with find_copy() in link_rx_slow.c. */
-	atomic_store_explicit(&ring->shared->withdrawn, UINT64_MAX, memory_order_release);
+	link_post_withdrawal(ring->reader.shared, UINT64_MAX, first, offset);
 	return offset;
 }
 
@@ -176,12 +130,13 @@ visit_rings(struct link_inbound *inbound, uint32_t used[TACK_MAX_QUEUES], bool c
 
 		for (uint16_t i = 0; i < atomic_load(&receiver->polled); i++) {
 			const struct link_rx_ring *ring = &receiver->rings[i];
-			const size_t txq =
-				(ring->shared - (const struct link_ring *)inbound->memory.base) /
-				layout->rxq_count;
-			const bool withdrawn = atomic_load(&ring->shared->withdrawn) != 0;
-			const uint32_t end = link_min(atomic_load(&ring->shared->copies) >> 32,
-						     layout->spare_size);
+			const size_t txq = (ring->reader.shared -
+					    (const struct link_ring *)inbound->memory.base) /
+					   layout->rxq_count;
+			const bool withdrawn = atomic_load(&ring->reader.shared->withdrawn) != 0;
+			const uint32_t end =
+				link_min(atomic_load(&ring->reader.shared->copies) >> 32,
+					 layout->spare_size);
 
 			if (withdrawn && !copy)
 				used[txq] = RTE_MAX(used[txq], LINK_LINES(end));
@@ -198,4 +153,39 @@ link_inbound_copy_pointers(struct link_inbound *inbound)
 
 	visit_rings(inbound, used, false);
 	visit_rings(inbound, used, true);
+}
+
+struct link_receiver *
+link_rx_oldest(struct link_receiver *receiver)
+{
+	struct link_receiver *successor;
+
+	/* Pairs with link_draining_relink(). */
+	while ((successor = atomic_load_explicit(&receiver->successor, memory_order_acquire)) !=
+		       NULL &&
+	       link_receiver_unread(receiver) == 0)
+		receiver = successor;
+	return receiver;
+}
+
+int
+link_rxq_arm(void *queue, bool arm)
+{
+	struct link_rxq *rxq = queue;
+	struct link_receiver *receiver;
+
+	/* New rings begin with a nap, so a connection that this does not see wakes the queue too.
+	 */
+	atomic_store(&rxq->armed, arm);
+	receiver = atomic_load(&rxq->receiver);
+	if (!arm || receiver == NULL)
+		return 0;
+	for (; receiver != NULL; receiver = atomic_load(&receiver->successor))
+		for (uint16_t i = 0; i < receiver->ring_count; i++)
+			link_reader_nap(&receiver->rings[i].reader);
+	/* Pairs with link_writer_naps(): either it sees the new nap, or this sees the new head. */
+	atomic_thread_fence(memory_order_seq_cst);
+	if (link_rxq_waiting(rxq) != 0 && atomic_exchange(&rxq->armed, false))
+		rxq->rail->host->wake(rxq->rail, rxq->index);
+	return 0;
 }

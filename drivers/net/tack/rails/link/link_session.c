@@ -2,7 +2,10 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* The protocol of one connection. Both ends run the same steps, and trust no message. */
+/*
+ * One connection: what the rail does for each event of the handshake, and how it ends. For the
+ * link's thread or the control side, with the link's lock held.
+ */
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,8 +15,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "logs.h"
 #include "link_rail.h"
+#include "logs.h"
 
 #define HELLO_TIMEOUT_MS 2000
 /* Messages in one round, so that a chatty peer cannot keep the lock. */
@@ -39,29 +42,18 @@ nonsense(struct link_rail *link, const char *what)
 }
 
 static int
-post(struct link_rail *link, struct link_message *message, const int *fds, unsigned int count)
+sent(struct link_rail *link, int error)
 {
-	const int error = link_message_send(link->session.send_socket, message, fds, count);
-
-	return fail(link, "send to the peer", error == -EAGAIN ? -ENOBUFS : error);
+	return fail(link, "send to the peer", error);
 }
 
-/* Only an owner's word lets a peer have memory that it could not open for itself. */
-static uint32_t
-offers_of_memory(enum tack_share share, const struct tack_shm_peer *peer)
+static struct link_address
+own_address(const struct link_rail *link)
 {
-	const bool shares = share == TACK_SHARE_ALWAYS || (share == TACK_SHARE_AUTO && peer->alike);
+	struct link_address address;
 
-	return (shares ? LINK_OFFER_SHARE : 0) |
-	       (share == TACK_SHARE_ALWAYS || peer->pid == getpid() ? LINK_OFFER_HAND_OVER : 0) |
-	       (peer->open ? LINK_OFFER_FETCH : 0);
-}
-
-static bool
-gives_memory(uint32_t owner, uint32_t peer)
-{
-	return (owner & LINK_OFFER_SHARE) != 0 &&
-	       ((owner & LINK_OFFER_HAND_OVER) != 0 || (peer & LINK_OFFER_FETCH) != 0);
+	memcpy(&address, &link->settings.address, sizeof(address));
+	return address;
 }
 
 /* Two ends of one user expect pointers, and nothing that they can see says why they have none. */
@@ -71,9 +63,10 @@ explain_distrust(struct link_rail *link)
 	const struct link_session *session = &link->session;
 	const bool one_user = session->peer.same_user || session->peer.uid == link->meeting.user;
 
-	if (session->share || link->told_of_distrust || link->options.share == TACK_SHARE_NEVER ||
-	    session->peer.pid == 0 || !one_user ||
-	    (session->offers & session->hello.offers & LINK_OFFER_FETCH) != 0)
+	if (session->handshake.share || link->told_of_distrust ||
+	    link->options.share == TACK_SHARE_NEVER || session->peer.pid == 0 || !one_user ||
+	    (session->handshake.ours.offers & session->handshake.theirs.offers &
+	     LINK_OFFER_FETCH) != 0)
 		return;
 	link->told_of_distrust = true;
 	TACK_LOG(NOTICE,
@@ -86,26 +79,18 @@ static int
 on_hello(struct link_rail *link, const struct link_hello *hello)
 {
 	struct link_session *session = &link->session;
-	const bool share = gives_memory(session->offers, hello->offers) &&
-			   gives_memory(hello->offers, session->offers);
 	const struct link_outbound_terms terms = {
 		.peer_rxq_count = hello->rxq_count,
 		.peer_descriptors = hello->rx_descriptors,
 		.lossy_rxqs = (uint64_t)hello->lossy_rxqs[1] << 32 | hello->lossy_rxqs[0],
-		.share = share,
-		.lend = share && (hello->offers & session->offers & LINK_OFFER_LEND) != 0,
+		.share = session->handshake.share,
+		.lend = session->handshake.lend,
 		.wakes = (hello->offers & LINK_OFFER_SLEEP) != 0,
-		.socket = session->send_socket,
+		.socket = session->handshake.send_socket,
 	};
-	struct link_message message = { .type = LINK_RINGS };
 	struct link_outbound *outbound;
 	int fds[2], error;
 
-	if (hello->txq_count > TACK_MAX_QUEUES || hello->rxq_count > TACK_MAX_QUEUES)
-		return nonsense(link, "too large a number of queues");
-	session->hello = *hello;
-	session->share = terms.share;
-	session->lend = terms.lend;
 	error = link_outbound_create(&link->conf, &terms, &outbound, fds);
 	if (error != 0)
 		return fail(link, "make the rings", error);
@@ -113,15 +98,14 @@ on_hello(struct link_rail *link, const struct link_hello *hello)
 	link_outbound_set_nodes(outbound, &link->conf, link->rail->node);
 	tack_shm_lifeline_hold(&link->lifeline, &outbound->memory);
 	atomic_store(&outbound->compress, link->settings.compress);
-	message.rings = (struct link_rings){ outbound->layout.ring_size, outbound->layout.depth,
-					    outbound->layout.spare_size };
-	error = post(link, &message, fds, RTE_DIM(fds));
+	error = sent(link, link_handshake_send_rings(&session->handshake, &outbound->layout, fds));
 	close(fds[0]);
 	close(fds[1]);
 	if (error != 0 || !terms.share)
 		return error;
-	session->export = link_export_create(link->rail, &outbound->spans, link->kick,
-					    (session->offers & LINK_OFFER_HAND_OVER) != 0);
+	session->export =
+		link_export_create(link->rail, &outbound->spans, link->kick,
+				   (session->handshake.ours.offers & LINK_OFFER_HAND_OVER) != 0);
 	return session->export == NULL ? fail(link, "export memory", -ENOMEM) : 0;
 }
 
@@ -129,25 +113,20 @@ static int
 on_rings(struct link_rail *link, const struct link_rings *rings, struct tack_shm_fds *fds)
 {
 	struct link_session *session = &link->session;
-	const struct link_layout layout = { rings->ring_size, rings->depth, session->hello.txq_count,
-					   link->conf.rxq_count, rings->spare_size };
+	const struct link_layout layout = link_handshake_peer_layout(&session->handshake, rings);
 	int error;
 
-	if (session->got_rings || fds->count != 2)
-		return nonsense(link, "rings out of turn");
-	/* The sender takes this pipe's closing for word that its rings and loans are needed no
-	 * more. */
+	/* This pipe's closing tells the sender that its rings and loans are needed no more. */
 	if ((fds->fds[1] = tack_shm_close_on_fork(fds->fds[1])) < 0)
 		return fail(link, "map the peer's rings", fds->fds[1]);
-	error = link_inbound_create(&link->conf, &layout, fds->fds[0], fds->fds[1], session->lend,
-				   &link->inbound);
+	error = link_inbound_create(&link->conf, &layout, fds->fds[0], fds->fds[1],
+				    session->handshake.lend, &link->inbound);
 	fds->count = 1;
 	if (error == -EINVAL || error == -EPERM)
 		return nonsense(link, "rings that are unsealed or of the wrong size");
 	if (error != 0)
 		return fail(link, "map the peer's rings", error);
-	session->got_rings = true;
-	session->steering_due = true;
+	link_handshake_took_rings(&session->handshake);
 	link_post_requests(link);
 	link_draining_relink(link);
 	return 0;
@@ -165,7 +144,7 @@ read_classifier(struct link_rail *link, int fd, size_t size, struct tack_classif
 		tack_shm_region_unmap(&table);
 	}
 	if (error == 0 && RTE_MAX(tack_classifier_table(*classifier)->queue_count, 1) >
-				  RTE_MAX(link->session.hello.rxq_count, 1)) {
+				  RTE_MAX(link->session.handshake.theirs.rxq_count, 1)) {
 		tack_classifier_free(*classifier);
 		why = "it names queues that do not exist";
 		error = -EINVAL;
@@ -180,11 +159,8 @@ static int
 on_steering(struct link_rail *link, uint32_t size, const struct tack_shm_fds *fds)
 {
 	struct link_outbound *outbound = link->session.outbound;
-	struct link_message answer = { .type = LINK_STEERING_SET };
 	struct tack_classifier *classifier = NULL, *old;
 
-	if (fds->count != (size != 0) || size > sizeof(struct tack_steering))
-		return nonsense(link, "a steering table of the wrong size");
 	if (size != 0) {
 		const int error = read_classifier(link, fds->fds[0], size, &classifier);
 
@@ -197,85 +173,62 @@ on_steering(struct link_rail *link, uint32_t size, const struct tack_shm_fds *fd
 		link->rail->host->quiesce(link->rail);
 		tack_classifier_free(old);
 	}
-	link->session.got_steering = true;
-	return post(link, &answer, NULL, 0);
+	return sent(link, link_handshake_took_steering(&link->session.handshake));
 }
 
 static int
-import(struct link_rail *link, const struct link_map *map, struct tack_shm_fds *fds)
+on_memory(struct link_rail *link, struct link_event *event)
 {
-	const struct link_session *session = &link->session;
-	int error = 0;
+	struct link_session *session = &link->session;
+	int error;
 
-	/* Descriptors that were sent, and have not come, did not fit. */
-	if (fds->count == 0)
-		error = (session->hello.offers & LINK_OFFER_HAND_OVER) != 0
-				? -EMFILE
-				: tack_shm_fetch(session->peer.pid, map->files, map->count,
-						 session->lend, fds);
-	return error != 0 ? error : link_inbound_map(link->inbound, map, fds->fds);
-}
-
-static int
-on_memory(struct link_rail *link, const struct link_message *message, struct tack_shm_fds *fds)
-{
-	const bool map = message->type == LINK_MAP;
-	struct link_message answer = { .type = LINK_MAPPED };
-
-	if (!link->session.share || !link->session.got_rings ||
-	    (map ? message->map.region : message->unmap.region) >= LINK_MAX_REGIONS ||
-	    (fds->count != 0 && (!map || fds->count != message->map.count)))
-		return nonsense(link, "memory that was not agreed on");
-	answer.error = map ? -import(link, &message->map, fds)
-			   : -link_inbound_unmap(link->inbound, &message->unmap, link->rail);
-	return post(link, &answer, NULL, 0);
+	if (event->message.type == LINK_UNMAP) {
+		error = link_inbound_unmap(link->inbound, &event->message.unmap, link->rail);
+	} else {
+		error = link_handshake_fetch_memory(&session->handshake, session->peer.pid, event);
+		if (error == 0)
+			error = link_inbound_map(link->inbound, &event->message.map,
+						 event->fds.fds);
+	}
+	return sent(link, link_handshake_answer_memory(&session->handshake, error));
 }
 
 static void
 report_peer(struct link_rail *link)
 {
-	link->peer_address = link->session.hello.address;
+	memcpy(&link->peer_address, &link->session.handshake.theirs.address,
+	       sizeof(link->peer_address));
 	link_update_state(link);
 }
 
 static int
-handle(struct link_rail *link, const struct link_message *message, struct tack_shm_fds *fds)
+handle(struct link_rail *link, struct link_event *event)
 {
-	struct link_session *session = &link->session;
+	const struct link_message *message = &event->message;
 
-	if ((message->type == LINK_HELLO) != (session->outbound == NULL))
-		return nonsense(link, "a message out of turn");
 	switch (message->type) {
 	case LINK_HELLO:
 		return on_hello(link, &message->hello);
 	case LINK_RINGS:
-		return on_rings(link, &message->rings, fds);
+		return on_rings(link, &message->rings, &event->fds);
 	case LINK_STEERING:
-		return on_steering(link, message->table_size, fds);
-	case LINK_STEERING_SET:
-		session->steering_awaited = false;
-		return 0;
+		return on_steering(link, message->table_size, &event->fds);
 	case LINK_MAP:
 	case LINK_UNMAP:
-		return on_memory(link, message, fds);
+		return on_memory(link, event);
 	case LINK_MAPPED:
-		if (session->export == NULL ||
-		    !link_export_answered(session->export, message->error))
+		if (!link_export_answered(link->session.export, message->error))
 			return nonsense(link, "an answer to no question");
 		return 0;
-	case LINK_READY:
-		session->got_ready = true;
-		return 0;
 	case LINK_ADDRESS:
-		session->hello.address = message->address;
-		if (session->up)
+		if (link->session.up)
 			report_peer(link);
 		return 0;
-	default:
-		if (message->rxq >= link->conf.rxq_count)
-			return nonsense(link, "a wake for a queue that does not exist");
+	case LINK_WAKE:
 		if (atomic_exchange(&link->rxqs[message->rxq]->armed, false))
 			link->rail->host->wake(link->rail, message->rxq);
+		return 0;
+	default:
 		return 0;
 	}
 }
@@ -284,40 +237,25 @@ handle(struct link_rail *link, const struct link_message *message, struct tack_s
 static int
 receive_one(struct link_rail *link)
 {
-	struct link_message message = { 0 };
-	struct tack_shm_fds fds;
-	ssize_t size = tack_shm_receive(link->session.socket, &message, sizeof(message), &fds);
-	int error;
+	struct link_event event;
+	int error = link_handshake_next(&link->session.handshake, &event);
 
-	if (size == -EAGAIN)
+	if (error == -EAGAIN)
 		return -EAGAIN;
-	/* Without that memory packets go inline, which is better than no link. */
-	if (size == -EMFILE && message.type == LINK_MAP && message.map.count <= TACK_SHM_MAX_FDS)
-		size = (ssize_t)link_message_size(&message);
-	if (message.type == LINK_HELLO && size > (ssize_t)link_message_size(&message))
-		size = (ssize_t)link_message_size(&message);
-	if (size < 0 && size != -EMSGSIZE)
-		return fail(link, "read from the peer", (int)size);
-	if (message.magic != LINK_MAGIC) {
-		error = nonsense(link, "something that is not Tack's protocol");
-	} else if (message.version != LINK_VERSION) {
-		link_trouble(link,
-				 "the peer has protocol version %u, but this end has version %u",
-				 message.version, LINK_VERSION);
-		error = REPORTED;
-	} else if (size < 0 || (size_t)size != link_message_size(&message)) {
-		error = nonsense(link, "a message of an unknown type or the wrong size");
-	} else {
-		error = handle(link, &message, &fds);
+	if (error == -EPROTO) {
+		link_trouble(link, "%s", link->session.handshake.fault);
+		return REPORTED;
 	}
-	tack_shm_fds_close(&fds);
+	if (error != 0)
+		return fail(link, "read from the peer", error);
+	error = handle(link, &event);
+	tack_shm_fds_close(&event.fds);
 	return error;
 }
 
 static int
 send_steering(struct link_rail *link)
 {
-	struct link_message message = { .type = LINK_STEERING, .table_size = link->steering_size };
 	struct tack_shm_region table;
 	int fd = -1, error;
 
@@ -330,9 +268,8 @@ send_steering(struct link_rail *link)
 	}
 	if (link->spreads)
 		link_inbound_poll_every_ring(link->inbound);
-	link->session.steering_due = false;
-	link->session.steering_awaited = true;
-	error = post(link, &message, &fd, fd >= 0);
+	error = sent(link, link_handshake_send_steering(&link->session.handshake, fd,
+							link->steering_size));
 	if (fd >= 0)
 		close(fd);
 	return error;
@@ -342,7 +279,9 @@ static void
 come_up(struct link_rail *link)
 {
 	struct link_session *session = &link->session;
-	const char *how = session->lend ? "lending" : session->share ? "pointers" : "inline only";
+	const char *how = session->handshake.lend    ? "lending"
+			  : session->handshake.share ? "pointers"
+						     : "inline only";
 
 	/* Pairs with link_tx_burst(). */
 	for (uint16_t i = 0; i < link->conf.txq_count; i++) {
@@ -353,26 +292,14 @@ come_up(struct link_rail *link)
 	link->troubled = false;
 	snprintf(link->detail, sizeof(link->detail),
 		 "process %d of user %u, %u Rx and %u Tx queues, %s", (int)session->peer.pid,
-		 (unsigned int)session->peer.uid, session->hello.rxq_count,
-		 session->hello.txq_count, how);
+		 (unsigned int)session->peer.uid, session->handshake.theirs.rxq_count,
+		 session->handshake.theirs.txq_count, how);
 	TACK_LOG(INFO, "link %s is up: %s", link_name(link), link->detail);
 	explain_distrust(link);
-	if (link->options.lend && !session->lend)
+	if (link->options.lend && !session->handshake.lend)
 		TACK_LOG(NOTICE, "link %s does not lend: both ends need lend=1 and shared memory",
 			 link_name(link));
 	report_peer(link);
-}
-
-/* A failure is no fault: a frozen peer's socket may be full, and it is tried again. */
-static void
-send_address(struct link_rail *link)
-{
-	struct link_session *session = &link->session;
-	struct link_message message = { .type = LINK_ADDRESS, .address = link->settings.address };
-
-	if (!rte_is_same_ether_addr(&session->address, &message.address) &&
-	    link_message_send(session->send_socket, &message, NULL, 0) == 0)
-		session->address = message.address;
 }
 
 static int
@@ -382,18 +309,16 @@ send_what_is_due(struct link_rail *link)
 	int exporting = 0, error = 0;
 
 	if (session->export != NULL)
-		exporting = link_export_step(session->export, session->send_socket, link_now());
+		exporting = link_export_step(session->export, session->handshake.send_socket,
+					     link_now());
 	if (exporting < 0)
 		return fail(link, "export memory", exporting);
-	send_address(link);
-	if (session->steering_due && !session->steering_awaited)
+	link_handshake_set_address(&session->handshake, own_address(link));
+	if (link_handshake_wants_steering(&session->handshake))
 		error = send_steering(link);
-	if (error == 0 && !session->sent_ready && session->got_rings && session->got_steering &&
-	    exporting == 0) {
-		session->sent_ready = true;
-		error = post(link, &(struct link_message){ .type = LINK_READY }, NULL, 0);
-	}
-	if (error == 0 && !session->up && session->sent_ready && session->got_ready)
+	if (error == 0 && exporting == 0)
+		error = sent(link, link_handshake_send_ready(&session->handshake));
+	if (error == 0 && !session->up && link_handshake_is_done(&session->handshake))
 		come_up(link);
 	return error;
 }
@@ -401,7 +326,8 @@ send_what_is_due(struct link_rail *link)
 static bool
 peer_has_died(const struct link_rail *link)
 {
-	return link->session.got_rings && tack_shm_lifeline_is_cut(&link->inbound->memory);
+	return link->session.handshake.got_rings &&
+	       tack_shm_lifeline_is_cut(&link->inbound->memory);
 }
 
 static int
@@ -416,7 +342,7 @@ check_health(struct link_rail *link)
 		return REPORTED;
 	}
 	if ((session->outbound != NULL && atomic_load(&session->outbound->broken)) ||
-	    (session->got_rings && atomic_load(&link->inbound->broken))) {
+	    (session->handshake.got_rings && atomic_load(&link->inbound->broken))) {
 		link_trouble(link, "the peer wrote nonsense into a ring");
 		return REPORTED;
 	}
@@ -428,7 +354,8 @@ prefault_rings(struct link_rail *link)
 {
 	struct link_session *session = &link->session;
 
-	link_prefault(&session->outbound_prefaulted, &session->outbound->memory, &session->outbound->layout);
+	link_prefault(&session->outbound_prefaulted, &session->outbound->memory,
+		      &session->outbound->layout);
 	link_prefault(&session->inbound_prefaulted, &link->inbound->memory, &link->inbound->layout);
 }
 
@@ -453,29 +380,32 @@ link_session_run(struct link_rail *link)
 
 void
 link_session_begin(struct link_rail *link, int socket, int send_socket,
-		  const struct tack_shm_peer *peer)
+		   const struct tack_shm_peer *peer)
 {
 	struct link_session *session = &link->session;
-	struct link_message message = { .type = LINK_HELLO };
-
-	*session = (struct link_session){ socket, send_socket, .began = link_now(), .peer = *peer };
-	session->offers = offers_of_memory(link->options.share, peer) |
+	const enum tack_share share = link->options.share;
+	struct link_hello hello = {
+		.txq_count = link->conf.txq_count,
+		.rxq_count = link->conf.rxq_count,
+		.offers = link_memory_offers(peer, share == TACK_SHARE_AUTO,
+					     share == TACK_SHARE_ALWAYS) |
 			  (link->options.lend ? LINK_OFFER_LEND : 0) |
-			  (link->conf.rx_interrupts ? LINK_OFFER_SLEEP : 0);
-	session->address = link->settings.address;
-	message.hello = (struct link_hello){ .txq_count = link->conf.txq_count,
-					    .rxq_count = link->conf.rxq_count,
-					    .offers = session->offers,
-					    .address = session->address };
+			  (link->conf.rx_interrupts ? LINK_OFFER_SLEEP : 0),
+		.address = own_address(link),
+	};
+	int error;
+
 	for (uint16_t i = 0; i < link->conf.rxq_count; i++) {
 		const struct tack_rail_rxq *rxq = link->conf.rxqs[i];
 
-		message.hello.rx_descriptors =
-			RTE_MAX(message.hello.rx_descriptors, rxq->descriptors);
-		message.hello.lossy_rxqs[i / 32] |= (uint32_t)rxq->drop_when_full << i % 32;
+		hello.rx_descriptors = RTE_MAX(hello.rx_descriptors, rxq->descriptors);
+		hello.lossy_rxqs[i / 32] |= (uint32_t)rxq->drop_when_full << i % 32;
 	}
+	*session = (struct link_session){ .began = link_now(), .peer = *peer };
+	error = link_handshake_begin(&session->handshake, socket, send_socket, &hello,
+				     sizeof(struct tack_steering));
 	/* If the peer has left already, what it said first still tells why. */
-	if (post(link, &message, NULL, 0) == REPORTED)
+	if (sent(link, error) == REPORTED)
 		link_session_end(link, LINK_ENDING_OURS);
 }
 
@@ -483,7 +413,7 @@ void
 link_session_end(struct link_rail *link, enum link_ending ending)
 {
 	struct link_session *session = &link->session;
-	struct pollfd hangup = { .fd = session->socket };
+	struct pollfd hangup = { .fd = session->handshake.socket };
 	const bool was_up = session->up;
 	/* An empty message reads as the end too, so ask the kernel. */
 	const bool peer_left = poll(&hangup, 1, 0) > 0 || peer_has_died(link);
@@ -496,7 +426,7 @@ link_session_end(struct link_rail *link, enum link_ending ending)
 	link_export_destroy(session->export);
 	readable = session->outbound != NULL && link_outbound_finish(session->outbound, peer_left);
 	/* What a peer sent before it left is still delivered. */
-	if (session->got_rings)
+	if (session->handshake.got_rings)
 		link_draining_add(link, ending == LINK_ENDING_PEER_LEFT);
 	/* A peer that writes nonsense might keep the queues waiting for good. */
 	if (readable && !atomic_load(&session->outbound->broken))
@@ -507,10 +437,10 @@ link_session_end(struct link_rail *link, enum link_ending ending)
 	link->rail->host->quiesce(link->rail);
 	if (session->outbound != NULL)
 		link_cleanup_add_outbound(session->outbound);
-	if (session->send_socket != session->socket)
-		close(session->send_socket);
-	tack_shm_hang_up(session->socket);
-	*session = (struct link_session){ .socket = -1, .send_socket = -1 };
+	if (session->handshake.send_socket != session->handshake.socket)
+		close(session->handshake.send_socket);
+	tack_shm_hang_up(session->handshake.socket);
+	*session = (struct link_session){ .handshake.socket = -1 };
 	if (!was_up)
 		return;
 	if (ending == LINK_ENDING_PEER_LEFT)

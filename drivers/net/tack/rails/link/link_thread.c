@@ -6,7 +6,6 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -15,82 +14,23 @@
 #include <unistd.h>
 
 #include "compat.h"
-#include "logs.h"
 #include "link_rail.h"
+#include "logs.h"
 
 /* All in milliseconds. */
 #define MEETING_INTERVAL 20
-#define TROUBLE_INTERVAL 200 /* between meetings that go wrong */
 #define WAITING_INTERVAL 200 /* between a listener's looks at its files */
 #define HEALTH_INTERVAL 25
 #define GREETING_TIME 200 /* that a start gives a peer to show that it is not frozen */
 #define AWAIT_TIME 1000
-
-uint64_t
-link_now(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-}
-
-const char *
-link_name(const struct link_rail *link)
-{
-	return link->loopback ? "(loopback)" : link->rail->name;
-}
-
-void
-link_update_state(struct link_rail *link)
-{
-	const char *detail = !link->started	       ? "the port is stopped"
-			     : !link->settings.enabled ? "set down by the user"
-						       : link->detail;
-
-	pthread_mutex_lock(&link->state_lock);
-	link->state.up = link->session.up;
-	link->state.peer = link->peer_address;
-	snprintf(link->state.detail, sizeof(link->state.detail), "%s", detail);
-	pthread_mutex_unlock(&link->state_lock);
-	link->rail->host->state_changed(link->rail);
-}
-
-void
-link_trouble(struct link_rail *link, const char *format, ...)
-{
-	char detail[sizeof(link->detail)];
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(detail, sizeof(detail), format, arguments);
-	va_end(arguments);
-	link->next_meeting = link_now() + TROUBLE_INTERVAL;
-	if (link->troubled && strcmp(detail, link->detail) == 0)
-		return;
-	link->troubled = true;
-	memcpy(link->detail, detail, sizeof(detail));
-	TACK_LOG(ERR, "link %s: %s", link_name(link), detail);
-	link_update_state(link);
-}
-
-void
-link_post_requests(struct link_rail *link)
-{
-	for (uint16_t i = 0; link->inbound != NULL && i < link->conf.rxq_count; i++)
-		link_inbound_request(
-			link->inbound, i,
-			((link->stopped_rxqs >> i & 1) != 0 ? LINK_REQUEST_STOPPED : 0) |
-				(link->settings.compress ? 0 : LINK_REQUEST_FULL_REPORTS));
-}
 
 static bool
 may_meet(const struct link_rail *link)
 {
 	const uint64_t now = link_now();
 
-	return link->settings.enabled && link->session.socket < 0 && now >= link->next_meeting &&
-	       !link_draining_is_full(link);
+	return link->settings.enabled && link->session.handshake.socket < 0 &&
+	       now >= link->next_meeting && !link_draining_is_full(link);
 }
 
 static void
@@ -129,8 +69,7 @@ meet(struct link_rail *link)
 	if (socket >= 0) {
 		link_session_begin(link, socket, socket, &meeting->peer);
 	} else if (socket != -EAGAIN) {
-		link_trouble(link, "cannot use %s: %s", meeting->path,
-				 tack_shm_strerror(socket));
+		link_trouble(link, "cannot use %s: %s", meeting->path, tack_shm_strerror(socket));
 	} else if (link->cannot_meet) {
 		say_waiting(link);
 		link_update_state(link);
@@ -151,20 +90,21 @@ run_round(struct link_rail *link, struct pollfd watched[TACK_SHM_MEETING_EVENTS]
 {
 	bool will_hear = false;
 
-	if (link->session.socket >= 0)
+	if (link->session.handshake.socket >= 0)
 		link_session_run(link);
 	link_watch_own_queues(link);
 	link_draining_tend(link);
 	link_unread_tend(link);
 	if (link_draining_is_full(link))
 		link_trouble(link, "the packets of %u earlier connections must be read first",
-				 link->draining_count);
+			     link->draining_count);
 	link_cleanup_resume();
 	if (may_meet(link))
 		meet(link);
 	for (int i = 0; i < TACK_SHM_MEETING_EVENTS; i++)
-		watched[i] = (struct pollfd){ i == 0 ? link->session.socket : -1, POLLIN, 0 };
-	if (link->session.socket >= 0)
+		watched[i] =
+			(struct pollfd){ i == 0 ? link->session.handshake.socket : -1, POLLIN, 0 };
+	if (link->session.handshake.socket >= 0)
 		return HEALTH_INTERVAL;
 	if (may_meet(link))
 		will_hear = tack_shm_meeting_watch(&link->meeting, watched);
@@ -215,7 +155,7 @@ has_settled(const struct link_rail *link)
 {
 	const struct link_session *session = &link->session;
 
-	return session->up || session->socket < 0 ||
+	return session->up || session->handshake.socket < 0 ||
 	       (!link->loopback && session->outbound == NULL &&
 		link_now() - session->began > GREETING_TIME);
 }
@@ -252,7 +192,7 @@ link_thread_stop(struct link_rail *link)
 {
 	pthread_mutex_lock(&link->lock);
 	link->started = false;
-	if (link->session.socket >= 0)
+	if (link->session.handshake.socket >= 0)
 		link_session_end(link, LINK_ENDING_OURS);
 	link_draining_clear(link);
 	tack_shm_meeting_pause(&link->meeting);

@@ -10,13 +10,17 @@
 #ifndef TACK_LINK_TX_H
 #define TACK_LINK_TX_H
 
+#include <link_report.h>
 #include <tack_classify.h>
 #include <tack_shm.h>
 
+#include "link_export.h"
+#include "mbufs.h"
 #include "pool.h"
 #include "rail.h"
-#include "link_export.h"
-#include "link_format.h"
+
+static_assert(TACK_MAX_FRAME == LINK_MAX_FRAME && TACK_MAX_QUEUES == LINK_MAX_QUEUES,
+	      "a link carries all that a port takes");
 
 /* Lending a shorter packet costs more than copying it. */
 #define LINK_MIN_LENT 512u
@@ -46,16 +50,7 @@ struct link_loan {
 };
 
 struct link_tx_ring {
-	struct link_ring *shared;
-	_Atomic uint64_t *shared_head;
-	const _Atomic uint64_t *shared_tail;
-	uint8_t *groups;
-	uint32_t size;
-	uint32_t depth;
-	uint64_t sent;
-	uint32_t head;
-	uint32_t read; /* the receiver's progress, as last seen */
-	uint32_t tail;
+	struct link_writer writer;
 	uint64_t effort;   /* as last seen */
 	uint64_t moved_at; /* when a look for room last saw progress */
 	uint32_t naps;	   /* the last that was answered */
@@ -124,7 +119,7 @@ struct link_txq {
 	struct link_sender *_Atomic sender; /* NULL while the link is down */
 	struct tack_rail_txq *rail_txq;
 	const struct link_sender *_Atomic connected; /* the same, even while it is taken over */
-	_Atomic uint32_t left_unread;		    /* in connections that have ended */
+	_Atomic uint32_t left_unread;		     /* in connections that have ended */
 } __rte_cache_aligned;
 
 /* Up to LINK_MAX_GROUP packets on their way into the rings. A set of them is a bit for each. */
@@ -157,9 +152,10 @@ struct link_outbound_terms {
 
 /* link_outbound.c. Creation gives the descriptors to pass on: memory, and a pipe. */
 int link_outbound_create(const struct tack_rail_conf *conf, const struct link_outbound_terms *terms,
-			struct link_outbound **result, int fds[2]);
+			 struct link_outbound **result, int fds[2]);
 /* Before the peer has the rings: puts them on the node or, with SOCKET_ID_ANY, on their queues'. */
-void link_outbound_set_nodes(struct link_outbound *outbound, const struct tack_rail_conf *conf, int node);
+void link_outbound_set_nodes(struct link_outbound *outbound, const struct tack_rail_conf *conf,
+			     int node);
 /*
  * Gives back every mbuf that has not been borrowed, and counts what the peer will not. Returns
  * whether the peer may go on reading.
@@ -168,26 +164,24 @@ bool link_outbound_finish(struct link_outbound *outbound, bool peer_left);
 /* After finish: frees the loans that have come back, and tells whether that was all. */
 bool link_outbound_collect(struct link_outbound *outbound);
 void link_outbound_destroy(struct link_outbound *outbound);
-void link_sender_choose(struct link_sender *sender, const struct tack_tuner *tuner);
-void link_tx_ladder(struct tack_ladder *ladder, bool lend);
 
 /* link_tx_held.c. These that count return the packets freed. */
 void link_tx_free_held(struct link_sender *sender, struct rte_mbuf **pkts, uint32_t count);
 uint32_t link_tx_reap_loans(struct link_sender *sender, struct link_tx_ring *ring, uint32_t most);
 uint32_t link_tx_collect(struct link_sender *sender, struct link_tx_ring *ring, uint32_t slots,
-			bool borrower_gone);
+			 bool borrower_gone);
+/* Frees the oldest held packet, or sets it aside if it is on loan. */
+uint32_t link_tx_release_oldest(struct link_sender *sender, struct link_tx_ring *ring);
 /* Looks at every ring that holds packets, and frees those that are done. */
 void link_sender_reap(struct link_sender *sender);
 uint32_t link_sender_reclaim(struct link_sender *sender, uint32_t most);
+
+/* link_tx_withdraw.c */
 /* Frees all but what is borrowed. With `deliver`, the receiver gets copies of what it has not read.
  */
 void link_sender_withdraw(struct link_sender *sender, bool deliver);
 /* Afterwards it holds nothing of the pool but overdue loans. */
 void link_sender_withdraw_pool(struct link_sender *sender, const struct rte_mempool *pool);
-
-/* link_tx_withdraw.c */
-/* Copies a ring's held packets to that offset of the spare memory, and returns where they end. */
-uint32_t link_tx_copy_held(struct link_sender *sender, struct link_tx_ring *ring, uint32_t offset);
 /* Whether the receiver has read all that lay in the spare memory, which is then free again. */
 bool link_tx_release_spare(struct link_sender *sender);
 uint16_t link_tx_take_last(void *queue, struct rte_mbuf **pkts, uint16_t count);
@@ -201,23 +195,25 @@ uint32_t link_tx_length(const struct rte_mbuf *mbuf);
 #define LINK_TX_SPARE_ROOM (TACK_MAX_FRAME + LINK_SLACK + LINK_LAST_ROOM)
 
 /* link_tx_slow.c */
+void link_sender_choose(struct link_sender *sender, const struct tack_tuner *tuner);
+void link_tx_ladder(struct tack_ladder *ladder, bool lend);
 void link_tx_wake(struct link_sender *sender, struct link_tx_ring *ring);
 void link_tx_drop(struct link_sender *sender, struct rte_mbuf **pkts, uint32_t count,
-		 enum tack_tx_drop reason);
+		  enum tack_tx_drop reason);
 void link_tx_look_for_room(struct link_sender *sender, struct link_tx_ring *ring);
 /* Returns how many of the packets it has dealt with: all if the ring is lossy, or none. */
 uint32_t link_tx_meet_full_ring(struct link_sender *sender, struct link_tx_ring *ring,
-			       struct rte_mbuf **pkts, uint32_t count);
+				struct rte_mbuf **pkts, uint32_t count);
 /* How many of the packets, which may be chains, the ring has descriptors for. */
 uint32_t link_tx_fit_chains(const struct link_burst *burst, const struct link_tx_ring *ring,
-			   uint32_t count);
+			    uint32_t count);
 uint32_t link_tx_fit(const struct link_burst *burst, uint32_t count, uint8_t *queues);
 /* In slot of a queue, from link_tx_fit(): the packet has been dropped and counted. */
 #define LINK_DROPPED UINT8_MAX
 uint32_t link_tx_prepare_sample(const struct link_tx_ring *ring, bool timed);
 int link_txq_in_flight(void *queue);
 void link_tx_sample(struct link_txq *txq, struct link_sender *sender,
-		   struct tack_tuner_sample *sample);
+		    struct tack_tuner_sample *sample);
 
 uint16_t link_tx_burst_portable(void *queue, struct rte_mbuf **pkts, uint16_t count);
 uint16_t link_tx_burst_avx2(void *queue, struct rte_mbuf **pkts, uint16_t count);
@@ -236,12 +232,6 @@ link_first(uint32_t count)
 }
 
 static inline uint32_t
-link_tx_in_flight(const struct link_tx_ring *ring)
-{
-	return (uint32_t)ring->sent - ring->read;
-}
-
-static inline uint32_t
 link_tx_held(const struct link_tx_ring *ring)
 {
 	return ring->held_in - ring->held_out;
@@ -257,62 +247,15 @@ link_sender_holds_any(const struct link_sender *sender)
 static inline void
 link_tx_look(struct link_sender *sender, struct link_tx_ring *ring)
 {
-	/* Pairs with link_rx_publish(): the receiver's copies end before the memory is reused. */
-	const uint64_t tail = atomic_load_explicit(ring->shared_tail, memory_order_acquire);
-	const uint32_t read = (uint32_t)tail, offset = (uint32_t)(tail >> 32);
-
-	if (unlikely(read - ring->read > link_tx_in_flight(ring) || offset >= ring->size ||
-		     offset % LINK_LINE != 0)) {
+	if (unlikely(!link_writer_look(&ring->writer)))
 		atomic_store_explicit(&sender->outbound->broken, true, memory_order_relaxed);
-		return;
-	}
-	ring->read = read;
-	ring->tail = offset;
-}
-
-/* Bytes free in all. A line always stays empty, or a full ring would look empty. */
-static inline uint32_t
-link_tx_room(const struct link_tx_ring *ring)
-{
-	return ring->tail - ring->head - LINK_LINE + (ring->tail > ring->head ? 0 : ring->size);
-}
-
-/* Bytes free for the next group. */
-static inline uint32_t
-link_tx_group_room(const struct link_tx_ring *ring)
-{
-	return link_min(link_tx_room(ring), ring->size - ring->head);
-}
-
-/* Ends the group at the head. */
-static inline void
-link_tx_advance(struct link_tx_ring *ring, uint32_t packets, uint32_t bytes)
-{
-	ring->sent += packets;
-	ring->head = ring->head + bytes == ring->size ? 0 : ring->head + bytes;
-}
-
-static inline void
-link_tx_write_empty_group(struct link_tx_ring *ring, uint32_t bytes)
-{
-	*(struct link_report *)(ring->groups + ring->head) =
-		(struct link_report){ .report_lines = 1, .lines = bytes / LINK_LINE };
-	link_tx_advance(ring, 0, bytes);
-}
-
-static inline void
-link_tx_publish(struct link_tx_ring *ring)
-{
-	/* Pairs with link_rx_look(): groups, then the head. */
-	atomic_store_explicit(ring->shared_head, link_position((uint32_t)ring->sent, ring->head),
-			      memory_order_release);
 }
 
 /* The receiver's requests, and this end's own wish for full reports. */
 static inline uint32_t
 link_tx_requests(const struct link_sender *sender, const struct link_tx_ring *ring)
 {
-	return atomic_load_explicit(&ring->shared->requests, memory_order_relaxed) |
+	return link_writer_requests(&ring->writer) |
 	       (atomic_load_explicit(&sender->outbound->compress, memory_order_relaxed)
 			? 0
 			: LINK_REQUEST_FULL_REPORTS);
@@ -332,11 +275,11 @@ link_tx_free_descriptors(const struct link_sender *sender)
  */
 static inline uint32_t
 link_tx_free_slots_with(const struct link_burst *burst, const struct link_tx_ring *ring,
-		   uint32_t descriptors)
+			uint32_t descriptors)
 {
 	const struct link_sender *sender = burst->sender;
-	const uint32_t in_flight = link_tx_in_flight(ring);
-	const uint32_t slots = ring->depth - link_min(in_flight, ring->depth);
+	const uint32_t in_flight = link_writer_in_flight(&ring->writer);
+	const uint32_t slots = ring->writer.depth - link_min(in_flight, ring->writer.depth);
 
 	if (burst->spans == NULL || ring->lossy)
 		return slots;
@@ -358,41 +301,30 @@ link_tx_free_slots(const struct link_burst *burst, const struct link_tx_ring *ri
 
 /* Whether the queue's limits let the ring hold so many more packets and mbufs. */
 static inline bool
-link_tx_may_hold(const struct link_sender *sender, const struct link_tx_ring *ring, uint32_t packets,
-		uint32_t mbufs)
+link_tx_may_hold(const struct link_sender *sender, const struct link_tx_ring *ring,
+		 uint32_t packets, uint32_t mbufs)
 {
 	return link_tx_held(ring) + packets <= ring->held_mask + 1 &&
 	       sender->account.mbufs + mbufs <= sender->hold_limit;
 }
 
-/* Whether an mbuf can go straight back to that pool: 0 if so. */
-static inline uint64_t
-link_not_plain(const struct rte_mbuf *mbuf, const struct rte_mempool *pool)
-{
-	return (mbuf->ol_flags & (RTE_MBUF_F_INDIRECT | RTE_MBUF_F_EXTERNAL)) |
-	       (rte_mbuf_refcnt_read(mbuf) ^ 1) | (mbuf->nb_segs ^ 1) |
-	       ((uintptr_t)mbuf->pool ^ (uintptr_t)pool);
-}
-
 static inline bool
 link_loan_is_out(const struct link_ring *shared, const struct link_loan *loans, uint32_t slot)
 {
-	/* Pairs with link_rx_return_loan(): the borrower's writes, then the buffer's reuse. */
-	return atomic_load_explicit(&shared->returned[slot], memory_order_acquire) !=
-	       loans[slot].ticket;
+	return link_returned_ticket(shared, slot) != loans[slot].ticket;
 }
 
 /* The borrower may write to it, so nobody else may have it. */
 static inline bool
 link_may_lend(const struct rte_mbuf *mbuf)
 {
-	return mbuf->data_len >= LINK_MIN_LENT && link_not_plain(mbuf, mbuf->pool) == 0;
+	return mbuf->data_len >= LINK_MIN_LENT && tack_mbuf_not_plain(mbuf, mbuf->pool) == 0;
 }
 
 /* Lends the packet that will take that slot, if the slot is free, and gives the loan's word. */
 static inline bool
 link_tx_lend(const struct link_ring *shared, struct link_loan *loans, uint32_t slot,
-	    const struct rte_mbuf *mbuf, uint32_t *word)
+	     const struct rte_mbuf *mbuf, uint32_t *word)
 {
 	const uint32_t headroom = mbuf->data_off, tailroom = rte_pktmbuf_tailroom(mbuf);
 	const uint8_t ticket = loans[slot].ticket + 1;
@@ -417,9 +349,9 @@ link_tx_held_and_read(const struct link_tx_ring *ring, uint32_t most)
 	const uint32_t first = ring->held_out & ring->held_mask;
 	uint32_t count = link_min(link_min(link_tx_held(ring), most), ring->held_mask + 1 - first);
 
-	if (count == 0 || (int32_t)(ring->read - ring->held_number[first]) <= 0)
+	if (count == 0 || (int32_t)(ring->writer.read - ring->held_number[first]) <= 0)
 		return 0;
-	while ((int32_t)(ring->read - ring->held_number[first + count - 1]) <= 0)
+	while ((int32_t)(ring->writer.read - ring->held_number[first + count - 1]) <= 0)
 		count--;
 	return count;
 }
@@ -432,7 +364,7 @@ link_free_sent(struct link_sender *sender, struct rte_mbuf **pkts, uint32_t coun
 	uint64_t not_plain = 0;
 
 	for (uint32_t i = 0; i < count; i++) {
-		not_plain |= link_not_plain(pkts[i], pool);
+		not_plain |= tack_mbuf_not_plain(pkts[i], pool);
 		rte_prefetch0_write(rte_pktmbuf_mtod(pkts[i], void *));
 	}
 	if (unlikely(not_plain != 0)) {
@@ -440,7 +372,7 @@ link_free_sent(struct link_sender *sender, struct rte_mbuf **pkts, uint32_t coun
 		return;
 	}
 	tack_pool_give(&sender->account, pool, count);
-	rte_mempool_put_bulk(pool, (void **)pkts, count);
+	tack_mbufs_free_plain(pool, pkts, count);
 }
 
 /* Frees up to `most` held packets that the receiver has read, and returns how many. */

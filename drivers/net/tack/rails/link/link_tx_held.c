@@ -2,7 +2,10 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Gives back the mbufs that a sender holds for pointer packets and loans. */
+/*
+ * Gives back the mbufs that a sender holds for pointer packets and loans. For the burst, or for the
+ * control side once it has the queue.
+ */
 
 #include "link_tx.h"
 
@@ -19,7 +22,7 @@ link_tx_free_held(struct link_sender *sender, struct rte_mbuf **pkts, uint32_t c
 
 uint32_t
 link_tx_collect(struct link_sender *sender, struct link_tx_ring *ring, uint32_t slots,
-	       bool borrower_gone)
+		bool borrower_gone)
 {
 	uint32_t freed = 0;
 
@@ -28,7 +31,7 @@ link_tx_collect(struct link_sender *sender, struct link_tx_ring *ring, uint32_t 
 		struct link_loan *loan = &ring->loans[slot];
 
 		if (loan->overdue == NULL ||
-		    (!borrower_gone && link_loan_is_out(ring->shared, ring->loans, slot)))
+		    (!borrower_gone && link_loan_is_out(ring->writer.shared, ring->loans, slot)))
 			continue;
 		tack_pool_give_packet(&sender->account, loan->overdue);
 		rte_pktmbuf_free(loan->overdue);
@@ -40,15 +43,14 @@ link_tx_collect(struct link_sender *sender, struct link_tx_ring *ring, uint32_t 
 	return freed;
 }
 
-/* Frees the oldest held packet, or sets it aside if it is on loan. Returns the mbufs freed. */
-static uint32_t
-release_oldest(struct link_sender *sender, struct link_tx_ring *ring)
+uint32_t
+link_tx_release_oldest(struct link_sender *sender, struct link_tx_ring *ring)
 {
 	const uint32_t slot = ring->held_out++ & ring->held_mask;
 
 	if (ring->loans != NULL && ring->loans[slot].held) {
 		ring->loans[slot].held = false;
-		if (link_loan_is_out(ring->shared, ring->loans, slot)) {
+		if (link_loan_is_out(ring->writer.shared, ring->loans, slot)) {
 			ring->loans[slot].overdue = ring->held[slot];
 			ring->overdue_count++;
 			sender->overdue++;
@@ -65,7 +67,7 @@ link_tx_reap_loans(struct link_sender *sender, struct link_tx_ring *ring, uint32
 {
 	const uint32_t first = ring->held_out & ring->held_mask;
 	const uint32_t read = link_tx_held_and_read(ring, most);
-	const struct link_ring *const shared = ring->shared;
+	const struct link_ring *const shared = ring->writer.shared;
 	struct link_loan *const loans = ring->loans;
 	uint32_t freed = 0;
 
@@ -77,15 +79,15 @@ link_tx_reap_loans(struct link_sender *sender, struct link_tx_ring *ring, uint32
 	ring->held_out += freed;
 	/* Most loans come back within a burst of being read; older ones must not block the rest. */
 	for (uint32_t i = freed; i < read; i++) {
-		const uint32_t age = ring->read - ring->held_number[first + i];
+		const uint32_t age = ring->writer.read - ring->held_number[first + i];
 
-		if (age <= LINK_MAX_GROUP && link_tx_in_flight(ring) != 0)
+		if (age <= LINK_MAX_GROUP && link_writer_in_flight(&ring->writer) != 0)
 			break;
-		freed += release_oldest(sender, ring);
+		freed += link_tx_release_oldest(sender, ring);
 	}
 	if (unlikely(ring->overdue_count != 0) && freed < most)
 		freed += link_tx_collect(sender, ring, link_min(most - freed, (uint32_t)SWEEP_STEP),
-					false);
+					 false);
 	return freed;
 }
 
@@ -113,79 +115,9 @@ link_sender_reclaim(struct link_sender *sender, uint32_t most)
 
 		link_tx_look(sender, ring);
 		while (freed < most && link_tx_held_and_read(ring, 1) != 0)
-			freed += release_oldest(sender, ring);
+			freed += link_tx_release_oldest(sender, ring);
 		for (uint32_t slot = 0; ring->overdue_count != 0 && slot <= ring->held_mask; slot++)
 			freed += link_tx_collect(sender, ring, freed < most, false);
 	}
 	return freed;
-}
-
-/* After the notice: a loan that the receiver has not claimed by now is never taken up. */
-static void
-cancel_loans(struct link_tx_ring *ring)
-{
-	uint32_t claimed =
-		atomic_load_explicit(&ring->shared->claimed, memory_order_relaxed) - ring->read;
-
-	if (claimed > link_tx_in_flight(ring))
-		claimed = 0;
-	for (uint32_t at = ring->held_out; at != ring->held_in; at++)
-		if (ring->held_number[at & ring->held_mask] - ring->read >= claimed)
-			ring->loans[at & ring->held_mask].held = false;
-}
-
-void
-link_sender_withdraw(struct link_sender *sender, bool deliver)
-{
-	uint32_t copied = 0;
-
-	link_sender_reclaim(sender, UINT32_MAX);
-	for (uint16_t i = 0; i < sender->ring_count; i++) {
-		struct link_tx_ring *ring = &sender->rings[i];
-		const uint32_t first = copied;
-
-		if (link_tx_held(ring) == 0)
-			continue;
-		if (deliver)
-			copied = link_tx_copy_held(sender, ring, copied);
-		atomic_store_explicit(&ring->shared->copies, (uint64_t)copied << 32 | first,
-				      memory_order_relaxed);
-		/* Pairs with find_copy() in link_rx_slow.c: the copies, then the notice. */
-		atomic_store_explicit(&ring->shared->withdrawn, ring->sent, memory_order_release);
-		/*
-		 * Pairs with link_rx_was_withdrawn() and link_rx_claim(): the notice, then the look
-		 * at the claims and any new use of the buffers.
-		 */
-		atomic_thread_fence(memory_order_seq_cst);
-		if (ring->loans != NULL)
-			cancel_loans(ring);
-		while (link_tx_held(ring) != 0)
-			release_oldest(sender, ring);
-	}
-}
-
-static bool
-uses_pool(struct rte_mbuf *mbuf, const struct rte_mempool *pool)
-{
-	for (; mbuf != NULL; mbuf = mbuf->next)
-		if (mbuf->pool == pool ||
-		    (RTE_MBUF_CLONED(mbuf) && rte_mbuf_from_indirect(mbuf)->pool == pool))
-			return true;
-	return false;
-}
-
-void
-link_sender_withdraw_pool(struct link_sender *sender, const struct rte_mempool *pool)
-{
-	link_sender_reclaim(sender, UINT32_MAX);
-	for (uint16_t i = 0; i < sender->ring_count; i++) {
-		struct link_tx_ring *ring = &sender->rings[i];
-
-		for (uint32_t at = ring->held_out; at != ring->held_in; at++) {
-			if (uses_pool(ring->held[at & ring->held_mask], pool)) {
-				link_sender_withdraw(sender, true);
-				return;
-			}
-		}
-	}
 }

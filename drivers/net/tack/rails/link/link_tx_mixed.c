@@ -7,24 +7,17 @@
  * reports first, since their size decides where the bytes go. Burst side.
  */
 
-#include "link_copy.h"
+#include <link_copy.h>
+
 #include "link_tx.h"
 
 #define MAX_PACKET_WORDS (2 * LINK_MAX_SEGMENTS + 2)
 #define MAX_GROUP_WORDS (LINK_MAX_GROUP * LINK_MINI_MAX_WORDS + MAX_PACKET_WORDS)
 
-const alignas(2 * LINK_LINE) uint64_t link_padding_mask[2 * LINK_LINE / sizeof(uint64_t)] = {
-	UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX,
-	UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX,
-};
-
 struct plan {
 	uint32_t room;
-	uint32_t packets;
-	uint32_t word_count;
-	uint32_t inline_bytes; /* with padding */
+	struct link_group group;
 	uint64_t copied;
-	uint16_t kinds;
 	uint32_t words[MAX_GROUP_WORDS];
 };
 
@@ -49,12 +42,13 @@ describe_segments(const struct link_spans *spans, const struct rte_mbuf *mbuf, u
 		const uintptr_t address = rte_pktmbuf_mtod(mbuf, uintptr_t);
 		const struct link_span *span = link_spans_find(spans, address);
 
-		if (++segments > LINK_MAX_SEGMENTS || !link_span_holds(span, address, mbuf->data_len))
+		if (++segments > LINK_MAX_SEGMENTS ||
+		    !link_span_holds(span, address, mbuf->data_len))
 			return 0;
-		words[count] = span->region << LINK_MINI_REGION_SHIFT | LINK_MINI_POINTER |
-			       (mbuf->next != NULL ? LINK_MINI_MORE : 0) | mbuf->data_len;
-		words[count + gap + 1] = (uint32_t)(address - span->base);
-		count += gap + 2;
+		count += link_report_pointer(
+			&words[count], gap,
+			(struct link_segment){ span->region, (uint32_t)(address - span->base),
+					       mbuf->data_len, mbuf->next != NULL });
 	}
 	return count;
 }
@@ -66,10 +60,10 @@ plan_packet(const struct link_burst *burst, struct link_tx_ring *ring, struct pl
 {
 	struct link_sender *sender = burst->sender;
 	struct rte_mbuf *mbuf = burst->pkts[index];
-	const uint32_t gap = (plan->kinds & LINK_KIND_HASHED) != 0;
+	const uint32_t gap = (plan->group.kinds & LINK_KIND_HASHED) != 0;
 	const uint32_t slot = ring->held_in & ring->held_mask;
-	uint32_t *words = &plan->words[plan->word_count];
-	uint32_t count = 0, bytes;
+	uint32_t *words = &plan->words[plan->group.word_count];
+	uint32_t count = 0, bytes, loan;
 
 	if (burst->spans != NULL && length > sender->setting.inline_up_to)
 		count = describe_segments(burst->spans, mbuf, words, gap);
@@ -78,35 +72,31 @@ plan_packet(const struct link_burst *burst, struct link_tx_ring *ring, struct pl
 		sender->starved = true;
 		count = 0;
 	}
-	bytes = plan->inline_bytes + (count == 0 ? LINK_LINES(length) : 0);
+	bytes = plan->group.inline_bytes + (count == 0 ? LINK_LINES(length) : 0);
 	/* The extra word is a loan's, or an inline packet's length. */
-	if (link_report_bytes(plan->word_count + count + gap + 1) + bytes > plan->room) {
+	if (link_report_bytes(plan->group.word_count + count + gap + 1) + bytes > plan->room) {
 		if (count != 0)
 			tack_pool_give_packet(&sender->account, mbuf);
 		return false;
 	}
 	if (count == 0) {
-		words[0] = length;
-		count = 1 + gap;
+		count = link_report_inline(words, gap, length);
 		plan->copied |= RTE_BIT64(index);
 	} else {
 		if (sender->setting.lend && link_may_lend(mbuf) &&
-		    link_tx_lend(ring->shared, ring->loans, slot, mbuf, &words[count])) {
-			words[0] |= LINK_MINI_LENT;
-			count++;
-		}
+		    link_tx_lend(ring->writer.shared, ring->loans, slot, mbuf, &loan))
+			count = link_report_lend(words, count, loan);
 		ring->held[slot] = mbuf;
-		ring->held_number[slot] = (uint32_t)ring->sent + plan->packets;
+		ring->held_number[slot] = (uint32_t)ring->writer.sent + plan->group.packets;
 		ring->held_in++;
-		plan->kinds |= LINK_KIND_POINTERS;
+		plan->group.kinds |= LINK_KIND_POINTERS;
 	}
-	if (gap != 0) {
-		words[0] |= (burst->placement->hashed >> index & 1) != 0 ? 0 : LINK_MINI_UNHASHED;
-		words[1] = burst->placement->hash[index];
-	}
-	plan->inline_bytes = bytes;
-	plan->word_count += count;
-	plan->packets++;
+	if (gap != 0)
+		link_report_hash(words, (burst->placement->hashed >> index & 1) != 0,
+				 burst->placement->hash[index]);
+	plan->group.inline_bytes = bytes;
+	plan->group.word_count += count;
+	plan->group.packets++;
 	sender->counters->bytes += length;
 	return true;
 }
@@ -148,26 +138,21 @@ write_group(struct link_burst *burst, struct link_tx_ring *ring, const struct pl
 	struct tack_tx_counters *counters = burst->sender->counters;
 	const bool stream = burst->sender->setting.stream;
 	const uint32_t copied = link_count(plan->copied);
-	const uint32_t report_bytes = link_report_bytes(plan->word_count);
-	const struct link_report report = { plan->packets, plan->kinds, report_bytes / LINK_LINE,
-					   (report_bytes + plan->inline_bytes) / LINK_LINE };
-	uint8_t *group = ring->groups + ring->head, *to = group + report_bytes;
+	uint8_t *to = link_report_write_group(&ring->writer, &plan->group, plan->words);
 
-	memcpy(group, &report, sizeof(report));
-	memcpy(group + sizeof(report), plan->words, plan->word_count * sizeof(plan->words[0]));
 	for (uint64_t left = plan->copied; left != 0; left &= left - 1)
 		to += gather(to, burst->pkts[rte_bsf64(left)], stream);
-	link_tx_advance(ring, plan->packets, report_bytes + plan->inline_bytes);
 	burst->copied |= plan->copied;
 	counters->inlined += copied;
 	counters->streamed += stream ? copied : 0;
-	counters->pointers += plan->packets - copied;
+	counters->pointers += plan->group.packets - copied;
 }
 
 static uint32_t
 usable_room(const struct link_tx_ring *ring)
 {
-	return link_tx_room(ring) - link_min(link_tx_room(ring), LINK_LAST_ROOM);
+	return link_writer_room(&ring->writer) -
+	       link_min(link_writer_room(&ring->writer), LINK_LAST_ROOM);
 }
 
 /* Writes one group of up to `most` packets, and returns the set that is left. */
@@ -177,19 +162,20 @@ fill_group(struct link_burst *burst, struct link_tx_ring *ring, uint64_t chosen,
 	struct plan plan;
 
 	memset(&plan, 0, offsetof(struct plan, words));
-	plan.room = link_min(usable_room(ring), ring->size - ring->head);
-	plan.kinds = burst->placement != NULL ? LINK_KIND_HASHED : 0;
-	for (; chosen != 0 && plan.packets < most; chosen &= chosen - 1) {
+	plan.room = link_min(usable_room(ring), ring->writer.size - ring->writer.head);
+	plan.group.kinds = burst->placement != NULL ? LINK_KIND_HASHED : 0;
+	for (; chosen != 0 && plan.group.packets < most; chosen &= chosen - 1) {
 		const uint32_t index = rte_bsf64(chosen),
 			       length = link_tx_length(burst->pkts[index]);
 
 		if (length == 0)
-			link_tx_drop(burst->sender, &burst->pkts[index], 1, TACK_TX_DROP_BAD_PACKET);
-		else if (plan.word_count + MAX_PACKET_WORDS > MAX_GROUP_WORDS ||
+			link_tx_drop(burst->sender, &burst->pkts[index], 1,
+				     TACK_TX_DROP_BAD_PACKET);
+		else if (plan.group.word_count + MAX_PACKET_WORDS > MAX_GROUP_WORDS ||
 			 !plan_packet(burst, ring, &plan, index, length))
 			break;
 	}
-	if (plan.packets != 0)
+	if (plan.group.packets != 0)
 		write_group(burst, ring, &plan);
 	return chosen;
 }
@@ -201,13 +187,15 @@ link_tx_write_mixed(struct link_burst *burst, struct link_tx_ring *ring, uint64_
 		(link_tx_requests(burst->sender, ring) & LINK_REQUEST_FULL_REPORTS) == 0;
 
 	while (chosen != 0) {
-		const uint64_t left = fill_group(burst, ring, chosen, compress ? LINK_MAX_GROUP : 1);
+		const uint64_t left =
+			fill_group(burst, ring, chosen, compress ? LINK_MAX_GROUP : 1);
 
 		if (left == chosen) {
 			/* The packet does not fit before the ring's end: is there room after it? */
-			if (usable_room(ring) <= ring->size - ring->head)
+			if (usable_room(ring) <= ring->writer.size - ring->writer.head)
 				break;
-			link_tx_write_empty_group(ring, ring->size - ring->head);
+			link_writer_write_empty_group(&ring->writer,
+						      ring->writer.size - ring->writer.head);
 		}
 		chosen = left;
 	}

@@ -2,12 +2,16 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* What a Tx burst does seldom: waking the peer, dropping, meeting a full ring, and measuring. */
+/*
+ * What a Tx burst does seldom: waking the peer, dropping, meeting a full ring, measuring, and
+ * changing its rung. Burst side, but any thread may count what is in flight.
+ */
 
 #include <rte_cycles.h>
 #include <rte_prefetch.h>
 
-#include "link_message.h"
+#include <link_message.h>
+
 #include "link_tx.h"
 
 /* A pause lasts 1.5 ns for each packet in the ring, and 3 us at most. */
@@ -18,11 +22,8 @@ void
 link_tx_wake(struct link_sender *sender, struct link_tx_ring *ring)
 {
 	struct link_message message;
-	uint32_t naps;
+	const uint32_t naps = link_writer_naps(&ring->writer);
 
-	/* Pairs with link_rxq_arm(): either it sees the new head, or this sees the new nap. */
-	atomic_thread_fence(memory_order_seq_cst);
-	naps = atomic_load_explicit(&ring->shared->naps, memory_order_relaxed);
 	if (naps == ring->naps)
 		return;
 	message.type = LINK_WAKE;
@@ -33,7 +34,7 @@ link_tx_wake(struct link_sender *sender, struct link_tx_ring *ring)
 
 void
 link_tx_drop(struct link_sender *sender, struct rte_mbuf **pkts, uint32_t count,
-	    enum tack_tx_drop reason)
+	     enum tack_tx_drop reason)
 {
 	rte_pktmbuf_free_bulk(pkts, count);
 	tack_count_drops(&sender->counters->drops[reason], count);
@@ -46,23 +47,21 @@ link_tx_drop(struct link_sender *sender, struct rte_mbuf **pkts, uint32_t count,
 void
 link_tx_look_for_room(struct link_sender *sender, struct link_tx_ring *ring)
 {
-	const uint64_t pause = link_min(link_tx_in_flight(ring), MOST_PAUSED_PACKETS) *
+	const uint64_t pause = link_min(link_writer_in_flight(&ring->writer), MOST_PAUSED_PACKETS) *
 			       rte_get_tsc_hz() / PAUSED_PACKETS_PER_SECOND;
-	const uint32_t read = ring->read;
+	const uint32_t read = ring->writer.read;
 
 	while (rte_rdtsc() - ring->moved_at < pause)
 		rte_pause();
 	link_tx_look(sender, ring);
-	if (ring->read != read)
+	if (ring->writer.read != read)
 		ring->moved_at = rte_rdtsc();
 }
 
 uint32_t
-link_tx_meet_full_ring(struct link_sender *sender, struct link_tx_ring *ring, struct rte_mbuf **pkts,
-		      uint32_t count)
+link_tx_meet_full_ring(struct link_sender *sender, struct link_tx_ring *ring,
+		       struct rte_mbuf **pkts, uint32_t count)
 {
-	_Atomic uint64_t *missed = &ring->shared->missed;
-
 	if (!ring->lossy) {
 		atomic_store_explicit(&sender->refused, true, memory_order_relaxed);
 		return 0;
@@ -73,8 +72,7 @@ link_tx_meet_full_ring(struct link_sender *sender, struct link_tx_ring *ring, st
 	sender->counters->inlined += count;
 	sender->missed += count;
 	rte_pktmbuf_free_bulk(pkts, count);
-	atomic_store_explicit(missed, atomic_load_explicit(missed, memory_order_relaxed) + count,
-			      memory_order_relaxed);
+	link_writer_add_missed(&ring->writer, count);
 	return count;
 }
 
@@ -93,7 +91,7 @@ descriptors_for(const struct link_burst *burst, const struct rte_mbuf *mbuf)
 /* Takes the packet's descriptors from `spare`, and tells whether its ring has one more slot. */
 static bool
 find_slot(const struct link_burst *burst, const struct link_tx_ring *ring,
-	   const struct rte_mbuf *mbuf, uint32_t filled, uint32_t *spare)
+	  const struct rte_mbuf *mbuf, uint32_t filled, uint32_t *spare)
 {
 	const uint32_t need = descriptors_for(burst, mbuf);
 
@@ -136,7 +134,8 @@ link_tx_fit(const struct link_burst *burst, uint32_t count, uint8_t *queues)
 		if ((seen >> queue & 1) == 0) {
 			seen |= UINT64_C(1) << queue;
 			link_tx_look(sender, ring);
-			room[queue] = (int32_t)(link_tx_room(ring) - LINK_TX_SPARE_ROOM);
+			room[queue] =
+				(int32_t)(link_writer_room(&ring->writer) - LINK_TX_SPARE_ROOM);
 			filled[queue] = 0;
 		}
 		if ((link_tx_requests(sender, ring) & LINK_REQUEST_STOPPED) != 0) {
@@ -164,8 +163,9 @@ link_txq_in_flight(void *queue)
 	uint32_t in_flight = atomic_load(&txq->left_unread);
 
 	for (uint16_t i = 0; sender != NULL && i < sender->ring_count; i++)
-		in_flight += link_unread(sender->rings[i].shared_head, sender->rings[i].shared_tail,
-					sender->rings[i].depth);
+		in_flight += link_unread(sender->rings[i].writer.shared_head,
+					 sender->rings[i].writer.shared_tail,
+					 sender->rings[i].writer.depth);
 	return (int)link_min(in_flight, INT32_MAX);
 }
 
@@ -175,9 +175,9 @@ look_at_all(struct link_sender *sender)
 	uint32_t in_flight = 0;
 
 	for (uint16_t i = 0; i < sender->ring_count; i++) {
-		if (link_tx_in_flight(&sender->rings[i]) != 0)
+		if (link_writer_in_flight(&sender->rings[i].writer) != 0)
 			link_tx_look(sender, &sender->rings[i]);
-		in_flight += link_tx_in_flight(&sender->rings[i]);
+		in_flight += link_writer_in_flight(&sender->rings[i].writer);
 	}
 	return in_flight;
 }
@@ -191,7 +191,8 @@ link_tx_prepare_sample(const struct link_tx_ring *ring, bool timed)
 {
 	/* Indexes in slot of branches, or speculation would fetch the line before the clock
 	 * starts. */
-	const _Atomic uint64_t *const lines[] = { &ring->shared->effort, ring->shared_tail };
+	const _Atomic uint64_t *const lines[] = { &ring->writer.shared->effort,
+						  ring->writer.shared_tail };
 	uint64_t begin, effort;
 	uint32_t cycles = 0;
 
@@ -201,8 +202,51 @@ link_tx_prepare_sample(const struct link_tx_ring *ring, bool timed)
 		effort = atomic_load_explicit(lines[begin == 0], memory_order_relaxed);
 		cycles = effort == ring->effort ? 0 : (uint32_t)(rte_rdtsc_precise() - begin);
 	}
-	rte_prefetch0((const void *)ring->shared_tail);
+	rte_prefetch0((const void *)ring->writer.shared_tail);
 	return cycles;
+}
+
+void
+link_tx_ladder(struct tack_ladder *ladder, bool lend)
+{
+	*ladder = (struct tack_ladder){
+		.count = lend ? LINK_RUNGS : LINK_RUNG_LENT,
+		/* The lent rung sends short packets inline, and long ones with no copy at all. */
+		.first = lend ? LINK_RUNG_LENT : LINK_RUNG_INLINE,
+		.quickest = lend ? LINK_RUNG_LENT : LINK_RUNG_INLINE,
+		.warming = 1 << LINK_RUNG_POINTER,
+		/* The other rungs leave the ring out of the caches. */
+		.lapping = 1 << LINK_RUNG_INLINE,
+		.lap = LINK_MAX_RING,
+		.names = { "pointer", "inline", "streamed", "lent" },
+	};
+}
+
+void
+link_sender_choose(struct link_sender *sender, const struct tack_tuner *tuner)
+{
+	static const struct link_setting rungs[LINK_RUNGS] = {
+		[LINK_RUNG_POINTER] = { .inline_up_to = 0 },
+		[LINK_RUNG_INLINE] = { .inline_up_to = TACK_MAX_FRAME },
+		[LINK_RUNG_STREAMED] = { .inline_up_to = TACK_MAX_FRAME, .stream = true },
+		[LINK_RUNG_LENT] = { .inline_up_to = LINK_MIN_LENT - 1, .lend = true },
+	};
+	struct link_setting setting = { .inline_up_to = TACK_MAX_FRAME,
+					.lend = true,
+					.fixed = true };
+
+	if (tuner->rung != TACK_RUNG_FIXED)
+		setting = rungs[tuner->rung];
+	else if (tuner->mode.kind == TACK_INLINE_STREAM)
+		setting.stream = true;
+	else if (tuner->mode.kind == TACK_INLINE_NEVER)
+		setting.inline_up_to = 0;
+	else if (tuner->mode.kind == TACK_INLINE_UP_TO)
+		setting.inline_up_to = link_min(tuner->mode.bytes, TACK_MAX_FRAME);
+	if (!sender->outbound->share)
+		setting.inline_up_to = TACK_MAX_FRAME;
+	setting.lend &= sender->outbound->lend;
+	sender->setting = setting;
 }
 
 /* Completes a timed burst's sample, and takes up the setting that follows from it. */
@@ -214,8 +258,8 @@ link_tx_sample(struct link_txq *txq, struct link_sender *sender, struct tack_tun
 	sample->in_flight = look_at_all(sender);
 	sample->bytes = sender->counters->bytes;
 	for (uint16_t i = 0; i < sender->ring_count; i++) {
-		const uint64_t effort = atomic_load_explicit(&sender->rings[i].shared->effort,
-							     memory_order_relaxed);
+		const uint64_t effort = atomic_load_explicit(
+			&sender->rings[i].writer.shared->effort, memory_order_relaxed);
 
 		sender->rings[i].effort = effort;
 		sample->peer_cycles += (uint32_t)(effort >> 32);
@@ -226,7 +270,8 @@ link_tx_sample(struct link_txq *txq, struct link_sender *sender, struct tack_tun
 	sample->usable |= 1 << LINK_RUNG_STREAMED;
 #endif
 	if (outbound->share)
-		sample->usable |= 1 << LINK_RUNG_POINTER | (outbound->lend ? 1 << LINK_RUNG_LENT : 0);
+		sample->usable |=
+			1 << LINK_RUNG_POINTER | (outbound->lend ? 1 << LINK_RUNG_LENT : 0);
 	tack_tuner_sample(&txq->rail_txq->tuner, sample);
 	link_sender_choose(sender, &txq->rail_txq->tuner);
 }

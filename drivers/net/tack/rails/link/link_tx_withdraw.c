@@ -3,10 +3,10 @@
  */
 
 /*
- * A Tx queue's spare memory, which lets it stop without waiting for the receiver: it takes copies
- * of the unread pointer packets, and the packets for which the rings had no room. Until the
- * receiver has read all of those the queue holds no mbufs, so one set of copies is all that it ever
- * needs.
+ * Lets a Tx queue stop without waiting for the receiver. Its spare memory takes copies of the
+ * unread pointer packets, and the packets for which the rings had no room. Until the receiver has
+ * read all of those the queue holds no mbufs, so one set of copies is all that it ever needs. For
+ * the control side once it has the queue; the burst only releases the memory.
  */
 
 #include "link_tx.h"
@@ -23,13 +23,14 @@ static void
 keep_spare(struct link_sender *sender, struct link_tx_ring *ring)
 {
 	for (uint16_t i = 0; !sender->spare_in_use && i < sender->ring_count; i++)
-		sender->rings[i].spare_until = sender->rings[i].read;
+		sender->rings[i].spare_until = sender->rings[i].writer.read;
 	sender->spare_in_use = true;
-	ring->spare_until = (uint32_t)ring->sent;
+	ring->spare_until = (uint32_t)ring->writer.sent;
 }
 
-uint32_t
-link_tx_copy_held(struct link_sender *sender, struct link_tx_ring *ring, uint32_t offset)
+/* Copies a ring's held packets to that offset of the spare memory, and returns where they end. */
+static uint32_t
+copy_held(struct link_sender *sender, struct link_tx_ring *ring, uint32_t offset)
 {
 	for (uint32_t at = ring->held_out; at != ring->held_in; at++) {
 		const struct rte_mbuf *mbuf = ring->held[at & ring->held_mask];
@@ -53,14 +54,16 @@ link_tx_release_spare(struct link_sender *sender)
 	for (uint16_t i = 0; i < sender->ring_count; i++) {
 		struct link_tx_ring *ring = &sender->rings[i];
 
-		if (ring->spare_until - ring->read - 1 >= link_tx_in_flight(ring))
+		if (ring->spare_until - ring->writer.read - 1 >=
+		    link_writer_in_flight(&ring->writer))
 			continue;
 		link_tx_look(sender, ring);
-		if (ring->spare_until - ring->read - 1 < link_tx_in_flight(ring))
+		if (ring->spare_until - ring->writer.read - 1 <
+		    link_writer_in_flight(&ring->writer))
 			return false;
 	}
 	for (uint16_t i = 0; i < sender->ring_count; i++)
-		atomic_store_explicit(&sender->rings[i].shared->withdrawn, 0, memory_order_relaxed);
+		link_writer_end_withdrawal(&sender->rings[i].writer);
 	sender->spare_in_use = false;
 	sender->last_used = 0;
 	return true;
@@ -76,16 +79,12 @@ struct last_group {
 static void
 write_group(struct link_tx_ring *ring, const struct last_group *group)
 {
-	const uint32_t bytes = link_report_bytes(group->packets * 3);
-	const struct link_report report = { group->packets, LINK_KIND_HASHED, bytes / LINK_LINE,
-					   bytes / LINK_LINE };
+	const struct link_group reports = { group->packets, group->packets * 3, 0,
+					    LINK_KIND_HASHED };
 
-	if (bytes > ring->size - ring->head)
-		link_tx_write_empty_group(ring, ring->size - ring->head);
-	memcpy(ring->groups + ring->head, &report, sizeof(report));
-	memcpy(ring->groups + ring->head + sizeof(report), group->words,
-	       group->packets * 3 * sizeof(group->words[0]));
-	link_tx_advance(ring, group->packets, bytes);
+	if (link_report_bytes(reports.word_count) > ring->writer.size - ring->writer.head)
+		link_writer_write_empty_group(&ring->writer, ring->writer.size - ring->writer.head);
+	link_report_write_group(&ring->writer, &reports, group->words);
 }
 
 /* Adds a packet to the group, unless the ring or the spare memory is full. */
@@ -100,19 +99,19 @@ add_packet(struct link_sender *sender, struct link_tx_ring *ring, struct last_gr
 
 	if (length == 0 || (link_tx_requests(sender, ring) & LINK_REQUEST_STOPPED) != 0) {
 		link_tx_drop(sender, &mbuf, 1,
-			    length == 0 ? TACK_TX_DROP_BAD_PACKET : TACK_TX_DROP_QUEUE_STOPPED);
+			     length == 0 ? TACK_TX_DROP_BAD_PACKET : TACK_TX_DROP_QUEUE_STOPPED);
 		return true;
 	}
-	if (link_tx_in_flight(ring) + group->packets >= ring->depth + LINK_MAX_LAST ||
-	    link_tx_room(ring) < 2 * link_report_bytes((group->packets + 1) * 3) ||
+	if (link_writer_in_flight(&ring->writer) + group->packets >=
+		    ring->writer.depth + LINK_MAX_LAST ||
+	    link_writer_room(&ring->writer) < 2 * link_report_bytes((group->packets + 1) * 3) ||
 	    offset + length > sender->outbound->layout.spare_size)
 		return false;
 	flatten(sender->spare + offset, mbuf);
 	rte_pktmbuf_free(mbuf);
 	sender->last_used += LINK_LINES(length);
-	words[0] = LINK_MINI_SPARE | (hash == NULL ? LINK_MINI_UNHASHED : 0) | length;
-	words[1] = hash == NULL ? 0 : *hash;
-	words[2] = offset;
+	link_report_spare(words, 1, length, offset);
+	link_report_hash(words, hash != NULL, hash == NULL ? 0 : *hash);
 	group->packets++;
 	sender->counters->inlined++;
 	sender->counters->bytes += length;
@@ -144,7 +143,7 @@ take_run(struct link_sender *sender, struct rte_mbuf **pkts, uint32_t count)
 		return taken;
 	write_group(ring, &group);
 	keep_spare(sender, ring);
-	link_tx_publish(ring);
+	link_writer_publish(&ring->writer);
 	if (sender->wakes)
 		link_tx_wake(sender, ring);
 	return taken;
@@ -161,4 +160,63 @@ link_tx_take_last(void *queue, struct rte_mbuf **pkts, uint16_t count)
 	for (; sender != NULL && taken < count && more != 0; taken += more)
 		more = take_run(sender, pkts + taken, link_min(count - taken, LINK_MAX_GROUP));
 	return (uint16_t)taken;
+}
+
+/* After the notice: a loan that the receiver has not claimed by now is never taken up. */
+static void
+cancel_loans(struct link_tx_ring *ring)
+{
+	const uint32_t claimed = link_writer_claimed(&ring->writer);
+
+	for (uint32_t at = ring->held_out; at != ring->held_in; at++)
+		if (ring->held_number[at & ring->held_mask] - ring->writer.read >= claimed)
+			ring->loans[at & ring->held_mask].held = false;
+}
+
+void
+link_sender_withdraw(struct link_sender *sender, bool deliver)
+{
+	uint32_t copied = 0;
+
+	link_sender_reclaim(sender, UINT32_MAX);
+	for (uint16_t i = 0; i < sender->ring_count; i++) {
+		struct link_tx_ring *ring = &sender->rings[i];
+		const uint32_t first = copied;
+
+		if (link_tx_held(ring) == 0)
+			continue;
+		if (deliver)
+			copied = copy_held(sender, ring, copied);
+		link_writer_withdraw(&ring->writer, first, copied);
+		if (ring->loans != NULL)
+			cancel_loans(ring);
+		while (link_tx_held(ring) != 0)
+			link_tx_release_oldest(sender, ring);
+	}
+}
+
+static bool
+uses_pool(struct rte_mbuf *mbuf, const struct rte_mempool *pool)
+{
+	for (; mbuf != NULL; mbuf = mbuf->next)
+		if (mbuf->pool == pool ||
+		    (RTE_MBUF_CLONED(mbuf) && rte_mbuf_from_indirect(mbuf)->pool == pool))
+			return true;
+	return false;
+}
+
+void
+link_sender_withdraw_pool(struct link_sender *sender, const struct rte_mempool *pool)
+{
+	link_sender_reclaim(sender, UINT32_MAX);
+	for (uint16_t i = 0; i < sender->ring_count; i++) {
+		struct link_tx_ring *ring = &sender->rings[i];
+
+		for (uint32_t at = ring->held_out; at != ring->held_in; at++) {
+			if (uses_pool(ring->held[at & ring->held_mask], pool)) {
+				link_sender_withdraw(sender, true);
+				return;
+			}
+		}
+	}
 }

@@ -4,24 +4,26 @@
 
 /* What the link's thread does about Rx queues that take no packets, at either end. */
 
-#include "logs.h"
 #include "link_rail.h"
+#include "logs.h"
 
 /* Milliseconds that a refused sender's packets wait before the queue is named. */
 #define PATIENCE 1000
 
 static void
-note_refusal(struct link_wait waits[TACK_MAX_QUEUES], const struct link_sender *sender, uint64_t now)
+note_refusal(struct link_wait waits[TACK_MAX_QUEUES], const struct link_sender *sender,
+	     uint64_t now)
 {
 	/* Any of its rings may be the one that has the descriptors. */
 	for (uint16_t i = 0; i < sender->ring_count; i++) {
 		const struct link_tx_ring *ring = &sender->rings[i];
 
 		if (waits[i].ring != NULL || ring->lossy ||
-		    link_unread(ring->shared_head, ring->shared_tail, ring->depth) == 0)
+		    link_unread(ring->writer.shared_head, ring->writer.shared_tail,
+				ring->writer.depth) == 0)
 			continue;
 		waits[i].ring = ring;
-		waits[i].until = (uint32_t)atomic_load(ring->shared_head);
+		waits[i].until = (uint32_t)atomic_load(ring->writer.shared_head);
 		waits[i].since = now;
 	}
 }
@@ -37,13 +39,13 @@ link_watch_peer_queues(struct link_rail *link)
 		if (atomic_load(&senders[i]->refused) &&
 		    atomic_exchange(&senders[i]->refused, false))
 			note_refusal(session->waits, senders[i], now);
-	for (uint16_t i = 0; i < session->hello.rxq_count; i++) {
+	for (uint16_t i = 0; i < session->handshake.theirs.rxq_count; i++) {
 		struct link_wait *wait = &session->waits[i];
 
 		if (wait->ring == NULL) {
 			/* It is named again only after a time without any refusal. */
 			wait->told &= now - wait->since <= PATIENCE;
-		} else if ((int32_t)((uint32_t)atomic_load(wait->ring->shared_tail) -
+		} else if ((int32_t)((uint32_t)atomic_load(wait->ring->writer.shared_tail) -
 				     wait->until) >= 0) {
 			wait->ring = NULL;
 			wait->since = now;

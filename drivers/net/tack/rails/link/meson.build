@@ -2,36 +2,32 @@
 # Copyright(c) 2026 The Tack contributors
 
 link_sources = files(
-        'link_borrowed.c',
         'link_burst_portable.c',
+        'link_cleanup.c',
         'link_draining.c',
         'link_export.c',
         'link_files.c',
         'link_freed_pool.c',
         'link_inbound.c',
-        'lifeline.c',
-        'link_thread.c',
-        'link_message.c',
         'link_outbound.c',
         'link_rail.c',
-        'link_cleanup.c',
-        'link_rx_slow.c',
         'link_rx_scan.c',
+        'link_rx_slow.c',
         'link_session.c',
+        'link_state.c',
+        'link_thread.c',
         'link_tx_held.c',
         'link_tx_mixed.c',
         'link_tx_slow.c',
         'link_tx_withdraw.c',
-        'link_unread.c',
-        'link_pages.c',
         'link_watch.c',
 )
-rail_parts += {'link_rail': {'sources': link_sources, 'deps': tack_shm}}
+rail_parts += {'link_rail': {'sources': link_sources, 'deps': tack_link}}
 
 if host_machine.cpu_family().startswith('x86')
     rail_parts += {'link_rail_avx2': {
         'sources': files('link_burst_avx2.c'),
-        'deps': tack_shm,
+        'deps': tack_link,
         'c_args': ['-mavx2', '-mbmi', '-mbmi2'],
     }}
 endif
