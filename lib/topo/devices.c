@@ -182,18 +182,9 @@ add_verbs_nics(struct tack_topo *topo)
 static long
 read_attribute(const char *folder, const char *name)
 {
-	char path[PATH_MAX + TACK_TOPO_NAME_SIZE], text[32];
-	long value = -1;
-	FILE *file;
+	char text[32];
 
-	snprintf(path, sizeof(path), "%s/%s", folder, name);
-	file = fopen(path, "re");
-	if (file == NULL)
-		return -1;
-	if (fgets(text, sizeof(text), file) != NULL)
-		value = strtol(text, NULL, 0);
-	fclose(file);
-	return value;
+	return tack_topo_read_line(folder, name, text, sizeof(text)) ? strtol(text, NULL, 0) : -1;
 }
 
 static void

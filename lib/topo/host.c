@@ -2,9 +2,14 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Asks the kernel, through route netlink, whether the host uses an interface. No state. */
+/*
+ * Asks the kernel: through route netlink whether the host uses an interface, and through sysfs. No
+ * state.
+ */
 
 #include <errno.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -174,4 +179,21 @@ tack_topo_host_use(const char *netdev, struct tack_topo_error *error)
 		return TOPO_FAIL(error, -ret, "cannot tell whether the host uses %s: %s", netdev,
 				 strerror(-ret));
 	return 0;
+}
+
+bool
+tack_topo_read_line(const char *folder, const char *file, char *text, size_t size)
+{
+	char path[PATH_MAX];
+	FILE *stream;
+	bool found;
+
+	if (snprintf(path, sizeof(path), "%s/%s", folder, file) >= (int)sizeof(path))
+		return false;
+	stream = fopen(path, "re");
+	if (stream == NULL)
+		return false;
+	found = fgets(text, size, stream) != NULL;
+	fclose(stream);
+	return found;
 }

@@ -148,6 +148,9 @@ int tack_topo_check_descriptors(struct tack_topo_error *error);
  */
 int tack_topo_host_use(const char *netdev, struct tack_topo_error *error);
 
+/** Reads the first line of a small file, such as an attribute in sysfs. */
+bool tack_topo_read_line(const char *folder, const char *file, char *text, size_t size);
+
 /** NICs are indexed from 0, in PCI order. */
 unsigned int tack_topo_nic_count(const struct tack_topo *topo);
 const struct tack_topo_nic *tack_topo_nic(const struct tack_topo *topo, unsigned int nic);

@@ -135,7 +135,7 @@ cx_changes_begin(struct cx_device *device)
 	if (is_changed(changes->mtu) && host_uses(changes))
 		changes->mtu.found = changes->mtu.left;
 	put_back(changes);
-	LIST_INSERT_HEAD(&devices, changes, link);
+	LIST_INSERT_HEAD(&devices, changes, entry);
 	pthread_mutex_unlock(&lock);
 }
 
@@ -147,7 +147,7 @@ cx_changes_end(struct cx_device *device)
 	if (changes->process != getpid())
 		return;
 	pthread_mutex_lock(&lock);
-	LIST_REMOVE(changes, link);
+	LIST_REMOVE(changes, entry);
 	put_back(changes);
 	pthread_mutex_unlock(&lock);
 }
@@ -159,7 +159,7 @@ RTE_FINI(cx_changes_exit)
 
 	if (pthread_mutex_trylock(&lock) != 0)
 		return;
-	LIST_FOREACH(changes, &devices, link)
+	LIST_FOREACH(changes, &devices, entry)
 		if (changes->process == getpid())
 			put_back(changes);
 	pthread_mutex_unlock(&lock);

@@ -4,8 +4,6 @@
 
 /* Makes a ConnectX function a rail's, and learns what it can do. Control thread only. */
 
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -23,23 +21,6 @@
 	(IBV_RX_HASH_SRC_IPV4 | IBV_RX_HASH_DST_IPV4 | IBV_RX_HASH_SRC_IPV6 |                      \
 	 IBV_RX_HASH_DST_IPV6 | IBV_RX_HASH_SRC_PORT_TCP | IBV_RX_HASH_DST_PORT_TCP |              \
 	 IBV_RX_HASH_SRC_PORT_UDP | IBV_RX_HASH_DST_PORT_UDP)
-
-bool
-cx_read_text(const char *folder, const char *file, char *text, size_t size)
-{
-	char path[PATH_MAX];
-	FILE *stream;
-	bool read;
-
-	if (snprintf(path, sizeof(path), "%s/%s", folder, file) >= (int)sizeof(path))
-		return false;
-	stream = fopen(path, "re");
-	if (stream == NULL)
-		return false;
-	read = fgets(text, size, stream) != NULL;
-	fclose(stream);
-	return read;
-}
 
 static void
 fill_caps(struct tack_rail_caps *caps, const struct ibv_device_attr_ex *attr,
@@ -142,8 +123,9 @@ adopt_netdev(struct cx_device *device)
 	if (ret != 0)
 		return cx_failed(device->name, "read its address", ret);
 	rail->mtu = device->changes.mtu.left;
-	if (rail->node == SOCKET_ID_ANY && cx_read_text(device->context->device->ibdev_path,
-							"device/numa_node", node, sizeof(node)))
+	if (rail->node == SOCKET_ID_ANY &&
+	    tack_topo_read_line(device->context->device->ibdev_path, "device/numa_node", node,
+				sizeof(node)))
 		rail->node = (int)strtol(node, NULL, 10);
 	return 0;
 }
@@ -182,4 +164,17 @@ cx_device_close(struct cx_device *device)
 		ibv_dealloc_pd(device->pd);
 	if (device->context != NULL)
 		ibv_close_device(device->context);
+}
+
+int
+cx_vet(const char *name, unsigned int *if_index, struct tack_topo_error *why)
+{
+	struct cx_device device = { 0 };
+	int ret = cx_find(&device, name, why->text);
+
+	if (ret == 0)
+		ret = tack_topo_host_use(device.netdev.name, why);
+	*if_index = device.netdev.index;
+	cx_device_close(&device);
+	return ret;
 }

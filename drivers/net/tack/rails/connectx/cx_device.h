@@ -63,13 +63,17 @@ struct cx_change {
 
 /* Under a lock of cx_changes.c, which is why it has its own view of the interface. */
 struct cx_changes {
-	LIST_ENTRY(cx_changes) link;
+	LIST_ENTRY(cx_changes) entry;
 	struct cx_netdev netdev;
 	pid_t process; /* that is to put them back, or 0 */
 	struct cx_change mtu;
 	struct cx_change up;
 };
 
+/*
+ * Up to `events`, the open sets it. The rest is written under the lock, by control operations and
+ * the interrupt thread. Bursts write only `too_long_lead`, and signal `events.failures`.
+ */
 struct cx_device {
 	pthread_mutex_t lock;
 	struct tack_rail *rail;
@@ -99,7 +103,7 @@ struct cx_device {
 	uint16_t rq_count;
 	uint32_t out_of_buffer; /* the card's counters, as last read */
 	uint64_t port_drops[CX_PORT_COUNTERS];
-	struct cx_counter_places counter_places;
+	struct tack_ethtool_index counter_index;
 	_Atomic int64_t too_long_lead; /* of the card's counter over error completions */
 	uint64_t readings_paid; /* when, at one a second, those so far would have been made */
 };
@@ -133,8 +137,8 @@ int cx_change_enabled(struct cx_device *device, bool enabled);
 /* Finds and opens rail->name, and fills in the rail's node, address and capabilities. */
 int cx_device_open(struct cx_device *device, const struct tack_rail_options *options);
 void cx_device_close(struct cx_device *device);
-/* Reads the first line of a small file. */
-bool cx_read_text(const char *folder, const char *file, char *text, size_t size);
+/* Whether the function could be a rail, and the host does not use it. It logs nothing. */
+int cx_vet(const char *name, unsigned int *if_index, struct tack_topo_error *why);
 
 /* cx_drops.c */
 
@@ -165,7 +169,7 @@ void cx_update_link(struct cx_device *device);
 
 /* cx_failure.c; these need no lock. */
 
-/* Zeroed EAL memory, on the node if possible. Report a failure with cx_refused. */
+/* tack_alloc_on_node(), which also notes a failure for cx_refused() to explain. */
 void *cx_alloc(size_t size, size_t align, int node);
 /* Logs that `what` could not be done, with the remedy if one is known, and returns `error`. */
 int cx_failed(const char *name, const char *what, int error);
@@ -175,11 +179,10 @@ int cx_refused(const char *name, const char *what, int error);
 const char *cx_remedy(int error);
 void cx_locking_remedy(int error, char remedy[CX_REMEDY_SIZE]);
 
-/* cx_find.c; these need no lock, and log nothing. */
+/* cx_find.c; it needs no lock, and logs nothing. */
 
 /* Opens the device's context and interface. Even after a failure, it needs cx_device_close. */
 int cx_find(struct cx_device *device, const char *name, char why[TACK_TOPO_TEXT_SIZE]);
-int cx_vet(const char *name, unsigned int *if_index, struct tack_topo_error *why);
 
 /* cx_flows.c */
 

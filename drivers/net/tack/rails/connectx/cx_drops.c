@@ -79,8 +79,8 @@ count_out_of_buffer(struct cx_device *device)
 	char text[32];
 
 	/* In switchdev mode it is the device's, and not its port's. */
-	if (!cx_read_text(folder, "ports/1/hw_counters/out_of_buffer", text, sizeof(text)) &&
-	    !cx_read_text(folder, "hw_counters/out_of_buffer", text, sizeof(text)))
+	if (!tack_topo_read_line(folder, "ports/1/hw_counters/out_of_buffer", text, sizeof(text)) &&
+	    !tack_topo_read_line(folder, "hw_counters/out_of_buffer", text, sizeof(text)))
 		return;
 	now = (uint32_t)strtoull(text, NULL, 10);
 	count(device, TACK_RX_DROP_NO_BUFFER, now - device->out_of_buffer);
@@ -96,7 +96,7 @@ cx_count_card_drops(struct cx_device *device)
 		return;
 	count_out_of_buffer(device);
 	memcpy(now, device->port_drops, sizeof(now));
-	cx_netdev_counters(&device->netdev, &device->counter_places, port_counters, now,
+	cx_netdev_counters(&device->netdev, &device->counter_index, port_counters, now,
 			   CX_PORT_COUNTERS);
 	for (unsigned int i = 0; i < CX_PORT_COUNTERS; i++) {
 		/* A reset of the card starts them again from 0. */

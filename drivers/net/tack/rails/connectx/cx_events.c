@@ -51,9 +51,9 @@ note_removal(struct cx_device *device)
 	if (device->events.channel != NULL)
 		epoll_ctl(device->events.epoll, EPOLL_CTL_DEL, device->events.channel->fd, NULL);
 	for (uint16_t i = 0; i < device->sq_count; i++)
-		cx_gate_set(&device->sqs[i]->queue, CX_GATE_REMOVED, true);
+		cx_queue_set_state(&device->sqs[i]->queue, CX_QUEUE_REMOVED, true);
 	for (uint16_t i = 0; i < device->rq_count; i++)
-		cx_gate_set(&device->rqs[i]->queue, CX_GATE_REMOVED, true);
+		cx_queue_set_state(&device->rqs[i]->queue, CX_QUEUE_REMOVED, true);
 	device->link = (struct cx_link){ 0 };
 	device->rail->host->state_changed(device->rail);
 }

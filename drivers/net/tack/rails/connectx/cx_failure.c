@@ -9,9 +9,8 @@
 
 #include <sys/resource.h>
 
-#include <rte_malloc.h>
-
 #include "cx_device.h"
+#include "memory.h"
 
 /* Verbs takes rings from cx_alloc, and then reports its failure as it does the kernel's. */
 static _Thread_local bool heap_is_full;
@@ -19,10 +18,8 @@ static _Thread_local bool heap_is_full;
 void *
 cx_alloc(size_t size, size_t align, int node)
 {
-	void *memory = rte_zmalloc_socket("net_tack", size, align, node);
+	void *memory = tack_alloc_on_node(size, align, node);
 
-	if (memory == NULL)
-		memory = rte_zmalloc("net_tack", size, align);
 	heap_is_full |= memory == NULL && size > 0; /* verbs asks for an empty ring too */
 	return memory;
 }

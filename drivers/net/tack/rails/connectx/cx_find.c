@@ -2,7 +2,9 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Finds the ConnectX function that a name stands for, and opens it if it can be a rail. No state.
+/*
+ * Finds the ConnectX function that a name stands for, and opens it if it can be a rail. Any control
+ * thread.
  */
 
 #include <limits.h>
@@ -37,11 +39,11 @@ has_file(const struct ibv_device *verbs, const char *interface, const char *file
 static bool
 is_at_pci_address(const struct ibv_device *verbs, const char *name)
 {
-	char link[PATH_MAX], folder[PATH_MAX];
+	char symlink_path[PATH_MAX], folder[PATH_MAX];
 	struct rte_pci_addr wanted, own;
 
-	snprintf(link, sizeof(link), "%s/device", verbs->ibdev_path);
-	return rte_pci_addr_parse(name, &wanted) == 0 && realpath(link, folder) != NULL &&
+	snprintf(symlink_path, sizeof(symlink_path), "%s/device", verbs->ibdev_path);
+	return rte_pci_addr_parse(name, &wanted) == 0 && realpath(symlink_path, folder) != NULL &&
 	       rte_pci_addr_parse(strrchr(folder, '/') + 1, &own) == 0 &&
 	       rte_pci_addr_cmp(&wanted, &own) == 0;
 }
@@ -183,17 +185,4 @@ cx_find(struct cx_device *device, const char *name, char why[TACK_TOPO_TEXT_SIZE
 	if (ret == 0)
 		ret = check_ethernet(device, why);
 	return ret == 0 ? open_netdev(device, why) : ret;
-}
-
-int
-cx_vet(const char *name, unsigned int *if_index, struct tack_topo_error *why)
-{
-	struct cx_device device = { 0 };
-	int ret = cx_find(&device, name, why->text);
-
-	if (ret == 0)
-		ret = tack_topo_host_use(device.netdev.name, why);
-	*if_index = device.netdev.index;
-	cx_device_close(&device);
-	return ret;
 }

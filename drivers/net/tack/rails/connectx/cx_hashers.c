@@ -2,7 +2,7 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Hashing queue pairs and their tables; see cx_hashers.h. */
+/* Hashing queue pairs and their tables; see cx_hashers.h. Control side, with the device's lock. */
 
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +11,7 @@
 #include "cx_rx.h"
 
 struct cx_ring_table {
-	LIST_ENTRY(cx_ring_table) link;
+	LIST_ENTRY(cx_ring_table) entry;
 	LIST_HEAD(, cx_hasher) hashers;
 	struct ibv_rwq_ind_table *verbs;
 	uint32_t size;
@@ -50,7 +50,7 @@ create_table(struct cx_hashers *hashers, const struct cx_device *device,
 		free(table);
 		return NULL;
 	}
-	LIST_INSERT_HEAD(&hashers->tables, table, link);
+	LIST_INSERT_HEAD(&hashers->tables, table, entry);
 	return table;
 }
 
@@ -64,7 +64,7 @@ reach_table(struct cx_hashers *hashers, const struct cx_device *device, struct c
 
 	for (uint32_t i = 0; i < draft.size; i++)
 		draft.wqs[i] = device->rqs[queues[i] % device->rq_count]->wq;
-	LIST_FOREACH(table, &hashers->tables, link)
+	LIST_FOREACH(table, &hashers->tables, entry)
 		if (memcmp(table->wqs, draft.wqs, sizeof(draft.wqs)) == 0)
 			return table;
 	return create_table(hashers, device, &draft);
@@ -98,7 +98,7 @@ create_hasher(const struct cx_device *device, struct cx_ring_table *table, uint8
 	}
 	hasher->type = type;
 	memcpy(hasher->key, key, sizeof(hasher->key));
-	LIST_INSERT_HEAD(&table->hashers, hasher, link);
+	LIST_INSERT_HEAD(&table->hashers, hasher, entry);
 	return hasher;
 }
 
@@ -115,7 +115,7 @@ cx_hashers_reach(struct cx_hashers *hashers, const struct cx_device *device,
 		hashers->found[slot] = reach_table(hashers, device, target);
 	if (hashers->found[slot] == NULL)
 		return NULL;
-	LIST_FOREACH(hasher, &hashers->found[slot]->hashers, link)
+	LIST_FOREACH(hasher, &hashers->found[slot]->hashers, entry)
 		if (hasher->type == target.type &&
 		    memcmp(hasher->key, key, sizeof(hasher->key)) == 0)
 			return hasher;
@@ -129,10 +129,10 @@ sweep_table(struct cx_ring_table *table)
 
 	for (struct cx_hasher *hasher = LIST_FIRST(&table->hashers); hasher != NULL;
 	     hasher = next) {
-		next = LIST_NEXT(hasher, link);
+		next = LIST_NEXT(hasher, entry);
 		if (hasher->flows > 0)
 			continue;
-		LIST_REMOVE(hasher, link);
+		LIST_REMOVE(hasher, entry);
 		ibv_destroy_qp(hasher->qp);
 		free(hasher);
 	}
@@ -144,11 +144,11 @@ cx_hashers_sweep(struct cx_hashers *hashers)
 	struct cx_ring_table *table, *next;
 
 	for (table = LIST_FIRST(&hashers->tables); table != NULL; table = next) {
-		next = LIST_NEXT(table, link);
+		next = LIST_NEXT(table, entry);
 		sweep_table(table);
 		if (!LIST_EMPTY(&table->hashers))
 			continue;
-		LIST_REMOVE(table, link);
+		LIST_REMOVE(table, entry);
 		ibv_destroy_rwq_ind_table(table->verbs);
 		free(table);
 	}

@@ -14,7 +14,7 @@
 #include "cx_plan.h"
 
 struct cx_hasher {
-	LIST_ENTRY(cx_hasher) link;
+	LIST_ENTRY(cx_hasher) entry;
 	struct ibv_qp *qp;
 	uint32_t flows; /* that lead to it; the caller counts them */
 	uint8_t type;

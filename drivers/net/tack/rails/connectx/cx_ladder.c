@@ -2,7 +2,7 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* The ladder of inline settings. cx_ladder.h says who may call what. */
+/* The ladder of inline settings; see cx_ladder.h. A chooser belongs to its queue's burst. */
 
 #include <stdio.h>
 

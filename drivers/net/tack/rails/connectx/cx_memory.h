@@ -35,6 +35,7 @@ struct cx_key {
 struct cx_key_table;
 struct cx_region;
 
+/* Written only under its lock. Bursts read the version and the tables without it. */
 struct cx_memory {
 	_Atomic uint32_t version; /* its low bit names the table in force */
 	struct cx_key_table *_Atomic tables[2];
@@ -50,6 +51,7 @@ struct cx_memory {
 	struct cx_key_table *all_tables;
 };
 
+/* Belongs to its queue's burst. */
 struct cx_key_cache {
 	struct cx_key last;
 	struct cx_memory *memory;

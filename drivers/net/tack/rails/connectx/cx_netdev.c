@@ -28,12 +28,6 @@
 
 #include "cx_device.h"
 
-/*
- * The kernel writes as many counters as there are, and their number can change between two calls.
- * So the buffers are far larger than any card needs; only the part that is used costs memory.
- */
-#define MOST_COUNTERS 131072
-
 /* In switchdev mode a function also lists its representors, with names such as pf0vf1. */
 bool
 cx_netdev_is_representor(const char *verbs_path, const char *name)
@@ -41,7 +35,8 @@ cx_netdev_is_representor(const char *verbs_path, const char *name)
 	char file[PATH_MAX], text[32];
 
 	snprintf(file, sizeof(file), "device/net/%s/phys_port_name", name);
-	return cx_read_text(verbs_path, file, text, sizeof(text)) && strstr(text, "pf") != NULL;
+	return tack_topo_read_line(verbs_path, file, text, sizeof(text)) &&
+	       strstr(text, "pf") != NULL;
 }
 
 static int
@@ -243,51 +238,15 @@ cx_netdev_link(struct cx_netdev *netdev)
 	return link;
 }
 
-static int
-locate_counters(struct cx_netdev *netdev, struct cx_counter_places *places,
-		const char *const *names, unsigned int count)
-{
-	struct ethtool_gstrings *all = malloc(sizeof(*all) + MOST_COUNTERS * ETH_GSTRING_LEN);
-	int ret;
-
-	if (all == NULL)
-		return -ENOMEM;
-	*all = (struct ethtool_gstrings){ ETHTOOL_GSTRINGS, ETH_SS_STATS, 0 };
-	ret = ask_ethtool(netdev, all);
-	places->total = ret == 0 ? all->len : 0;
-	for (unsigned int i = 0; i < count; i++) {
-		uint32_t at = 0;
-
-		while (at < places->total && strncmp((const char *)all->data + at * ETH_GSTRING_LEN,
-						     names[i], ETH_GSTRING_LEN) != 0)
-			at++;
-		places->at[i] = at;
-	}
-	free(all);
-	return ret;
-}
-
 int
-cx_netdev_counters(struct cx_netdev *netdev, struct cx_counter_places *places,
+cx_netdev_counters(struct cx_netdev *netdev, struct tack_ethtool_index *index,
 		   const char *const *names, uint64_t *values, unsigned int count)
 {
-	struct ethtool_stats *all = malloc(sizeof(*all) + MOST_COUNTERS * sizeof(all->data[0]));
-	int ret;
+	int ret = update_name(netdev);
 
-	if (all == NULL)
-		return -ENOMEM;
-	*all = (struct ethtool_stats){ ETHTOOL_GSTATS, 0 };
-	ret = ask_ethtool(netdev, all);
-	/* Counters come and go with the kernel's queues. */
-	if (ret == 0 && all->n_stats != places->total)
-		ret = locate_counters(netdev, places, names, count);
-	if (ret == 0 && all->n_stats != places->total)
-		ret = -EAGAIN;
-	for (unsigned int i = 0; i < count && ret == 0; i++)
-		if (places->at[i] < places->total)
-			values[i] = all->data[places->at[i]];
-	free(all);
-	return ret;
+	if (ret != 0)
+		return ret;
+	return tack_ethtool_read(netdev->socket, netdev->name, index, names, values, count);
 }
 
 int

@@ -14,20 +14,15 @@
 
 #include <rte_ether.h>
 
+#include "ethtool.h"
+
 #define CX_ALIAS_SIZE 256
-#define CX_MAX_COUNTERS 8
 
 struct cx_netdev {
 	const char *verbs_path;
 	unsigned int index;
 	char name[IF_NAMESIZE]; /* as of the last call */
 	int socket;
-};
-
-/* Where some counters lie among all of an interface's. It starts as zeros. */
-struct cx_counter_places {
-	uint32_t total;
-	uint32_t at[CX_MAX_COUNTERS];
 };
 
 struct cx_link {
@@ -60,7 +55,7 @@ int cx_netdev_enable(struct cx_netdev *netdev, bool enable);
 struct cx_link cx_netdev_link(struct cx_netdev *netdev);
 
 /* Reads those of the named ethtool counters that exist, and leaves the other values alone. */
-int cx_netdev_counters(struct cx_netdev *netdev, struct cx_counter_places *places,
+int cx_netdev_counters(struct cx_netdev *netdev, struct tack_ethtool_index *index,
 		       const char *const *names, uint64_t *values, unsigned int count);
 
 /* Returns a descriptor that becomes readable when any interface changes. */

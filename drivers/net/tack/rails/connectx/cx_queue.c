@@ -120,7 +120,7 @@ cx_queue_fail(struct cx_queue *queue, const union cx_cqe *cqe)
 
 	queue->syndrome = cqe->syndrome;
 	queue->vendor_syndrome = cqe->vendor_syndrome;
-	cx_gate_set(queue, CX_GATE_FAILED, true);
+	cx_queue_set_state(queue, CX_QUEUE_FAILED, true);
 	eventfd_write(failures, 1);
 }
 
@@ -139,5 +139,5 @@ cx_queue_was_reset(struct cx_queue *queue, const char *direction, int result)
 		TACK_LOG(WARNING, "%s: %s queue %u was reset after error %u (syndrome %#x, %#x)",
 			 name, direction, queue->index, queue->failures, queue->syndrome,
 			 queue->vendor_syndrome);
-	atomic_fetch_xor(&queue->gate, CX_GATE_FAILED | CX_GATE_RESET);
+	atomic_fetch_xor(&queue->state, CX_QUEUE_FAILED | CX_QUEUE_RESET);
 }

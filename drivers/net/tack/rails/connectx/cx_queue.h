@@ -3,13 +3,13 @@
  */
 
 /*
- * What Tx and Rx queues have in common: a completion ring, memory on their node, and a gate.
+ * What Tx and Rx queues have in common: a completion ring, memory on their node, and a state.
  *
- * A queue's rings belong to its burst while the gate is 0. Getting over an error takes system
+ * A queue's rings belong to its burst while the state is 0. Getting over an error takes system
  * calls, so it passes through both threads:
  *
  *	burst sees an error -> FAILED -> interrupt thread resets the queue -> RESET ->
- *	burst counts the loss, frees the mbufs and starts from index 0 -> open
+ *	burst counts the loss, frees the mbufs and starts from index 0 -> state 0
  */
 
 #ifndef CX_QUEUE_H
@@ -20,18 +20,23 @@
 
 #include "cx_device.h"
 
-enum cx_gate {
-	CX_GATE_FAILED = 1 << 0,
-	CX_GATE_RESET = 1 << 1,
-	CX_GATE_REMOVED = 1 << 2,
-	CX_GATE_DOWN = 1 << 3,	  /* Tx only: the link is down */
-	CX_GATE_PAUSED = 1 << 4,  /* Rx only: the control thread has the queue */
-	CX_GATE_CARRIED = 1 << 5, /* Rx only: packets from earlier rings come first */
+enum cx_queue_state {
+	CX_QUEUE_FAILED = 1 << 0,
+	CX_QUEUE_RESET = 1 << 1,
+	CX_QUEUE_REMOVED = 1 << 2,
+	CX_QUEUE_DOWN = 1 << 3,	   /* Tx only: the link is down */
+	CX_QUEUE_PAUSED = 1 << 4,  /* Rx only: the control thread has the queue */
+	CX_QUEUE_CARRIED = 1 << 5, /* Rx only: packets from earlier rings come first */
 };
 
+/*
+ * Any thread may change the state. The ring and its index are written by whichever thread the state
+ * gives the queue to. The burst writes the syndromes, and the interrupt thread counts the failures.
+ * The rest is set before the queue runs.
+ */
 struct cx_queue {
-	_Atomic uint32_t gate;
-	uint32_t cq_index; /* of the next slot to read */
+	_Atomic uint32_t state; /* bits of enum cx_queue_state */
+	uint32_t cq_index;	/* of the next slot to read */
 	uint32_t cq_size;
 	union cx_cqe *cqes;
 	rte_be32_t *cq_record;
@@ -62,20 +67,20 @@ void cx_queue_fail(struct cx_queue *queue, const union cx_cqe *cqe);
 /* Interrupt thread: logs the failure and the result of the reset, and gives the queue back. */
 void cx_queue_was_reset(struct cx_queue *queue, const char *direction, int result);
 
-/* Acquire, paired with cx_gate_set: whoever had the queue has finished with it. */
+/* Acquire, paired with cx_queue_set_state: whoever had the queue has finished with it. */
 static inline uint32_t
-cx_gate(struct cx_queue *queue)
+cx_queue_state(struct cx_queue *queue)
 {
-	return atomic_load_explicit(&queue->gate, memory_order_acquire);
+	return atomic_load_explicit(&queue->state, memory_order_acquire);
 }
 
 static inline void
-cx_gate_set(struct cx_queue *queue, uint32_t bits, bool set)
+cx_queue_set_state(struct cx_queue *queue, uint32_t bits, bool set)
 {
 	if (set)
-		atomic_fetch_or(&queue->gate, bits);
+		atomic_fetch_or(&queue->state, bits);
 	else
-		atomic_fetch_and(&queue->gate, ~bits);
+		atomic_fetch_and(&queue->state, ~bits);
 }
 
 static inline union cx_cqe *

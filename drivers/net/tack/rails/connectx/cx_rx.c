@@ -3,8 +3,9 @@
  */
 
 /*
- * The Rx burst: full CQEs, compressed batches and errors. Burst side.
- * Reading a packet needs no new mbuf, so an empty pool can never strand a batch.
+ * The Rx burst: full CQEs, compressed batches, errors, and packets that are carried over from an
+ * earlier ring. Reading a packet needs no new mbuf, so an empty pool can never strand a batch.
+ * Burst side, except where cx_rx.h says otherwise.
  */
 
 #include "cx_rx_decode.h"
@@ -45,9 +46,9 @@ describe(struct cx_rq *rq, const union cx_cqe *cqe, rte_be32_t first_hash)
 		rq->unmet = rq->tunnel_needs;
 }
 
-/* Links as many of a WQE's buffers as the packet fills. The rest stay for the next lap. */
+/* Chains as many of a WQE's buffers as the packet fills. The rest stay for the next lap. */
 static inline void
-link_chain(const struct cx_rq *rq, struct rte_mbuf **slot)
+chain_buffers(const struct cx_rq *rq, struct rte_mbuf **slot)
 {
 	struct rte_mbuf **end = slot + (1 << rq->scatter_shift);
 	struct rte_mbuf *first = *slot, *last = first;
@@ -57,7 +58,7 @@ link_chain(const struct cx_rq *rq, struct rte_mbuf **slot)
 		last->data_len = rq->room;
 		left -= rq->room;
 		last = last->next = *slot;
-		memcpy(cx_mbuf_fields(last), &rq->fields.rearm, sizeof(rq->fields.rearm));
+		memcpy(tack_mbuf_fields(last), &rq->fields.rearm, sizeof(rq->fields.rearm));
 		last->ol_flags = rq->base_flags;
 		first->nb_segs++;
 	}
@@ -74,7 +75,7 @@ take_one(struct cx_rq *rq, struct cx_mini_cqe report)
 
 	rq->rxq->counters.bytes += cx_decode_one(&rq->fields, report, pkt);
 	if (rq->decoder == CX_RX_SCATTER)
-		link_chain(rq, slot);
+		chain_buffers(rq, slot);
 	return pkt;
 }
 
@@ -273,22 +274,59 @@ cx_rx_discard(struct cx_rq *rq, enum tack_rx_drop reason)
 	cx_rx_publish(rq);
 }
 
-/* Does what a closed gate asks of the burst, and returns how many packets that gave. */
-static __rte_cold __rte_noinline uint16_t
-attend_gate(struct cx_rq *rq, uint32_t gate, struct rte_mbuf **pkts, uint16_t count)
+static void
+set_carried_mbufs(struct cx_rq *rq, uint32_t mbufs)
 {
-	if ((gate & CX_GATE_PAUSED) != 0 || gate == CX_GATE_FAILED)
+	atomic_store_explicit(&rq->carried_mbufs, mbufs, memory_order_relaxed);
+	cx_queue_set_state(&rq->queue, CX_QUEUE_CARRIED, mbufs != 0);
+}
+
+/* The burst delivers carried packets before any in the new ring, and counts them only then. */
+static uint16_t
+take_carried(struct cx_rq *rq, struct rte_mbuf **pkts, uint16_t count)
+{
+	uint32_t mbufs = atomic_load_explicit(&rq->carried_mbufs, memory_order_relaxed);
+
+	count = RTE_MIN(count, rq->carried_end - rq->carried_first);
+	for (uint16_t i = 0; i < count; i++) {
+		pkts[i] = rq->carried[rq->carried_first++];
+		mbufs -= pkts[i]->nb_segs;
+		rq->rxq->counters.bytes += pkts[i]->pkt_len;
+	}
+	rq->rxq->counters.full_cqes += count;
+	set_carried_mbufs(rq, mbufs);
+	return count;
+}
+
+void
+cx_rx_drop_carried(struct cx_rq *rq, enum tack_rx_drop reason)
+{
+	uint32_t count = rq->carried_end - rq->carried_first;
+
+	if (count == 0)
+		return;
+	rte_pktmbuf_free_bulk(rq->carried + rq->carried_first, count);
+	tack_count_drops(&rq->rxq->counters.drops[reason], count);
+	rq->carried_first = rq->carried_end;
+	set_carried_mbufs(rq, 0);
+}
+
+/* Does what a state other than 0 asks of the burst, and returns how many packets that gave. */
+static __rte_cold __rte_noinline uint16_t
+follow_state(struct cx_rq *rq, uint32_t state, struct rte_mbuf **pkts, uint16_t count)
+{
+	if ((state & CX_QUEUE_PAUSED) != 0 || state == CX_QUEUE_FAILED)
 		return 0;
-	if ((gate & (CX_GATE_CARRIED | CX_GATE_REMOVED)) == CX_GATE_CARRIED) {
-		count = cx_rx_take_carried(rq, pkts, count);
-		if (gate == CX_GATE_CARRIED)
+	if ((state & (CX_QUEUE_CARRIED | CX_QUEUE_REMOVED)) == CX_QUEUE_CARRIED) {
+		count = take_carried(rq, pkts, count);
+		if (state == CX_QUEUE_CARRIED)
 			cx_rx_refill(rq);
 		return count;
 	}
 	cx_rx_drop_carried(rq, TACK_RX_DROP_DEVICE_ERROR);
 	cx_rx_discard(rq, TACK_RX_DROP_DEVICE_ERROR);
-	cx_gate_set(&rq->queue, CX_GATE_RESET, false);
-	if (gate == CX_GATE_RESET)
+	cx_queue_set_state(&rq->queue, CX_QUEUE_RESET, false);
+	if (state == CX_QUEUE_RESET)
 		cx_rx_refill(rq);
 	return 0;
 }
@@ -323,8 +361,9 @@ read_packets(struct cx_rq *rq, struct rte_mbuf **pkts, uint32_t count, uint32_t 
 	return true;
 }
 
-uint32_t
-cx_rx_read(struct cx_rq *rq, struct rte_mbuf **pkts, uint32_t count)
+/* Takes what the ring has, and gives it no new buffers. */
+static uint32_t
+read_without_refill(struct cx_rq *rq, struct rte_mbuf **pkts, uint32_t count)
 {
 	uint32_t got = 0;
 
@@ -332,14 +371,35 @@ cx_rx_read(struct cx_rq *rq, struct rte_mbuf **pkts, uint32_t count)
 	return got;
 }
 
+void
+cx_rx_carry(struct cx_rq *rq)
+{
+	struct tack_rail_rxq *rxq = rq->rxq, uncounted = { 0 };
+	uint32_t mbufs = atomic_load_explicit(&rq->carried_mbufs, memory_order_relaxed);
+	uint32_t kept = rq->carried_end - rq->carried_first;
+
+	if ((cx_queue_state(&rq->queue) & ~(CX_QUEUE_PAUSED | CX_QUEUE_CARRIED)) != 0)
+		return;
+	memmove(rq->carried, rq->carried + rq->carried_first, kept * sizeof(rq->carried[0]));
+	rq->carried_first = 0;
+	rq->rxq = &uncounted;
+	rq->carried_end = kept + read_without_refill(rq, rq->carried + kept, 2 * rxq->mbufs - kept);
+	rq->rxq = rxq;
+	for (unsigned int reason = 0; reason < TACK_RX_DROP_REASONS; reason++)
+		tack_count_drops(&rxq->counters.drops[reason], uncounted.counters.drops[reason]);
+	for (uint32_t i = kept; i < rq->carried_end; i++)
+		mbufs += rq->carried[i]->nb_segs;
+	set_carried_mbufs(rq, mbufs);
+}
+
 __attribute__((flatten)) uint16_t
 cx_rx_burst(void *queue, struct rte_mbuf **pkts, uint16_t count)
 {
 	struct cx_rq *rq = queue;
-	uint32_t gate = cx_gate(&rq->queue), got = 0;
+	uint32_t state = cx_queue_state(&rq->queue), got = 0;
 
-	if (unlikely(gate != 0))
-		return attend_gate(rq, gate, pkts, count);
+	if (unlikely(state != 0))
+		return follow_state(rq, state, pkts, count);
 	if (read_packets(rq, pkts, count, &got) &&
 	    rq->posted - rq->taken + rq->refill_at <= rq->depth)
 		cx_rx_refill(rq);
@@ -375,9 +435,18 @@ cx_rx_waiting(void *queue)
 	struct cx_rq *rq = queue;
 	uint32_t filled = atomic_load_explicit(&rq->carried_mbufs, memory_order_relaxed);
 
-	if ((cx_gate(&rq->queue) & ~CX_GATE_CARRIED) == 0)
+	if ((cx_queue_state(&rq->queue) & ~CX_QUEUE_CARRIED) == 0)
 		filled += count_reports(rq, rq->wqe_count) << rq->scatter_shift;
 	return filled;
+}
+
+void
+cx_rq_wake(struct cx_rq *rq)
+{
+	struct tack_rail *rail = rq->queue.device->rail;
+
+	if (atomic_exchange(&rq->armed, false))
+		rail->host->wake(rail, rq->queue.index);
 }
 
 int
@@ -385,18 +454,18 @@ cx_rx_arm(void *queue, bool arm)
 {
 	struct cx_rq *rq = queue;
 	struct cx_queue *cq = &rq->queue;
-	uint32_t gate, command;
+	uint32_t state, command;
 
 	/*
-	 * The flag, then the gate and the serial; the other threads change those and then call
+	 * The flag, then the state and the serial; the other threads change those and then call
 	 * cx_rq_wake. So a request that the card ignores, or never gets, is still answered.
 	 */
 	atomic_store(&rq->armed, arm);
-	gate = atomic_load(&cq->gate);
-	if (!arm || (gate & ~(CX_GATE_RESET | CX_GATE_CARRIED)) != 0)
+	state = atomic_load(&cq->state);
+	if (!arm || (state & ~(CX_QUEUE_RESET | CX_QUEUE_CARRIED)) != 0)
 		return 0;
 	/* A ring with no buffers gets no packets: only a burst can refill it. */
-	if (gate != 0 || rq->posted == rq->taken || count_reports(rq, 1) != 0) {
+	if (state != 0 || rq->posted == rq->taken || count_reports(rq, 1) != 0) {
 		cx_rq_wake(rq);
 		return 0;
 	}

@@ -11,6 +11,7 @@
 #define CX_RX_H
 
 #include "cx_queue.h"
+#include "mbufs.h"
 
 /* What a CQE's `headers` byte means for the mbuf. */
 struct cx_rx_kind {
@@ -104,11 +105,8 @@ int cx_rq_run(struct cx_rq *rq, bool run);
 /* Resets the queue if it has failed. */
 void cx_rq_recover(struct cx_rq *rq);
 const char *cx_rq_mode(const void *queue);
-/* Passes a wake on to the port, if one was asked for. Any thread. */
-void cx_rq_wake(struct cx_rq *rq);
 
-/* These serve cx_rx_change.c, and follow the device's settings. Those with a result log a failure.
- */
+/* These serve cx_settings.c, and follow the device's settings. Any failure is logged. */
 
 /* Returns 1 if the queue needs new rings, or 0. */
 int cx_rq_needs_rings(const struct cx_rq *rq);
@@ -121,31 +119,22 @@ int cx_rq_stock(struct cx_rq *rq);
 /* Takes up the settings that the present rings can follow. */
 int cx_rq_update(struct cx_rq *rq);
 
-/* cx_rx_change.c: control side. */
-
-/* Brings the queues to the device's settings. After a failure they have the rings that they had. */
-int cx_rqs_follow_settings(struct cx_device *device);
-
 /* cx_rx.c: burst side. */
 
 uint16_t cx_rx_burst(void *queue, struct rte_mbuf **pkts, uint16_t count);
 /* Any thread. */
 int cx_rx_waiting(void *queue);
 int cx_rx_arm(void *queue, bool arm);
-/* Takes what the ring has, and gives it no new buffers. */
-uint32_t cx_rx_read(struct cx_rq *rq, struct rte_mbuf **pkts, uint32_t count);
+/* Passes a wake on to the port, if one was asked for. Any thread. */
+void cx_rq_wake(struct cx_rq *rq);
 /* Once the card has let go of the ring: counts what was never read, and frees every buffer. */
 void cx_rx_discard(struct cx_rq *rq, enum tack_rx_drop reason);
+/* Moves the ring's packets to the carried ones. */
+void cx_rx_carry(struct cx_rq *rq);
+void cx_rx_drop_carried(struct cx_rq *rq, enum tack_rx_drop reason);
 
 /* cx_rx_amend.c: burst side. Adds marks, and meets the unmet needs of one CQE's packets. */
 void cx_rx_amend(const struct cx_rq *rq, struct rte_mbuf **pkts, uint16_t count);
-
-/* cx_rx_carry.c: burst side. */
-
-/* Moves the ring's packets to the carried ones. */
-void cx_rx_carry(struct cx_rq *rq);
-uint16_t cx_rx_take_carried(struct cx_rq *rq, struct rte_mbuf **pkts, uint16_t count);
-void cx_rx_drop_carried(struct cx_rq *rq, enum tack_rx_drop reason);
 
 /* cx_rx_refill.c: burst side. */
 

@@ -13,18 +13,12 @@
 
 #include "cx_rx.h"
 
-#define CX_SAME_PLACE(field)                                                                       \
+#define CX_SAME_OFFSET(field)                                                                      \
 	(offsetof(struct rte_mbuf, field) - offsetof(struct rte_mbuf, data_off) ==                 \
 	 offsetof(struct cx_rx_fields, field))
-static_assert(CX_SAME_PLACE(ol_flags) && CX_SAME_PLACE(packet_type) && CX_SAME_PLACE(pkt_len) &&
-		      CX_SAME_PLACE(data_len) && CX_SAME_PLACE(vlan_tci) && CX_SAME_PLACE(hash),
+static_assert(CX_SAME_OFFSET(ol_flags) && CX_SAME_OFFSET(packet_type) && CX_SAME_OFFSET(pkt_len) &&
+		      CX_SAME_OFFSET(data_len) && CX_SAME_OFFSET(vlan_tci) && CX_SAME_OFFSET(hash),
 	      "cx_rx_fields mirrors the mbuf");
-
-static inline void *
-cx_mbuf_fields(struct rte_mbuf *mbuf)
-{
-	return RTE_PTR_ADD(mbuf, offsetof(struct rte_mbuf, data_off));
-}
 
 /* Returns the packet's length. */
 static inline uint32_t
@@ -32,7 +26,7 @@ cx_decode_one(const struct cx_rx_fields *fields, struct cx_mini_cqe mini, struct
 {
 	uint32_t length = rte_be_to_cpu_32(mini.length);
 
-	memcpy(cx_mbuf_fields(mbuf), fields, offsetof(struct cx_rx_fields, packet_type));
+	memcpy(tack_mbuf_fields(mbuf), fields, offsetof(struct cx_rx_fields, packet_type));
 	mbuf->packet_type = fields->packet_type;
 	mbuf->pkt_len = length;
 	mbuf->data_len = length;
@@ -83,7 +77,7 @@ cx_decode_vector(const struct cx_rx_fields *fields, const struct cx_mini_cqe *mi
 		if (i >= count)
 			break;
 
-		cx_words *to = cx_mbuf_fields(mbufs[i]);
+		cx_words *to = tack_mbuf_fields(mbufs[i]);
 		cx_words own = cx_spread_mini(&minis[i]) | halves[1];
 
 		memcpy(to, &halves[0], sizeof(own));

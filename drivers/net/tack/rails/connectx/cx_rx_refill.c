@@ -17,16 +17,14 @@ write_key(struct cx_rq *rq, uint32_t slot)
 	rq->segments[slot].lkey = rq->keys.last.lkey;
 }
 
-/* Takes as many as it can of `count` mbufs, so that a pool's last few are of use too. */
+/* Takes as many as it can of `count` mbufs. */
 static inline uint32_t
 allocate(struct cx_rq *rq, struct rte_mbuf **mbufs, uint32_t count)
 {
-	while (unlikely(rte_mempool_get_bulk(rq->pool, (void **)mbufs, count) != 0)) {
-		count /= 2;
-		if (count == 0) {
+	if (unlikely(rte_mempool_get_bulk(rq->pool, (void **)mbufs, count) != 0)) {
+		count = tack_mbufs_take_fewer(rq->pool, mbufs, count);
+		if (count == 0)
 			rq->rxq->counters.no_mbuf++;
-			break;
-		}
 	}
 	return count;
 }

@@ -209,7 +209,7 @@ cx_rq_create_rings(struct cx_rq *rq)
 static enum tack_rx_drop
 reason_for_loss(struct cx_rq *rq)
 {
-	return (cx_gate(&rq->queue) & ~(CX_GATE_PAUSED | CX_GATE_CARRIED)) != 0
+	return (cx_queue_state(&rq->queue) & ~(CX_QUEUE_PAUSED | CX_QUEUE_CARRIED)) != 0
 		       ? TACK_RX_DROP_DEVICE_ERROR
 		       : TACK_RX_DROP_FLUSHED;
 }
@@ -227,21 +227,6 @@ cx_rq_destroy_rings(struct cx_rq *rq)
 	rq->mbufs = NULL;
 }
 
-static void
-describe_pool(struct cx_rq *rq, uint16_t port_id)
-{
-	uint16_t size = rte_pktmbuf_data_room_size(rq->pool);
-	struct rte_mbuf blank = { .nb_segs = 1, .port = port_id };
-
-	rq->headroom = RTE_MIN(size, RTE_PKTMBUF_HEADROOM);
-	rq->room = size - rq->headroom;
-	blank.data_off = rq->headroom;
-	rte_mbuf_refcnt_set(&blank, 1);
-	memcpy(&rq->fields.rearm, cx_mbuf_fields(&blank), sizeof(rq->fields.rearm));
-	if ((rte_pktmbuf_priv_flags(rq->pool) & RTE_PKTMBUF_POOL_F_PINNED_EXT_BUF) != 0)
-		rq->base_flags = RTE_MBUF_F_EXTERNAL;
-}
-
 /* A queue that fails part of the way is left in the device, for cx_rq_destroy. */
 int
 cx_rq_create(struct cx_device *device, uint16_t index)
@@ -256,7 +241,10 @@ cx_rq_create(struct cx_device *device, uint16_t index)
 	rq->rxq = rxq;
 	rq->pool = rxq->pool;
 	rq->keys.memory = device->memory;
-	describe_pool(rq, device->conf->port_id);
+	rq->headroom = RTE_PKTMBUF_HEADROOM;
+	rq->room = tack_mbuf_room(rq->pool);
+	rq->fields.rearm = tack_mbuf_template(device->conf->port_id);
+	rq->base_flags = tack_mbuf_base_flags(rq->pool);
 	if (rq->room == 0) {
 		TACK_LOG(ERR, "%s: pool %s has no room for packets", device->name, rq->pool->name);
 		return -EINVAL;
@@ -367,7 +355,7 @@ empty(struct cx_rq *rq)
 		return cx_refused(device->name, "reset a receive ring", ret);
 	cx_rx_drop_carried(rq, reason_for_loss(rq));
 	cx_rx_discard(rq, reason_for_loss(rq));
-	cx_gate_set(&rq->queue, CX_GATE_FAILED | CX_GATE_RESET, false);
+	cx_queue_set_state(&rq->queue, CX_QUEUE_FAILED | CX_QUEUE_RESET, false);
 	return 0;
 }
 
@@ -384,18 +372,9 @@ cx_rq_run(struct cx_rq *rq, bool run)
 }
 
 void
-cx_rq_wake(struct cx_rq *rq)
-{
-	struct tack_rail *rail = rq->queue.device->rail;
-
-	if (atomic_exchange(&rq->armed, false))
-		rail->host->wake(rail, rq->queue.index);
-}
-
-void
 cx_rq_recover(struct cx_rq *rq)
 {
-	if ((cx_gate(&rq->queue) & CX_GATE_FAILED) == 0)
+	if ((cx_queue_state(&rq->queue) & CX_QUEUE_FAILED) == 0)
 		return;
 	cx_queue_was_reset(&rq->queue, "Rx", reset(rq));
 	cx_rq_wake(rq);

@@ -11,38 +11,6 @@
 
 #include "cx_tx.h"
 
-static inline bool
-is_plain(const struct rte_mbuf *mbuf, const struct rte_mempool *pool)
-{
-	return mbuf->pool == pool && mbuf->nb_segs == 1 && RTE_MBUF_DIRECT(mbuf) &&
-	       rte_mbuf_refcnt_read(mbuf) == 1;
-}
-
-/* Runs of plain mbufs go back to their pool straight from the array. */
-__rte_noinline void
-cx_tx_free(struct cx_sq *sq, struct rte_mbuf **mbufs, uint32_t count, bool held)
-{
-	struct rte_mbuf **end = mbufs + count;
-
-	while (mbufs != end) {
-		struct rte_mempool *pool = (*mbufs)->pool;
-		struct rte_mbuf **run = sq->fast_free && !sq->mixed ? end : mbufs;
-
-		while (run != end && is_plain(*run, pool))
-			run++;
-		if (likely(run != mbufs)) {
-			if (held)
-				tack_pool_give(&sq->account, pool, run - mbufs);
-			rte_mempool_put_bulk(pool, (void **)mbufs, run - mbufs);
-		} else {
-			if (held)
-				tack_pool_give_packet(&sq->account, *run);
-			rte_pktmbuf_free(*run++);
-		}
-		mbufs = run;
-	}
-}
-
 static inline void
 free_held(struct cx_sq *sq, uint32_t count)
 {
@@ -131,34 +99,34 @@ cx_tx_restart(struct cx_sq *sq, enum tack_tx_drop reason)
 	publish_progress(sq);
 }
 
-/* Does what a closed gate asks of the burst, and returns the gate as it is then. */
+/* Does what a state other than 0 asks of the burst, and returns the state as it is then. */
 static __rte_cold uint32_t
-attend_gate(struct cx_sq *sq, uint32_t gate)
+follow_state(struct cx_sq *sq, uint32_t state)
 {
-	if ((gate & (CX_GATE_RESET | CX_GATE_REMOVED)) != 0) {
+	if ((state & (CX_QUEUE_RESET | CX_QUEUE_REMOVED)) != 0) {
 		cx_tx_restart(sq, TACK_TX_DROP_DEVICE_ERROR);
-		cx_gate_set(&sq->queue, CX_GATE_RESET, false);
+		cx_queue_set_state(&sq->queue, CX_QUEUE_RESET, false);
 	}
-	return gate & ~CX_GATE_RESET;
+	return state & ~CX_QUEUE_RESET;
 }
 
-/* Catches up with the card, and returns the gate. */
+/* Catches up with the card, and returns the state. */
 static inline uint32_t
 poll_card(struct cx_sq *sq)
 {
-	uint32_t gate = cx_gate(&sq->queue);
+	uint32_t state = cx_queue_state(&sq->queue);
 	const union cx_cqe *error;
 
-	if (unlikely(gate != 0)) {
-		gate = attend_gate(sq, gate);
-		if ((gate & ~CX_GATE_DOWN) != 0)
-			return gate;
+	if (unlikely(state != 0)) {
+		state = follow_state(sq, state);
+		if ((state & ~CX_QUEUE_DOWN) != 0)
+			return state;
 	}
 	error = read_completions(sq);
 	if (likely(error == NULL))
-		return gate;
+		return state;
 	fail(sq, error);
-	return CX_GATE_FAILED;
+	return CX_QUEUE_FAILED;
 }
 
 static inline void
@@ -234,7 +202,7 @@ send_shared(struct cx_sq *sq, struct rte_mbuf **pkts, uint32_t count)
 static __rte_always_inline uint16_t
 transmit(struct cx_sq *sq, struct rte_mbuf **pkts, uint16_t count)
 {
-	uint32_t gate = poll_card(sq), room, taken = 0;
+	uint32_t state = poll_card(sq), room, taken = 0;
 	uint64_t inlined = sq->txq->counters.inlined;
 	uint16_t first_block = sq->posted.blocks;
 
@@ -242,7 +210,7 @@ transmit(struct cx_sq *sq, struct rte_mbuf **pkts, uint16_t count)
 		free_held(sq, (uint16_t)(sq->done.held - sq->freed));
 	if (unlikely(sq->mixed))
 		review_mixture(sq);
-	if (likely(gate == 0)) {
+	if (likely(state == 0)) {
 		room = RTE_MIN(count, cx_sq_free_descriptors(sq));
 		cx_keys_refresh(&sq->keys);
 		sq->copying = false;

@@ -20,6 +20,7 @@
 
 #include "cx_ladder.h"
 #include "cx_queue.h"
+#include "mbufs.h"
 #include "pool.h"
 
 /* The least. More would spread every rung of inline=auto over more of the cache. */
@@ -114,17 +115,18 @@ int cx_tx_in_flight(void *queue);
 int cx_tx_reclaim(void *queue, uint32_t most);
 /* Once the card has let go of the ring: frees its mbufs, counts the unsent, and starts afresh. */
 void cx_tx_restart(struct cx_sq *sq, enum tack_tx_drop reason);
+
+/* cx_tx_many.c: burst side. */
+
+/* Posts one WQE, and returns how many packets it took, or 0. */
+uint32_t cx_tx_send_many(struct cx_sq *sq, struct rte_mbuf **pkts, uint32_t count, uint32_t limit);
 /* `held` if they are on the queue's account. */
 void cx_tx_free(struct cx_sq *sq, struct rte_mbuf **mbufs, uint32_t count, bool held);
 
-/* cx_tx_many.c: burst side. Posts one WQE, and returns how many packets it took, or 0. */
-uint32_t cx_tx_send_many(struct cx_sq *sq, struct rte_mbuf **pkts, uint32_t count, uint32_t limit);
+/* cx_tx_send.c: burst side. */
 
-/* cx_tx_send.c: burst side. Takes one packet, unless it is unoffered or there is no room. */
+/* Takes one packet, unless it is unoffered or there is no room. */
 bool cx_tx_send(struct cx_sq *sq, struct rte_mbuf *pkt, uint32_t inline_limit);
-
-/* cx_wqe.c: burst side. */
-
 void cx_wqe_stream(uint8_t *blocks, const struct cx_wqe *wqe, uint32_t segments);
 void cx_wqe_post_nop(struct cx_sq *sq);
 

@@ -2,7 +2,10 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Multi-packet WQEs, filled with runs of inline and pointer packets. Burst side. */
+/*
+ * Packets in runs: multi-packet WQEs, filled with runs of inline and pointer packets, and freeing
+ * runs of mbufs. Burst side.
+ */
 
 #include <tack_offload.h>
 
@@ -265,6 +268,31 @@ hold(struct cx_sq *sq, struct rte_mbuf **first, struct rte_mbuf **end)
 	sq->txq->counters.pointers += end - first;
 	if (unlikely(end > ring_end))
 		memcpy(sq->held, ring_end, RTE_PTR_DIFF(end, ring_end));
+}
+
+/* Runs of plain mbufs go back to their pool straight from the array. */
+__rte_noinline void
+cx_tx_free(struct cx_sq *sq, struct rte_mbuf **mbufs, uint32_t count, bool held)
+{
+	struct rte_mbuf **end = mbufs + count;
+
+	while (mbufs != end) {
+		struct rte_mempool *pool = (*mbufs)->pool;
+		struct rte_mbuf **run = sq->fast_free && !sq->mixed ? end : mbufs;
+
+		while (run != end && tack_mbuf_is_plain(*run, pool))
+			run++;
+		if (likely(run != mbufs)) {
+			if (held)
+				tack_pool_give(&sq->account, pool, run - mbufs);
+			tack_mbufs_free_plain(pool, mbufs, run - mbufs);
+		} else {
+			if (held)
+				tack_pool_give_packet(&sq->account, *run);
+			rte_pktmbuf_free(*run++);
+		}
+		mbufs = run;
+	}
 }
 
 uint32_t

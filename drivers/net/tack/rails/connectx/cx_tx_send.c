@@ -3,13 +3,15 @@
  */
 
 /*
- * A WQE for one packet: chains, TSO, VLAN insertion, cards that need headers inline, and memory
- * that has no key or may not be held. Burst side.
+ * The rarer ways of writing to a send ring: NOPs, streaming, and a WQE for one packet. That is for
+ * chains, TSO, VLAN insertion, cards that need headers inline, and memory that has no key or may
+ * not be held. Burst side.
  */
 
 #include <rte_ether.h>
 #include <rte_ip.h>
 #include <rte_tcp.h>
+#include <rte_vect.h>
 
 #include <tack_offload.h>
 
@@ -233,4 +235,24 @@ cx_tx_send(struct cx_sq *sq, struct rte_mbuf *pkt, uint32_t inline_limit)
 	sq->posted.packets++;
 	cx_wqe_post(sq, wqe, plan.mss != 0 ? MLX5_OPCODE_TSO : MLX5_OPCODE_SEND, end);
 	return true;
+}
+
+__rte_noinline void
+cx_wqe_post_nop(struct cx_sq *sq)
+{
+	cx_wqe_seal(sq, (struct mlx5_wqe_ctrl_seg *)cx_sq_next_block(sq), MLX5_OPCODE_NOP, 1,
+		    false);
+}
+
+/* Copies whole blocks, past the cache where the processor allows. */
+__rte_noinline void
+cx_wqe_stream(uint8_t *blocks, const struct cx_wqe *wqe, uint32_t segments)
+{
+	segments = RTE_ALIGN_CEIL(segments, CX_BLOCK_SEGMENTS);
+#ifdef RTE_ARCH_X86
+	for (uint32_t i = 0; i < segments; i++)
+		_mm_stream_si128((__m128i *)blocks + i, _mm_load_si128((const __m128i *)wqe + i));
+#else
+	memcpy(blocks, wqe, segments * CX_SEGMENT);
+#endif
 }

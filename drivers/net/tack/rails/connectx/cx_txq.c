@@ -204,7 +204,7 @@ cx_sq_create(struct cx_device *device, uint16_t index)
 static bool
 has_failed(struct cx_sq *sq)
 {
-	return (cx_gate(&sq->queue) & ~CX_GATE_DOWN) != 0;
+	return (cx_queue_state(&sq->queue) & ~CX_QUEUE_DOWN) != 0;
 }
 
 static enum tack_tx_drop
@@ -263,7 +263,7 @@ cx_sq_take_last(void *queue, struct rte_mbuf **pkts, uint16_t count)
 		uint16_t done = sq->done.packets;
 
 		taken += cx_tx_burst(sq, pkts + taken, count - taken);
-		if (taken == count || cx_gate(&sq->queue) != 0)
+		if (taken == count || cx_queue_state(&sq->queue) != 0)
 			break;
 		if (sq->done.packets != done)
 			idle = 0;
@@ -281,14 +281,14 @@ cx_sq_flush(struct cx_sq *sq)
 	if (ret != 0)
 		return cx_refused(device->name, "reset a send ring", ret);
 	cx_tx_restart(sq, reason_for_loss(sq));
-	cx_gate_set(&sq->queue, CX_GATE_FAILED | CX_GATE_RESET, false);
+	cx_queue_set_state(&sq->queue, CX_QUEUE_FAILED | CX_QUEUE_RESET, false);
 	return 0;
 }
 
 void
 cx_sq_recover(struct cx_sq *sq)
 {
-	if ((cx_gate(&sq->queue) & CX_GATE_FAILED) != 0)
+	if ((cx_queue_state(&sq->queue) & CX_QUEUE_FAILED) != 0)
 		cx_queue_was_reset(&sq->queue, "Tx", reset(sq));
 }
 
@@ -300,5 +300,5 @@ cx_sq_update(struct cx_sq *sq)
 	atomic_store_explicit(&sq->max_frame, device->settings.mtu + CX_FRAME_OVERHEAD,
 			      memory_order_relaxed);
 	atomic_store_explicit(&sq->speed, device->link.speed, memory_order_relaxed);
-	cx_gate_set(&sq->queue, CX_GATE_DOWN, !device->link.up);
+	cx_queue_set_state(&sq->queue, CX_QUEUE_DOWN, !device->link.up);
 }

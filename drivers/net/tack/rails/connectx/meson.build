@@ -18,8 +18,6 @@ connectx_sources = files(
         'cx_rail.c',
         'cx_rx.c',
         'cx_rx_amend.c',
-        'cx_rx_carry.c',
-        'cx_rx_change.c',
         'cx_rx_refill.c',
         'cx_rxq.c',
         'cx_settings.c',
@@ -27,7 +25,6 @@ connectx_sources = files(
         'cx_tx_many.c',
         'cx_tx_send.c',
         'cx_txq.c',
-        'cx_wqe.c',
 )
 rail_parts += {'connectx_rail': {
     'sources': connectx_sources,

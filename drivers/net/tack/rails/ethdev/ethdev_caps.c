@@ -2,7 +2,10 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* What the device of a port= rail can do, from what its driver says and what is known of it. */
+/*
+ * What the device of a port= rail can do, from what its driver says and what is known of it.
+ * Control side.
+ */
 
 #include <string.h>
 

@@ -7,17 +7,15 @@
  * first one takes them all. The lock is held.
  */
 
-#include <linux/ethtool.h>
-#include <linux/sockios.h>
 #include <net/if.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <rte_cycles.h>
 
 #include "ethdev_rail.h"
+#include "ethtool.h"
 
 /* Each reading costs a card dozens of firmware commands. */
 #define KERNEL_PERIOD_MS 100
@@ -35,59 +33,25 @@ static const struct {
 	{ "tx_errors_phy", true, TACK_TX_DROP_DEVICE_ERROR },
 };
 
-static bool
-ask_kernel(int fd, struct ifreq *request, void *command)
-{
-	request->ifr_data = command;
-	return ioctl(fd, SIOCETHTOOL, request) == 0;
-}
-
-static void
-read_interface(int fd, struct ifreq *request, uint64_t *values)
-{
-	struct ethtool_drvinfo driver = { .cmd = ETHTOOL_GDRVINFO };
-
-	if (!ask_kernel(fd, request, &driver))
-		return;
-
-	/* The kernel writes as many as there are by then, and a change of channels adds some. */
-	size_t room = 2 * (size_t)driver.n_stats;
-	struct ethtool_gstrings *names = calloc(1, sizeof(*names) + room * ETH_GSTRING_LEN);
-	struct ethtool_stats *stats = calloc(1, sizeof(*stats) + room * sizeof(uint64_t));
-
-	if (names != NULL && stats != NULL) {
-		names->cmd = ETHTOOL_GSTRINGS;
-		names->string_set = ETH_SS_STATS;
-		stats->cmd = ETHTOOL_GSTATS;
-		names->len = stats->n_stats = driver.n_stats;
-		if (!ask_kernel(fd, request, names) || !ask_kernel(fd, request, stats) ||
-		    names->len != stats->n_stats)
-			names->len = 0;
-		for (size_t at = 0; at < names->len; at++)
-			for (size_t i = 0; i < RTE_DIM(kernel_counters); i++)
-				if (strncmp((const char *)names->data + at * ETH_GSTRING_LEN,
-					    kernel_counters[i].name, ETH_GSTRING_LEN) == 0)
-					values[i] = stats->data[at];
-	}
-	free(names);
-	free(stats);
-}
-
 /* Leaves the values that it cannot read. */
 static void
 read_kernel(struct ethdev_device *device, uint64_t *values)
 {
-	struct ifreq request = { 0 };
+	const char *names[ETHDEV_KERNEL_COUNTERS];
+	struct tack_ethtool_index index = { 0 };
+	char interface[IF_NAMESIZE];
 	int fd;
 
 	device->kernel_time = rte_get_timer_cycles();
 	if (!ethdev_has(device, ETHDEV_MLX5) ||
-	    if_indextoname(device->info.if_index, request.ifr_name) == NULL)
+	    if_indextoname(device->info.if_index, interface) == NULL)
 		return;
 	fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	if (fd < 0)
 		return;
-	read_interface(fd, &request, values);
+	for (size_t i = 0; i < RTE_DIM(names); i++)
+		names[i] = kernel_counters[i].name;
+	tack_ethtool_read(fd, interface, &index, names, values, RTE_DIM(names));
 	close(fd);
 }
 

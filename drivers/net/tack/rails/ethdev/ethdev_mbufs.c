@@ -4,7 +4,8 @@
 
 /*
  * The mbufs that the device of a port= rail holds: how many its rings take, and getting them back
- * from a driver that keeps them until it is closed.
+ * from a driver that keeps them until it is closed. Control side; a pool or a port may be destroyed
+ * on any thread, so the list of leftovers has a lock of its own.
  */
 
 #include <string.h>

@@ -11,6 +11,7 @@
 #include <rte_malloc.h>
 
 #include "ethdev_rail.h"
+#include "memory.h"
 #include "pool.h"
 
 /* What drivers add to the MTU when they see whether a frame fits one buffer; virtio's is the most.
@@ -124,22 +125,6 @@ stop_rxq(const struct ethdev_device *device, struct ethdev_queue *rxq)
 		rxq->stopped = rte_eth_dev_rx_queue_stop(device->id, rxq->index) == 0;
 }
 
-/* The driver takes mbufs as well as frees them, beside the bursts of other queues. */
-static bool
-suits_any_thread(const struct rte_mempool *pool)
-{
-	return tack_pool_any_thread_may_free(pool) && (pool->flags & RTE_MEMPOOL_F_SC_GET) == 0 &&
-	       strcmp(rte_mempool_get_ops(pool->ops_index)->name, "ring_mp_sc") != 0;
-}
-
-void
-ethdev_drain_stopped(const struct ethdev_device *device)
-{
-	for (uint16_t i = 0; i < device->rxq_count && !ethdev_is(device, ETHDEV_IDLE); i++)
-		if (!device->rxqs[i]->running && suits_any_thread(device->rxqs[i]->pool))
-			ethdev_rxq_flush(device->rxqs[i]);
-}
-
 int
 ethdev_run_rxq(struct ethdev_device *device, uint16_t index, bool run)
 {
@@ -232,10 +217,8 @@ static struct ethdev_queue *
 new_queue(const struct ethdev_device *device, uint16_t index, int node, size_t held)
 {
 	size_t size = sizeof(struct ethdev_queue) + held * sizeof(struct rte_mbuf *);
-	struct ethdev_queue *queue = rte_zmalloc_socket(NULL, size, 0, node);
+	struct ethdev_queue *queue = tack_alloc_on_node(size, 0, node);
 
-	if (queue == NULL)
-		queue = rte_zmalloc(NULL, size, 0);
 	if (queue == NULL) {
 		ETHDEV_LOG(ERR, device, "cannot set up its queues: %s", rte_strerror(ENOMEM));
 		return NULL;

@@ -4,7 +4,6 @@
 
 /* The port= rail's operations: owning the device, and its settings. Each takes its lock. */
 
-#include <ctype.h>
 #include <string.h>
 
 #include <ethdev_driver.h>
@@ -12,6 +11,7 @@
 #include <rte_errno.h>
 #include <rte_interrupts.h>
 #include <rte_malloc.h>
+#include <rte_pci.h>
 
 #include "ethdev_kind.h"
 #include "ethdev_rail.h"
@@ -20,14 +20,14 @@
 static int
 find_port(const char *name, uint16_t *id)
 {
-	char address[RTE_ETH_NAME_MAX_LEN];
+	char address[PCI_PRI_STR_SIZE];
+	struct rte_pci_addr parsed;
 
 	if (rte_eth_dev_get_port_by_name(name, id) == 0)
 		return 0;
-	snprintf(address, sizeof(address), "%s%.32s",
-		 strchr(name, ':') == strrchr(name, ':') ? "0000:" : "", name);
-	for (char *c = address; *c != '\0'; c++)
-		*c = tolower((unsigned char)*c);
+	if (rte_pci_addr_parse(name, &parsed) != 0)
+		return -ENODEV;
+	rte_pci_device_name(&parsed, address, sizeof(address));
 	return rte_eth_dev_get_port_by_name(address, id);
 }
 

@@ -64,6 +64,11 @@ enum ethdev_trait {
 	ETHDEV_TACK = 1 << 10,
 };
 
+/*
+ * The start sets it up. The burst writes `held`, `held_count` and `sender`; control and watch empty
+ * `held` only while no burst can run. The watch writes `unconnected`, queries write the two fields
+ * of the last look, and the rest changes only under the device's lock.
+ */
 struct ethdev_queue {
 	const struct ethdev_device *device;
 	struct tack_rx_counters *rx;
@@ -103,6 +108,7 @@ struct ethdev_wishes {
 	struct rte_ether_addr address;
 };
 
+/* Written under the lock, but the device's events set `blocks` and `recovered` without it. */
 struct ethdev_device {
 	_Atomic unsigned int blocks;
 	_Atomic uint32_t longest_rx; /* frames */
@@ -128,7 +134,7 @@ struct ethdev_device {
 	struct ethdev_wishes wishes;
 	struct rte_ether_addr address; /* that the device has now */
 	uint8_t key[UINT8_MAX];	       /* the port's, padded to the device's size */
-	struct rte_flow *net;	       /* catches packets while the device changes its filters */
+	struct rte_flow *catch_all;    /* catches packets while the device changes its filters */
 	uint16_t mtu_margin;	       /* what its MTU must exceed the port's by, for two tags */
 	uint16_t roomy_mtu; /* the greatest of its own that its Rx queues were made for */
 	uint16_t first_mtu;
@@ -193,6 +199,8 @@ int ethdev_rxq_waiting(void *queue);
 bool ethdev_rxq_has_packets(struct ethdev_queue *rxq);
 /* With no burst beside it. Drops and counts what the queue holds, and what waits in the device. */
 void ethdev_rxq_flush(struct ethdev_queue *rxq);
+/* With the lock. The same for stopped Rx queues that the device still fills. */
+void ethdev_drain_stopped(const struct ethdev_device *device);
 
 /* ethdev_tx.c */
 uint16_t ethdev_tx_burst(void *queue, struct rte_mbuf **pkts, uint16_t count);
@@ -245,8 +253,6 @@ void ethdev_finish_stop(struct ethdev_device *device);
 int ethdev_restart(struct ethdev_device *device);
 int ethdev_reset(struct ethdev_device *device);
 int ethdev_run_rxq(struct ethdev_device *device, uint16_t index, bool run);
-/* Drops and counts what has come for stopped Rx queues that the device still fills. */
-void ethdev_drain_stopped(const struct ethdev_device *device);
 
 /* ethdev_steer.c */
 int ethdev_steer(struct ethdev_device *device, const struct tack_steering *table, bool queues);

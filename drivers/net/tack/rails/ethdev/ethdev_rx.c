@@ -12,6 +12,8 @@
 #include <tack_offload.h>
 
 #include "ethdev_rail.h"
+#include "mbufs.h"
+#include "pool.h"
 
 #define FLUSH_BURST 32
 /* A peer may refill a queue as fast as a stop empties it. */
@@ -192,7 +194,7 @@ ethdev_rx_prepare(struct ethdev_queue *rxq, uint64_t offloads)
 {
 	const struct ethdev_device *device = rxq->device;
 
-	rxq->room = rte_pktmbuf_data_room_size(rxq->pool) - RTE_PKTMBUF_HEADROOM;
+	rxq->room = tack_mbuf_room(rxq->pool);
 	if ((offloads & RTE_ETH_RX_OFFLOAD_SCATTER) != 0 || ethdev_has(device, ETHDEV_ANY_LENGTH))
 		rxq->room = UINT32_MAX;
 	if (!ethdev_has(device, ETHDEV_POSTS_NOTHING | ETHDEV_TACK))
@@ -254,4 +256,20 @@ ethdev_rxq_flush(struct ethdev_queue *rxq)
 		flushed += count;
 	}
 	tack_count_drops(&rxq->rx->drops[TACK_RX_DROP_FLUSHED], flushed);
+}
+
+/* The driver takes mbufs as well as frees them, beside the bursts of other queues. */
+static bool
+suits_any_thread(const struct rte_mempool *pool)
+{
+	return tack_pool_any_thread_may_free(pool) && (pool->flags & RTE_MEMPOOL_F_SC_GET) == 0 &&
+	       strcmp(rte_mempool_get_ops(pool->ops_index)->name, "ring_mp_sc") != 0;
+}
+
+void
+ethdev_drain_stopped(const struct ethdev_device *device)
+{
+	for (uint16_t i = 0; i < device->rxq_count && !ethdev_is(device, ETHDEV_IDLE); i++)
+		if (!device->rxqs[i]->running && suits_any_thread(device->rxqs[i]->pool))
+			ethdev_rxq_flush(device->rxqs[i]);
 }

@@ -83,7 +83,7 @@ ethdev_configure_rss(struct ethdev_device *device, struct rte_eth_conf *conf)
  * what arrives in between. Meanwhile a rule of ours does what those did, with no filter.
  */
 static void
-spread_net(struct ethdev_device *device)
+add_catch_all(struct ethdev_device *device)
 {
 	struct rte_eth_rss_reta_entry64 table[RETA_GROUPS] = { 0 };
 	uint8_t key[UINT8_MAX];
@@ -98,8 +98,8 @@ spread_net(struct ethdev_device *device)
 	struct rte_eth_dev_info info;
 	struct rte_flow_error error;
 
-	if (!ethdev_has(device, ETHDEV_MLX5) || device->net != NULL || device->rxq_count == 0 ||
-	    ethdev_is(device, ETHDEV_HALTED))
+	if (!ethdev_has(device, ETHDEV_MLX5) || device->catch_all != NULL ||
+	    device->rxq_count == 0 || ethdev_is(device, ETHDEV_HALTED))
 		return;
 	for (unsigned int i = 0; i < RETA_GROUPS; i++)
 		table[i].mask = UINT64_MAX;
@@ -112,21 +112,21 @@ spread_net(struct ethdev_device *device)
 	rss.types = hash.rss_hf;
 	/* No types would mean the default ones. */
 	rss.queue_num = rss.types != 0 ? info.reta_size : 1;
-	device->net = rte_flow_create(device->id, &(struct rte_flow_attr){ .ingress = 1 }, pattern,
-				      actions, &error);
-	if (device->net == NULL)
+	device->catch_all = rte_flow_create(device->id, &(struct rte_flow_attr){ .ingress = 1 },
+					    pattern, actions, &error);
+	if (device->catch_all == NULL)
 		ETHDEV_LOG(WARNING, device, "it may lose packets while its filters change: %s",
 			   rte_strerror(rte_errno));
 }
 
 static void
-remove_net(struct ethdev_device *device)
+remove_catch_all(struct ethdev_device *device)
 {
 	struct rte_flow_error error;
 
-	if (device->net != NULL)
-		rte_flow_destroy(device->id, device->net, &error);
-	device->net = NULL;
+	if (device->catch_all != NULL)
+		rte_flow_destroy(device->id, device->catch_all, &error);
+	device->catch_all = NULL;
 }
 
 static bool
@@ -147,7 +147,7 @@ set_hash(struct ethdev_device *device, bool *changed)
 	*changed = wanted.rss_hf != 0 && !hash_is(device, &wanted);
 	if (!*changed)
 		return wanted.rss_hf != 0;
-	spread_net(device);
+	add_catch_all(device);
 	return rte_eth_dev_rss_hash_update(device->id, &wanted) == 0 && hash_is(device, &wanted);
 }
 
@@ -192,7 +192,7 @@ set_table(struct ethdev_device *device, bool new_hash)
 	/* Mlx5 reads a new hash back at once, but uses it only once it has been given a table. */
 	if (!new_hash && table_is(device, wanted, size))
 		return exact;
-	spread_net(device);
+	add_catch_all(device);
 	rte_eth_dev_rss_reta_update(device->id, wanted, size);
 	return exact && table_is(device, wanted, size);
 }
@@ -216,7 +216,7 @@ give_address(struct ethdev_device *device, struct rte_ether_addr address)
 	if (rte_is_same_ether_addr(&address, &device->address) ||
 	    !rte_is_valid_assigned_ether_addr(&address))
 		return;
-	spread_net(device);
+	add_catch_all(device);
 	if (rte_eth_dev_default_mac_addr_set(device->id, &address) == 0)
 		device->address = address;
 }
@@ -236,7 +236,7 @@ set_modes(struct ethdev_device *device, bool promiscuous, bool all_multicast)
 	if (rte_eth_promiscuous_get(device->id) == promiscuous &&
 	    rte_eth_allmulticast_get(device->id) == all_multicast)
 		return;
-	spread_net(device);
+	add_catch_all(device);
 	ret = promiscuous ? rte_eth_promiscuous_enable(device->id)
 			  : rte_eth_promiscuous_disable(device->id);
 	/* A driver without these modes filters nothing. */
@@ -278,7 +278,7 @@ ethdev_apply(struct ethdev_device *device, bool rss)
 	set_filters(device);
 	if (rss)
 		set_rss(device);
-	remove_net(device);
+	remove_catch_all(device);
 	ethdev_hold_link_down(device, !device->settings.enabled);
 }
 
@@ -319,7 +319,7 @@ ethdev_steer(struct ethdev_device *device, const struct tack_steering *table, bo
 		return steers;
 	set_filters(device);
 	taken = set_rss(device);
-	remove_net(device);
+	remove_catch_all(device);
 	for (uint32_t i = 0; i < table->rule_count; i++)
 		actions |= table->rules[i].actions;
 	if ((actions & TACK_ACTION_RSS) != 0)

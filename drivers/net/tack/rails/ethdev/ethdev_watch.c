@@ -3,7 +3,8 @@
  */
 
 /*
- * Follows the link, the failures and the removal of a port= rail's device.
+ * Follows the link, the failures and the removal of a port= rail's device. It runs on EAL's
+ * interrupt thread, and on whichever thread raises the device's events.
  *
  * The link is polled: many drivers have no interrupt for it, and some have one that never comes.
  * Unlike an EAL alarm, the timer needs no memory to go on.
