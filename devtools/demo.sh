@@ -20,7 +20,7 @@ esac
 [ $# = 0 ] || [ -e "$1" ] || die "$1 is missing: there is no such file"
 
 install_packages build
-export PYTHONPATH=$top/app/capture
+export PYTHONPATH=$top/app/capture:$top/devtools
 scratch=$(mktemp -d -t tack-demo.XXXXXX)
 trap 'rm -rf "$scratch"' EXIT
 python3 -B "$top/devtools/demo/prepare.py" "$scratch/sent.pcap" "$@"

@@ -2,47 +2,65 @@
 # Copyright(c) 2026 The Tack contributors
 
 # cxsim is listed here, since a folder of that name in the build would take the program's place.
-# Its library is loaded into programs built without sanitizers, so it must not need one.
-libcxsim = shared_module('cxsim',
-        files(
-                'cxsim/cable.c',
-                'cxsim/cost.c',
-                'cxsim/cpu_cost.c',
-                'cxsim/cq.c',
-                'cxsim/descriptors.c',
-                'cxsim/device.c',
-                'cxsim/events.c',
-                'cxsim/netdev.c',
-                'cxsim/notify.c',
-                'cxsim/objects.c',
-                'cxsim/packet.c',
-                'cxsim/preload_files.c',
-                'cxsim/preload_net.c',
-                'cxsim/receive.c',
-                'cxsim/send.c',
-                'cxsim/state.c',
-                'cxsim/steer.c',
-                'cxsim/switch.c',
-                'cxsim/uverbs.c',
-                'cxsim/verbs_device.c',
-                'cxsim/verbs_flow.c',
-                'cxsim/verbs_queue.c',
-                'cxsim/wqe.c',
-        ),
-        dependencies: [
-            dependency('libibverbs').partial_dependency(compile_args: true),
-            threads,
-        ],
+# The layers of its library, from the bottom. Each sees the headers of those below it.
+cxsim_layers = [
+    ['card', files(
+            'cxsim/card/cable.c',
+            'cxsim/card/cost.c',
+            'cxsim/card/cpu_cost.c',
+            'cxsim/card/cq.c',
+            'cxsim/card/device.c',
+            'cxsim/card/faults.c',
+            'cxsim/card/notify.c',
+            'cxsim/card/packet.c',
+            'cxsim/card/receive.c',
+            'cxsim/card/send.c',
+            'cxsim/card/steer.c',
+            'cxsim/card/switch.c',
+            'cxsim/card/tables.c',
+            'cxsim/card/wqe.c',
+    )],
+    ['kernel', files(
+            'cxsim/kernel/descriptors.c',
+            'cxsim/kernel/events.c',
+            'cxsim/kernel/netdev.c',
+            'cxsim/kernel/objects.c',
+            'cxsim/kernel/uverbs.c',
+            'cxsim/kernel/verbs_device.c',
+            'cxsim/kernel/verbs_flow.c',
+            'cxsim/kernel/verbs_queue.c',
+    )],
+    ['preload', files(
+            'cxsim/preload/files.c',
+            'cxsim/preload/net.c',
+    )],
+]
+cxsim_includes = [include_directories('cxsim')]
+cxsim_libraries = []
+foreach layer : cxsim_layers
+    # The library is loaded into programs built without sanitizers, so it must not need one.
+    cxsim_libraries += static_library('cxsim_' + layer[0], layer[1],
+            dependencies: dependency('libibverbs').partial_dependency(compile_args: true),
+            gnu_symbol_visibility: 'hidden',
+            include_directories: cxsim_includes,
+            override_options: ['b_sanitize=none'],
+            pic: true)
+    cxsim_includes += include_directories('cxsim' / layer[0])
+endforeach
+libcxsim = shared_module('cxsim', 'cxsim/state.c',
+        dependencies: threads,
         gnu_symbol_visibility: 'hidden',
+        link_whole: cxsim_libraries,
         override_options: ['b_sanitize=none'])
 cxsim = executable('cxsim',
         files(
-                'cxsim/main.c',
-                'cxsim/options.c',
+                'cxsim/launcher/main.c',
+                'cxsim/launcher/options.c',
+                'cxsim/launcher/topology.c',
+                'cxsim/launcher/tree.c',
                 'cxsim/state.c',
-                'cxsim/topology.c',
-                'cxsim/tree.c',
         ),
+        include_directories: include_directories('cxsim'),
         link_depends: libcxsim,
         override_options: ['b_sanitize=none'])
 

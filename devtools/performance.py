@@ -15,7 +15,6 @@ import importlib
 import os
 import random
 import re
-import select
 import signal
 import statistics
 import subprocess
@@ -26,11 +25,14 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from testpmd_prompt import Testpmd, TestpmdError
+
 TOP = Path(__file__).resolve().parents[1]
 PLACEMENTS = ("near", "far")
 FIXED = ("tack-never", "tack-always", "tack-stream")
 UNSEEN = "–"
 ENOUGH_TURNS = 10
+TESTPMD_PATIENCE_S = 20
 
 Row = dict[str, str]
 Rates = dict[str, float]
@@ -283,56 +285,18 @@ def soak(bench: Bench) -> str:
         for row in rows if row["unit"] != "Mpps"))
 
 
-class Testpmd:
+def start_testpmd(bench: Bench, cpu: str, vdev: str, mode: str, size: int) -> Testpmd:
     """Stock testpmd with one port, forwarding on one CPU."""
+    return Testpmd(
+        bench.build / "drivers/librte_net_tack.so", Path(tempfile.mkdtemp(dir=bench.scratch)),
+        [f"--lcores=(0,1)@{cpu}", "--single-file-segments", f"--vdev={vdev}"],
+        [f"--forward-mode={mode}", f"--txpkts={size}", "--total-num-mbufs=8191", "--txd=1024",
+         "--rxd=1024", "--port-topology=loop", "--disable-link-check"], TESTPMD_PATIENCE_S)
 
-    PROMPT = b"testpmd> "
-    PATIENCE_S = 20
 
-    def __init__(self, bench: Bench, cpu: str, vdev: str, mode: str, size: int) -> None:
-        folder = tempfile.mkdtemp(dir=bench.scratch)
-        # EAL refuses a driver's path below a world-writable folder, but not its bare name.
-        environment = {**os.environ, "LD_LIBRARY_PATH": str(bench.build / "drivers"),
-                       "RUNTIME_DIRECTORY": folder}
-        self.process = subprocess.Popen(
-            ["stdbuf", "-o0", "dpdk-testpmd", f"--lcores=(0,1)@{cpu}", "--no-pci", "--no-huge",
-             "-m", "256", "--no-shconf", "--no-telemetry", "--single-file-segments",
-             "-d", "librte_net_tack.so", f"--vdev={vdev}", "--", "-i", f"--forward-mode={mode}",
-             f"--txpkts={size}", "--total-num-mbufs=8191", "--txd=1024", "--rxd=1024",
-             "--port-topology=loop", "--no-flush-rx", "--disable-link-check", "--no-mlockall",
-             "--mask-event=all"],  # or a link event may be printed in the middle of the prompt
-            stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, bufsize=0,
-            env=environment)
-
-    def close(self) -> None:
-        with self.process:
-            self.process.kill()
-
-    def read(self) -> str:
-        assert self.process.stdout is not None
-        output = b""
-        while self.PROMPT not in output:
-            ready = select.select([self.process.stdout], [], [], self.PATIENCE_S)[0]
-            if not ready or not (more := self.process.stdout.read(65536)):
-                raise Failure(f"testpmd stopped: {output[-500:].decode(errors='replace')}")
-            output += more
-        return output.decode(errors="replace")
-
-    def type(self, command: str) -> str:
-        assert self.process.stdin is not None
-        self.process.stdin.write(f"{command}\n".encode())
-        return self.read()
-
-    def await_link(self) -> None:
-        deadline = time.monotonic() + self.PATIENCE_S
-        while "Link status: up" not in self.type("show port info 0"):
-            if time.monotonic() > deadline:
-                raise Failure("testpmd's link did not come up")
-            time.sleep(0.01)
-
-    def received_mpps(self) -> float:
-        """Since the last call."""
-        return int(re.findall(r"Rx-pps:\s*(\d+)", self.type("show port stats 0"))[0]) / 1e6
+def received_mpps(end: Testpmd) -> float:
+    """Since the last call."""
+    return int(re.findall(r"Rx-pps:\s*(\d+)", end.run("show port stats 0"))[0]) / 1e6
 
 
 class TestpmdPair:
@@ -354,34 +318,34 @@ class TestpmdPair:
         socket = Path(tempfile.mkdtemp(dir=bench.scratch), "link")
         ends = {}
         for vdev, sends in zip(vdevs, (server_sends, not server_sends)):
-            ends[sends] = Testpmd(bench, bench.cpus[sends], str(vdev).format(socket),
-                                  mode if sends or mode == "io" else "rxonly", size)
-            stack.callback(ends[sends].close)
-            ends[sends].read()
+            ends[sends] = start_testpmd(bench, bench.cpus[sends], str(vdev).format(socket),
+                                        mode if sends or mode == "io" else "rxonly", size)
+            stack.callback(ends[sends].kill)
+            ends[sends].until_prompt()
         self.sender, self.receiver = ends[True], ends[False]
-        self.sender.await_link()
-        self.receiver.await_link()
+        self.sender.wait_for_link(0)
+        self.receiver.wait_for_link(0)
         self.name, self.start = name, "start"
         if mode == "io":
             # A memif client offers buffers only once it has polled; until then replies are dropped.
-            self.sender.type("start")
+            self.sender.run("start")
             time.sleep(0.1)
-            self.sender.type("stop")
+            self.sender.run("stop")
             self.start = "start tx_first 16"
 
     def turn(self) -> float:
-        self.receiver.type("start")
-        self.sender.type(self.start)
+        self.receiver.run("start")
+        self.sender.run(self.start)
         # The packets that go round stay in the link between turns.
         self.start = "start"
         time.sleep(0.02)
-        self.receiver.received_mpps()
-        deadline, mpps = time.monotonic() + Testpmd.PATIENCE_S, 0.0
+        received_mpps(self.receiver)
+        deadline, mpps = time.monotonic() + TESTPMD_PATIENCE_S, 0.0
         while mpps == 0 and time.monotonic() < deadline:
             time.sleep(0.1)
-            mpps = self.receiver.received_mpps()
-        self.sender.type("stop")
-        self.receiver.type("stop")
+            mpps = received_mpps(self.receiver)
+        self.sender.run("stop")
+        self.receiver.run("stop")
         if mpps == 0:
             raise Failure(f"testpmd received nothing over {self.name}")
         return mpps
@@ -505,7 +469,7 @@ def main() -> None:
                     time.monotonic() + options.limit)
     except ImportError:
         sys.exit("performance.py: the plots need matplotlib (Debian's python3-matplotlib)")
-    except (Failure, OSError, subprocess.CalledProcessError) as error:
+    except (Failure, TestpmdError, OSError, subprocess.CalledProcessError) as error:
         sys.exit(f"performance.py: {error}")
 
 

@@ -6,10 +6,10 @@
  * The main thread measures while a second one echoes.
  */
 
+#include <getopt.h>
 #include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "bench.h"
 #include "results.h"
@@ -53,22 +53,28 @@ measure(const unsigned int cpus[2])
 int
 bench_cores(int argc, char **argv)
 {
+	static const struct option options[] = {
+		{ "cpus", required_argument, NULL, 'P' },
+		{ "csv", no_argument, NULL, 'C' },
+		{ "help", no_argument, NULL, 'h' },
+		{ NULL, 0, NULL, 0 },
+	};
 	struct results results = { 0 };
 	const char *chosen = NULL;
 	unsigned int cpus[2];
 	bool csv = false;
+	int option;
 
-	for (int i = 1; i < argc; i++) {
-		if (strcmp(argv[i], "--csv") == 0) {
+	opterr = 0;
+	while ((option = getopt_long(argc, argv, "+", options, NULL)) == 'P' || option == 'C') {
+		if (option == 'P')
+			chosen = optarg;
+		else
 			csv = true;
-		} else if (strcmp(argv[i], "--cpus") == 0 && i + 1 < argc) {
-			chosen = argv[++i];
-		} else {
-			bool help = strcmp(argv[i], "--help") == 0;
-
-			fputs(USAGE, help ? stdout : stderr);
-			return help ? EXIT_SUCCESS : BENCH_EXIT_USAGE;
-		}
+	}
+	if (option != -1 || optind < argc) {
+		fputs(USAGE, option == 'h' ? stdout : stderr);
+		return option == 'h' ? EXIT_SUCCESS : BENCH_EXIT_USAGE;
 	}
 	if (placement_choose_cpus(chosen, cpus) != 0)
 		return BENCH_EXIT_USAGE;

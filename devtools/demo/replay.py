@@ -6,10 +6,7 @@ usage: replay.py DRIVER INPUT; scratch files go beside INPUT.
 """
 
 import os
-import re
-import select
 import shutil
-import subprocess
 import sys
 import time
 from contextlib import closing
@@ -18,9 +15,9 @@ from pathlib import Path
 
 import capture
 from capture import LONGEST_FRAME, count_of
+from testpmd_prompt import Testpmd, TestpmdError
 
 PATIENCE = 60  # seconds without progress
-PROMPT = b"testpmd> "
 STANDARD_FRAME = 1518
 JUMBO_OPTIONS = [f"--max-pkt-len={LONGEST_FRAME}", f"--mbuf-size={LONGEST_FRAME + 256}"]
 TACK_PORT, PCAP_PORT = 0, 1
@@ -31,62 +28,14 @@ class ReplayError(Exception):
     pass
 
 
-class Testpmd:
+def start_end(driver: Path, folder: Path, pcap: str, cpu: int, longest: int) -> Testpmd:
     """Forwards between a Tack port and a pcap port. File names are relative, so that no comma or
     space in a path reaches the devargs."""
-
-    def __init__(self, driver: Path, folder: Path, pcap: str, cpu: int, longest: int) -> None:
-        cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))))
-        jumbo = JUMBO_OPTIONS if longest > STANDARD_FRAME else []
-        command = [
-            "stdbuf", "-o0", "dpdk-testpmd", f"--lcores=0@({cpus}),1@{cpu}", "--no-pci",
-            "--no-huge", "-m", "256", "--no-shconf", "--no-telemetry", "-d", driver.name,
-            f"--vdev=net_tack0,link=demo-{os.getpid()}", f"--vdev=net_pcap0,{pcap}",
-            "--", "-i", "--total-num-mbufs=8192", "--no-flush-rx", "--no-mlockall", *jumbo,
-            "--mask-event=all"]  # or a link event may be printed in the middle of the prompt
-        # EAL refuses a driver's path below a world-writable folder, but not its bare name.
-        search = filter(None, [str(driver.parent), os.environ.get("LD_LIBRARY_PATH")])
-        self.process = subprocess.Popen(
-            command, cwd=folder, bufsize=0,
-            env={**os.environ, "LD_LIBRARY_PATH": ":".join(search),
-                 "RUNTIME_DIRECTORY": str(folder)},
-            stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-
-    def until_prompt(self) -> str:
-        assert self.process.stdout
-        printed = b""
-        while PROMPT not in printed:
-            ready, _, _ = select.select([self.process.stdout], [], [], PATIENCE)
-            more = self.process.stdout.read(65536) if ready else b""
-            if not more:
-                raise ReplayError(f"testpmd {'ended' if ready else 'hangs'}; it last said:\n"
-                                  + printed.decode(errors="replace")[-2000:])
-            printed += more
-        return printed.decode(errors="replace")
-
-    def run(self, command: str) -> str:
-        assert self.process.stdin
-        self.process.stdin.write(f"{command}\n".encode())
-        return self.until_prompt()
-
-    def xstats(self, port: int) -> dict[str, int]:
-        pairs = re.findall(r"(?m)^(\w+): (\d+)\s*$", self.run(f"show port xstats {port}"))
-        return {name: int(value) for name, value in pairs}
-
-    def close(self) -> None:
-        try:
-            self.process.communicate(b"quit\n", timeout=10)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
-
-
-def wait_for_link(end: Testpmd) -> None:
-    deadline = time.monotonic() + PATIENCE
-    while "Link status: up" not in end.run(f"show port info {TACK_PORT}"):
-        if time.monotonic() > deadline:
-            raise ReplayError("the link did not come up")
-        time.sleep(0.02)
+    cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))))
+    eal = [f"--lcores=0@({cpus}),1@{cpu}", f"--vdev=net_tack0,link=demo-{os.getpid()}",
+           f"--vdev=net_pcap0,{pcap}"]
+    jumbo = JUMBO_OPTIONS if longest > STANDARD_FRAME else []
+    return Testpmd(driver, folder, eal, ["--total-num-mbufs=8192", *jumbo], PATIENCE)
 
 
 def wait_for_packets(receiver: Testpmd, total: int) -> None:
@@ -105,12 +54,12 @@ def wait_for_packets(receiver: Testpmd, total: int) -> None:
 def transfer(driver: Path, source: Path, total: int, longest: int) -> dict[str, int]:
     """Returns the sender's Tx counters and the receiver's Rx counters."""
     cpus, folder = sorted(os.sched_getaffinity(0)), source.parent
-    with (closing(Testpmd(driver, folder, f"rx_pcap={source.name}", cpus[0], longest)) as sender,
-          closing(Testpmd(driver, folder, f"tx_pcap={OUTPUT}", cpus[-1], longest)) as receiver):
+    with (closing(start_end(driver, folder, f"rx_pcap={source.name}", cpus[0], longest)) as sender,
+          closing(start_end(driver, folder, f"tx_pcap={OUTPUT}", cpus[-1], longest)) as receiver):
         for end in sender, receiver:
             end.until_prompt()
         for end in receiver, sender:
-            wait_for_link(end)
+            end.wait_for_link(TACK_PORT)
             # Without retries testpmd itself drops what a full ring refuses.
             end.run("set fwd io retry")
             end.run("set burst tx delay 10 retry 500000")
@@ -161,7 +110,7 @@ def main() -> None:
         replay(driver, source)
     except capture.CaptureError as error:
         sys.exit(f"demo.sh: the capture of what arrived {error}")
-    except (ReplayError, OSError) as error:
+    except (ReplayError, TestpmdError, OSError) as error:
         sys.exit(f"demo.sh: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -2,15 +2,11 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* An end's life: it starts EAL, then carries out the supervisor's orders. DPDK's own threads may
- * log at any time, so the first error is kept under a lock.
- */
+/* An end's life: it starts EAL, then obeys the supervisor's orders. See end.h for threading. */
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <pthread.h>
 #include <sched.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -18,59 +14,11 @@
 
 #include <rte_eal.h>
 #include <rte_errno.h>
-#include <rte_log.h>
 
 #include "bench.h"
 #include "end.h"
 
 #define STAY_AWAKE_NS (2 * BENCH_NS_PER_MS)
-
-static pthread_mutex_t log_lock = PTHREAD_MUTEX_INITIALIZER;
-static char first_error[REASON_SIZE];
-
-static ssize_t
-write_log(void *cookie, const char *text, size_t size)
-{
-	const struct plan *plan = cookie;
-
-	if (plan->verbose)
-		fwrite(text, 1, size, stderr);
-	pthread_mutex_lock(&log_lock);
-	if (first_error[0] == '\0' && rte_log_cur_msg_loglevel() <= (int)RTE_LOG_ERR) {
-		snprintf(first_error, sizeof(first_error), "%.*s", (int)size, text);
-		first_error[strcspn(first_error, "\n")] = '\0';
-	}
-	pthread_mutex_unlock(&log_lock);
-	return size;
-}
-
-static void
-forget_errors(struct end *end)
-{
-	pthread_mutex_lock(&log_lock);
-	first_error[0] = '\0';
-	pthread_mutex_unlock(&log_lock);
-	end->reply.failure[0] = '\0';
-}
-
-int
-end_fail(struct end *end, const char *format, ...)
-{
-	char *failure = end->reply.failure;
-	va_list args;
-
-	va_start(args, format);
-	vsnprintf(failure, REASON_SIZE, format, args);
-	va_end(args);
-
-	size_t used = strlen(failure);
-
-	pthread_mutex_lock(&log_lock);
-	if (first_error[0] != '\0')
-		snprintf(failure + used, REASON_SIZE - used, " (%.200s)", first_error);
-	pthread_mutex_unlock(&log_lock);
-	return -EIO;
-}
 
 static int
 start_eal(struct end *end)
@@ -89,8 +37,7 @@ start_eal(struct end *end)
 		argv[argc++] = strsep(&words, " ");
 	/* Even with --no-shconf, EAL makes a folder for itself. */
 	setenv("RUNTIME_DIRECTORY", end->folder, 1);
-	rte_openlog_stream(
-		fopencookie((void *)plan, "w", (cookie_io_functions_t){ .write = write_log }));
+	end_capture_log(plan);
 	/* Not EAL's -d, which refuses a build tree under /tmp, though this program runs from it. */
 	if (plan->driver != NULL && dlopen(plan->driver, RTLD_NOW) == NULL)
 		return end_fail(end, "cannot load the driver: %s", dlerror());
@@ -123,13 +70,17 @@ carry_out(struct end *end, const struct order *order)
 	case ORDER_AWAIT_LINK:
 		return port_await_link(end, order->turn.link);
 	case ORDER_SEND:
+		if (order->turn.phases[0]->round_trip)
+			return round_trip_lead(end, order);
 		return turn_send(end, order);
 	case ORDER_RECEIVE:
+		if (order->turn.phases[0]->round_trip)
+			return round_trip_follow(end, order);
 		return turn_receive(end, order);
 	case ORDER_LOOP_BACK:
 		return turn_loop_back(end, order);
-	case ORDER_COUNT_USAGE:
-		return usage_count(end);
+	case ORDER_COUNT_RESOURCES:
+		return resources_count(end);
 	}
 	return end_fail(end, "unknown order %d", order->kind);
 }
@@ -142,7 +93,7 @@ end_main(struct end *end)
 	start_eal(end);
 	while (send(end->socket, &end->reply, sizeof(end->reply), MSG_NOSIGNAL) > 0 &&
 	       next_order(end, &order)) {
-		forget_errors(end);
+		end_forget_errors(end);
 		carry_out(end, &order);
 	}
 	_exit(EXIT_SUCCESS);

@@ -41,6 +41,9 @@ struct end {
 /* Starts EAL, then carries out orders until the socket closes. */
 _Noreturn void end_main(struct end *end);
 
+void end_capture_log(const struct plan *plan);
+/* Call before each order. */
+void end_forget_errors(struct end *end);
 /* Records a failure, with the first error that DPDK logged during this order. Returns -EIO. */
 int end_fail(struct end *end, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
@@ -75,6 +78,6 @@ int turn_fail_stalled(struct end *end, uint64_t packets);
 int round_trip_lead(struct end *end, const struct order *order);
 int round_trip_follow(struct end *end, const struct order *order);
 
-int usage_count(struct end *end);
+int resources_count(struct end *end);
 
 #endif

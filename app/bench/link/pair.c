@@ -290,7 +290,7 @@ int
 pair_count_usage(struct pair *pair)
 {
 	for (unsigned int end = 0; end < 2; end++)
-		give_order(pair, end, ORDER_COUNT_USAGE, &(struct turn){ 0 });
+		give_order(pair, end, ORDER_COUNT_RESOURCES, &(struct turn){ 0 });
 	return report(pair, await_replies(pair, BOTH_ENDS));
 }
 

@@ -324,6 +324,16 @@ port_drops(const struct port *port)
 	return stats.imissed + stats.ierrors + stats.oerrors;
 }
 
+uint64_t
+ports_drops(const struct end *end)
+{
+	uint64_t drops = 0;
+
+	for (unsigned int i = 0; i < MAX_LINKS; i++)
+		drops += port_drops(&end->ports[i]);
+	return drops;
+}
+
 int
 port_fail_dropped(struct end *end, const struct port *port)
 {

@@ -60,7 +60,7 @@ enum order_kind {
 	ORDER_RECEIVE,
 	/* A turn within one process, on both CPUs. */
 	ORDER_LOOP_BACK,
-	ORDER_COUNT_USAGE,
+	ORDER_COUNT_RESOURCES,
 };
 
 struct order {
@@ -76,15 +76,15 @@ struct reply {
 	char failure[REASON_SIZE];
 };
 
-enum usage_kind {
-	USAGE_PRIVATE_KIB,
-	USAGE_MAPPED_KIB,
-	USAGE_HEAP_KIB,
-	USAGE_DESCRIPTORS,
-	USAGE_MAPPINGS,
-	USAGE_MBUFS,
-	USAGE_DROPS,
-	USAGE_COUNT,
+enum resource_kind {
+	RESOURCE_PRIVATE_KIB,
+	RESOURCE_MAPPED_KIB,
+	RESOURCE_HEAP_KIB,
+	RESOURCE_DESCRIPTORS,
+	RESOURCE_MAPPINGS,
+	RESOURCE_MBUFS,
+	RESOURCE_DROPS,
+	RESOURCE_COUNT,
 };
 
 /* The receiver's count at the end of a tick. */
@@ -137,7 +137,7 @@ struct signals {
 struct board {
 	struct signals signals;
 	struct outcome outcome;
-	int64_t usage[2][USAGE_COUNT];
+	int64_t resources[2][RESOURCE_COUNT];
 	_Alignas(4096) uint8_t bare_ring[BARE_RING_SIZE + 2 * WORKLOAD_MAX_LEN];
 };
 

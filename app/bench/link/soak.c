@@ -23,14 +23,14 @@ static const struct {
 	const char *unit;
 	/* Stacks and buffers are touched a page at a time, long after the start. */
 	int64_t allowed;
-} growths[USAGE_COUNT] = {
-	[USAGE_PRIVATE_KIB] = { "growth in private memory", "KiB", 512 },
-	[USAGE_MAPPED_KIB] = { "growth in address space", "KiB", 512 },
-	[USAGE_HEAP_KIB] = { "growth in DPDK's heap", "KiB", 0 },
-	[USAGE_DESCRIPTORS] = { "growth in descriptors", "count", 0 },
-	[USAGE_MAPPINGS] = { "growth in mappings", "count", 0 },
-	[USAGE_MBUFS] = { "growth in mbufs in use", "count", 0 },
-	[USAGE_DROPS] = { "drops", "count", 0 },
+} growths[RESOURCE_COUNT] = {
+	[RESOURCE_PRIVATE_KIB] = { "growth in private memory", "KiB", 512 },
+	[RESOURCE_MAPPED_KIB] = { "growth in address space", "KiB", 512 },
+	[RESOURCE_HEAP_KIB] = { "growth in DPDK's heap", "KiB", 0 },
+	[RESOURCE_DESCRIPTORS] = { "growth in descriptors", "count", 0 },
+	[RESOURCE_MAPPINGS] = { "growth in mappings", "count", 0 },
+	[RESOURCE_MBUFS] = { "growth in mbufs in use", "count", 0 },
+	[RESOURCE_DROPS] = { "drops", "count", 0 },
 };
 
 struct soak {
@@ -41,7 +41,7 @@ struct soak {
 	uint64_t random;
 	uint64_t packets;
 	/* After the round that warms up. */
-	int64_t usage[2][USAGE_COUNT];
+	int64_t resources[2][RESOURCE_COUNT];
 };
 
 /* Totals span both placements. */
@@ -81,12 +81,12 @@ judge(const struct soak *soak)
 {
 	int ret = 0;
 
-	for (unsigned int kind = 0; kind < USAGE_COUNT; kind++) {
+	for (unsigned int kind = 0; kind < RESOURCE_COUNT; kind++) {
 		int64_t growth = INT64_MIN;
 
 		for (unsigned int end = 0; end < 2; end++) {
-			int64_t before = kind == USAGE_DROPS ? 0 : soak->usage[end][kind];
-			int64_t change = soak->pair.board->usage[end][kind] - before;
+			int64_t before = kind == RESOURCE_DROPS ? 0 : soak->resources[end][kind];
+			int64_t change = soak->pair.board->resources[end][kind] - before;
 
 			growth = change > growth ? change : growth;
 		}
@@ -112,7 +112,8 @@ run_rounds(struct soak *soak)
 		if (ret == 0)
 			ret = pair_count_usage(&soak->pair);
 		if (round == 0)
-			memcpy(soak->usage, soak->pair.board->usage, sizeof(soak->usage));
+			memcpy(soak->resources, soak->pair.board->resources,
+			       sizeof(soak->resources));
 	}
 	if (ret != 0)
 		return ret;

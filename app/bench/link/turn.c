@@ -158,8 +158,6 @@ turn_send(struct end *end, const struct order *order)
 	struct signals *signals = &end->board->signals;
 	struct side side;
 
-	if (order->turn.phases[0]->round_trip)
-		return round_trip_lead(end, order);
 	side_init(&side, end, order);
 	turn_follow_in(end->board);
 	while (side.phase < order->turn.phase_count) {
@@ -267,8 +265,6 @@ turn_receive(struct end *end, const struct order *order)
 	struct mark last = { 0 };
 	struct side side;
 
-	if (turn->phases[0]->round_trip)
-		return round_trip_follow(end, order);
 	side_init(&side, end, order);
 	turn_lead_in(end->board);
 	last.ns = bench_now_ns();

@@ -5,6 +5,7 @@
 /* The ethdev suite: what any rail must do, shown on two cabled ports in one process. */
 
 #include <getopt.h>
+#include <pcap.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -67,15 +68,13 @@ make_rings(void)
 static bool
 open_capture(const char *path)
 {
-	/* Microseconds, version 2.4, no zone, the snapshot length, Ethernet. */
-	const struct {
-		uint32_t magic;
-		uint16_t major, minor;
-		uint32_t zone, accuracy, snapshot, link;
-	} header = { 0xa1b2c3d4, 2, 4, 0, 0, UINT16_MAX, 1 };
+	pcap_t *format = pcap_open_dead(DLT_EN10MB, UINT16_MAX);
 
-	rig.capture = fopen(path, "wb");
-	return rig.capture != NULL && fwrite(&header, sizeof(header), 1, rig.capture) == 1;
+	if (format == NULL)
+		return false;
+	rig.capture = pcap_dump_open(format, path);
+	pcap_close(format);
+	return rig.capture != NULL;
 }
 
 static bool
@@ -123,8 +122,10 @@ main(int argc, char **argv)
 
 	int failed = _cmocka_run_group_tests("ethdev", tests, count, NULL, NULL);
 
-	if (rig.capture != NULL && fclose(rig.capture) != 0)
-		failed++;
+	if (rig.capture != NULL) {
+		failed += pcap_dump_flush(rig.capture) != 0;
+		pcap_dump_close(rig.capture);
+	}
 	rte_eal_cleanup();
 	return failed != 0;
 }

@@ -17,6 +17,7 @@ executable('test-ethdev',
         ),
         dependencies: [
             cmocka,
+            dependency('libpcap'),
             test_frames,
             cc.find_library('rte_net_ring', dirs: libdpdk.get_variable('libdir')),
         ])

@@ -4,6 +4,8 @@
 
 /* Packet types, checksums, segmentation and VLAN tags: what is offered is done on arrival. */
 
+#include <pcap.h>
+
 #include <rte_net.h>
 #include <rte_tcp.h>
 
@@ -18,12 +20,10 @@
 static void
 capture(const struct rte_mbuf *pkt)
 {
-	const uint32_t record[] = { 0, 0, pkt->pkt_len, pkt->pkt_len };
+	const struct pcap_pkthdr record = { .caplen = pkt->pkt_len, .len = pkt->pkt_len };
 
-	if (rig.capture == NULL)
-		return;
-	assert_int_equal(fwrite(record, sizeof(record), 1, rig.capture), 1);
-	assert_int_equal(fwrite(mbuf_bytes(pkt), pkt->pkt_len, 1, rig.capture), 1);
+	if (rig.capture != NULL)
+		pcap_dump((u_char *)rig.capture, &record, mbuf_bytes(pkt));
 }
 
 static struct spec

@@ -74,7 +74,7 @@ struct shape {
 extern struct rig {
 	const char *devargs[ENDS];
 	bool lacks[TRAITS];
-	FILE *capture;
+	struct pcap_dumper *capture;
 	struct rte_ring *cables[ENDS][RING_QUEUES]; /* with --rings */
 
 	uint16_t port[ENDS];

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+from testpmd_prompt import library_path, parse_xstats
+
 TOP = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("TACK_BUILD", TOP / "build"))
 DRIVER = "librte_net_tack.so"
@@ -54,9 +56,7 @@ def wait_for(condition, what, timeout=TIMEOUT):
 
 
 def driver_environment(**extra):
-    """EAL refuses a driver's path below a world-writable folder, but not its bare name."""
-    paths = [str(BUILD / "drivers"), os.environ.get("LD_LIBRARY_PATH", "")]
-    return {**os.environ, "LD_LIBRARY_PATH": ":".join(filter(None, paths)), **extra}
+    return {**os.environ, "LD_LIBRARY_PATH": library_path(BUILD / "drivers"), **extra}
 
 
 class Console:
@@ -106,8 +106,7 @@ class Console:
         return printed
 
     def xstats(self, port):
-        pairs = re.findall(r"(?m)^(\w+): (\d+)\s*$", self.run(f"show port xstats {port}"))
-        return {name: int(value) for name, value in pairs}
+        return parse_xstats(self.run(f"show port xstats {port}"))
 
     def link_is_up(self, port):
         return "Link status: up" in self.run(f"show port info {port}")

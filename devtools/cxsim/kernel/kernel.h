@@ -8,7 +8,6 @@
 
 #include <linux/rtnetlink.h>
 #include <net/if.h>
-#include <netpacket/packet.h>
 #include <string.h>
 
 #include "model.h"
@@ -26,6 +25,18 @@ struct call {
 #define REPLY(call, reply) memcpy((call)->out, &(reply), MIN(sizeof(reply), (call)->out_size))
 #define DRIVER_REPLY(call, reply)                                                                  \
 	memcpy((call)->driver_out, &(reply), MIN(sizeof(reply), (call)->driver_out_size))
+
+/* objects.c: these need the lock held. */
+struct object *object_find(const struct context *context, uint32_t handle, enum kind kind);
+int object_create(const struct object *draft, struct object **created);
+int object_destroy(struct object *object);
+void objects_release(const struct context *context);
+
+/* events.c: so do these. The first also starts the device thread, unless it runs already. */
+int events_start(void);
+void events_poll(void);
+bool event_was_read(const void *event, size_t size);
+int link_listener_open(void);
 
 /* descriptors.c: these take the lock themselves. */
 int context_open(struct function *function);
@@ -58,10 +69,6 @@ int create_wq(const struct call *call);
 int modify_wq(const struct call *call);
 int create_table(const struct call *call);
 int create_flow(const struct call *call);
-
-/* switch.c: these take the lock themselves. */
-int membership_add(int fd, const struct function *function, const struct packet_mreq *request);
-void memberships_drop(int fd);
 
 /* netdev.c: these need no lock. */
 struct link_message {

@@ -11,6 +11,7 @@
 
 #include <endian.h>
 #include <infiniband/verbs.h>
+#include <netpacket/packet.h>
 #include <rdma/mlx5-abi.h>
 #include <sys/queue.h>
 
@@ -29,7 +30,7 @@
 #define UAR_FILE_SIZE (4 * UAR_PAGES_PER_KIND * UAR_PAGE)
 
 struct context {
-	LIST_ENTRY(context) link;
+	LIST_ENTRY(context) entry;
 	struct function *function;
 	uint8_t *uar;
 	uint64_t uar_inode;
@@ -110,7 +111,7 @@ enum kind {
 };
 
 struct object {
-	TAILQ_ENTRY(object) link;
+	TAILQ_ENTRY(object) entry;
 	enum kind kind;
 	struct context *context;
 	uint32_t handle; /* also the QP, CQ or WQ number, and the top of a memory key */
@@ -172,19 +173,21 @@ frame_limit(const struct function *function)
 	return function->mtu + ETH_HLEN + VLAN_SIZE;
 }
 
-/* objects.c */
+/* tables.c */
 TAILQ_HEAD(object_list, object);
+LIST_HEAD(context_list, context);
 extern struct object_list objects[KINDS];
-struct object *object_find(const struct context *context, uint32_t handle, enum kind kind);
-int object_create(const struct object *draft, struct object **created);
-int object_destroy(struct object *object);
-void objects_release(const struct context *context);
-uint8_t *memory_translate(const struct object *queue, const struct segment *segment, bool write);
-
-/* device.c */
+extern struct object *object_by_handle[MAX_OBJECTS];
+extern struct context_list contexts;
 void device_lock(void);
 void device_unlock(void);
-int device_start(void);
+bool device_lock_is_wanted(void);
+struct object *object_lookup(uint32_t handle, enum kind kind);
+uint8_t *memory_translate(const struct object *queue, const struct segment *segment, bool write);
+void context_notify(const struct context *context, uint64_t element, enum ibv_event_type type);
+void event_raise(struct object *object, enum ibv_event_type type);
+
+/* faults.c */
 void say(const struct function *function, const char *format, ...)
 	__attribute__((format(printf, 2, 3)));
 /* Reports a driver's mistake with this object. */
@@ -192,18 +195,11 @@ void violation(const struct object *object, const char *format, ...)
 	__attribute__((format(printf, 2, 3)));
 /* The syndrome, if the fault falls on one of the next `packets`. */
 uint8_t fault_take(struct fault *fault, uint32_t packets);
-
 /* False if the function is gone, or goes before the next `packets` are through. */
 bool function_survives(struct function *function, uint32_t packets);
 
-/* events.c */
-LIST_HEAD(context_list, context);
-extern struct context_list contexts;
-void events_start(void);
-void events_poll(void);
-void event_raise(struct object *object, enum ibv_event_type type);
-bool event_was_read(const void *event, size_t size);
-int link_listener_open(void);
+/* device.c: starts the thread. Call it once, with the lock held. */
+int device_start(void (*before_each_pass)(void));
 
 /* notify.c */
 void notify_disarm(struct cq *cq);
@@ -233,6 +229,9 @@ uint8_t wqe_execute(const struct object *qp, const struct send_wqe *wqe);
 
 /* switch.c */
 bool switch_passes(const struct function *function, const uint8_t *destination);
+/* These two take the lock themselves. */
+int membership_add(int fd, const struct function *function, const struct packet_mreq *request);
+void memberships_drop(int fd);
 
 /* steer.c and receive.c */
 struct destination {

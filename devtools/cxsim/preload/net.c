@@ -44,7 +44,7 @@ become_link_listener(int fd)
 	int listener, error;
 
 	device_lock();
-	error = device_start();
+	error = events_start();
 	listener = error != 0 ? error : link_listener_open();
 	device_unlock();
 	if (listener < 0)

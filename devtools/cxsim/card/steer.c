@@ -97,7 +97,7 @@ steer(struct function *function, const struct packet *packet, struct destination
 		function->count.rx_no_rule++;
 		return 0;
 	}
-	TAILQ_FOREACH(first, &objects[KIND_FLOW], link) {
+	TAILQ_FOREACH(first, &objects[KIND_FLOW], entry) {
 		if (first->context->function == function &&
 		    flow_matches(&first->flow, &packet->fields))
 			break;
@@ -108,9 +108,9 @@ steer(struct function *function, const struct packet *packet, struct destination
 		return 0;
 	}
 	to[0] = resolve(first, packet);
-	for (flow = TAILQ_NEXT(first, link);
+	for (flow = TAILQ_NEXT(first, entry);
 	     flow != NULL && flow->flow.priority == first->flow.priority;
-	     flow = TAILQ_NEXT(flow, link)) {
+	     flow = TAILQ_NEXT(flow, entry)) {
 		if (n < MAX_DESTINATIONS && flow->target != first->target &&
 		    flows_match_alike(first, flow))
 			to[n++] = resolve(flow, packet);

@@ -161,7 +161,7 @@ conflicts(const struct object *draft)
 {
 	struct object *other;
 
-	TAILQ_FOREACH(other, &objects[KIND_FLOW], link) {
+	TAILQ_FOREACH(other, &objects[KIND_FLOW], entry) {
 		if (flows_match_alike(draft, other) &&
 		    (other->flow.drop != draft->flow.drop || other->flow.tag != draft->flow.tag))
 			return true;
@@ -175,7 +175,7 @@ is_full(const struct function *function)
 	uint32_t room = state->settings.flows;
 	struct object *flow;
 
-	TAILQ_FOREACH(flow, &objects[KIND_FLOW], link)
+	TAILQ_FOREACH(flow, &objects[KIND_FLOW], entry)
 		room -= room > 0 && flow->context->function == function;
 	return room == 0;
 }

@@ -6,15 +6,16 @@
  */
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
-#include "kernel.h"
+#include "model.h"
 
 #define MAX_SOCKETS 65536
 #define GROUP_BIT 0x01
 
 struct membership {
-	LIST_ENTRY(membership) link;
+	LIST_ENTRY(membership) entry;
 	const struct function *function;
 	struct packet_mreq request;
 	int fd;
@@ -37,7 +38,7 @@ membership_add(int fd, const struct function *function, const struct packet_mreq
 	*membership = (struct membership){ .function = function, .request = *request, .fd = fd };
 	process_at[fd] = getpid();
 	device_lock();
-	LIST_INSERT_HEAD(&memberships, membership, link);
+	LIST_INSERT_HEAD(&memberships, membership, entry);
 	device_unlock();
 	return 0;
 }
@@ -52,9 +53,9 @@ memberships_drop(int fd)
 		return;
 	device_lock();
 	for (struct membership *at = LIST_FIRST(&memberships); at != NULL; at = next) {
-		next = LIST_NEXT(at, link);
+		next = LIST_NEXT(at, entry);
 		if (at->fd == fd) {
-			LIST_REMOVE(at, link);
+			LIST_REMOVE(at, entry);
 			free(at);
 		}
 	}
@@ -81,7 +82,7 @@ switch_passes(const struct function *function, const uint8_t *destination)
 	    memcmp(destination, own, ETH_ALEN) == 0 ||
 	    memcmp(destination, "\xff\xff\xff\xff\xff\xff", ETH_ALEN) == 0)
 		return true;
-	LIST_FOREACH(membership, &memberships, link)
+	LIST_FOREACH(membership, &memberships, entry)
 		if (membership->function == function && asks_for(&membership->request, destination))
 			return true;
 	return false;

@@ -58,16 +58,6 @@ heap_kib(void)
 	return bytes >> 10;
 }
 
-uint64_t
-ports_drops(const struct end *end)
-{
-	uint64_t drops = 0;
-
-	for (unsigned int i = 0; i < MAX_LINKS; i++)
-		drops += port_drops(&end->ports[i]);
-	return drops;
-}
-
 static int64_t
 count_mbufs(const struct end *end)
 {
@@ -82,19 +72,19 @@ count_mbufs(const struct end *end)
 }
 
 int
-usage_count(struct end *end)
+resources_count(struct end *end)
 {
-	int64_t *usage = end->board->usage[end->index];
+	int64_t *resources = end->board->resources[end->index];
 
-	usage[USAGE_PRIVATE_KIB] = scan_file("/proc/self/status", "RssAnon:");
-	usage[USAGE_MAPPED_KIB] = scan_file("/proc/self/status", "VmSize:");
-	usage[USAGE_HEAP_KIB] = heap_kib();
-	usage[USAGE_DESCRIPTORS] = count_descriptors();
-	usage[USAGE_MAPPINGS] = scan_file("/proc/self/maps", NULL);
-	usage[USAGE_MBUFS] = count_mbufs(end);
-	usage[USAGE_DROPS] = ports_drops(end);
-	for (unsigned int kind = 0; kind < USAGE_COUNT; kind++)
-		if (usage[kind] < 0)
+	resources[RESOURCE_PRIVATE_KIB] = scan_file("/proc/self/status", "RssAnon:");
+	resources[RESOURCE_MAPPED_KIB] = scan_file("/proc/self/status", "VmSize:");
+	resources[RESOURCE_HEAP_KIB] = heap_kib();
+	resources[RESOURCE_DESCRIPTORS] = count_descriptors();
+	resources[RESOURCE_MAPPINGS] = scan_file("/proc/self/maps", NULL);
+	resources[RESOURCE_MBUFS] = count_mbufs(end);
+	resources[RESOURCE_DROPS] = ports_drops(end);
+	for (unsigned int kind = 0; kind < RESOURCE_COUNT; kind++)
+		if (resources[kind] < 0)
 			return end_fail(end, "cannot read /proc/self");
 	return 0;
 }

@@ -14,7 +14,6 @@
 
 #define MAX_LISTENERS 64
 
-struct context_list contexts;
 static int listeners[MAX_LISTENERS];
 static unsigned int listener_count;
 
@@ -23,21 +22,6 @@ static struct {
 	bool carrier, removed;
 	unsigned int losses;
 } told[MAX_FUNCTIONS];
-
-static void
-context_notify(const struct context *context, uint64_t element, enum ibv_event_type type)
-{
-	struct ib_uverbs_async_event_desc event = { .element = element, .event_type = type };
-
-	if (context->events >= 0)
-		send(context->events, &event, sizeof(event), MSG_DONTWAIT | MSG_NOSIGNAL);
-}
-
-void
-event_raise(struct object *object, enum ibv_event_type type)
-{
-	context_notify(object->context, object->user_handle, type);
-}
 
 /* Counts an event that a driver has read. False if its CQ is gone: the kernel withdraws those. */
 bool
@@ -50,7 +34,7 @@ event_was_read(const void *event, size_t size)
 	memcpy(&copy, event, MIN(size, sizeof(copy)));
 	if (!completion && copy.event_type != IBV_EVENT_CQ_ERR)
 		return true;
-	TAILQ_FOREACH(cq, &objects[KIND_CQ], link) {
+	TAILQ_FOREACH(cq, &objects[KIND_CQ], entry) {
 		if (cq->user_handle == copy.element) {
 			cq->cq.completion_events_read += completion;
 			cq->cq.async_events_read += !completion;
@@ -104,7 +88,7 @@ carrier_announce(const struct function *function, bool carrier)
 	if (told[function->number].carrier == carrier)
 		return;
 	told[function->number].carrier = carrier;
-	LIST_FOREACH(context, &contexts, link) {
+	LIST_FOREACH(context, &contexts, entry) {
 		if (context->function == function)
 			context_notify(context, 1,
 				       carrier ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
@@ -119,7 +103,7 @@ removal_announce(const struct function *function)
 	struct context *context;
 
 	told[function->number].removed = true;
-	LIST_FOREACH(context, &contexts, link) {
+	LIST_FOREACH(context, &contexts, entry) {
 		if (context->function != function)
 			continue;
 		objects_release(context);
@@ -130,16 +114,6 @@ removal_announce(const struct function *function)
 			shutdown(context->events, SHUT_RDWR);
 	}
 	listeners_notify(function, false);
-}
-
-void
-events_start(void)
-{
-	for (uint32_t i = 0; i < state->settings.functions; i++) {
-		told[i].carrier = has_carrier(&state->function[i]);
-		told[i].removed = state->function[i].removed;
-		told[i].losses = state->function[i].carrier_losses;
-	}
 }
 
 void
@@ -160,4 +134,22 @@ events_poll(void)
 		told[i].losses = losses;
 		carrier_announce(function, has_carrier(function));
 	}
+}
+
+int
+events_start(void)
+{
+	static bool started;
+	int error;
+
+	if (started)
+		return 0;
+	for (uint32_t i = 0; i < state->settings.functions; i++) {
+		told[i].carrier = has_carrier(&state->function[i]);
+		told[i].removed = state->function[i].removed;
+		told[i].losses = state->function[i].carrier_losses;
+	}
+	error = device_start(events_poll);
+	started = error == 0;
+	return error;
 }

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "formats.h"
+#include "card/formats.h"
 #include "launcher.h"
 
 #define MAX_COUNT 1e15 /* a double holds it exactly */

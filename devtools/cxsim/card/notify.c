@@ -54,11 +54,11 @@ notifications_poll(void)
 	struct context *context;
 	struct object *cq;
 
-	LIST_FOREACH(context, &contexts, link) {
+	LIST_FOREACH(context, &contexts, entry) {
 		uint64_t written = register_take(uar_page(context, false, 0) + UAR_ARM_AT) |
 				   register_take(uar_page(context, true, 0) + UAR_ARM_AT);
 
-		TAILQ_FOREACH(cq, &objects[KIND_CQ], link) {
+		TAILQ_FOREACH(cq, &objects[KIND_CQ], entry) {
 			if (cq->context != context)
 				continue;
 			if (written != 0)

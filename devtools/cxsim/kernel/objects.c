@@ -1,37 +1,22 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Copyright(c) 2026 The Tack contributors
  *
- * Keeps the verbs objects: handles, who uses what, locked memory and keys. Call with the lock held.
+ * Makes and destroys verbs objects: handles, users and locked memory. Call with the lock held.
  */
 #include <errno.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "model.h"
+#include "kernel.h"
 
 #define FIRST_HANDLE 2 /* a key of handle 1 could be taken for KEY_END_OF_LIST */
-#define EMPTY(kind) [kind] = TAILQ_HEAD_INITIALIZER(objects[kind])
 
-struct object_list objects[KINDS] = {
-	EMPTY(KIND_PD), EMPTY(KIND_MR),	   EMPTY(KIND_CQ),	EMPTY(KIND_QP),
-	EMPTY(KIND_WQ), EMPTY(KIND_TABLE), EMPTY(KIND_HASH_QP), EMPTY(KIND_FLOW),
-};
-static struct object *by_handle[MAX_OBJECTS];
 static uint64_t pinned;
-
-static struct object *
-lookup(uint32_t handle, enum kind kind)
-{
-	struct object *object = handle < MAX_OBJECTS ? by_handle[handle] : NULL;
-
-	return object != NULL && object->kind == kind ? object : NULL;
-}
 
 struct object *
 object_find(const struct context *context, uint32_t handle, enum kind kind)
 {
-	struct object *object = lookup(handle, kind);
+	struct object *object = object_lookup(handle, kind);
 
 	return object != NULL && object->context == context ? object : NULL;
 }
@@ -63,14 +48,14 @@ enlist(struct object *object)
 	struct object *next;
 
 	if (object->kind == KIND_FLOW) {
-		TAILQ_FOREACH(next, &objects[KIND_FLOW], link) {
+		TAILQ_FOREACH(next, &objects[KIND_FLOW], entry) {
 			if (next->flow.priority > object->flow.priority) {
-				TAILQ_INSERT_BEFORE(next, object, link);
+				TAILQ_INSERT_BEFORE(next, object, entry);
 				return;
 			}
 		}
 	}
-	TAILQ_INSERT_TAIL(&objects[object->kind], object, link);
+	TAILQ_INSERT_TAIL(&objects[object->kind], object, entry);
 }
 
 /* Every queue needs a CQ, so a process owns a function for as long as it has one there. */
@@ -80,7 +65,7 @@ object_create(const struct object *draft, struct object **created)
 	uint32_t handle = FIRST_HANDLE, limit = state->settings.memlock;
 	struct object *object;
 
-	while (handle < MAX_OBJECTS && by_handle[handle] != NULL)
+	while (handle < MAX_OBJECTS && object_by_handle[handle] != NULL)
 		handle++;
 	if (handle == MAX_OBJECTS || (limit != UINT32_MAX && pinned + draft->pinned > limit))
 		return -ENOMEM;
@@ -96,7 +81,7 @@ object_create(const struct object *draft, struct object **created)
 	pinned += object->pinned;
 	use_dependencies(object, 1);
 	enlist(object);
-	*created = by_handle[handle] = object;
+	*created = object_by_handle[handle] = object;
 	return 0;
 }
 
@@ -118,8 +103,8 @@ object_destroy(struct object *object)
 	}
 	pinned -= object->pinned;
 	use_dependencies(object, -1);
-	TAILQ_REMOVE(&objects[object->kind], object, link);
-	by_handle[object->handle] = NULL;
+	TAILQ_REMOVE(&objects[object->kind], object, entry);
+	object_by_handle[object->handle] = NULL;
 	free(object);
 	return 0;
 }
@@ -132,36 +117,11 @@ objects_release(const struct context *context)
 		struct object *next;
 
 		for (struct object *o = TAILQ_FIRST(&objects[kind]); o != NULL; o = next) {
-			next = TAILQ_NEXT(o, link);
+			next = TAILQ_NEXT(o, entry);
 			if (o->context != context)
 				continue;
 			counters_of(o)->leaked_objects += !context->function->removed;
 			object_destroy(o);
 		}
 	}
-}
-
-/* Where a pointer segment leads; NULL, with a message, if its key does not allow the access. */
-uint8_t *
-memory_translate(const struct object *queue, const struct segment *segment, bool write)
-{
-	uint32_t key = be32toh(segment->key), length = be32toh(segment->length);
-	const struct object *mr = lookup(key >> 8, KIND_MR);
-	uint64_t address = be64toh(segment->address), offset;
-	const char *fault;
-
-	if (mr == NULL || mr->memory.key != key) {
-		fault = "is not registered";
-	} else if (mr->pd != queue->pd) {
-		fault = "belongs to another protection domain";
-	} else if (write && (mr->memory.access & IBV_ACCESS_LOCAL_WRITE) == 0) {
-		fault = "does not allow writing";
-	} else {
-		offset = address - mr->memory.iova;
-		if (offset <= mr->memory.length && length <= mr->memory.length - offset)
-			return mr->memory.start + offset;
-		fault = "does not cover them";
-	}
-	violation(queue, "%u bytes at %#" PRIx64 ": key %#x %s", length, address, key, fault);
-	return NULL;
 }

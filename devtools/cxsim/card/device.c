@@ -1,20 +1,18 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Copyright(c) 2026 The Tack contributors
  *
- * The thread that plays the cards of one process, its lock, and its messages.
+ * The thread that plays the cards of one process. It holds the lock for each pass.
  */
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "model.h"
 
-#define MAX_MESSAGES 100
 /* When idle, spin, then nap, then sleep. Under the cost model a nap would be measured. */
 #define SPIN_NS 20e3
 #define MODEL_SPIN_NS 5e6
@@ -22,82 +20,7 @@
 #define NAP_US 50
 #define SLEEP_US 1000
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static atomic_int lock_wanted;
-
-void
-device_lock(void)
-{
-	lock_wanted++;
-	pthread_mutex_lock(&lock);
-	lock_wanted--;
-}
-
-void
-device_unlock(void)
-{
-	pthread_mutex_unlock(&lock);
-}
-
-void
-say(const struct function *function, const char *format, ...)
-{
-	va_list arguments;
-	char text[256];
-
-	va_start(arguments, format);
-	vsnprintf(text, sizeof(text), format, arguments);
-	va_end(arguments);
-	dprintf(STDERR_FILENO, "cxsim: mlx5_%d: %s\n", function->number, text);
-}
-
-void
-violation(const struct object *object, const char *format, ...)
-{
-	const char *kind = object->kind == KIND_CQ ? "CQ" : object->kind == KIND_WQ ? "WQ" : "QP";
-	uint64_t seen = ++counters_of(object)->violations;
-	va_list arguments;
-	char text[160];
-
-	if (seen > MAX_MESSAGES)
-		return;
-	va_start(arguments, format);
-	vsnprintf(text, sizeof(text), format, arguments);
-	va_end(arguments);
-	say(object->context->function, "violation: %s %u: %s%s", kind, object->handle, text,
-	    seen == MAX_MESSAGES ? " (further ones are only counted)" : "");
-}
-
-static bool
-fault_strikes(struct fault *fault, uint32_t packets)
-{
-	uint64_t left = fault->countdown;
-
-	do {
-		if (left == 0)
-			return false;
-	} while (
-		!atomic_compare_exchange_weak(&fault->countdown, &left, left - MIN(left, packets)));
-	if (left <= packets && fault->repeats > 0) {
-		fault->repeats--;
-		fault->countdown = fault->period;
-	}
-	return left <= packets;
-}
-
-uint8_t
-fault_take(struct fault *fault, uint32_t packets)
-{
-	return fault_strikes(fault, packets) ? fault->syndrome : SYNDROME_NONE;
-}
-
-bool
-function_survives(struct function *function, uint32_t packets)
-{
-	if (fault_strikes(&function->removal, packets))
-		function_remove(function);
-	return !function->removed;
-}
+static void (*kernel_pass)(void);
 
 /* Drivers read this one from sysfs, where it has 32 bits. */
 static void
@@ -127,8 +50,8 @@ device_pass(void)
 	struct object *object;
 	bool busy = false;
 
-	events_poll();
-	TAILQ_FOREACH(object, &objects[KIND_QP], link) {
+	kernel_pass();
+	TAILQ_FOREACH(object, &objects[KIND_QP], entry) {
 		busy |= send_pass(object);
 		receive_flush(object);
 	}
@@ -138,9 +61,9 @@ device_pass(void)
 			out_of_buffer_publish(&state->function[i]);
 		}
 	}
-	TAILQ_FOREACH(object, &objects[KIND_WQ], link)
+	TAILQ_FOREACH(object, &objects[KIND_WQ], entry)
 		receive_flush(object);
-	TAILQ_FOREACH(object, &objects[KIND_CQ], link)
+	TAILQ_FOREACH(object, &objects[KIND_CQ], entry)
 		cq_flush(object);
 	notifications_poll();
 	return busy;
@@ -155,13 +78,13 @@ device_thread(void *unused)
 		double idle;
 		bool busy;
 
-		pthread_mutex_lock(&lock);
+		device_lock();
 		busy = device_pass();
-		pthread_mutex_unlock(&lock);
+		device_unlock();
 		if (busy)
 			last_busy = clock_ns();
 		idle = busy ? 0 : clock_ns() - last_busy;
-		if (lock_wanted > 0)
+		if (device_lock_is_wanted())
 			usleep(NAP_US);
 		else if (idle > (state->settings.time_scale > 0 ? MODEL_SPIN_NS : SPIN_NS))
 			usleep(idle > NAP_NS ? SLEEP_US : NAP_US);
@@ -169,20 +92,16 @@ device_thread(void *unused)
 	return unused;
 }
 
-/* Call with the lock held. */
 int
-device_start(void)
+device_start(void (*before_each_pass)(void))
 {
-	static bool started;
 	pthread_attr_t attributes;
 	pthread_t thread;
 	sigset_t signals;
 	cpu_set_t cpus;
 	int error;
 
-	if (started)
-		return 0;
-	events_start();
+	kernel_pass = before_each_pass;
 	/* EAL has pinned the calling thread by now: do not inherit that, nor take its signals. */
 	memset(&cpus, 0xff, sizeof(cpus));
 	sigfillset(&signals);
@@ -195,6 +114,5 @@ device_start(void)
 		return -error;
 	pthread_setname_np(thread, "cxsim");
 	pthread_detach(thread);
-	started = true;
 	return 0;
 }

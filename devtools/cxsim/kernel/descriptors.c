@@ -70,9 +70,9 @@ context_start(struct context *context, int fd)
 	if (context->uar == MAP_FAILED)
 		return -errno;
 	device_lock();
-	error = device_start();
+	error = events_start();
 	if (error == 0)
-		LIST_INSERT_HEAD(&contexts, context, link);
+		LIST_INSERT_HEAD(&contexts, context, entry);
 	device_unlock();
 	if (error != 0)
 		munmap(context->uar, UAR_FILE_SIZE);
@@ -187,7 +187,7 @@ descriptor_closed(int fd)
 	last = --context->descriptors == 0;
 	if (last) {
 		objects_release(context);
-		LIST_REMOVE(context, link);
+		LIST_REMOVE(context, entry);
 	}
 	device_unlock();
 	if (!last)
