@@ -31,9 +31,11 @@ endif
 
 # A subproject gives its parent the libraries alone, and installs nothing.
 standalone = not meson.is_subproject()
-tools = get_option('tools').disable_auto_if(not standalone).allowed()
+link_only = get_option('link_only')
+tools = get_option('tools').disable_auto_if(not standalone).require(not link_only,
+        error_message: 'the tools need -Dlink_only=false').allowed()
 tests = get_option('tests').disable_auto_if(not standalone).require(tools,
-        error_message: 'the tests need -Dtools=enabled')
+        error_message: 'the tests need -Dtools=enabled and -Dlink_only=false')
 
 pkgconfig = import('pkgconfig')
 threads = dependency('threads')

@@ -9,7 +9,7 @@ subdir('net/tack')
 # The whole driver, with its private headers and symbols, for unit tests and fuzzers.
 tack_driver_private = static_library('tack_driver', tack_sources,
         objects: tack_objects,
-        c_args: [tack_c_args, '-DTACK_WITH_CONNECTX=1', '-DTACK_WITH_ETHDEV=1', '-DTACK_WITH_LINK=1'],
+        c_args: [tack_c_args, tack_with],
         dependencies: tack_deps,
         gnu_symbol_visibility: 'hidden',
         pic: true)
@@ -56,7 +56,7 @@ tack_driver_archive = static_library('rte_net_tack',
                 output: 'rte_net_tack.o'),
         install: standalone,
         pic: true)
-tack_driver_packages = ['hwloc', 'libibverbs', 'libmlx5']
+tack_driver_packages = link_only ? [] : ['hwloc', 'libibverbs', 'libmlx5']
 
 # A parent project links the whole driver in, since EAL would not find an uninstalled one.
 tack_driver_needs = [

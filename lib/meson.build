@@ -4,5 +4,8 @@ subdir('adapt')
 subdir('pkt')
 subdir('shm')
 subdir('link') # needs shm
-subdir('topo')
-subdir('msg') # needs adapt, shm and topo
+subdir('text')
+subdir('topo') # needs text
+if not link_only
+    subdir('msg') # needs adapt, shm and topo
+endif

@@ -4,9 +4,7 @@
 
 /* Tack's testpmd commands. They run on testpmd's main lcore and use only rte_pmd_tack.h. */
 
-#include <ctype.h>
-#include <stdlib.h>
-#include <strings.h>
+#include <limits.h>
 
 #include <cmdline_parse.h>
 #include <cmdline_parse_num.h>
@@ -15,6 +13,7 @@
 #include <testpmd.h>
 
 #include <rte_pmd_tack.h>
+#include <tack_text.h>
 
 /* VERB port PORT tack [PART INDEX] [SUBJECT [VALUE]] */
 struct words {
@@ -98,38 +97,26 @@ explain(const struct words *words, int ret, const char *subject, const char *all
 static bool
 value_is(const struct words *words, const char *word)
 {
-	return strcasecmp(words->value, word) == 0;
+	return tack_text_is(words->value, word);
 }
 
-/* 1, 0 or -EINVAL. It takes the words that devargs do. */
+/* 1, 0 or -EINVAL. It takes the words that devargs do, and up and down. */
 static int
 parse_switch(const struct words *words)
 {
-	static const char *const pairs[][2] = {
-		{ "off", "on" }, { "down", "up" },    { "0", "1" },
-		{ "no", "yes" }, { "false", "true" },
-	};
-
-	for (size_t i = 0; i < RTE_DIM(pairs); i++)
-		for (int on = 0; on <= 1; on++)
-			if (value_is(words, pairs[i][on]))
-				return on;
-	return -EINVAL;
+	if (value_is(words, "up") || value_is(words, "down"))
+		return value_is(words, "up");
+	return tack_text_switch(words->value);
 }
 
 static int
 parse_node(const struct words *words, int *node)
 {
-	char *end;
-	unsigned long number = strtoul(words->value, &end, 10);
-
 	*node = RTE_PMD_TACK_ANY_NODE;
 	if (value_is(words, "auto"))
 		return 0;
-	if (isdigit((unsigned char)words->value[0]) == 0 || *end != '\0' || number > INT_MAX)
-		return -EINVAL;
-	*node = (int)number;
-	return 0;
+	*node = tack_text_number(words->value, INT_MAX);
+	return RTE_MIN(*node, 0);
 }
 
 /* All queues if none is named. A typed 65535 must be refused, not taken to mean all. */

@@ -62,6 +62,6 @@ endforeach
 
 testpmd_app = declare_dependency(
         compile_args: testpmd_args,
-        dependencies: [tack_driver, testpmd_deps],
+        dependencies: [tack_driver, tack_text, testpmd_deps],
         link_whole: upstream,
         sources: files('commands.c'))

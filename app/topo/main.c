@@ -8,15 +8,14 @@
 #include <errno.h>
 #include <getopt.h>
 #include <limits.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "report.h"
+#include "xml.h"
 
 #define EXIT_USAGE 2
-#define SPARE_STACK_SIZE 65536
 
 static const char usage[] =
 	"Usage: tack-topo [OPTION...]\n"
@@ -150,45 +149,14 @@ default_rank(const struct tack_topo *topo, const struct tack_topo_anchor *anchor
 	return turn;
 }
 
-/* hwloc trusts a well-formed file, so missing parts or endless nesting can crash it. */
-static void
-report_damaged_file(int number)
-{
-	static const char message[] = "tack-topo: the file is not a valid hwloc XML topology\n";
-
-	(void)number;
-	(void)!write(STDERR_FILENO, message, sizeof(message) - 1);
-	_exit(EXIT_FAILURE);
-}
-
-static int
-load(struct tack_topo **topo, const char *input, struct tack_topo_error *error)
-{
-	static char spare_stack[SPARE_STACK_SIZE];
-	const struct sigaction report = { .sa_handler = report_damaged_file,
-					  .sa_flags = SA_ONSTACK };
-	stack_t old_stack;
-	int ret;
-
-	if (input == NULL)
-		return tack_topo_load(topo, NULL, error);
-	sigaltstack(&(stack_t){ .ss_sp = spare_stack, .ss_size = sizeof(spare_stack) }, &old_stack);
-	sigaction(SIGABRT, &report, NULL);
-	sigaction(SIGSEGV, &report, NULL);
-	ret = tack_topo_load(topo, input, error);
-	sigaltstack(&old_stack, NULL);
-	signal(SIGABRT, SIG_DFL);
-	signal(SIGSEGV, SIG_DFL);
-	return ret;
-}
-
 static int
 run(struct command *command, struct tack_topo_error *error)
 {
 	struct question *question = &command->question;
 	struct tack_topo_request *request = &question->request;
 	struct tack_topo *topo;
-	int ret = load(&topo, question->input, error);
+	int ret = question->input != NULL ? load_xml(&topo, question->input, error)
+					  : tack_topo_load(&topo, NULL, error);
 
 	if (ret != 0)
 		return ret;

@@ -23,7 +23,7 @@
 #define GTP_LEN 8
 #define PPPOE_LENGTH_AT 4
 
-/* A place in a chain. */
+/* A position in a chain. */
 struct cursor {
 	const struct rte_mbuf *segment;
 	uint32_t offset;
@@ -131,11 +131,11 @@ take_copy(struct rte_mbuf **pkt, uint32_t length, struct rte_mempool *spare)
 }
 
 static int
-strip_vlan(struct rte_mbuf **place)
+strip_vlan(struct rte_mbuf **slot)
 {
 	const uint32_t tagged_len = RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN;
 	uint8_t scratch[RTE_VLAN_HLEN];
-	struct rte_mbuf *pkt = *place;
+	struct rte_mbuf *pkt = *slot;
 
 	if (pkt->pkt_len < tagged_len || (pkt->ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED) != 0)
 		return 0;
@@ -148,9 +148,9 @@ strip_vlan(struct rte_mbuf **place)
 	uint16_t tci = tag[2] << 8 | tag[3];
 	uint32_t l2_type = pkt->packet_type & RTE_PTYPE_L2_MASK;
 
-	if (!head_is_writable(pkt, tagged_len) && take_copy(place, tagged_len, NULL) != 0)
+	if (!head_is_writable(pkt, tagged_len) && take_copy(slot, tagged_len, NULL) != 0)
 		return -ENOMEM;
-	pkt = *place;
+	pkt = *slot;
 
 	uint8_t *start = rte_pktmbuf_mtod(pkt, uint8_t *);
 

@@ -25,14 +25,14 @@ key_window(const uint8_t *key, unsigned int bit)
 }
 
 static inline uint32_t
-hash_bytes(const struct tack_toeplitz *toeplitz, unsigned int place, const void *start,
+hash_bytes(const struct tack_toeplitz *toeplitz, unsigned int position, const void *start,
 	   unsigned int length)
 {
 	const uint8_t *bytes = start;
 	uint32_t hash = 0;
 
 	for (unsigned int i = 0; i < length; i++)
-		hash ^= toeplitz->shares[place + i][bytes[i]];
+		hash ^= toeplitz->shares[position + i][bytes[i]];
 	return hash;
 }
 
@@ -68,12 +68,12 @@ place_plain(const struct tack_toeplitz *toeplitz, struct rte_mbuf *const *pkts, 
 
 /* In GFNI's form: byte 7 - n selects the input bits that make output bit n. */
 static uint64_t
-byte_matrix(const uint8_t *key, unsigned int place)
+byte_matrix(const uint8_t *key, unsigned int position)
 {
 	uint64_t matrix = 0;
 
 	for (unsigned int row = 0; row < 8; row++)
-		matrix |= (uint64_t)(key_window(key, place * 8 + row) >> 24) << (row * 8);
+		matrix |= (uint64_t)(key_window(key, position * 8 + row) >> 24) << (row * 8);
 	return matrix;
 }
 
@@ -86,12 +86,12 @@ tack_toeplitz_init(struct tack_toeplitz *toeplitz, const struct tack_rss *rss)
 	toeplitz->place_plain = gfni != NULL ? gfni : place_plain;
 	for (unsigned int i = 0; i < RTE_DIM(toeplitz->matrices); i++)
 		toeplitz->matrices[i] = byte_matrix(rss->key, i);
-	for (unsigned int place = 0; place < TACK_TUPLE_MAX; place++) {
-		uint32_t *shares = toeplitz->shares[place];
+	for (unsigned int position = 0; position < TACK_TUPLE_MAX; position++) {
+		uint32_t *shares = toeplitz->shares[position];
 
 		shares[0] = 0;
 		for (unsigned int bit = 0; bit < 8; bit++) {
-			uint32_t window = key_window(rss->key, place * 8 + 7 - bit);
+			uint32_t window = key_window(rss->key, position * 8 + 7 - bit);
 
 			for (unsigned int lower = 0; lower < 1U << bit; lower++)
 				shares[1U << bit | lower] = shares[lower] ^ window;

@@ -32,7 +32,7 @@ struct tack_toeplitz {
 	/* Matrix i + j takes the tuple's byte i to its share of the hash's byte j, highest first.
 	 */
 	uint64_t matrices[TACK_TUPLE_IPV4 + sizeof(uint32_t) - 1];
-	/* Each byte's share of the hash, by its place in the tuple and its value. */
+	/* Each byte's share of the hash, by its position in the tuple and its value. */
 	uint32_t shares[TACK_TUPLE_MAX][UINT8_MAX + 1];
 };
 

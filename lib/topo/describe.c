@@ -2,7 +2,8 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Draws a machine for people: a tree of what matters to a NIC's place, and tables. Reads only. */
+/* Draws a machine for people: a tree of what matters to a NIC's position, and tables. Reads only.
+ */
 
 #include <string.h>
 
@@ -21,7 +22,7 @@ struct canvas {
 static hwloc_obj_t
 nic_holder(const struct topo_nic *nic)
 {
-	return nic->place.pci != NULL ? nic->place.pci : nic->place.parent;
+	return nic->position.pci != NULL ? nic->position.pci : nic->position.parent;
 }
 
 /* Memory first, then devices, then the smaller parts. */

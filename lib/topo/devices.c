@@ -123,9 +123,9 @@ place_nic(const struct tack_topo *topo, struct topo_nic *nic, hwloc_obj_t object
 {
 	unsigned int homes = 0;
 
-	topo_place_object(topo, object, &nic->place);
+	topo_locate_object(topo, object, &nic->position);
 	for (unsigned int i = 0; i < topo->n_nodes; i++)
-		if (nic->place.home[i])
+		if (nic->position.home[i])
 			nic->info.node = homes++ == 0 ? (int)topo->nodes[i].info.number : -1;
 	if (object->type == HWLOC_OBJ_PCI_DEVICE) {
 		hwloc_obj_t netdev = find_osdev(object, HWLOC_OBJ_OSDEV_NETWORK, NULL);
@@ -266,7 +266,7 @@ add_plain_nic(struct tack_topo *topo, hwloc_obj_t object)
 	struct topo_nic nic = { .info.kinds = TACK_TOPO_ETHERNET };
 
 	for (unsigned int i = 0; i < topo->n_nics; i++)
-		if (topo->nics[i].place.pci == object)
+		if (topo->nics[i].position.pci == object)
 			return 0;
 	place_nic(topo, &nic, object);
 	strcpy(nic.info.name, nic.info.netdev[0] != '\0' ? nic.info.netdev : nic.info.pci);
@@ -351,8 +351,8 @@ topo_nic_has_name(const struct topo_nic *nic, const char *name)
 		return true;
 	if (topo_normalize_pci(name, pci))
 		return strcmp(nic->info.pci, pci) == 0;
-	return nic->place.pci != NULL &&
-	       find_osdev(nic->place.pci, HWLOC_OBJ_OSDEV_NETWORK, name) != NULL;
+	return nic->position.pci != NULL &&
+	       find_osdev(nic->position.pci, HWLOC_OBJ_OSDEV_NETWORK, name) != NULL;
 }
 
 int

@@ -2,75 +2,12 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Where anchors and devices are, and how far apart. Reads only. */
+/* Where anchors are, and how far from devices. It only reads, so any thread may call it. */
 
 #include <errno.h>
 #include <limits.h>
 
 #include "topo_private.h"
-
-static int
-steps_up(hwloc_obj_t object, hwloc_obj_t ancestor)
-{
-	int steps = 0;
-
-	for (; object != ancestor; object = object->parent)
-		steps++;
-	return steps;
-}
-
-/* hwloc's own helper does not take I/O or memory objects. */
-hwloc_obj_t
-topo_common_ancestor(hwloc_obj_t a, hwloc_obj_t b)
-{
-	int deeper = steps_up(a, NULL) - steps_up(b, NULL);
-
-	for (; deeper > 0 && a != NULL; deeper--)
-		a = a->parent;
-	for (; deeper < 0 && b != NULL; deeper++)
-		b = b->parent;
-	while (a != b && a != NULL && b != NULL) {
-		a = a->parent;
-		b = b->parent;
-	}
-	return a;
-}
-
-/* The nodes of the parent's CPUs or, if they have none, whatever memory is nearest. */
-static void
-find_home(const struct tack_topo *topo, struct topo_place *place)
-{
-	bool found = false;
-
-	for (unsigned int i = 0; i < topo->n_nodes; i++) {
-		place->home[i] =
-			hwloc_bitmap_intersects(topo->nodes[i].cpus, place->parent->cpuset);
-		found |= place->home[i];
-	}
-	for (hwloc_obj_t above = place->parent; !found && above != NULL; above = above->parent)
-		for (unsigned int i = 0; i < topo->n_nodes; i++) {
-			place->home[i] =
-				hwloc_bitmap_isset(above->nodeset, topo->nodes[i].info.number);
-			found |= place->home[i];
-		}
-}
-
-void
-topo_place_object(const struct tack_topo *topo, hwloc_obj_t object, struct topo_place *place)
-{
-	*place = (struct topo_place){
-		.pci = hwloc_obj_type_is_io(object->type) ? object : NULL,
-		.parent = object,
-	};
-	while (!hwloc_obj_type_is_normal(place->parent->type))
-		place->parent = place->parent->parent;
-	if (object->type != HWLOC_OBJ_NUMANODE) {
-		find_home(topo, place);
-		return;
-	}
-	for (unsigned int i = 0; i < topo->n_nodes; i++)
-		place->home[i] = topo->nodes[i].object == object;
-}
 
 /* Some files have no object for a CPU, only the sets that hold it. */
 static hwloc_obj_t
@@ -100,30 +37,30 @@ fail_without(struct tack_topo_error *error, const char *what, unsigned int numbe
 }
 
 static int
-place_pci(const struct tack_topo *topo, const char *address, struct topo_place *place,
-	  struct tack_topo_error *error)
+locate_pci(const struct tack_topo *topo, const char *address, struct topo_position *position,
+	   struct tack_topo_error *error)
 {
 	hwloc_obj_t object = topo_find_pci(topo, address);
 	int nic = tack_topo_find_nic(topo, address);
 
 	if (object != NULL)
-		topo_place_object(topo, object, place);
+		topo_locate_object(topo, object, position);
 	else if (nic >= 0)
-		*place = topo->nics[nic].place;
+		*position = topo->nics[nic].position;
 	else
 		return TOPO_FAIL(error, ENOENT, "the machine has no PCI device %s", address);
 	return 0;
 }
 
 int
-topo_place_anchor(const struct tack_topo *topo, const struct tack_topo_anchor *anchor,
-		  struct topo_place *place, struct tack_topo_error *error)
+topo_locate_anchor(const struct tack_topo *topo, const struct tack_topo_anchor *anchor,
+		   struct topo_position *position, struct tack_topo_error *error)
 {
 	hwloc_obj_t root = hwloc_get_root_obj(topo->hwloc), object;
 	int node;
 
 	if (anchor->type == TACK_TOPO_PCI)
-		return place_pci(topo, anchor->pci, place, error);
+		return locate_pci(topo, anchor->pci, position, error);
 	if (anchor->type == TACK_TOPO_CPU) {
 		object = find_cpu(topo, anchor->number);
 		if (object == NULL)
@@ -134,7 +71,7 @@ topo_place_anchor(const struct tack_topo *topo, const struct tack_topo_anchor *a
 			return fail_without(error, "node", anchor->number, root->nodeset);
 		object = topo->nodes[node].object;
 	}
-	topo_place_object(topo, object, place);
+	topo_locate_object(topo, object, position);
 	return 0;
 }
 
@@ -151,7 +88,7 @@ static void
 measure_pcie(hwloc_obj_t a, hwloc_obj_t b, struct topo_gap *gap)
 {
 	hwloc_obj_t meeting = topo_common_ancestor(a, b);
-	int up = steps_up(a, meeting), down = steps_up(b, meeting);
+	int up = topo_steps_up(a, meeting), down = topo_steps_up(b, meeting);
 
 	if (!hwloc_obj_type_is_io(meeting->type))
 		return;
@@ -164,13 +101,14 @@ measure_pcie(hwloc_obj_t a, hwloc_obj_t b, struct topo_gap *gap)
 }
 
 struct topo_gap
-topo_measure(const struct tack_topo *topo, const struct topo_place *from,
-	     const struct topo_place *to)
+topo_measure(const struct tack_topo *topo, const struct topo_position *from,
+	     const struct topo_position *to)
 {
 	struct topo_gap gap = {
 		.level = TACK_TOPO_SYS,
 		.latency = INT_MAX,
-		.steps = steps_up(from->parent, topo_common_ancestor(from->parent, to->parent)),
+		.steps =
+			topo_steps_up(from->parent, topo_common_ancestor(from->parent, to->parent)),
 	};
 	unsigned int n = topo->n_nodes;
 
@@ -206,9 +144,9 @@ int
 tack_topo_distance(const struct tack_topo *topo, const struct tack_topo_anchor *anchor,
 		   unsigned int nic)
 {
-	struct topo_place place;
+	struct topo_position position;
 
-	if (nic >= topo->n_nics || topo_place_anchor(topo, anchor, &place, NULL) != 0)
+	if (nic >= topo->n_nics || topo_locate_anchor(topo, anchor, &position, NULL) != 0)
 		return -ENOENT;
-	return topo_measure(topo, &place, &topo->nics[nic].place).level;
+	return topo_measure(topo, &position, &topo->nics[nic].position).level;
 }

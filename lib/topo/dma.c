@@ -92,7 +92,7 @@ tack_topo_dma_choose(const struct tack_topo *topo, struct ibv_context *context,
 		     const struct tack_topo_anchor *memory, struct tack_topo_dma *dma)
 {
 	int nic = tack_topo_find_nic(topo, context->device->name);
-	struct topo_place anchor, second;
+	struct topo_position anchor, second;
 	struct tack_topo_error error;
 	struct topo_gap own, direct;
 	char pci[TACK_TOPO_PCI_SIZE];
@@ -102,16 +102,16 @@ tack_topo_dma_choose(const struct tack_topo *topo, struct ibv_context *context,
 		decide(dma, false, "the NIC is not in the topology");
 		return nic;
 	}
-	if (topo_place_anchor(topo, memory, &anchor, &error) != 0) {
+	if (topo_locate_anchor(topo, memory, &anchor, &error) != 0) {
 		decide(dma, false, "%s", error.text);
 		return -ENOENT;
 	}
 	device = find_data_direct(topo, context, dma);
 	if (device == NULL)
 		return 0;
-	topo_place_object(topo, device, &second);
+	topo_locate_object(topo, device, &second);
 	topo_pci_address(device, pci);
-	own = topo_measure(topo, &anchor, &topo->nics[nic].place);
+	own = topo_measure(topo, &anchor, &topo->nics[nic].position);
 	direct = topo_measure(topo, &anchor, &second);
 	decide(dma, topo_compare_gaps(&direct, &own) < 0,
 	       "the data-direct device %s is at %s, the NIC's own function at %s", pci,

@@ -1,13 +1,16 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # Copyright(c) 2026 The Tack contributors
 
-topo_deps = [
-    dependency('dl'),
-    dependency('hwloc', version: ['>= 2.5', '< 3']),
-    dependency('libibverbs'),
-]
-topo_lib = static_library('tack_topo',
-        files(
+# A build with only the link reads no topology, but still parses merge= and policy=.
+topo_deps = [tack_text]
+topo_sources = files('text.c')
+if not link_only
+    topo_deps += [
+        dependency('dl'),
+        dependency('hwloc', version: ['>= 2.5', '< 3']),
+        dependency('libibverbs'),
+    ]
+    topo_sources += files(
             'describe.c',
             'devices.c',
             'distance.c',
@@ -15,10 +18,11 @@ topo_lib = static_library('tack_topo',
             'host.c',
             'nodes.c',
             'select.c',
-            'source.c',
-            'text.c',
             'topo.c',
-        ),
+            'tree.c',
+    )
+endif
+topo_lib = static_library('tack_topo', topo_sources,
         dependencies: topo_deps,
         gnu_symbol_visibility: 'hidden',
         pic: true)

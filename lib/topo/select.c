@@ -214,7 +214,7 @@ is_unfit(const struct tack_topo_rules *rules, const struct topo_nic *nic,
 
 /* Lists the NICs that the rules admit, best first. */
 static int
-rank_nics(struct ranking *ranking, const struct topo_place *anchor,
+rank_nics(struct ranking *ranking, const struct topo_position *anchor,
 	  const struct tack_topo_request *request)
 {
 	const struct tack_topo_rules *rules = ranking->rules;
@@ -238,7 +238,7 @@ rank_nics(struct ranking *ranking, const struct topo_place *anchor,
 			continue;
 		list[ranking->count++] = (struct candidate){
 			.nic = nic,
-			.gap = topo_measure(topo, anchor, &nic->place),
+			.gap = topo_measure(topo, anchor, &nic->position),
 			.index = i,
 			.uses = request->uses != NULL ? request->uses[i] : 0,
 		};
@@ -263,7 +263,7 @@ rank_nics(struct ranking *ranking, const struct topo_place *anchor,
 }
 
 static int
-keep_merged(struct ranking *ranking, const struct topo_place *anchor)
+keep_merged(struct ranking *ranking, const struct topo_position *anchor)
 {
 	enum tack_topo_level merge = ranking->rules->merge;
 	struct candidate nearest = ranking->list[0];
@@ -275,11 +275,11 @@ keep_merged(struct ranking *ranking, const struct topo_place *anchor)
 	}
 	/* A CPU is on no switch, so it counts from its nearest NIC. */
 	if (anchor->pci == NULL && merge < TACK_TOPO_PHB) {
-		anchor = &nearest.nic->place;
+		anchor = &nearest.nic->position;
 		kept = 1;
 	}
 	for (unsigned int i = kept; i < ranking->count; i++)
-		if (topo_measure(ranking->topo, anchor, &ranking->list[i].nic->place).level <=
+		if (topo_measure(ranking->topo, anchor, &ranking->list[i].nic->position).level <=
 		    merge)
 			ranking->list[kept++] = ranking->list[i];
 	ranking->count = kept;
@@ -295,8 +295,8 @@ static int
 choose(struct ranking *ranking, const struct tack_topo_request *request)
 {
 	const struct tack_topo_rules *rules = ranking->rules;
-	struct topo_place anchor;
-	int ret = topo_place_anchor(ranking->topo, &request->anchor, &anchor, ranking->error);
+	struct topo_position anchor;
+	int ret = topo_locate_anchor(ranking->topo, &request->anchor, &anchor, ranking->error);
 
 	ranking->count = 0;
 	if (ret != 0)

@@ -127,11 +127,18 @@ struct tack_topo_choice {
 	unsigned int node; /**< The first node that chose it. */
 };
 
+/** Another machine, as lstopo writes it. */
+struct tack_topo_xml {
+	const char *text; /**< A zero follows it. */
+	size_t length;
+};
+
 /**
- * Reads an hwloc XML file ("-" is standard input), or this machine if the path is NULL.
- * A damaged file can crash hwloc, so give a path only in a process that can afford that.
+ * Reads this machine if `xml` is NULL. XML that hwloc refuses gives -EBADMSG, but damaged XML can
+ * also crash it, so give XML only in a process that can afford that.
  */
-int tack_topo_load(struct tack_topo **topo, const char *path, struct tack_topo_error *error);
+int tack_topo_load(struct tack_topo **topo, const struct tack_topo_xml *xml,
+		   struct tack_topo_error *error);
 
 /** Takes NULL too. */
 void tack_topo_free(struct tack_topo *topo);

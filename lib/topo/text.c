@@ -12,11 +12,12 @@
 #include <string.h>
 #include <strings.h>
 
-#include "topo_private.h"
+#include <tack_text.h>
+
+#include "topo_text.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
-#define SPACES " \t\r\n"
-#define LIST_MARKS ",[]" SPACES
+#define LIST_MARKS ",[]" TACK_SPACES
 
 static const char *const levels[] = { "none", "pix", "pxb", "phb", "sys" };
 static const char *const policies[] = { "local", "round_robin" };
@@ -50,12 +51,6 @@ topo_copy_name(char *to, size_t size, const char *from)
 			*to = '?';
 }
 
-static bool
-is_blank(const char *text)
-{
-	return text[strspn(text, SPACES)] == '\0';
-}
-
 bool
 topo_normalize_pci(const char *text, char *pci)
 {
@@ -65,14 +60,14 @@ topo_normalize_pci(const char *text, char *pci)
 	unsigned long field[4] = { 0 };
 	bool has_domain = strchr(text, ':') != strrchr(text, ':');
 
-	text += strspn(text, SPACES);
+	text = tack_text_skip_spaces(text);
 	for (int i = has_domain ? 0 : 1; i < 4; i++) {
 		char *end;
 
 		if (!isxdigit((unsigned char)*text))
 			return false;
 		field[i] = strtoul(text, &end, 16);
-		if (field[i] > most[i] || (i < 3 ? *end != after[i] : !is_blank(end)))
+		if (field[i] > most[i] || (i < 3 ? *end != after[i] : !tack_text_is(end, "")))
 			return false;
 		text = end + 1;
 	}
@@ -100,33 +95,10 @@ topo_next_word(const char **list, char *word, struct tack_topo_error *error)
 static int
 find_keyword(const char *text, char end, const char *const *keywords, int count)
 {
-	text += strspn(text, SPACES);
-	for (int i = 0; i < count; i++) {
-		const char *typed = text, *keyword = keywords[i];
-
-		while (*keyword != '\0' &&
-		       *keyword == (*typed == '-' ? '_' : tolower((unsigned char)*typed))) {
-			keyword++;
-			typed++;
-		}
-		if (*keyword == '\0' && typed[strspn(typed, SPACES)] == end)
+	for (int i = 0; i < count; i++)
+		if (tack_text_is_until(text, end, keywords[i]))
 			return i;
-	}
 	return -1;
-}
-
-static bool
-parse_number(const char *text, unsigned int *number)
-{
-	unsigned long value;
-	char *end;
-
-	text += strspn(text, SPACES);
-	if (!isdigit((unsigned char)*text))
-		return false;
-	value = strtoul(text, &end, strncasecmp(text, "0x", 2) == 0 ? 16 : 10);
-	*number = value;
-	return value <= INT_MAX && is_blank(end);
 }
 
 int
@@ -135,16 +107,18 @@ tack_topo_parse_anchor(const char *text, struct tack_topo_anchor *anchor,
 {
 	int type = find_keyword(text, ':', anchor_types, COUNT(anchor_types));
 	const char *value;
+	int number;
 
 	if (type < 0)
 		return TOPO_FAIL(error, EINVAL, "'%.64s' is not node:N, cpu:N or pci:ADDRESS",
 				 text);
 	value = strchr(text, ':') + 1;
-	*anchor = (struct tack_topo_anchor){ .type = type };
+	number = type == TACK_TOPO_PCI ? 0 : tack_text_number(value, INT_MAX);
+	*anchor = (struct tack_topo_anchor){ .type = type, .number = number };
 	if (type == TACK_TOPO_PCI && !topo_normalize_pci(value, anchor->pci))
 		return TOPO_FAIL(error, EINVAL, "'%.64s' is not a PCI address such as 0000:41:00.0",
 				 value);
-	if (type != TACK_TOPO_PCI && !parse_number(value, &anchor->number))
+	if (number < 0)
 		return TOPO_FAIL(error, EINVAL, "'%.64s' is not a %s number", value,
 				 anchor_types[type]);
 	return 0;

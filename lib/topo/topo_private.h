@@ -9,12 +9,12 @@
 
 #include <hwloc.h>
 
-#include "tack_topo.h"
+#include "topo_text.h"
 
 #define TOPO_LOCAL_LATENCY 10
 
 /* Where an anchor or a NIC is. */
-struct topo_place {
+struct topo_position {
 	hwloc_obj_t pci;		/* NULL unless it is in the PCIe tree. */
 	hwloc_obj_t parent;		/* The nearest object that is neither I/O nor memory. */
 	bool home[TACK_TOPO_MAX_NODES]; /* Its own nodes, by index. */
@@ -29,7 +29,7 @@ struct topo_node {
 
 struct topo_nic {
 	struct tack_topo_nic info;
-	struct topo_place place;
+	struct topo_position position;
 	bool hidden; /* This process cannot open its verbs device. */
 };
 
@@ -52,19 +52,11 @@ struct topo_gap {
 	int bridges; /* On the way between two devices under one host bridge. */
 };
 
-/* text.c */
-void topo_explain(struct tack_topo_error *error, const char *format, ...)
-	__attribute__((format(printf, 2, 3)));
-/* Explains, and gives the code negated. It keeps errno, so that can be the code. */
-#define TOPO_FAIL(error, code, ...) (topo_explain(error, __VA_ARGS__), -(code))
-void topo_copy_name(char *to, size_t size, const char *from);
-/* Rewrites an address in full; false if the text is none. */
-bool topo_normalize_pci(const char *text, char *pci);
-/* Copies a list's next word, of TACK_TOPO_NAME_SIZE at most: 1, 0 at the end, or an error. */
-int topo_next_word(const char **list, char *word, struct tack_topo_error *error);
-
-/* source.c */
-int topo_read(hwloc_topology_t *hwloc, const char *path, struct tack_topo_error *error);
+/* tree.c */
+int topo_steps_up(hwloc_obj_t object, hwloc_obj_t ancestor);
+hwloc_obj_t topo_common_ancestor(hwloc_obj_t a, hwloc_obj_t b);
+void topo_locate_object(const struct tack_topo *topo, hwloc_obj_t object,
+			struct topo_position *position);
 
 /* nodes.c */
 int topo_find_nodes(struct tack_topo *topo, struct tack_topo_error *error);
@@ -78,13 +70,11 @@ void topo_pci_address(hwloc_obj_t object, char *pci);
 hwloc_obj_t topo_find_pci(const struct tack_topo *topo, const char *address);
 
 /* distance.c */
-void topo_place_object(const struct tack_topo *topo, hwloc_obj_t object, struct topo_place *place);
-int topo_place_anchor(const struct tack_topo *topo, const struct tack_topo_anchor *anchor,
-		      struct topo_place *place, struct tack_topo_error *error);
-struct topo_gap topo_measure(const struct tack_topo *topo, const struct topo_place *from,
-			     const struct topo_place *to);
+int topo_locate_anchor(const struct tack_topo *topo, const struct tack_topo_anchor *anchor,
+		       struct topo_position *position, struct tack_topo_error *error);
+struct topo_gap topo_measure(const struct tack_topo *topo, const struct topo_position *from,
+			     const struct topo_position *to);
 int topo_compare_gaps(const struct topo_gap *a, const struct topo_gap *b);
-hwloc_obj_t topo_common_ancestor(hwloc_obj_t a, hwloc_obj_t b);
 
 static inline bool
 topo_is_host_bridge(hwloc_obj_t object)

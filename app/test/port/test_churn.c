@@ -7,7 +7,8 @@
 #include <stdlib.h>
 
 #include "rig.h"
-#include "tack_queue.h"
+#include "tack_control.h"
+#include "tack_lock.h"
 
 #define QUEUES 4
 #define RAILS "link=a@0,link=b@1"

@@ -10,7 +10,10 @@
 #include "link/link_rail.h"
 #include "rails/link/link_kind.h"
 #include "rig.h"
-#include "tack_queue.h"
+#include "tack_gate.h"
+#include "tack_lock.h"
+#include "tack_node.h"
+#include "tack_notify.h"
 
 #define TWO_NODES "link=a@0,link=b@1"
 
@@ -67,12 +70,12 @@ a_queue_follows_its_lcore(__rte_unused void **state)
 static void
 a_queue_that_two_nodes_share_comes_to_rest(__rte_unused void **state)
 {
-	struct tack_habit node;
+	struct tack_learned node;
 	unsigned int seed = 1, moves = 0;
 
-	tack_habit_init(&node);
+	tack_learned_init(&node);
 	for (unsigned int i = 0; i < 1000000; i++)
-		moves += tack_habit_observe(&node, rand_r(&seed) % 2);
+		moves += tack_learned_observe(&node, rand_r(&seed) % 2);
 	assert_in_range(moves, 1, 6);
 }
 

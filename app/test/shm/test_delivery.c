@@ -11,8 +11,9 @@
 #include "../port/rig.h"
 #include "link/link_rail.h"
 #include "pool.h"
-#include "tack_port.h"
+#include "tack_lock.h"
 #include "tack_queue.h"
+#include "tack_stats.h"
 
 #define DESCRIPTORS 256
 #define QUEUES 4

@@ -23,7 +23,7 @@ unit_tests += {
     },
     'topo': {
         'sources': files('test_topo.c'),
-        'deps': tack_topo,
+        'deps': topo_xml,
         'args': [topo_sample, topo_stand_ins],
     },
 }

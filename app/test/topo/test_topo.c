@@ -15,6 +15,7 @@
 #include <infiniband/verbs.h>
 
 #include "tack_topo.h"
+#include "xml.h"
 
 static char **paths;
 static struct tack_topo *topo;
@@ -216,7 +217,7 @@ main(int argc, char **argv)
 	int failed;
 
 	paths = argv;
-	if (argc != 4 || tack_topo_load(&topo, argv[1], NULL) != 0)
+	if (argc != 4 || load_xml(&topo, argv[1], NULL) != 0)
 		return EXIT_FAILURE;
 	failed = cmocka_run_group_tests(tests, NULL, NULL);
 	tack_topo_free(topo);

@@ -11,21 +11,23 @@ tack_sources = tack_devargs_source + files(
         'report/dump.c',
         'report/rte_pmd_tack.c',
         'report/telemetry.c',
+        'steer/edit.c',
         'steer/filter.c',
         'steer/flow.c',
         'steer/flow_parse.c',
         'steer/rss.c',
         'tack_claim.c',
-        'tack_ethdev.c',
+        'tack_control.c',
+        'tack_create.c',
         'tack_events.c',
         'tack_gate.c',
         'tack_handoff.c',
         'tack_intr.c',
-        'tack_nodes.c',
+        'tack_lock.c',
+        'tack_node.c',
+        'tack_notify.c',
         'tack_ops.c',
-        'tack_place.c',
-        'tack_port.c',
-        'tack_queue.c',
+        'tack_queue_ops.c',
         'tack_rails.c',
         'tack_rx.c',
         'tack_rx_plan.c',
@@ -33,4 +35,14 @@ tack_sources = tack_devargs_source + files(
         'tack_tx.c',
         'tack_tx_move.c',
         'tack_tx_plan.c',
+        'tack_vdev.c',
 )
+if not link_only
+    tack_sources += files('tack_topology.c')
+endif
+
+# The parts that this build has.
+tack_with = ['-DTACK_WITH_LINK=1']
+foreach part : ['CONNECTX', 'ETHDEV', 'TOPOLOGY']
+    tack_with += '-DTACK_WITH_@0@=@1@'.format(part, link_only ? 0 : 1)
+endforeach

@@ -18,8 +18,7 @@
  *   - -EPERM for a change from a secondary process;
  *   - another negative errno if a device or the system fails, after logging why.
  *
- * The structures keep their size. New fields take the place of reserved ones, which read as zero,
- * and the fields that hold a word, such as a kind, a setting or a reason, may gain new words.
+ * The fields that hold a word, such as a kind, a setting or a reason, may gain new words.
  */
 
 #ifndef RTE_PMD_TACK_H
@@ -63,7 +62,6 @@ struct rte_pmd_tack_port_info {
 	char steer[RTE_PMD_TACK_WORD_SIZE];
 	char policy[RTE_PMD_TACK_WORD_SIZE];
 	bool rx_drop;
-	uint64_t reserved[8];
 };
 
 struct rte_pmd_tack_rail_info {
@@ -77,7 +75,6 @@ struct rte_pmd_tack_rail_info {
 	bool handoff; /**< The port, not the rail, takes its packets to their queues. */
 	uint64_t rx_packets;
 	uint64_t tx_packets;
-	uint64_t reserved[8];
 };
 
 /** Counts are since the statistics were last reset. */
@@ -97,7 +94,6 @@ struct rte_pmd_tack_rxq_info {
 	uint64_t remote_packets;
 	uint64_t handoff_packets;
 	uint64_t lent_packets;
-	uint64_t reserved[8];
 };
 
 /** Counts are since the statistics were last reset. */
@@ -116,7 +112,6 @@ struct rte_pmd_tack_txq_info {
 	uint64_t inline_packets; /**< Streamed ones included. */
 	uint64_t streamed_packets;
 	uint64_t pointer_packets;
-	uint64_t reserved[8];
 };
 
 /** A change of a Tx queue's setting. */
@@ -129,7 +124,6 @@ struct rte_pmd_tack_decision {
 	uint32_t mean_bytes; /**< Of the packets at the time. */
 	float rate_ratio;    /**< Packets a second, new over old. */
 	float cost_ratio;    /**< Cycles a packet, new over old. */
-	uint64_t reserved[8];
 };
 
 /** These four return 0 on success. */

@@ -4,7 +4,8 @@
 
 /*
  * Keeps a NIC to one rail, in all processes. The claim is a lock on its interface's folder in
- * sysfs, so it needs no file of Tack's, follows a rename, and ends with the process.
+ * sysfs, so it needs no file of Tack's, follows a rename, and ends with the process. Any
+ * thread may call it, but not in a burst.
  */
 
 #include <errno.h>

@@ -2,7 +2,10 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Parses devargs. Spelling is forgiven where the meaning is plain; any other word is refused. */
+/*
+ * Parses devargs. Spelling is forgiven where the meaning is plain; any other word is refused. It
+ * keeps no state.
+ */
 
 #include <assert.h>
 #include <ctype.h>
@@ -16,9 +19,10 @@
 #include <rte_kvargs.h>
 #include <rte_string_fns.h>
 
+#include <tack_text.h>
+
 #include "tack_devargs.h"
 
-#define SPACES " \t\r\n"
 /* Enough of the user's word to recognise it, leaving room to say what is allowed. */
 #define WORD "'%.100s'"
 
@@ -64,51 +68,21 @@ trim(char *text)
 {
 	size_t length;
 
-	text += strspn(text, SPACES);
+	text += strspn(text, TACK_SPACES);
 	length = strlen(text);
-	while (length > 0 && strchr(SPACES, text[length - 1]) != NULL)
+	while (length > 0 && strchr(TACK_SPACES, text[length - 1]) != NULL)
 		length--;
 	text[length] = '\0';
 	return text;
 }
 
-/* Whether text is the keyword, in any letter case and with '-' for '_'. */
-static bool
-is_word(const char *text, const char *keyword)
-{
-	for (; *keyword != '\0'; text++, keyword++)
-		if ((*text == '-' ? '_' : tolower((unsigned char)*text)) != *keyword)
-			return false;
-	return *text == '\0';
-}
-
-/* Decimal, even with leading zeros, or hexadecimal after 0x. Returns it, or -EINVAL. */
-static int
-parse_number(const char *text, int most)
-{
-	bool hexadecimal = strncasecmp(text, "0x", 2) == 0;
-	const char *digits = hexadecimal ? text + 2 : text;
-	size_t length = strspn(digits, hexadecimal ? "0123456789abcdefABCDEF" : "0123456789");
-	unsigned long value = strtoul(digits, NULL, hexadecimal ? 16 : 10);
-
-	if (length == 0 || digits[length] != '\0' || value > (unsigned long)most)
-		return -EINVAL;
-	return (int)value;
-}
-
 static int
 parse_boolean(const char *text, bool *value)
 {
-	int number = parse_number(text, 1);
+	int on = tack_text_switch(text);
 
-	if (number == 1 || is_word(text, "on") || is_word(text, "yes") || is_word(text, "true"))
-		*value = true;
-	else if (number == 0 || is_word(text, "off") || is_word(text, "no") ||
-		 is_word(text, "false"))
-		*value = false;
-	else
-		return -EINVAL;
-	return 0;
+	*value = on == 1;
+	return RTE_MIN(on, 0);
 }
 
 /* Returns the inside of "[a,b]", a lone item as it is, or NULL if brackets are astray. */
@@ -143,14 +117,14 @@ add_rail(struct tack_devargs *args, unsigned int kind, char *value)
 	struct tack_rail_spec rail = { .kind = kind, .node = SOCKET_ID_ANY };
 	char *at = strrchr(value, '@');
 
-	if (tack_kind(kind)->chosen_by_topology && is_word(value, "auto")) {
+	if (tack_kind(kind)->chosen_by_topology && tack_text_is(value, "auto")) {
 		args->auto_nics = true;
 		return 0;
 	}
 	/* In a path, an '@' before the last '/' belongs to a folder's name. */
 	if (at != NULL && strchr(at, '/') == NULL) {
 		*at = '\0';
-		rail.node = parse_number(trim(at + 1), TACK_MAX_NODES - 1);
+		rail.node = tack_text_number(at + 1, TACK_MAX_NODES - 1);
 		if (rail.node < 0)
 			return -EINVAL;
 	}
@@ -171,14 +145,9 @@ add_rail(struct tack_devargs *args, unsigned int kind, char *value)
 static int
 parse_option(const struct tack_rail_key *key, const char *text, int *value)
 {
-	bool on;
-
-	if (key->has_auto && is_word(text, "auto"))
+	if (key->has_auto && tack_text_is(text, "auto"))
 		return 0;
-	if (key->most > 1)
-		*value = parse_number(text, key->most);
-	else
-		*value = parse_boolean(text, &on) == 0 ? on : -EINVAL;
+	*value = key->most > 1 ? tack_text_number(text, key->most) : tack_text_switch(text);
 	return *value < 0 ? -EINVAL : 0;
 }
 
@@ -211,9 +180,9 @@ parse_nodes(int nodes[TACK_MAX_QUEUES], char *value)
 	for (char *item; (item = next_item(&list)) != NULL; count++) {
 		if (count == TACK_MAX_QUEUES)
 			return -EINVAL;
-		if (is_word(item, "auto"))
+		if (tack_text_is(item, "auto"))
 			continue;
-		nodes[count] = parse_number(item, TACK_MAX_NODES - 1);
+		nodes[count] = tack_text_number(item, TACK_MAX_NODES - 1);
 		if (nodes[count] < 0)
 			return -EINVAL;
 	}
@@ -285,8 +254,8 @@ parse_policy(struct tack_devargs *args, char *value)
 static int
 parse_steer(struct tack_devargs *args, char *value)
 {
-	args->handoff = is_word(value, "handoff") || is_word(value, "hand_off");
-	return args->handoff || is_word(value, "direct") ? 0 : -EINVAL;
+	args->handoff = tack_text_is(value, "handoff") || tack_text_is(value, "hand_off");
+	return args->handoff || tack_text_is(value, "direct") ? 0 : -EINVAL;
 }
 
 /* Six groups of one or two digits, three of up to four, two of six or one of twelve. */
@@ -345,7 +314,7 @@ look_up(const char *word, struct meaning *found)
 {
 	for (unsigned int i = 0; i < RTE_DIM(keys); i++) {
 		*found = (struct meaning){ .key = keys[i], .number = i };
-		if (is_word(word, keys[i].name))
+		if (tack_text_is(word, keys[i].name))
 			return true;
 	}
 	for (unsigned int i = 0; i < TACK_RAIL_KINDS; i++) {
@@ -353,14 +322,14 @@ look_up(const char *word, struct meaning *found)
 		const char *allowed = kind->chosen_by_topology ? "auto, or " NAME : NAME;
 
 		*found = (struct meaning){ { kind->name, NULL, allowed, true }, 0, i, -1 };
-		if (is_word(word, kind->name))
+		if (tack_text_is(word, kind->name))
 			return true;
 		for (int k = 0; k < TACK_RAIL_KEYS && kind->keys[k].name != NULL; k++) {
 			found->key = (struct key){ kind->keys[k].name, NULL, kind->keys[k].allowed,
 						   false };
 			found->number = RTE_DIM(keys) + i * TACK_RAIL_KEYS + k;
 			found->option = k;
-			if (is_word(word, found->key.name))
+			if (tack_text_is(word, found->key.name))
 				return true;
 		}
 	}
@@ -547,19 +516,15 @@ tack_devargs_option(const struct tack_devargs *args, const char *key)
 int
 tack_inline_parse(const char *text, struct tack_inline_mode *mode)
 {
-	char copy[TACK_RAIL_NAME_SIZE];
 	int bytes;
 
-	if (rte_strscpy(copy, text, sizeof(copy)) < 0)
-		return -EINVAL;
-	text = trim(copy);
 	for (size_t kind = 0; kind < RTE_DIM(inline_names); kind++) {
-		if (is_word(text, inline_names[kind])) {
+		if (tack_text_is(text, inline_names[kind])) {
 			*mode = (struct tack_inline_mode){ .kind = kind };
 			return 0;
 		}
 	}
-	bytes = parse_number(text, UINT16_MAX);
+	bytes = tack_text_number(text, UINT16_MAX);
 	if (bytes < 0)
 		return -EINVAL;
 	*mode = (struct tack_inline_mode){ .kind = TACK_INLINE_UP_TO, .bytes = bytes };

@@ -3,85 +3,33 @@
  */
 
 /*
- * Work that rails and bursts leave for EAL's interrupt thread: link state and its events, new plans
- * for Rx queues that have moved, and Tx backlogs. One eventfd serves every port of the process.
+ * Does the work that rails and bursts leave with tack_port_notify(): link state and its events, new
+ * plans for Rx queues that have moved, and Tx backlogs. It runs on EAL's interrupt thread.
  */
 
-#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <rte_alarm.h>
 #include <rte_interrupts.h>
 
+#include "tack_events.h"
+#include "tack_handoff.h"
+#include "tack_lock.h"
+#include "tack_notify.h"
 #include "tack_queue.h"
+#include "tack_rails.h"
+#include "tack_rx_plan.h"
+#include "tack_tx_plan.h"
 
 #define BACKLOG_PERIOD_US 5000
 #define DELIVERY_POLL_US 100
 
+/* The lock guards the two after it. */
 static pthread_mutex_t users_lock = PTHREAD_MUTEX_INITIALIZER;
 static unsigned int users;
 static struct rte_intr_handle *doorbell;
-static int doorbell_fd = -1;
 /* The port whose application is being called back. */
 static _Atomic uint16_t delivering = RTE_MAX_ETHPORTS;
-
-void
-tack_port_notify(struct tack_port *port, enum tack_event event)
-{
-	if ((atomic_load(&port->events) & event) == 0 &&
-	    (atomic_fetch_or(&port->events, event) & event) == 0)
-		eventfd_write(doorbell_fd, 1);
-}
-
-static void
-log_change(const struct tack_port *port, unsigned int rail, const struct tack_rail_state *state)
-{
-	TACK_PORT_LOG(INFO, port, "rail %u is %s: %s", rail, state->up ? "up" : "down",
-		      state->detail);
-}
-
-void
-tack_port_refresh(struct tack_port *port)
-{
-	struct rte_eth_link link = { .link_duplex = RTE_ETH_LINK_FULL_DUPLEX };
-	uint64_t speed = 0;
-	uint32_t live = 0, speeds = 0;
-
-	for (unsigned int i = 0; i < port->rail_count; i++) {
-		struct tack_port_rail *owner = &port->rails[i];
-		struct tack_rail_state state = { 0 };
-		uint64_t peer = 0;
-
-		owner->rail.ops->get_state(&owner->rail, &state);
-		state.up &= port->started && port->settings.enabled && owner->enabled;
-		if (state.up != owner->state.up)
-			log_change(port, i, &state);
-		owner->state = state;
-		owner->reported_reset &= state.needs_reset;
-		memcpy(&peer, &state.peer, sizeof(state.peer));
-		atomic_store(&owner->peer, peer);
-		speeds |= rte_eth_speed_bitflag(state.speed, RTE_ETH_LINK_FULL_DUPLEX);
-		if (state.up) {
-			live |= RTE_BIT32(i);
-			speed += state.speed;
-		}
-	}
-	atomic_store(&port->speeds, speeds);
-	link.link_status = live != 0 ? RTE_ETH_LINK_UP : RTE_ETH_LINK_DOWN;
-	link.link_speed = RTE_MIN(speed, RTE_ETH_SPEED_NUM_UNKNOWN);
-
-	if (atomic_load(&port->live_rails) != live) {
-		port->link_dropped |= live == 0;
-		/* The rails, then the stage; a Tx burst takes them in the other order. */
-		atomic_store(&port->live_rails, live);
-		for (uint16_t i = 0; port->started && i < port->data->nb_tx_queues; i++)
-			tack_gate_set(&port->txqs[i]->gate, TACK_STAGE_MOVE);
-		tack_port_notify(port, TACK_EVENT_STATE);
-		tack_port_notify(port, TACK_EVENT_BACKLOG);
-	}
-	/* Last, so that whoever sees the link up can send on it. */
-	rte_eth_linkstatus_set(&rte_eth_devices[port->data->port_id], &link);
-}
 
 static void
 backlog_timer(void *port_id)
@@ -162,7 +110,7 @@ serve_port(uint16_t port_id, bool *busy)
 	events = atomic_fetch_and(&port->events, TACK_EVENT_BACKLOG);
 	if ((events & TACK_EVENT_STATE) != 0)
 		tack_port_refresh(port);
-	if ((events & TACK_EVENT_PLACE) != 0)
+	if ((events & TACK_EVENT_REPLAN) != 0)
 		tack_rx_replan(port);
 	if ((events & TACK_EVENT_BACKLOG) != 0)
 		set_backlog_timer(port);
@@ -185,37 +133,33 @@ static void
 serve(__rte_unused void *unused)
 {
 	bool busy = false;
-	eventfd_t rings;
 
-	eventfd_read(doorbell_fd, &rings);
+	tack_notify_clear();
 	for (uint16_t port_id = 0; port_id < RTE_MAX_ETHPORTS; port_id++)
 		while (serve_port(port_id, &busy))
 			continue;
 	/* Come back once the thread has seen to its other work. */
 	if (busy)
-		eventfd_write(doorbell_fd, 1);
+		tack_notify_ring();
 }
 
 static void
 free_doorbell(void)
 {
-	if (doorbell_fd >= 0)
-		close(doorbell_fd);
+	tack_notify_close();
 	rte_intr_instance_free(doorbell);
 	doorbell = NULL;
-	doorbell_fd = -1;
 }
 
 static int
 make_doorbell(void)
 {
-	int ret;
+	int ret, fd = tack_notify_open();
 
-	doorbell_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-	if (doorbell_fd < 0)
-		return -errno;
+	if (fd < 0)
+		return fd;
 	doorbell = rte_intr_instance_alloc(RTE_INTR_INSTANCE_F_PRIVATE);
-	if (doorbell == NULL || rte_intr_fd_set(doorbell, doorbell_fd) != 0 ||
+	if (doorbell == NULL || rte_intr_fd_set(doorbell, fd) != 0 ||
 	    rte_intr_type_set(doorbell, RTE_INTR_HANDLE_EXT) != 0)
 		ret = -ENOMEM;
 	else

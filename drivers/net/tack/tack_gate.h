@@ -33,8 +33,8 @@ enum tack_stage {
 #define TACK_BURSTS_PER_LOOK 64
 
 struct tack_gate {
-	_Atomic uint32_t sequence;
-	_Atomic uint32_t stages;
+	_Atomic uint32_t sequence; /* only the burst writes it */
+	_Atomic uint32_t stages;   /* both sides set and clear bits */
 	_Atomic uint32_t visitors; /* burst-side calls other than bursts */
 };
 

@@ -14,6 +14,11 @@
 #include <rte_malloc.h>
 #include <rte_ring.h>
 
+#include "memory.h"
+#include "tack_handoff.h"
+#include "tack_intr.h"
+#include "tack_node.h"
+#include "tack_notify.h"
 #include "tack_queue.h"
 
 /* A source that is held up for this long is worth a line in the log. */
@@ -217,7 +222,7 @@ tack_handoff_watch(struct tack_rxq *rxq)
 
 	if ((atomic_load(&port->paused_rxqs) & own) != 0) {
 		atomic_fetch_and(&port->paused_rxqs, ~own);
-		tack_port_notify(port, TACK_EVENT_PLACE);
+		tack_port_notify(port, TACK_EVENT_REPLAN);
 	}
 	if ((port->watched_pollers & ~own) == 0 ||
 	    rte_rdtsc() - rxq->watched_at < cycles(PAUSED_MS))
@@ -235,7 +240,7 @@ tack_handoff_watch(struct tack_rxq *rxq)
 	paused &= ~atomic_load(&port->armed_rxqs);
 	if (paused != 0) {
 		atomic_fetch_or(&port->paused_rxqs, paused);
-		tack_port_notify(port, TACK_EVENT_PLACE);
+		tack_port_notify(port, TACK_EVENT_REPLAN);
 	}
 }
 
@@ -306,7 +311,7 @@ int
 tack_handoff_prepare(struct tack_rxq *rxq)
 {
 	unsigned int capacity = inbox_capacity(rxq);
-	int node = tack_place_node(&rxq->place);
+	int node = tack_node_of(&rxq->node);
 	struct rte_ring *inbox;
 
 	if (node == SOCKET_ID_ANY)
@@ -315,7 +320,7 @@ tack_handoff_prepare(struct tack_rxq *rxq)
 	    (rte_ring_empty(rxq->inbox) == 0 ||
 	     (rxq->inbox_node == node && rte_ring_get_capacity(rxq->inbox) == capacity)))
 		return 0;
-	inbox = tack_alloc(rte_ring_get_memsize(rte_align32pow2(capacity + 1)), node);
+	inbox = tack_alloc_on_node(rte_ring_get_memsize(rte_align32pow2(capacity + 1)), 0, node);
 	if (inbox == NULL)
 		return rxq->inbox != NULL ? 0 : -ENOMEM;
 	/* Relaxed tail sync: a producer never waits for another that was descheduled. */

@@ -13,6 +13,7 @@
 #include <rte_interrupts.h>
 #include <rte_ring.h>
 
+#include "tack_intr.h"
 #include "tack_queue.h"
 
 static void

@@ -2,13 +2,29 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* The ethdev operations on a whole port, and the tables of all operations. */
+/*
+ * The ethdev operations on a whole port, and the tables of all operations. Any thread may call
+ * them; those that touch what can change take the port's lock.
+ */
 
 #include <tack_ptype.h>
 
+#include "report/telemetry.h"
 #include "rte_pmd_tack.h"
-#include "steer/steer.h"
+#include "steer/filter.h"
+#include "steer/flow.h"
+#include "steer/rss.h"
+#include "tack_control.h"
+#include "tack_create.h"
+#include "tack_intr.h"
+#include "tack_lock.h"
+#include "tack_ops.h"
 #include "tack_queue.h"
+#include "tack_queue_ops.h"
+#include "tack_rails.h"
+#include "tack_rx_plan.h"
+#include "tack_stats.h"
+#include "tack_tx.h"
 
 #define SOFTWARE_RX_OFFLOADS (RTE_ETH_RX_OFFLOAD_CHECKSUM | RTE_ETH_RX_OFFLOAD_VLAN_STRIP)
 #define SOFTWARE_TX_OFFLOADS                                                                       \
@@ -16,6 +32,19 @@
 	 RTE_ETH_TX_OFFLOAD_TCP_CKSUM | RTE_ETH_TX_OFFLOAD_TCP_TSO |                               \
 	 RTE_ETH_TX_OFFLOAD_VLAN_INSERT)
 #define BURST_SIZE 32
+
+static void
+add_steering_info(struct rte_eth_dev_info *info)
+{
+	info->rx_offload_capa |= RTE_ETH_RX_OFFLOAD_RSS_HASH | RTE_ETH_RX_OFFLOAD_VLAN_FILTER;
+	/* Applications give a queue the port's offloads, this one even with no RSS. */
+	info->rx_queue_offload_capa |= RTE_ETH_RX_OFFLOAD_RSS_HASH;
+	TACK_OFFER_TOEPLITZ(info);
+	info->dev_capa |= RTE_ETH_DEV_CAPA_FLOW_RULE_KEEP;
+	info->flow_type_rss_offloads = TACK_RSS_OFFLOADS;
+	info->hash_key_size = TACK_RSS_KEY_SIZE;
+	info->reta_size = TACK_RSS_TABLE_SIZE;
+}
 
 static int
 info_get(struct rte_eth_dev *dev, struct rte_eth_dev_info *info)
@@ -47,7 +76,7 @@ info_get(struct rte_eth_dev *dev, struct rte_eth_dev_info *info)
 	info->tx_offload_capa = caps->tx_offloads | SOFTWARE_TX_OFFLOADS;
 	info->rx_desc_lim = info->tx_desc_lim = limits;
 	info->default_rxportconf = info->default_txportconf = preferred;
-	tack_steering_info(info);
+	add_steering_info(info);
 	info->speed_capa = atomic_load(&port->speeds);
 	return 0;
 }
@@ -78,7 +107,7 @@ check_configuration(const struct tack_port *port)
 			return -ENOTSUP;
 		}
 	}
-	return tack_steering_fits(port);
+	return tack_flow_fits(port, port->data->nb_rx_queues) ? tack_rss_check(port) : -EBUSY;
 }
 
 static int
@@ -101,7 +130,10 @@ configure(struct rte_eth_dev *dev)
 	if (ret == 0) {
 		dev->data->scattered_rx = (conf->rxmode.offloads & RTE_ETH_RX_OFFLOAD_SCATTER) != 0;
 		port->interrupts = conf->intr_conf;
-		tack_steering_configure(port);
+		/* The next start puts the table into force. */
+		port->steering->queue_count = dev->data->nb_rx_queues;
+		tack_rss_configure(port);
+		tack_filter_configure(port);
 	}
 	tack_port_unlock(port);
 	return ret;

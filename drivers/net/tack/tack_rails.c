@@ -2,12 +2,19 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Opens a port's rails, and serves them. */
+/*
+ * Opens and closes a port's rails, and follows their states, under the port's lock. The services in
+ * `host` are the exception: a rail calls them from any thread.
+ */
 
 #include <rte_string_fns.h>
 
 #include "tack_claim.h"
-#include "tack_place.h"
+#include "tack_intr.h"
+#include "tack_lock.h"
+#include "tack_notify.h"
+#include "tack_queue.h"
+#include "tack_rails.h"
 
 static struct tack_port_rail *
 owner_of(struct tack_rail *rail)
@@ -104,33 +111,6 @@ close_rail(struct tack_port_rail *owner)
 	tack_claim_release(&owner->claim);
 }
 
-/* Another process may take a NIC between its choice and its opening. Then the choice is made again.
- */
-static int
-open_chosen(struct tack_port *port, const struct tack_topo *topo)
-{
-	struct tack_devargs *args = &port->args;
-	const unsigned int named = args->rail_count;
-	struct tack_verdict *verdicts = calloc(tack_topo_nic_count(topo) + 1, sizeof(*verdicts));
-	int ret = -ENOMEM;
-
-	if (verdicts == NULL)
-		TACK_PORT_LOG(ERR, port, "nic=auto: out of memory");
-	while (verdicts != NULL && (ret = tack_nodes_choose_nics(port, topo, verdicts)) == 0) {
-		while (ret == 0 && port->rail_count < args->rail_count)
-			ret = open_rail(port, &args->rails[port->rail_count]);
-		if (ret != -EBUSY || args->group_count > 0)
-			break;
-		verdicts[tack_topo_find_nic(topo, args->rails[port->rail_count].name)] =
-			(struct tack_verdict){ true, ret, { "another port has it" } };
-		while (port->rail_count > named)
-			close_rail(&port->rails[--port->rail_count]);
-		args->rail_count = named;
-	}
-	free(verdicts);
-	return ret;
-}
-
 static void
 narrow(struct tack_rail_caps *caps, const struct tack_rail_caps *by)
 {
@@ -154,7 +134,8 @@ check_kinds(const struct tack_port *port)
 	for (unsigned int i = 0; i < TACK_RAIL_KINDS; i++) {
 		if ((port->args.kinds_needed & RTE_BIT32(i)) == 0 || tack_kinds[i].ops != NULL)
 			continue;
-		TACK_PORT_LOG(ERR, port, "this build has no %s= rail; see the build option 'rails'",
+		TACK_PORT_LOG(ERR, port,
+			      "this build has no %s= rail; build Tack without -Dlink_only",
 			      tack_kind(i)->name);
 		return -ENOTSUP;
 	}
@@ -164,33 +145,78 @@ check_kinds(const struct tack_port *port)
 int
 tack_rails_open(struct tack_port *port)
 {
-	struct tack_topo *topo = NULL;
 	int ret = check_kinds(port);
 
-	if (ret == 0)
-		ret = tack_nodes_load(port, &topo);
-	for (unsigned int i = 0; i < port->args.rail_count && ret == 0; i++)
-		ret = open_rail(port, &port->args.rails[i]);
-	if (ret == 0 && port->args.auto_nics)
-		ret = open_chosen(port, topo);
-	if (ret == 0)
-		tack_nodes_survey(port, topo);
-	tack_topo_free(topo);
-	if (ret != 0) {
-		tack_rails_close(port);
-		return ret;
-	}
-	port->caps = port->rails[0].rail.caps;
-	for (unsigned int i = 1; i < port->rail_count; i++)
-		narrow(&port->caps, &port->rails[i].rail.caps);
-	return 0;
+	while (ret == 0 && port->rail_count < port->args.rail_count)
+		ret = open_rail(port, &port->args.rails[port->rail_count]);
+	return ret;
 }
 
 void
-tack_rails_close(struct tack_port *port)
+tack_rails_close(struct tack_port *port, unsigned int kept)
 {
-	while (port->rail_count > 0)
+	while (port->rail_count > kept)
 		close_rail(&port->rails[--port->rail_count]);
+}
+
+struct tack_rail_caps
+tack_rails_common_caps(const struct tack_port *port)
+{
+	struct tack_rail_caps caps = port->rails[0].rail.caps;
+
+	for (unsigned int i = 1; i < port->rail_count; i++)
+		narrow(&caps, &port->rails[i].rail.caps);
+	return caps;
+}
+
+static void
+log_change(const struct tack_port *port, unsigned int rail, const struct tack_rail_state *state)
+{
+	TACK_PORT_LOG(INFO, port, "rail %u is %s: %s", rail, state->up ? "up" : "down",
+		      state->detail);
+}
+
+void
+tack_port_refresh(struct tack_port *port)
+{
+	struct rte_eth_link link = { .link_duplex = RTE_ETH_LINK_FULL_DUPLEX };
+	uint64_t speed = 0;
+	uint32_t live = 0, speeds = 0;
+
+	for (unsigned int i = 0; i < port->rail_count; i++) {
+		struct tack_port_rail *owner = &port->rails[i];
+		struct tack_rail_state state = { 0 };
+		uint64_t peer = 0;
+
+		owner->rail.ops->get_state(&owner->rail, &state);
+		state.up &= port->started && port->settings.enabled && owner->enabled;
+		if (state.up != owner->state.up)
+			log_change(port, i, &state);
+		owner->state = state;
+		owner->reported_reset &= state.needs_reset;
+		memcpy(&peer, &state.peer, sizeof(state.peer));
+		atomic_store(&owner->peer, peer);
+		speeds |= rte_eth_speed_bitflag(state.speed, RTE_ETH_LINK_FULL_DUPLEX);
+		if (state.up) {
+			live |= RTE_BIT32(i);
+			speed += state.speed;
+		}
+	}
+	atomic_store(&port->speeds, speeds);
+	link.link_status = live != 0 ? RTE_ETH_LINK_UP : RTE_ETH_LINK_DOWN;
+	link.link_speed = RTE_MIN(speed, RTE_ETH_SPEED_NUM_UNKNOWN);
+
+	if (atomic_load(&port->live_rails) != live) {
+		port->link_dropped |= live == 0;
+		/* The rails, then the stage; a Tx burst takes them in the other order. */
+		atomic_store(&port->live_rails, live);
+		for (uint16_t i = 0; port->started && i < port->data->nb_tx_queues; i++)
+			tack_gate_set(&port->txqs[i]->gate, TACK_STAGE_MOVE);
+		tack_port_notify(port, TACK_EVENT_STATE);
+		tack_port_notify(port, TACK_EVENT_BACKLOG);
+	}
+	/* Last, so that whoever sees the link up can send on it. */
+	rte_eth_linkstatus_set(&rte_eth_devices[port->data->port_id], &link);
 }
 
 void

@@ -2,11 +2,18 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* The port's Rx burst: one rail's burst, or several sources and their software stages. */
+/*
+ * The port's Rx burst: one rail's burst, or several sources and their software stages. It runs on
+ * the queue's lcore.
+ */
 
 #include <rte_ring.h>
 
+#include "tack_handoff.h"
+#include "tack_node.h"
+#include "tack_notify.h"
 #include "tack_queue.h"
+#include "tack_rx.h"
 
 /* One burst in so many begins at another source than the nearest, so that none starves. */
 #define BURSTS_PER_TURN 4
@@ -151,7 +158,7 @@ static uint16_t
 poll_all(struct tack_rxq *rxq, struct rte_mbuf **pkts, uint16_t room)
 {
 	/* The inbox takes its turn as one more source, the last. */
-	unsigned int places = rxq->polled_count + (rxq->inbox != NULL);
+	unsigned int inputs = rxq->polled_count + (rxq->inbox != NULL);
 	struct tack_source *oldest;
 	unsigned int at = 0;
 	uint16_t count = 0;
@@ -166,14 +173,14 @@ poll_all(struct tack_rxq *rxq, struct rte_mbuf **pkts, uint16_t room)
 					  : count;
 	}
 
-	if (places > 1 && ++rxq->turn % BURSTS_PER_TURN == 0)
-		at = 1 + rxq->turn / BURSTS_PER_TURN % (places - 1);
-	for (unsigned int left = places; left > 0 && count < room; left--) {
+	if (inputs > 1 && ++rxq->turn % BURSTS_PER_TURN == 0)
+		at = 1 + rxq->turn / BURSTS_PER_TURN % (inputs - 1);
+	for (unsigned int left = inputs; left > 0 && count < room; left--) {
 		if (at < rxq->polled_count)
 			count += poll_source(rxq, rxq->polled[at], pkts + count, room - count);
 		else
 			count += poll_inbox(rxq, pkts + count, room - count);
-		at = at + 1 < places ? at + 1 : 0;
+		at = at + 1 < inputs ? at + 1 : 0;
 	}
 	return count;
 }
@@ -181,8 +188,7 @@ poll_all(struct tack_rxq *rxq, struct rte_mbuf **pkts, uint16_t room)
 void
 tack_rx_sort_sources(struct tack_rxq *rxq)
 {
-	const uint8_t *distances =
-		tack_view_from(rxq->port, tack_place_node(&rxq->place))->distances;
+	const uint8_t *distances = tack_view_from(rxq->port, tack_node_of(&rxq->node))->distances;
 	struct tack_source **polled = rxq->polled;
 
 	for (unsigned int i = 1; i < rxq->polled_count; i++) {
@@ -200,19 +206,19 @@ tack_rx_sort_sources(struct tack_rxq *rxq)
 static void
 look_around(struct tack_rxq *rxq)
 {
-	int before = tack_place_node(&rxq->place);
+	int before = tack_node_of(&rxq->node);
 
 	if (rxq->inbox != NULL)
 		tack_handoff_watch(rxq);
-	if (!tack_habit_observe(&rxq->place.learned, tack_thread_node()) ||
-	    tack_place_node(&rxq->place) == before)
+	if (!tack_learned_observe(&rxq->node.learned, tack_thread_node()) ||
+	    tack_node_of(&rxq->node) == before)
 		return;
 	tack_rx_sort_sources(rxq);
 	if (rxq->plain != NULL)
 		rxq->path = tack_rx_path(rxq, rxq->plain);
 	/* Only under hand-off does a queue's node decide what other queues poll. */
 	if (rxq->inbox != NULL)
-		tack_port_notify(rxq->port, TACK_EVENT_PLACE);
+		tack_port_notify(rxq->port, TACK_EVENT_REPLAN);
 }
 
 static __rte_noinline uint16_t

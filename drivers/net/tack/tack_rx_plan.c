@@ -10,7 +10,13 @@
 #include <rte_malloc.h>
 #include <rte_ring.h>
 
+#include "memory.h"
+#include "tack_handoff.h"
+#include "tack_intr.h"
+#include "tack_node.h"
 #include "tack_queue.h"
+#include "tack_rx.h"
+#include "tack_rx_plan.h"
 
 static unsigned int
 software_jobs(const struct tack_port *port, unsigned int rail)
@@ -50,14 +56,6 @@ should_run(const struct tack_port *port, unsigned int rail, unsigned int index)
 	return (port->running_rxqs & users) != 0;
 }
 
-static bool
-posts_buffers(const struct tack_port *port, unsigned int rail, uint16_t index)
-{
-	const struct tack_rail_caps *caps = &port->rails[rail].rail.caps;
-
-	return caps->posts_rx_buffers && index < caps->max_rx_queues;
-}
-
 /* Applications size a pool by a queue's descriptors, so the rails that post buffers share them. */
 static uint16_t
 descriptors_on(const struct tack_rxq *rxq, unsigned int rail)
@@ -66,20 +64,9 @@ descriptors_on(const struct tack_rxq *rxq, unsigned int rail)
 	unsigned int sharers = 1;
 
 	for (unsigned int other = 0; other < port->rail_count; other++)
-		sharers += other != rail && posts_buffers(port, rail, rxq->index) &&
-			   posts_buffers(port, other, rxq->index);
+		sharers += other != rail && tack_posts_buffers(port, rail, rxq->index) &&
+			   tack_posts_buffers(port, other, rxq->index);
 	return RTE_MAX(rxq->descriptors / sharers, (unsigned int)TACK_LEAST_DESCRIPTORS);
-}
-
-unsigned int
-tack_rx_posted(const struct tack_rxq *rxq)
-{
-	unsigned int mbufs = 0;
-
-	for (unsigned int rail = 0; rail < rxq->port->rail_count; rail++)
-		if (posts_buffers(rxq->port, rail, rxq->index))
-			mbufs += rxq->sources[rail]->rail.mbufs;
-	return mbufs;
 }
 
 int
@@ -94,7 +81,7 @@ tack_rx_check_pools(const struct tack_port *port)
 
 			for (uint16_t other = 0; other < port->data->nb_rx_queues; other++)
 				if (port->rxqs[other]->pool == pool &&
-				    posts_buffers(port, rail, other) &&
+				    tack_posts_buffers(port, rail, other) &&
 				    should_run(port, rail, other))
 					needed += descriptors_on(port->rxqs[other], rail);
 			rails += needed > before;
@@ -194,7 +181,7 @@ nearest_queues(const struct tack_port *port, unsigned int rail)
 
 	for (uint64_t left = port->running_rxqs; left != 0; left &= left - 1) {
 		const struct tack_rxq *rxq = port->rxqs[rte_bsf64(left)];
-		int node = tack_place_node(&rxq->place);
+		int node = tack_node_of(&rxq->node);
 		unsigned int distance = tack_view_from(port, node)->distances[rail];
 
 		/* A queue with no node has never been polled, and may never be. */
@@ -307,7 +294,7 @@ allocate(struct tack_rxq *rxq, unsigned int jobs)
 	struct tack_rule_hits **hits = &rxq->port->rule_hits[rxq->index];
 
 	if ((jobs & TACK_JOB_ACTIONS) != 0 && *hits == NULL) {
-		*hits = tack_alloc(TACK_MAX_RULES * sizeof(**hits), rxq->socket);
+		*hits = tack_alloc_on_node(TACK_MAX_RULES * sizeof(**hits), 0, rxq->socket);
 		if (*hits == NULL)
 			return -ENOMEM;
 	}

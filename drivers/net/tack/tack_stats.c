@@ -2,8 +2,13 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Statistics. Bursts only ever add to their counters; everything else happens here, on reading. */
+/*
+ * Statistics. Bursts only ever add to their counters; everything else happens here, on reading,
+ * under the port's lock. Any thread of any process may read.
+ */
 
+#include "tack_stats.h"
+#include "tack_lock.h"
 #include "tack_queue.h"
 
 /* Packets and bytes have ethdev's own names as totals, so these begin the other totals. */
@@ -213,6 +218,22 @@ tack_stats_of_port(const struct tack_port *port, struct tack_counts *counts)
 		tack_stats_of_queue(port, i, &queue);
 		add_counts(counts, &queue, 1);
 	}
+}
+
+struct tack_rule_hits
+tack_stats_of_rule(struct tack_port *port, uint32_t rule_id)
+{
+	struct tack_rule_hits sum = { 0 };
+
+	for (unsigned int i = 0; i < TACK_MAX_QUEUES; i++) {
+		const volatile struct tack_rule_hits *hits = port->rule_hits[i];
+
+		if (hits != NULL) {
+			sum.packets += hits[tack_rule_slot(rule_id)].packets;
+			sum.bytes += hits[tack_rule_slot(rule_id)].bytes;
+		}
+	}
+	return sum;
 }
 
 void

@@ -9,6 +9,8 @@
 
 #include <ethdev_driver.h>
 
+#include <tack_classify.h>
+
 #include "compat.h"
 #include "tack_devargs.h"
 
@@ -63,6 +65,8 @@ struct tack_port;
 void tack_stats_update(struct tack_port *port);
 void tack_stats_of_queue(const struct tack_port *port, uint16_t index, struct tack_counts *counts);
 void tack_stats_of_port(const struct tack_port *port, struct tack_counts *counts);
+/* Adds up a rule's matches. What earlier rules in its slot matched is included. */
+struct tack_rule_hits tack_stats_of_rule(struct tack_port *port, uint32_t rule_id);
 /* Keep a queue's counts as it is released. */
 void tack_stats_retire_rxq(struct tack_port *port, uint16_t index);
 void tack_stats_retire_txq(struct tack_port *port, uint16_t index);

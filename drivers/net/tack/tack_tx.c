@@ -10,8 +10,12 @@
  * packets into a backlog, and takes no more until the rail has emptied that.
  */
 
+#include "tack_tx.h"
 #include "pool.h"
+#include "tack_node.h"
+#include "tack_notify.h"
 #include "tack_queue.h"
+#include "tack_tx_move.h"
 
 static void
 set_backlog(struct tack_txq *txq, uint16_t count)
@@ -137,8 +141,7 @@ needs_port(const struct tack_txq *txq, const struct rte_mbuf *pkt)
 	return (pkt->ol_flags & RTE_MBUF_F_TX_L4_MASK) == RTE_MBUF_F_TX_SCTP_CKSUM;
 }
 
-/* A rail that does the offloads has all of the queue's descriptors, so a backlog needs free ones.
- */
+/* A rail that does the offloads has all of the queue's descriptors, so a backlog needs some. */
 static bool
 has_room_for_backlog(struct tack_txq *txq, const struct rte_mbuf *pkt)
 {
@@ -256,11 +259,11 @@ static bool
 look_around(struct tack_txq *txq)
 {
 	int node = tack_thread_node();
-	bool moved = tack_habit_observe(&txq->place.learned, node);
+	bool moved = tack_learned_observe(&txq->node.learned, node);
 
-	if (atomic_load_explicit(&txq->place.fixed, memory_order_relaxed) != SOCKET_ID_ANY)
-		node = tack_place_node(&txq->place);
-	return tack_habit_observe(&txq->turn, tack_lcore_turn(txq->port, node)) || moved;
+	if (atomic_load_explicit(&txq->node.fixed, memory_order_relaxed) != SOCKET_ID_ANY)
+		node = tack_node_of(&txq->node);
+	return tack_learned_observe(&txq->turn, tack_lcore_turn(txq->port, node)) || moved;
 }
 
 static __rte_noinline uint16_t

@@ -9,7 +9,9 @@
 
 #include <rte_cycles.h>
 
+#include "tack_node.h"
 #include "tack_queue.h"
+#include "tack_tx_move.h"
 
 /* A wait for a rail ends when it has finished nothing for this long. */
 #define DRAIN_MS 1000
@@ -90,11 +92,11 @@ static unsigned int
 best_rail(const struct tack_txq *txq)
 {
 	const struct tack_port *port = txq->port;
-	int turn = tack_habit_value(&txq->turn);
+	int turn = tack_learned_value(&txq->turn);
 
 	if (port->args.policy == TACK_TOPO_ROUND_ROBIN || turn < 0)
 		turn = txq->index;
-	return tack_choose_rail(tack_view_from(port, tack_place_node(&txq->place)),
+	return tack_choose_rail(tack_view_from(port, tack_node_of(&txq->node)),
 				atomic_load(&port->live_rails), turn);
 }
 
@@ -142,7 +144,7 @@ peer_of(const struct tack_txq *txq, unsigned int rail)
 static bool
 has_used_a_rail(const struct tack_txq *txq)
 {
-	return txq->placed || txq->port->last_rails[txq->index] != 0;
+	return txq->has_chosen || txq->port->last_rails[txq->index] != 0;
 }
 
 /* Whether packets on the best rail could overtake those on the present one. */
@@ -211,18 +213,18 @@ tack_tx_move(struct tack_txq *txq)
 		verdict = drain(txq);
 	if (verdict != MOVE_NOW) {
 		tack_gate_set(&txq->gate, TACK_STAGE_MOVE);
-		txq->placed |= verdict == MOVE_LATER;
+		txq->has_chosen |= verdict == MOVE_LATER;
 		return verdict == MOVE_LATER;
 	}
 	txq->move = (struct tack_tx_move){ .left_rails = txq->move.left_rails & ~RTE_BIT32(best) };
-	if (best != old && txq->placed) {
+	if (best != old && txq->has_chosen) {
 		txq->moves++;
 		txq->move.left_rails |= RTE_BIT32(old);
 		txq->move.reclaims = EAGER_RECLAIMS;
 		tack_gate_set(&txq->gate, TACK_STAGE_RECLAIM);
 	}
 	use_rail(txq, best);
-	txq->placed = true;
+	txq->has_chosen = true;
 	return true;
 }
 

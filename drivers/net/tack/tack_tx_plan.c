@@ -4,7 +4,12 @@
 
 /* Sets Tx queues up on their rails, and starts and halts them. It runs under the port's lock. */
 
+#include "tack_tx_plan.h"
+#include "memory.h"
+#include "tack_node.h"
 #include "tack_queue.h"
+#include "tack_tx.h"
+#include "tack_tx_move.h"
 
 /* All or nothing: the offloads depend on each other, and a backlog must suit every rail. */
 bool
@@ -22,9 +27,9 @@ share_queues(struct tack_port *port, unsigned int rail, uint16_t count)
 		struct tack_txq *host = port->txqs[i % count];
 
 		if (host->hosted[rail] == NULL)
-			host->hosted[rail] =
-				tack_alloc(sizeof(*host->hosted[rail]),
-					   tack_home_node(port, rail, SOCKET_ID_ANY, host->socket));
+			host->hosted[rail] = tack_alloc_on_node(
+				sizeof(*host->hosted[rail]), 0,
+				tack_home_node(port, rail, SOCKET_ID_ANY, host->socket));
 		if (host->hosted[rail] == NULL) {
 			TACK_PORT_LOG(ERR, port, "no memory for Tx queue %u", i);
 			return -ENOMEM;
@@ -114,9 +119,9 @@ tack_tx_begin(struct tack_txq *txq)
 		TACK_TX_UNOFFERED | (txq->offloading ? TACK_TX_REQUESTS : RTE_MBUF_F_TX_SCTP_CKSUM);
 	txq->spare_pool = port->rxqs[0] != NULL ? port->rxqs[0]->pool : NULL;
 
-	tack_place_init(&txq->place, port->txq_nodes[txq->index]);
-	tack_habit_init(&txq->turn);
-	txq->placed = false;
+	tack_node_init(&txq->node, port->txq_nodes[txq->index]);
+	tack_learned_init(&txq->turn);
+	txq->has_chosen = false;
 	tack_tx_first_rail(txq);
 	tack_gate_set(&txq->gate, TACK_STAGE_MOVE);
 	tack_gate_open(&txq->gate);
@@ -141,7 +146,7 @@ tack_tx_end(struct tack_txq *txq)
 		tack_tx_move(txq);
 		tack_tx_empty_backlog(txq);
 	}
-	if (txq->placed)
+	if (txq->has_chosen)
 		port->last_rails[txq->index] = 1 + tack_txq_rail(txq);
 	port->data->tx_queue_state[txq->index] = RTE_ETH_QUEUE_STATE_STOPPED;
 }

@@ -4,7 +4,8 @@
 
 /*
  * What is left of a rail whose device is gone for good: it keeps the rail's number and counters,
- * agrees to everything, and is never up. So the port can start again on its other rails.
+ * agrees to everything, and is never up. So the port can start again on its other rails. It keeps
+ * no state, so any thread may call it.
  */
 
 #include <rte_string_fns.h>

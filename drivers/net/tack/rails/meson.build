@@ -14,9 +14,11 @@ rail_deps = [
 rail_parts = {
     'rails': {'sources': files('absent.c', 'ethtool.c', 'logs.c', 'memory.c', 'pool.c', 'tuner.c')},
 }
-subdir('connectx')
-subdir('ethdev')
 subdir('link')
+if not link_only
+    subdir('connectx')
+    subdir('ethdev')
+endif
 
 tack_objects = []
 rail_objects = {}

@@ -96,7 +96,7 @@ struct tack_rail_rxq {
 	void *queue;
 	uint16_t mbufs; /* the most that it holds; above `descriptors` only if the device insists */
 
-	/* While packets of a sender that has left are unread: the TSC when it left. Otherwise 0. */
+	/* Set by the rail: the TSC when a sender left, while its packets are unread. Else 0. */
 	_Atomic uint64_t left_at;
 
 	struct tack_rx_counters counters;
@@ -235,8 +235,7 @@ struct tack_rail_ops {
 	 * Writes nothing.
 	 */
 	int (*rxq_waiting)(void *queue);
-	/* Burst side: asks for one wake, which comes at once if packets wait; or takes that back.
-	 */
+	/* Burst side: asks for one wake, at once if packets wait; or takes that back. */
 	int (*rxq_arm)(void *queue, bool arm);
 	/*
 	 * Likewise: packets that the device has not finished with. A rail that names its peer also
@@ -264,8 +263,7 @@ struct tack_rail_ops {
 	const char *(*rxq_mode)(const void *queue);
 	/* Brings counters that the device keeps, such as TACK_RX_DROP_NO_BUFFER, up to date. */
 	void (*update_counters)(struct tack_rail *rail);
-	/* Before a reset, where that call leaves some a little old to save time: updates those too.
-	 */
+	/* Before a reset: also updates those that the call above leaves a little old. */
 	void (*settle_counters)(struct tack_rail *rail);
 	/* Whether a device may be taken unasked: 0 and its interface, or why not. Logs nothing. */
 	int (*vet)(const char *name, unsigned int *if_index, struct tack_topo_error *why);

@@ -2,12 +2,16 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Reports for people. They are built on the public functions, and write with no lock held. */
+/*
+ * Reports for people. Any thread may call them: they are built on the public functions, and write
+ * with no lock held.
+ */
 
 #include <inttypes.h>
 
 #include "rte_pmd_tack.h"
-#include "tack_place.h"
+#include "tack_lock.h"
+#include "tack_node.h"
 
 #define CELL_SIZE 32
 
@@ -187,18 +191,14 @@ dump_view(uint16_t port_id, unsigned int node, FILE *file)
 		rails_cell(rails, (int)rte_bsf32(chosen), chosen));
 }
 
-int
-rte_pmd_tack_dump_topology(uint16_t port_id, FILE *file)
+#if TACK_WITH_TOPOLOGY
+static int
+dump_machine(uint16_t port_id, FILE *file)
 {
-	struct rte_pmd_tack_port_info port;
 	struct tack_topo_error error;
 	struct tack_topo *topo;
-	int ret = get_port(port_id, file, &port);
 
-	if (ret != 0)
-		return ret;
-	ret = tack_topo_load(&topo, NULL, &error);
-	if (ret != 0) {
+	if (tack_topo_load(&topo, NULL, &error) != 0) {
 		TACK_LOG(ERR, "%s", error.text);
 		return -EIO;
 	}
@@ -209,4 +209,24 @@ rte_pmd_tack_dump_topology(uint16_t port_id, FILE *file)
 		dump_view(port_id, tack_topo_node_number(topo, i), file);
 	tack_topo_free(topo);
 	return 0;
+}
+#else
+static int
+dump_machine(uint16_t port_id, FILE *file)
+{
+	fputs("A build with only the link does not draw the machine.\n\n", file);
+	dump_rails(port_id, file);
+	for (unsigned int i = 0; i < rte_socket_count(); i++)
+		dump_view(port_id, rte_socket_id_by_idx(i), file);
+	return 0;
+}
+#endif
+
+int
+rte_pmd_tack_dump_topology(uint16_t port_id, FILE *file)
+{
+	struct rte_pmd_tack_port_info port;
+	int ret = get_port(port_id, file, &port);
+
+	return ret != 0 ? ret : dump_machine(port_id, file);
 }

@@ -9,7 +9,14 @@
 #include <rte_string_fns.h>
 
 #include "rte_pmd_tack.h"
+#include "tack_control.h"
+#include "tack_devargs.h"
+#include "tack_lock.h"
+#include "tack_node.h"
 #include "tack_queue.h"
+#include "tack_rails.h"
+#include "tack_rx_plan.h"
+#include "tack_stats.h"
 
 #define SET_TEXT(field, text) rte_strscpy(field, text, sizeof(field))
 
@@ -154,7 +161,7 @@ rte_pmd_tack_get_rxq(uint16_t port_id, uint16_t queue, struct rte_pmd_tack_rxq_i
 	tack_stats_update(port);
 	tack_stats_of_queue(port, queue, &counts);
 	*info = (struct rte_pmd_tack_rxq_info){
-		.node = rxq != NULL ? tack_place_node(&rxq->place) : port->rxq_nodes[queue],
+		.node = rxq != NULL ? tack_node_of(&rxq->node) : port->rxq_nodes[queue],
 		.node_fixed = port->rxq_nodes[queue] != SOCKET_ID_ANY,
 		.started = port->data->rx_queue_state[queue] == RTE_ETH_QUEUE_STATE_STARTED,
 		.drop_when_full = rxq != NULL && rxq->drop_when_full,
@@ -207,7 +214,7 @@ rte_pmd_tack_get_txq(uint16_t port_id, uint16_t queue, struct rte_pmd_tack_txq_i
 	txq = port->txqs[queue];
 	tack_stats_of_queue(port, queue, &counts);
 	*info = (struct rte_pmd_tack_txq_info){
-		.node = txq != NULL ? tack_place_node(&txq->place) : port->txq_nodes[queue],
+		.node = txq != NULL ? tack_node_of(&txq->node) : port->txq_nodes[queue],
 		.node_fixed = port->txq_nodes[queue] != SOCKET_ID_ANY,
 		.started = port->data->tx_queue_state[queue] == RTE_ETH_QUEUE_STATE_STARTED,
 		.rail = txq != NULL ? atomic_load(&txq->rail) : 0,
@@ -317,9 +324,9 @@ set_node(uint16_t port_id, enum part part, uint16_t queue, int node)
 			continue;
 		(part == RXQ ? port->rxq_nodes : port->txq_nodes)[i] = node;
 		if (part == RXQ && port->rxqs[i] != NULL)
-			atomic_store(&port->rxqs[i]->place.fixed, node);
+			atomic_store(&port->rxqs[i]->node.fixed, node);
 		if (part == TXQ && port->txqs[i] != NULL) {
-			atomic_store(&port->txqs[i]->place.fixed, node);
+			atomic_store(&port->txqs[i]->node.fixed, node);
 			tack_gate_set(&port->txqs[i]->gate, TACK_STAGE_MOVE);
 		}
 	}

@@ -12,7 +12,8 @@
 
 #include "compat.h"
 #include "rte_pmd_tack.h"
-#include "tack_port.h"
+#include "tack_stats.h"
+#include "telemetry.h"
 
 #define QUEUES_PER_REPLY 8
 #define KEY_SIZE 32

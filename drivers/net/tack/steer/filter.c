@@ -2,52 +2,10 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Edits of the steering table, and its address and VLAN filters. Each takes the port's lock. */
+/* The address and VLAN filters. Any thread may call the operations; each takes the port's lock. */
 
-#include "steer.h"
-
-struct tack_steering *
-tack_edit_begin(struct tack_edit *edit, struct rte_eth_dev *dev)
-{
-	edit->port = tack_port_lock(dev);
-	memcpy(edit->before, edit->port->steering, sizeof(edit->before));
-	return edit->port->steering;
-}
-
-void
-tack_edit_undo(const struct tack_edit *edit)
-{
-	memcpy(edit->port->steering, edit->before, sizeof(edit->before));
-}
-
-int
-tack_edit_end(const struct tack_edit *edit)
-{
-	int ret = tack_port_steer(edit->port);
-
-	if (ret != 0)
-		tack_edit_undo(edit);
-	tack_port_unlock(edit->port);
-	return ret;
-}
-
-/* As tack_edit_end(), with new settings for the rails: both changes hold, or neither. */
-static int
-end_with_settings(const struct tack_edit *edit, const struct tack_rail_settings *settings)
-{
-	struct tack_rail_settings old = edit->port->settings;
-	int ret = tack_port_set(edit->port, settings);
-
-	if (ret == 0) {
-		ret = tack_port_steer(edit->port);
-		if (ret != 0)
-			tack_port_set(edit->port, &old);
-	}
-	if (ret != 0)
-		tack_edit_undo(edit);
-	tack_port_unlock(edit->port);
-	return ret;
-}
+#include "filter.h"
+#include "edit.h"
 
 static void
 turn(struct tack_steering *table, enum tack_filter filter, bool on)
@@ -62,30 +20,8 @@ has_offload(const struct tack_port *port, uint64_t offload)
 }
 
 void
-tack_steering_info(struct rte_eth_dev_info *info)
+tack_filter_configure(struct tack_port *port)
 {
-	info->rx_offload_capa |= RTE_ETH_RX_OFFLOAD_RSS_HASH | RTE_ETH_RX_OFFLOAD_VLAN_FILTER;
-	/* Applications give a queue the port's offloads, even this one where the port has no RSS.
-	 */
-	info->rx_queue_offload_capa |= RTE_ETH_RX_OFFLOAD_RSS_HASH;
-	TACK_OFFER_TOEPLITZ(info);
-	info->dev_capa |= RTE_ETH_DEV_CAPA_FLOW_RULE_KEEP;
-	info->flow_type_rss_offloads = TACK_RSS_OFFLOADS;
-	info->hash_key_size = TACK_RSS_KEY_SIZE;
-	info->reta_size = TACK_RSS_TABLE_SIZE;
-}
-
-int
-tack_steering_fits(const struct tack_port *port)
-{
-	return tack_flow_fits(port, port->data->nb_rx_queues) ? tack_rss_check(port) : -EBUSY;
-}
-
-void
-tack_steering_configure(struct tack_port *port)
-{
-	tack_rss_configure(port);
-	port->steering->queue_count = port->data->nb_rx_queues;
 	turn(port->steering, TACK_FILTER_VLAN, has_offload(port, RTE_ETH_RX_OFFLOAD_VLAN_FILTER));
 }
 
@@ -130,7 +66,7 @@ tack_mac_set(struct rte_eth_dev *dev, struct rte_ether_addr *address)
 	struct tack_rail_settings settings = edit.port->settings;
 
 	table->addresses[0] = settings.address = *address;
-	return end_with_settings(&edit, &settings);
+	return tack_edit_end_with_settings(&edit, &settings);
 }
 
 int
@@ -197,5 +133,5 @@ tack_vlan_offload_set(struct rte_eth_dev *dev, __rte_unused int mask)
 
 	turn(table, TACK_FILTER_VLAN, has_offload(edit.port, RTE_ETH_RX_OFFLOAD_VLAN_FILTER));
 	settings.vlan_strip = has_offload(edit.port, RTE_ETH_RX_OFFLOAD_VLAN_STRIP);
-	return end_with_settings(&edit, &settings);
+	return tack_edit_end_with_settings(&edit, &settings);
 }

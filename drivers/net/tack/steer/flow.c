@@ -4,7 +4,12 @@
 
 /* The rte_flow operations. Each takes the port's lock, so any thread may call them. */
 
-#include "steer.h"
+#include "flow.h"
+#include "edit.h"
+#include "flow_parse.h"
+#include "tack_control.h"
+#include "tack_lock.h"
+#include "tack_stats.h"
 
 #include <stdlib.h>
 
@@ -160,7 +165,7 @@ install(struct tack_port *port, struct rte_flow_error *error)
 {
 	const struct tack_rule *rule = &port->steering->rules[port->steering->rule_count - 1];
 	struct rte_flow *flow = &port->flows->slots[tack_rule_slot(rule->id)];
-	struct tack_rule_hits base = tack_port_rule_hits(port, rule->id);
+	struct tack_rule_hits base = tack_stats_of_rule(port, rule->id);
 	int ret = tack_port_steer(port);
 
 	if (ret != 0) {
@@ -282,7 +287,7 @@ query_count(struct tack_port *port, struct rte_flow *flow, const struct rte_flow
 		return rte_flow_error_set(error, EINVAL, RTE_FLOW_ERROR_TYPE_ACTION, action,
 					  "action COUNT: the rule does not have it");
 
-	struct tack_rule_hits sum = tack_port_rule_hits(port, flow->id);
+	struct tack_rule_hits sum = tack_stats_of_rule(port, flow->id);
 
 	count->hits_set = count->bytes_set = 1;
 	count->hits = sum.packets - flow->base.packets;

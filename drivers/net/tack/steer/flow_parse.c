@@ -6,7 +6,9 @@
 
 #include <stdio.h>
 
-#include "steer.h"
+#include "flow_parse.h"
+#include "rss.h"
+#include "tack_port.h"
 
 #define MAX_FIELDS 5
 #define MESSAGE_SIZE 160

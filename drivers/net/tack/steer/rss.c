@@ -4,7 +4,9 @@
 
 /* The port's RSS types, key and table. Each operation takes the port's lock. */
 
-#include "steer.h"
+#include "rss.h"
+#include "edit.h"
+#include "tack_lock.h"
 
 uint32_t
 tack_rss_types(uint64_t offloads)

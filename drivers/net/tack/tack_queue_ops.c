@@ -2,12 +2,20 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* The ethdev operations on single queues. Each takes the port's lock. */
+/* The ethdev operations on single queues. Any thread may call them; each takes the port's lock. */
 
 #include <rte_malloc.h>
 #include <rte_string_fns.h>
 
+#include "memory.h"
+#include "tack_devargs.h"
+#include "tack_lock.h"
+#include "tack_node.h"
 #include "tack_queue.h"
+#include "tack_queue_ops.h"
+#include "tack_rx_plan.h"
+#include "tack_stats.h"
+#include "tack_tx_plan.h"
 
 static void
 free_rxq(struct tack_rxq *rxq)
@@ -31,13 +39,14 @@ static struct tack_rxq *
 make_rxq(struct tack_port *port, uint16_t index, int socket, struct rte_mempool *pool)
 {
 	int fixed = port->rxq_nodes[index];
-	struct tack_rxq *rxq = tack_alloc(sizeof(*rxq), fixed != SOCKET_ID_ANY ? fixed : socket);
+	struct tack_rxq *rxq =
+		tack_alloc_on_node(sizeof(*rxq), 0, fixed != SOCKET_ID_ANY ? fixed : socket);
 
 	if (rxq == NULL)
 		return NULL;
 	for (unsigned int rail = 0; rail < port->rail_count; rail++) {
-		struct tack_source *source =
-			tack_alloc(sizeof(*source), tack_home_node(port, rail, fixed, socket));
+		struct tack_source *source = tack_alloc_on_node(
+			sizeof(*source), 0, tack_home_node(port, rail, fixed, socket));
 
 		if (source == NULL) {
 			free_rxq(rxq);
@@ -50,7 +59,7 @@ make_rxq(struct tack_port *port, uint16_t index, int socket, struct rte_mempool 
 		rxq->sources[rail] = source;
 	}
 	tack_gate_init(&rxq->gate);
-	tack_place_init(&rxq->place, fixed);
+	tack_node_init(&rxq->node, fixed);
 	rxq->port = port;
 	rxq->pool = pool;
 	rxq->index = index;
@@ -62,20 +71,21 @@ static struct tack_txq *
 make_txq(struct tack_port *port, uint16_t index, int socket)
 {
 	int fixed = port->txq_nodes[index];
-	struct tack_txq *txq = tack_alloc(sizeof(*txq), fixed != SOCKET_ID_ANY ? fixed : socket);
+	struct tack_txq *txq =
+		tack_alloc_on_node(sizeof(*txq), 0, fixed != SOCKET_ID_ANY ? fixed : socket);
 
 	if (txq == NULL)
 		return NULL;
 	for (unsigned int rail = 0; rail < port->rail_count; rail++) {
-		txq->rails[rail] = tack_alloc(sizeof(*txq->rails[rail]),
-					      tack_home_node(port, rail, fixed, socket));
+		txq->rails[rail] = tack_alloc_on_node(sizeof(*txq->rails[rail]), 0,
+						      tack_home_node(port, rail, fixed, socket));
 		if (txq->rails[rail] == NULL) {
 			free_txq(txq);
 			return NULL;
 		}
 	}
 	tack_gate_init(&txq->gate);
-	tack_place_init(&txq->place, fixed);
+	tack_node_init(&txq->node, fixed);
 	txq->port = port;
 	txq->index = index;
 	txq->socket = socket;

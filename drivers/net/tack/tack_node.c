@@ -2,32 +2,37 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Learns queues' nodes, and chooses rails and memory by them. */
+/* Learns queues' NUMA nodes, and chooses rails and memory by them. The header names the threads. */
 
 #include <sched.h>
 
 #include <rte_lcore.h>
 #include <rte_malloc.h>
 
-#include "tack_place.h"
+#include "tack_node.h"
 
 #define UNKNOWN SOCKET_ID_ANY
 #define FIRST_PATIENCE 2
 #define MOST_PATIENCE 4096
 
+/* On the scale of firmware's distances between nodes, for where it gives none. */
+#define SAME_NODE 10
+#define UNKNOWN_NODE 15
+#define OTHER_NODE 20
+
 void
-tack_habit_init(struct tack_habit *habit)
+tack_learned_init(struct tack_learned *learned)
 {
-	atomic_store(&habit->value, UNKNOWN);
-	habit->strays = 0;
-	habit->patience = FIRST_PATIENCE;
+	atomic_store(&learned->value, UNKNOWN);
+	learned->mismatches = 0;
+	learned->patience = FIRST_PATIENCE;
 }
 
 void
-tack_place_init(struct tack_place *place, int fixed)
+tack_node_init(struct tack_queue_node *node, int fixed)
 {
-	atomic_store(&place->fixed, fixed);
-	tack_habit_init(&place->learned);
+	atomic_store(&node->fixed, fixed);
+	tack_learned_init(&node->learned);
 }
 
 int
@@ -46,22 +51,22 @@ tack_thread_node(void)
 }
 
 bool
-tack_habit_observe(struct tack_habit *habit, int value)
+tack_learned_observe(struct tack_learned *learned, int value)
 {
-	int learned = tack_habit_value(habit);
+	int known = tack_learned_value(learned);
 
-	if (value == learned || value == UNKNOWN) {
-		habit->strays = 0;
+	if (value == known || value == UNKNOWN) {
+		learned->mismatches = 0;
 		return false;
 	}
-	if (learned != UNKNOWN) {
-		if (++habit->strays < habit->patience)
+	if (known != UNKNOWN) {
+		if (++learned->mismatches < learned->patience)
 			return false;
 		/* A queue that several threads share must come to rest. */
-		habit->patience = RTE_MIN(2 * habit->patience, MOST_PATIENCE);
-		habit->strays = 0;
+		learned->patience = RTE_MIN(2 * learned->patience, MOST_PATIENCE);
+		learned->mismatches = 0;
 	}
-	atomic_store(&habit->value, value);
+	atomic_store(&learned->value, value);
 	return true;
 }
 
@@ -142,10 +147,55 @@ tack_home_node(const struct tack_port *port, unsigned int rail, int fixed, int s
 	return tack_memory_node(near_rail != SOCKET_ID_ANY ? near_rail : socket);
 }
 
-void *
-tack_alloc(size_t size, int node)
+static uint8_t
+distance(tack_distance_t *measure, const struct tack_topo *topo, int from, int to)
 {
-	void *memory = rte_zmalloc_socket("net_tack", size, RTE_CACHE_LINE_SIZE, node);
+	int known;
 
-	return memory != NULL ? memory : rte_zmalloc("net_tack", size, RTE_CACHE_LINE_SIZE);
+	if (from == SOCKET_ID_ANY || to == SOCKET_ID_ANY)
+		return UNKNOWN_NODE;
+	if (from == to)
+		return SAME_NODE;
+	known = measure != NULL ? measure(topo, from, to) : -ENOENT;
+	if (known < 0)
+		return OTHER_NODE;
+	return known <= SAME_NODE ? SAME_NODE + 1 : RTE_MIN(known, UINT8_MAX);
+}
+
+static uint8_t
+nearest_rails(const struct tack_port *port, const struct tack_node_view *view)
+{
+	unsigned int nearest = tack_nearest_rail(view, RTE_BIT32(port->rail_count) - 1, 0);
+	uint8_t rails = 0;
+
+	for (unsigned int i = 0; i < port->rail_count; i++)
+		if (view->distances[i] == view->distances[nearest])
+			rails |= RTE_BIT32(i);
+	return rails;
+}
+
+/*
+ * policy=local keeps to the nearest rails. round_robin takes all that the user has named, or with
+ * merge=sys all that there are; otherwise nic=auto and merge= mean those of the nearest node.
+ */
+static bool
+deals_over_all(const struct tack_devargs *args)
+{
+	if (args->policy != TACK_TOPO_ROUND_ROBIN || args->group_count > 0)
+		return false;
+	return args->merge == TACK_TOPO_SYS || (!args->auto_nics && !args->merge_given);
+}
+
+void
+tack_views_fill(struct tack_port *port, tack_distance_t *measure, const struct tack_topo *topo)
+{
+	for (int node = SOCKET_ID_ANY; node < TACK_MAX_NODES; node++) {
+		struct tack_node_view *view = &port->views[1 + node];
+
+		for (unsigned int i = 0; i < port->rail_count; i++)
+			view->distances[i] =
+				distance(measure, topo, node, port->rails[i].rail.node);
+		view->chosen = deals_over_all(&port->args) ? RTE_BIT32(port->rail_count) - 1
+							   : nearest_rails(port, view);
+	}
 }

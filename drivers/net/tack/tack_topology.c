@@ -2,18 +2,25 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* What the probe asks of the machine's topology: the NICs of nic=auto, and each rail's distance. */
+/*
+ * What the probe asks of the machine's topology: the NICs of nic=auto, and each rail's distance. It
+ * runs on the probing thread. A build with only the link leaves it out.
+ */
 
 #include <ethdev_driver.h>
 #include <rte_string_fns.h>
 
 #include "tack_claim.h"
-#include "tack_place.h"
+#include "tack_node.h"
+#include "tack_rails.h"
+#include "tack_topology.h"
 
-/* On the scale of firmware's distances between nodes, for where it gives none. */
-#define SAME_NODE 10
-#define UNKNOWN_NODE 15
-#define OTHER_NODE 20
+/* Whether nic=auto may take a NIC. */
+struct verdict {
+	bool given;
+	int error;
+	struct tack_topo_error why;
+};
 
 static struct tack_topo_rules
 rules_of(const struct tack_devargs *args)
@@ -46,12 +53,12 @@ rail_of_nic(const struct tack_devargs *args, const struct tack_topo *topo, unsig
 static const char *
 port_with_interface(unsigned int if_index)
 {
-	for (uint16_t id = 0; id < RTE_MAX_ETHPORTS; id++) {
+	for (uint16_t id = 0; if_index != 0 && id < RTE_MAX_ETHPORTS; id++) {
 		const struct rte_eth_dev *dev = &rte_eth_devices[id];
 		struct rte_eth_dev_info info;
 
-		if (dev->state == RTE_ETH_DEV_ATTACHED && dev->dev_ops != &tack_primary_ops &&
-		    rte_eth_dev_info_get(id, &info) == 0 && info.if_index == if_index)
+		if (dev->state == RTE_ETH_DEV_ATTACHED && rte_eth_dev_info_get(id, &info) == 0 &&
+		    info.if_index == if_index)
 			return dev->data->name;
 	}
 	return NULL;
@@ -82,7 +89,7 @@ examine(const struct tack_rail_ops *ops, const char *name, struct tack_topo_erro
 struct vetting {
 	const struct tack_devargs *args;
 	const struct tack_topo *topo;
-	struct tack_verdict *verdicts;
+	struct verdict *verdicts;
 };
 
 /* A NIC that the port also names stays its node's choice. */
@@ -91,7 +98,7 @@ vet(const struct tack_topo_nic *nic, void *context, struct tack_topo_error *why)
 {
 	const struct vetting *vetting = context;
 	int index = tack_topo_find_nic(vetting->topo, nic->name);
-	struct tack_verdict *verdict = &vetting->verdicts[index];
+	struct verdict *verdict = &vetting->verdicts[index];
 
 	if (!verdict->given && rail_of_nic(vetting->args, vetting->topo, index) < 0)
 		verdict->error =
@@ -101,9 +108,9 @@ vet(const struct tack_topo_nic *nic, void *context, struct tack_topo_error *why)
 	return verdict->error;
 }
 
-int
-tack_nodes_choose_nics(struct tack_port *port, const struct tack_topo *topo,
-		       struct tack_verdict *verdicts)
+/* Adds the rails of nic=auto to port->args. Gives each NIC that it considers a verdict, once. */
+static int
+choose_nics(struct tack_port *port, const struct tack_topo *topo, struct verdict *verdicts)
 {
 	struct tack_devargs *args = &port->args;
 	struct tack_topo_rules rules = rules_of(args);
@@ -133,75 +140,47 @@ tack_nodes_choose_nics(struct tack_port *port, const struct tack_topo *topo,
 	return 0;
 }
 
+/* Another process may take a NIC between its choice and its opening; then it chooses again. */
+static int
+open_chosen(struct tack_port *port, const struct tack_topo *topo)
+{
+	struct tack_devargs *args = &port->args;
+	const unsigned int named = args->rail_count;
+	struct verdict *verdicts = calloc(tack_topo_nic_count(topo) + 1, sizeof(*verdicts));
+	int ret = -ENOMEM;
+
+	if (verdicts == NULL)
+		TACK_PORT_LOG(ERR, port, "nic=auto: out of memory");
+	while (verdicts != NULL && (ret = choose_nics(port, topo, verdicts)) == 0) {
+		ret = tack_rails_open(port);
+		if (ret != -EBUSY || args->group_count > 0)
+			break;
+		verdicts[tack_topo_find_nic(topo, args->rails[port->rail_count].name)] =
+			(struct verdict){ true, ret, { "another port has it" } };
+		tack_rails_close(port, named);
+		args->rail_count = named;
+	}
+	free(verdicts);
+	return ret;
+}
+
 int
-tack_nodes_load(const struct tack_port *port, struct tack_topo **topo)
+tack_topology_apply(struct tack_port *port)
 {
 	struct tack_topo_error error;
-	int ret;
+	struct tack_topo *topo;
+	int ret = tack_topo_load(&topo, NULL, &error);
 
-	*topo = NULL;
-	if (!port->args.auto_nics && port->args.rail_count == 1)
-		return 0;
-	ret = tack_topo_load(topo, NULL, &error);
-	if (ret == 0)
-		return 0;
-	*topo = NULL;
-	if (port->args.auto_nics) {
+	if (ret != 0 && port->args.auto_nics) {
 		TACK_PORT_LOG(ERR, port, "nic=auto: %s", error.text);
 		return ret;
 	}
-	TACK_PORT_LOG(WARNING, port, "all other nodes count as equally far: %s", error.text);
-	return 0;
-}
-
-static uint8_t
-distance(const struct tack_topo *topo, int from, int to)
-{
-	int known;
-
-	if (from == SOCKET_ID_ANY || to == SOCKET_ID_ANY)
-		return UNKNOWN_NODE;
-	if (from == to)
-		return SAME_NODE;
-	known = topo != NULL ? tack_topo_node_distance(topo, from, to) : -ENOENT;
-	if (known < 0)
-		return OTHER_NODE;
-	return known <= SAME_NODE ? SAME_NODE + 1 : RTE_MIN(known, UINT8_MAX);
-}
-
-static uint8_t
-nearest_rails(const struct tack_port *port, const struct tack_node_view *view)
-{
-	unsigned int nearest = tack_nearest_rail(view, RTE_BIT32(port->rail_count) - 1, 0);
-	uint8_t rails = 0;
-
-	for (unsigned int i = 0; i < port->rail_count; i++)
-		if (view->distances[i] == view->distances[nearest])
-			rails |= RTE_BIT32(i);
-	return rails;
-}
-
-/*
- * policy=local keeps to the nearest rails. round_robin takes all that the user has named, or with
- * merge=sys all that there are; otherwise nic=auto and merge= mean those of the nearest node.
- */
-static bool
-deals_over_all(const struct tack_devargs *args)
-{
-	if (args->policy != TACK_TOPO_ROUND_ROBIN || args->group_count > 0)
-		return false;
-	return args->merge == TACK_TOPO_SYS || (!args->auto_nics && !args->merge_given);
-}
-
-void
-tack_nodes_survey(struct tack_port *port, const struct tack_topo *topo)
-{
-	for (int node = SOCKET_ID_ANY; node < TACK_MAX_NODES; node++) {
-		struct tack_node_view *view = &port->views[1 + node];
-
-		for (unsigned int i = 0; i < port->rail_count; i++)
-			view->distances[i] = distance(topo, node, port->rails[i].rail.node);
-		view->chosen = deals_over_all(&port->args) ? RTE_BIT32(port->rail_count) - 1
-							   : nearest_rails(port, view);
-	}
+	if (ret != 0)
+		TACK_PORT_LOG(WARNING, port, "all other nodes count as equally far: %s",
+			      error.text);
+	ret = port->args.auto_nics ? open_chosen(port, topo) : 0;
+	if (ret == 0)
+		tack_views_fill(port, topo != NULL ? tack_topo_node_distance : NULL, topo);
+	tack_topo_free(topo);
+	return ret;
 }

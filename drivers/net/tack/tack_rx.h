@@ -1,0 +1,21 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/*
+ * The port's Rx burst, and the questions about an Rx queue. For the queue's lcore, though a second
+ * thread may ask the questions.
+ */
+
+#ifndef TACK_RX_H
+#define TACK_RX_H
+
+#include "tack_queue.h"
+
+uint16_t tack_rx_burst(void *queue, struct rte_mbuf **pkts, uint16_t count);
+/* Also while halted. Puts the nearest first. */
+void tack_rx_sort_sources(struct tack_rxq *rxq);
+int tack_rx_waiting(void *queue);
+int tack_rx_descriptor_status(void *queue, uint16_t offset);
+
+#endif /* TACK_RX_H */
