@@ -10,6 +10,7 @@
  * each test of theirs needs a process, chosen by TEST_FILTER, and EAL is not cleaned up.
  */
 
+#include <limits.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -203,6 +204,158 @@ a_ring_keeps_to_the_mtu_and_admits_what_it_cannot_tell(void **state __rte_unused
 	WAIT_FOR(drain(port, pool) == 2 && stats_of(port).ierrors == 3);
 }
 
+/* Sends numbered packets until the queue is full, and returns how many it took. */
+static unsigned int
+fill(uint16_t port, struct rte_mempool *pool, unsigned int length, unsigned int most)
+{
+	for (unsigned int sent = 0; sent < most; sent++) {
+		struct rte_mbuf *pkt;
+
+		assert_true(rte_mempool_avail_count(pool) >= 2);
+		pkt = frame(pool, length);
+		*rte_pktmbuf_mtod_offset(pkt, uint32_t *, 16) = sent;
+		if (rte_eth_tx_burst(port, 0, &pkt, 1) == 0) {
+			rte_pktmbuf_free(pkt);
+			return sent;
+		}
+	}
+	return most;
+}
+
+static void
+expect_numbered(uint16_t port, unsigned int length, unsigned int count)
+{
+	struct rte_mbuf *pkt;
+
+	for (unsigned int i = 0; i < count; i++) {
+		uint8_t last;
+
+		WAIT_FOR(rte_eth_rx_burst(port, 0, &pkt, 1) == 1);
+		assert_int_equal(pkt->pkt_len, length);
+		assert_int_equal(*rte_pktmbuf_mtod_offset(pkt, uint32_t *, 16), i);
+		assert_int_equal(*(const uint8_t *)rte_pktmbuf_read(pkt, length - 1, 1, &last),
+				 0xff);
+		rte_pktmbuf_free(pkt);
+	}
+	assert_int_equal(rte_eth_rx_burst(port, 0, &pkt, 1), 0);
+}
+
+static struct rte_eth_conf
+with_mtu(uint16_t mtu)
+{
+	return (struct rte_eth_conf){ .rxmode = { .mtu = mtu,
+						  .offloads = RTE_ETH_RX_OFFLOAD_SCATTER },
+				      .txmode.offloads = RTE_ETH_TX_OFFLOAD_MULTI_SEGS };
+}
+
+static uint16_t
+open_ring(struct rte_mempool *pool)
+{
+	uint16_t port = attach("net_tack0", "port=net_ring0");
+
+	assert_ok(try_start(port, with_mtu(9000), 1, RING, pool));
+	return port;
+}
+
+static void
+count_pool(struct rte_mempool *pool __rte_unused, void *count)
+{
+	++*(unsigned int *)count;
+}
+
+static unsigned int
+pools_in_process(void)
+{
+	unsigned int count = 0;
+
+	rte_mempool_walk(count_pool, &count);
+	return count;
+}
+
+static void
+a_ring_that_is_not_read_drains_no_pool(void **state __rte_unused)
+{
+	struct rte_mempool *small = new_pool(127), *large = new_pool(2047);
+	uint16_t port;
+
+	attach("net_ring0", "");
+	port = open_ring(large);
+	for (unsigned int length = 100; length < 4000; length += 3000) {
+		unsigned int sent = fill(port, small, length, UINT_MAX);
+
+		assert_in_range(rte_mempool_in_use_count(small), 1, small->size / 2);
+		assert_true(sent > small->size);
+		expect_numbered(port, length, sent);
+		sent = fill(port, large, length, UINT_MAX);
+		assert_int_equal(rte_mempool_in_use_count(large), RING);
+		expect_numbered(port, length, sent);
+	}
+}
+
+static void
+a_ring_counts_the_mbufs_behind_clones(void **state __rte_unused)
+{
+	struct rte_mempool *small = new_pool(63), *clones = new_pool(2047);
+	uint16_t port;
+
+	attach("net_ring0", "");
+	port = open_ring(clones);
+	for (unsigned int i = 0; i < 100; i++) {
+		struct rte_mbuf *pkt = frame(small, 100);
+
+		send_one(port, rte_pktmbuf_clone(pkt, clones));
+		rte_pktmbuf_free(pkt);
+		assert_true(rte_mempool_in_use_count(small) <= small->size / 2);
+	}
+	assert_int_equal(drain(port, clones), 100);
+}
+
+static void
+a_ring_keeps_the_packets_of_a_sender_that_stops_but_not_its_mbufs(void **state __rte_unused)
+{
+	struct rte_mempool *rx = new_pool(63), *tx = new_pool(255);
+	const unsigned int pools_before = pools_in_process();
+	uint16_t device = attach("net_ring0", ""), port = open_ring(rx);
+
+	assert_int_equal(fill(port, tx, 3000, 50), 50);
+	assert_ok(rte_eth_dev_tx_queue_stop(port, 0));
+	assert_true(rte_mempool_full(tx));
+	expect_numbered(port, 3000, 50);
+
+	assert_ok(rte_eth_dev_tx_queue_start(port, 0));
+	assert_int_equal(fill(port, tx, 100, 200), 200);
+	assert_ok(rte_eth_dev_stop(port));
+	assert_true(rte_mempool_full(tx));
+	assert_ok(rte_eth_dev_start(port));
+	expect_numbered(port, 100, 200);
+	assert_ok(rte_eth_dev_stop(port));
+	assert_int_equal(pools_in_process(), pools_before);
+
+	/* The reader is no Tack port, and the sender's pool is gone. */
+	assert_ok(rte_eth_dev_start(port));
+	assert_int_equal(fill(port, tx, 100, 50), 50);
+	assert_ok(rte_eth_dev_stop(port));
+	assert_ok(rte_eth_dev_close(port));
+	assert_true(rte_mempool_full(tx));
+	rte_mempool_free(pools[--pool_count]);
+	expect_numbered(start(device, rx), 100, 50);
+}
+
+static void
+a_ring_passes_on_no_request_that_the_port_does_not_offer(void **state __rte_unused)
+{
+	struct rte_mempool *pool = new_pool(63);
+	struct rte_mbuf *pkts[] = { frame(pool, 100), frame(pool, 100), frame(pool, 100) };
+	uint16_t port;
+
+	attach("net_ring0", "");
+	port = start(attach("net_tack0", "port=net_ring0"), pool);
+	pkts[1]->ol_flags = RTE_MBUF_F_TX_QINQ;
+	assert_int_equal(rte_eth_tx_burst(port, 0, pkts, 3), 3);
+	assert_int_equal(drain(port, pool), 2);
+	assert_int_equal(stats_of(port).oerrors, 1);
+}
+
 static int
 hear(uint16_t port __rte_unused, enum rte_eth_event_type event, void *argument __rte_unused,
      void *result __rte_unused)
@@ -297,6 +450,50 @@ a_stopped_queue_on_memif_drops_and_counts(void **state __rte_unused)
 	assert_int_equal(drain(port, pool), 0);
 }
 
+/* Of 30 packets in two slots each, the peer reads 10. Then one of the two stops. */
+static void
+leave_unread(uint16_t port, uint16_t peer, struct rte_mempool *pool, uint16_t stopping)
+{
+	struct rte_mbuf *pkts[10];
+
+	WAIT_FOR(is_up(port) && is_up(peer));
+	/* A client's first poll gives the server its buffers. */
+	drain(peer, pool);
+	send_many(port, pool, 3000, 30);
+	assert_int_equal(rte_eth_rx_burst(peer, 0, pkts, RTE_DIM(pkts)), RTE_DIM(pkts));
+	rte_pktmbuf_free_bulk(pkts, RTE_DIM(pkts));
+	assert_ok(rte_eth_dev_stop(stopping));
+	WAIT_FOR(!is_up(port) && !is_up(peer));
+	assert_int_equal(stats_of(port).oerrors, 20);
+}
+
+/* The state has two letters: the port's role, and whether it or its peer stops. */
+static void
+what_memif_leaves_unread_is_counted(void **state)
+{
+	const char *how = *state;
+	struct rte_mempool *pool = new_pool(63);
+	uint16_t server = attach("net_memif0", "role=server,socket-abstract=no,socket=%s/memif");
+	uint16_t client = attach("net_memif1", "role=client,socket-abstract=no,socket=%s/./memif");
+	uint16_t port = attach("net_tack0", how[0] == 's' ? "port=net_memif0" : "port=net_memif1");
+	uint16_t peer = how[0] == 's' ? client : server;
+	struct rte_eth_conf conf = { .txmode.offloads = RTE_ETH_TX_OFFLOAD_MULTI_SEGS };
+
+	assert_ok(try_start(how[0] == 's' ? port : peer, conf, 1, RING, pool));
+	assert_ok(try_start(how[0] == 's' ? peer : port, conf, 1, RING, pool));
+	leave_unread(port, peer, pool, how[1] == 'i' ? port : peer);
+}
+
+static void
+a_memif_client_that_never_polled_has_lost_nothing(void **state __rte_unused)
+{
+	uint16_t port, peer;
+
+	open_memif(&port, &peer, new_pool(63));
+	assert_ok(rte_eth_dev_stop(port));
+	assert_int_equal(stats_of(port).oerrors, 0);
+}
+
 static uint16_t
 open_virtio(uint16_t *peer, struct rte_mempool *peer_pool)
 {
@@ -362,14 +559,6 @@ virtio_does_not_sleep_through_a_packet(void **state __rte_unused)
 }
 
 static uint16_t a, b;
-
-static struct rte_eth_conf
-with_mtu(uint16_t mtu)
-{
-	return (struct rte_eth_conf){ .rxmode = { .mtu = mtu,
-						  .offloads = RTE_ETH_RX_OFFLOAD_SCATTER },
-				      .txmode.offloads = RTE_ETH_TX_OFFLOAD_MULTI_SEGS };
-}
 
 static struct rte_mempool *
 open_cards(struct rte_eth_conf sender, struct rte_eth_conf receiver, uint16_t ring)
@@ -504,6 +693,13 @@ mlx5_may_be_detached_under_a_stopped_port(void **state __rte_unused)
 }
 
 #define TEST(test) cmocka_unit_test_teardown(test, dismantle)
+#define UNREAD(name, how)                                                                          \
+	{                                                                                          \
+		name, what_memif_leaves_unread_is_counted, NULL, NULL, (char[])                    \
+		{                                                                                  \
+			how                                                                        \
+		}                                                                                  \
+	}
 
 int
 main(int argc, char **argv)
@@ -511,9 +707,18 @@ main(int argc, char **argv)
 	const struct CMUnitTest virtual[] = {
 		TEST(a_ring_delivers_mbufs_of_the_queues_own_pool),
 		TEST(a_ring_keeps_to_the_mtu_and_admits_what_it_cannot_tell),
+		TEST(a_ring_that_is_not_read_drains_no_pool),
+		TEST(a_ring_counts_the_mbufs_behind_clones),
+		TEST(a_ring_keeps_the_packets_of_a_sender_that_stops_but_not_its_mbufs),
+		TEST(a_ring_passes_on_no_request_that_the_port_does_not_offer),
 		TEST(traffic_avoids_a_device_in_trouble_and_the_application_hears),
 		cmocka_unit_test(memifs_spare_queues_carry_nothing),
 		cmocka_unit_test(a_stopped_queue_on_memif_drops_and_counts),
+		UNREAD("unread_when_a_server_stops", "si"),
+		UNREAD("unread_when_its_client_stops", "sp"),
+		UNREAD("unread_when_a_client_stops", "ci"),
+		UNREAD("unread_when_its_server_stops", "cp"),
+		cmocka_unit_test(a_memif_client_that_never_polled_has_lost_nothing),
 		TEST(virtio_gives_its_mbufs_back_for_a_new_pool_and_at_the_close),
 		TEST(virtio_tags_a_shared_packet_without_writing_to_it),
 		cmocka_unit_test(virtio_does_not_sleep_through_a_packet),

@@ -149,8 +149,10 @@ def run_cmocka(program, eal, arguments, wrapper=(), only="*"):
     assert done.returncode == 0 and "[       OK ]" in done.stdout, done.stdout
 
 
-@pytest.mark.parametrize("only", ["a_ring*", "traffic*", "memif*", "*on_memif*", "virtio_gives*",
-                                  "virtio_tags*", "virtio_does*"])
+@pytest.mark.parametrize("only", [
+    "a_ring*", "traffic*", "memif*", "*on_memif*", "a_memif_client*", "unread_when_a_server*",
+    "unread_when_its_client*", "unread_when_a_client*", "unread_when_its_server*", "virtio_gives*",
+    "virtio_tags*", "virtio_does*"])
 def test_virtual_devices_keep_the_ports_promises(tmp_path, only):
     run_cmocka("topo/test-port-devices", ["--no-pci"], [tmp_path], only=only)
 

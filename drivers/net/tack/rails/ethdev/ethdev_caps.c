@@ -116,6 +116,7 @@ ethdev_survey(struct ethdev_device *device)
 		.max_mtu = RTE_MIN(greatest_mtu(info), (uint32_t)TACK_MAX_MTU),
 		.rx_interrupts = ethdev_has_interrupts(device),
 		.posts_rx_buffers = !ethdev_has(device, ETHDEV_POSTS_NOTHING),
+		.stops_at_unoffered = true,
 	};
 	caps->frame_overhead = ethdev_mtu_for(device, caps->max_mtu) - device->mtu_margin +
 			       TACK_FRAME_OVERHEAD - caps->max_mtu;

@@ -14,8 +14,7 @@
 #include "memory.h"
 #include "pool.h"
 
-/* What drivers add to the MTU when they see whether a frame fits one buffer; virtio's is the most.
- */
+/* The most that a driver adds to the MTU when it sees whether a frame fits one buffer: virtio's. */
 #define BUFFER_OVERHEAD 30
 
 /* The greatest MTU with which no driver would need to scatter. */
@@ -46,8 +45,7 @@ configure_scatter(struct ethdev_device *device, struct rte_eth_rxmode *mode)
 			mode->mtu = RTE_MAX(device->settings.mtu, fitting);
 		return;
 	}
-	/* Without this a driver refuses to start. The burst drops the chains that nobody asked for.
-	 */
+	/* Without this a driver refuses to start. The burst drops chains that nobody wants. */
 	if (mode->mtu > fitting)
 		mode->offloads |= RTE_ETH_RX_OFFLOAD_SCATTER;
 	if (!ethdev_has(device, ETHDEV_VIRTIO) ||
@@ -163,6 +161,7 @@ halt(struct ethdev_device *device)
 	if (!ethdev_is(device, ETHDEV_DESTROYED | ETHDEV_RECOVERING) &&
 	    rte_eth_dev_stop(device->id) != 0)
 		ETHDEV_LOG(WARNING, device, "its driver cannot stop it");
+	ethdev_memif_count_lost(device);
 	ethdev_block(device, ETHDEV_HALTED | ETHDEV_LINK_DOWN, true);
 }
 
@@ -175,6 +174,8 @@ launch(struct ethdev_device *device)
 		ret = configure(device);
 	if (ret == 0)
 		ret = set_up_queues(device);
+	if (ret == 0 && ethdev_has(device, ETHDEV_HANDS_OVER))
+		ret = ethdev_ring_start(device);
 	if (ret == 0) {
 		ethdev_note_stock(device);
 		ethdev_set_address(device);
@@ -226,7 +227,7 @@ new_queue(const struct ethdev_device *device, uint16_t index, int node, size_t h
 	queue->device = device;
 	queue->device_id = device->id;
 	queue->index = index;
-	queue->unconnected = index > 0 && ethdev_has(device, ETHDEV_MEMIF);
+	queue->barred = index > 0 && ethdev_has(device, ETHDEV_MEMIF);
 	return queue;
 }
 
@@ -257,11 +258,11 @@ make_queues(struct ethdev_device *device, const struct tack_rail_conf *conf)
 			return -ENOMEM;
 		device->txqs[device->txq_count++] = txq->queue = queue;
 		queue->tx = &txq->counters;
+		queue->asked = txq->descriptors;
 		/* For copies of packets whose own pool has no room for data. */
 		queue->pool = conf->rxq_count > 0 ? conf->rxqs[0]->pool : NULL;
 		queue->sent_at_look = txq->counters.pointers;
-		txq->burst = (txq->offloads & ETHDEV_TX_REQUESTS) != 0 ? ethdev_tx_burst_prepared
-								       : ethdev_tx_burst;
+		txq->burst = ethdev_tx_choose(device, txq->offloads);
 		tack_tuner_start(&txq->tuner, &no_choice);
 	}
 	return 0;
@@ -270,6 +271,8 @@ make_queues(struct ethdev_device *device, const struct tack_rail_conf *conf)
 static void
 free_queues(struct ethdev_device *device)
 {
+	if (ethdev_has(device, ETHDEV_HANDS_OVER))
+		ethdev_ring_stop(device);
 	while (device->rxq_count > 0) {
 		struct ethdev_queue *rxq = device->rxqs[--device->rxq_count];
 
@@ -305,6 +308,8 @@ report_rings(const struct ethdev_device *device)
 		rte_eth_tx_queue_info_get(device->id, i, &ring);
 		device->conf->txqs[i]->mbufs =
 			holds ? RTE_MAX(device->txqs[i]->descriptors, ring.nb_desc) : 0;
+		if (device->txqs[i]->ring != NULL)
+			device->conf->txqs[i]->mbufs = device->txqs[i]->asked;
 	}
 }
 

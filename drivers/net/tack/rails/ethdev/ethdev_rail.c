@@ -81,6 +81,7 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options __rte_
 	pthread_mutex_init(&device->lock, NULL);
 	atomic_init(&device->blocks, ETHDEV_HALTED | ETHDEV_LINK_DOWN);
 	device->rail = rail;
+	device->memif_fd = -1;
 	ret = take_ownership(device);
 	if (ret != 0) {
 		free_device(device);
@@ -325,9 +326,15 @@ rail_rxq_run(struct tack_rail *rail, uint16_t rxq, bool run)
 
 /* The device's queue runs on, idle, so what it holds is sent and not lost. */
 static int
-rail_txq_run(struct tack_rail *rail __rte_unused, uint16_t txq __rte_unused, bool run __rte_unused)
+rail_txq_run(struct tack_rail *rail, uint16_t txq, bool run)
 {
-	return 0;
+	struct ethdev_device *device = enter(rail);
+
+	if (!run && device->txqs[txq]->ring != NULL) {
+		ethdev_txq_settle(device->txqs[txq]);
+		ethdev_ring_give_back(device->txqs[txq]);
+	}
+	return leave(device, 0);
 }
 
 static void

@@ -55,7 +55,7 @@ enum ethdev_trait {
 	ETHDEV_IGNORES_MTU = 1 << 1,   /* carries whatever fits its buffers */
 	ETHDEV_ANY_LENGTH = 1 << 2,    /* makes up or replays its packets, so no MTU applies */
 	ETHDEV_KEEPS_PACKETS = 1 << 3, /* a stop loses none */
-	ETHDEV_HANDS_OVER = 1 << 4,    /* delivers the sender's own mbufs */
+	ETHDEV_HANDS_OVER = 1 << 4,    /* net_ring: delivers the sender's own mbufs */
 	ETHDEV_FREES_AT_STOP = 1 << 5, /* is known to hold no mbuf afterwards */
 	ETHDEV_ONE_QUEUE = 1 << 6,     /* whatever it claims */
 	ETHDEV_MLX5 = 1 << 7,
@@ -64,10 +64,19 @@ enum ethdev_trait {
 	ETHDEV_TACK = 1 << 10,
 };
 
+/* Where a Tx queue's ring is in the file that memif shares. */
+struct ethdev_memif_ring {
+	uint64_t sent_before; /* this connection */
+	uint32_t offset;
+	uint32_t slots; /* 0 if it has none */
+	bool from_server;
+};
+
 /*
  * The start sets it up. The burst writes `held`, `held_count` and `sender`; control and watch empty
- * `held` only while no burst can run. The watch writes `unconnected`, queries write the two fields
- * of the last look, and the rest changes only under the device's lock.
+ * `held` only while no burst can run. Over memif the watch writes `barred`, and over net_ring a
+ * sender that stops. Queries write the two fields of the last look, and the rest changes only under
+ * the device's lock.
  */
 struct ethdev_queue {
 	const struct ethdev_device *device;
@@ -79,7 +88,7 @@ struct ethdev_queue {
 	uint16_t port_id;
 	uint16_t descriptors; /* in the device */
 	uint16_t asked;
-	atomic_bool unconnected; /* the peer has no ring for it */
+	atomic_bool barred; /* the peer has no ring for it, or its ring's entries are changing */
 
 	uint32_t room;	 /* the longest frame that the application's buffers take */
 	uint64_t checks; /* the checksum statuses that it wants */
@@ -90,10 +99,13 @@ struct ethdev_queue {
 	bool stopped;	 /* in the device */
 	int wake_fd;	 /* the device's, with Rx interrupts */
 
+	struct ethdev_ring *ring;     /* Tx over net_ring, or NULL */
 	_Atomic(const void *) sender; /* stands for the thread that sent last */
 	uint64_t sent_at_start;
 	_Atomic uint64_t sent_at_look; /* when the packets in flight were last seen to grow */
 	_Atomic uint64_t time_of_look;
+	const struct rte_ring *source; /* Rx over net_ring */
+	struct ethdev_memif_ring memif;
 
 	/* Rx only: packets that have left the device, and wait for room or for an mbuf. */
 	struct rte_mbuf *held[];
@@ -127,6 +139,7 @@ struct ethdev_device {
 	uint64_t owner;
 	uint16_t id;
 	uint32_t speed;
+	int memif_fd; /* the rings' file, or -1 */
 	struct rte_intr_handle *timer;
 	atomic_bool recovered; /* and may have missed some settings */
 
@@ -181,8 +194,9 @@ ethdev_block(struct ethdev_device *device, unsigned int block, bool blocked)
 static inline bool
 ethdev_is_blocked(const struct ethdev_queue *queue, unsigned int blocks)
 {
+	/* Pairs with the store that lifts the bar, so that a burst sees the ring's new entries. */
 	return ethdev_is(queue->device, blocks) ||
-	       atomic_load_explicit(&queue->unconnected, memory_order_relaxed);
+	       atomic_load_explicit(&queue->barred, memory_order_acquire);
 }
 
 static inline bool
@@ -203,8 +217,7 @@ void ethdev_rxq_flush(struct ethdev_queue *rxq);
 void ethdev_drain_stopped(const struct ethdev_device *device);
 
 /* ethdev_tx.c */
-uint16_t ethdev_tx_burst(void *queue, struct rte_mbuf **pkts, uint16_t count);
-uint16_t ethdev_tx_burst_prepared(void *queue, struct rte_mbuf **pkts, uint16_t count);
+tack_burst_t ethdev_tx_choose(const struct ethdev_device *device, uint64_t offloads);
 int ethdev_txq_in_flight(void *queue);
 int ethdev_txq_reclaim(void *queue, uint32_t most);
 /* With no burst beside it. Waits a moment for the queue to drain, and returns what is left. */
@@ -243,6 +256,24 @@ void ethdev_note_stock(struct ethdev_device *device);
 void ethdev_take_mbufs_back(struct ethdev_device *device);
 /* Needs no lock. The device with this number is gone. */
 void ethdev_forget_mbufs(uint16_t id);
+
+/* ethdev_memif.c */
+/* At each reading of the link, before bursts hear that it is up. */
+void ethdev_memif_follow(struct ethdev_device *device, bool up);
+unsigned int ethdev_memif_unread(const struct ethdev_queue *txq);
+/* Once the connection has ended. */
+void ethdev_memif_count_lost(struct ethdev_device *device);
+
+/* ethdev_ring.c */
+/* Once the device's queues are set up. A failure too must be followed by the stop. */
+int ethdev_ring_start(struct ethdev_device *device);
+void ethdev_ring_stop(struct ethdev_device *device);
+/* Burst side, with no lock. With a pool, every packet is one direct mbuf of it. */
+uint16_t ethdev_ring_send(const struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count,
+			  const struct rte_mempool *pool);
+unsigned int ethdev_ring_unread(const struct ethdev_queue *txq);
+/* With no burst on the queue: frees its mbufs that are unread, and leaves copies in their place. */
+void ethdev_ring_give_back(const struct ethdev_queue *txq);
 
 /* ethdev_queues.c */
 int ethdev_start(struct ethdev_device *device, const struct tack_rail_conf *conf);

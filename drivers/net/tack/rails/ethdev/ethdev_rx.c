@@ -20,6 +20,7 @@
 #define MOST_FLUSHED 32768
 /* Vector code gives nothing to a shorter burst. */
 #define VECTOR_BURST 8
+#define ONE_OF_EACH 0x00010001
 #define DYNAMIC_FLAGS (2 * RTE_MBUF_F_LAST_FREE - RTE_MBUF_F_FIRST_FREE)
 
 static inline uint16_t
@@ -104,16 +105,24 @@ receive_few(struct ethdev_queue *rxq, struct rte_mbuf **pkts, uint16_t count)
 	return deliver_held(rxq, pkts, count);
 }
 
-/* One owner and one segment, in one comparison. */
-static inline bool
-is_single(const struct rte_mbuf *pkt)
+static __rte_noinline uint16_t
+hold_and_deliver(struct ethdev_queue *rxq, struct rte_mbuf **pkts, uint16_t count)
 {
-	static const uint16_t ones[] = { 1, 1 };
+	memcpy(rxq->held, pkts, count * sizeof(struct rte_mbuf *));
+	set_held_count(rxq, count);
+	return deliver_held(rxq, pkts, count);
+}
+
+/* The counts of owners and of segments, in one load. Both are 1 in ONE_OF_EACH. */
+static inline uint32_t
+owners_and_segments(const struct rte_mbuf *pkt)
+{
+	uint32_t both;
 
 	RTE_BUILD_BUG_ON(offsetof(struct rte_mbuf, nb_segs) !=
-			 offsetof(struct rte_mbuf, refcnt) + sizeof(ones[0]));
-	return memcmp((const char *)pkt + offsetof(struct rte_mbuf, refcnt), ones, sizeof(ones)) ==
-	       0;
+			 offsetof(struct rte_mbuf, refcnt) + sizeof(uint16_t));
+	memcpy(&both, (const char *)pkt + offsetof(struct rte_mbuf, refcnt), sizeof(both));
+	return both;
 }
 
 static __rte_always_inline uint16_t
@@ -124,8 +133,8 @@ receive(struct ethdev_queue *rxq, struct rte_mbuf **pkts, uint16_t count, bool h
 	if (unlikely(held_count(rxq) != 0))
 		return deliver_held(rxq, pkts, count);
 
-	size_t i, received = rte_eth_rx_burst(rxq->device_id, rxq->index, pkts,
-					      RTE_MIN(count, ETHDEV_MOST_HELD));
+	size_t received = rte_eth_rx_burst(rxq->device_id, rxq->index, pkts,
+					   RTE_MIN(count, ETHDEV_MOST_HELD));
 
 	if (received == 0)
 		return unlikely(count < rxq->least_burst) ? receive_few(rxq, pkts, count) : 0;
@@ -133,33 +142,35 @@ receive(struct ethdev_queue *rxq, struct rte_mbuf **pkts, uint16_t count, bool h
 	const struct rte_mempool *pool = rxq->pool;
 	uint32_t longest = longest_frame(rxq);
 	uint16_t port_id = rxq->port_id;
-	uint64_t bytes = 0;
+	uint64_t bytes = 0, flags = 0;
+	uint32_t counts = 0;
 
 #pragma GCC unroll 8
-	for (i = 0; i < received; i++) {
+	for (size_t i = 0; i < received; i++) {
 		struct rte_mbuf *pkt = pkts[i];
 		uint32_t length = pkt->pkt_len;
 
 		if (unlikely(length > longest) || unlikely(pkt->pool != pool))
-			break;
+			return hold_and_deliver(rxq, pkts, received);
 		/* The sender's owners, chain and flags come with its mbuf. */
-		if (handed_over && unlikely(!is_single(pkt)))
-			break;
-		if (handed_over && unlikely(pkt->ol_flags != 0)) {
-			if (!RTE_MBUF_DIRECT(pkt))
-				break;
-			pkt->ol_flags &= DYNAMIC_FLAGS;
+		if (handed_over) {
+			counts |= owners_and_segments(pkt);
+			flags |= pkt->ol_flags;
 		}
 		pkt->port = port_id;
 		bytes += length;
 	}
-	rxq->rx->full_cqes += i;
+	if (handed_over && unlikely(counts != ONE_OF_EACH ||
+				    (flags & (RTE_MBUF_F_INDIRECT | RTE_MBUF_F_EXTERNAL)) != 0))
+		return hold_and_deliver(rxq, pkts, received);
+	if (unlikely((flags & ~DYNAMIC_FLAGS) != 0)) {
+#pragma GCC unroll 8
+		for (size_t i = 0; i < received; i++)
+			pkts[i]->ol_flags &= DYNAMIC_FLAGS;
+	}
+	rxq->rx->full_cqes += received;
 	rxq->rx->bytes += bytes;
-	if (likely(i == received))
-		return i;
-	memcpy(rxq->held, pkts + i, (received - i) * sizeof(struct rte_mbuf *));
-	set_held_count(rxq, received - i);
-	return i + deliver_held(rxq, pkts + i, received - i);
+	return received;
 }
 
 static uint16_t

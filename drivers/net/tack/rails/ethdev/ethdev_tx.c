@@ -52,6 +52,14 @@ can_send(const struct ethdev_device *device, const struct rte_mbuf *pkt)
 	return length <= atomic_load_explicit(&device->longest_tx, memory_order_relaxed);
 }
 
+/* The port refuses or does such a request, so the burst ends before it. */
+static bool
+is_unoffered(const struct rte_mbuf *pkt)
+{
+	return (pkt->ol_flags & TACK_TX_UNOFFERED) != 0 ||
+	       (pkt->ol_flags & RTE_MBUF_F_TX_L4_MASK) == RTE_MBUF_F_TX_SCTP_CKSUM;
+}
+
 static void
 drop(struct ethdev_queue *txq, struct rte_mbuf *pkt)
 {
@@ -61,17 +69,21 @@ drop(struct ethdev_queue *txq, struct rte_mbuf *pkt)
 
 /* A packet that the device has taken may be free already, so `bytes` is measured first. */
 static inline uint16_t
-send_run(struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count, uint64_t bytes)
+count_sent(struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count, uint16_t sent,
+	   uint64_t bytes)
 {
-	uint16_t sent;
-
-	atomic_store_explicit(&txq->sender, this_thread(), memory_order_relaxed);
-	sent = rte_eth_tx_burst(txq->device_id, txq->index, pkts, count);
 	if (unlikely(sent < count))
 		bytes -= total_length(pkts + sent, count - sent);
 	txq->tx->pointers += sent;
 	txq->tx->bytes += bytes;
 	return sent;
+}
+
+static inline uint16_t
+send_to_device(struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count)
+{
+	atomic_store_explicit(&txq->sender, this_thread(), memory_order_relaxed);
+	return rte_eth_tx_burst(txq->device_id, txq->index, pkts, count);
 }
 
 /* Only for a packet whose request is the device's to do. */
@@ -89,18 +101,17 @@ send_sound(struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count, boo
 	   bool *full)
 {
 	uint16_t ready = 0, sent;
+	uint64_t bytes;
 
-	while (ready < count && can_send(txq->device, pkts[ready]) &&
+	while (ready < count && !is_unoffered(pkts[ready]) && can_send(txq->device, pkts[ready]) &&
 	       !(prepare && is_written_by_driver(txq, pkts[ready]) &&
 		 !tack_tx_is_writable(pkts[ready])))
 		ready++;
-	/* Devices differ in what an offload needs in the headers, and the port's users cannot know.
-	 */
+	/* Devices differ in what an offload needs in the headers, which users cannot know. */
 	if (prepare)
 		ready = rte_eth_tx_prepare(txq->device_id, txq->index, pkts, ready);
 	for (uint16_t i = 0; prepare && !txq->device->sums_ip && i < ready; i++) {
-		/* Virtio segments, but leaves the IPv4 checksum at the 0 that it has just written.
-		 */
+		/* Virtio segments, but leaves the IPv4 checksum at the 0 that it wrote. */
 		if ((pkts[i]->ol_flags & RTE_MBUF_F_TX_IP_CKSUM) != 0) {
 			struct rte_ipv4_hdr *ip = rte_pktmbuf_mtod_offset(
 				pkts[i], struct rte_ipv4_hdr *, pkts[i]->l2_len);
@@ -109,9 +120,11 @@ send_sound(struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count, boo
 			ip->hdr_checksum = rte_ipv4_cksum(ip);
 		}
 	}
-	sent = send_run(txq, pkts, ready, total_length(pkts, ready));
+	bytes = total_length(pkts, ready);
+	sent = txq->ring != NULL ? ethdev_ring_send(txq, pkts, ready, NULL)
+				 : send_to_device(txq, pkts, ready);
 	*full = sent < ready;
-	return sent;
+	return count_sent(txq, pkts, ready, sent, bytes);
 }
 
 /* The driver would write to a buffer that has another owner. Returns whether it took the packet. */
@@ -141,7 +154,7 @@ send_with_care(struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count,
 
 	do {
 		taken += send_sound(txq, pkts + taken, count - taken, prepare, &full);
-		if (likely(taken == count || full))
+		if (likely(taken == count || full) || is_unoffered(pkts[taken]))
 			break;
 		if (!prepare || !can_send(txq->device, pkts[taken]) ||
 		    tack_tx_is_writable(pkts[taken]))
@@ -152,38 +165,72 @@ send_with_care(struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count,
 	return taken;
 }
 
-uint16_t
-ethdev_tx_burst(void *queue, struct rte_mbuf **pkts, uint16_t count)
+/* One pass over the packets tells whether all can go as they are. */
+static __rte_always_inline uint16_t
+send_burst(struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count, bool ring)
 {
-	struct ethdev_queue *txq = queue;
 	const struct ethdev_device *device = txq->device;
-	uint64_t shortest = device->shortest_tx;
-	uint32_t span = atomic_load_explicit(&device->longest_tx, memory_order_relaxed) - shortest;
-	uint64_t bytes = 0, lengths = 0;
+	const uint64_t shortest = ring ? 1 : device->shortest_tx;
+	/* SCTP's bit is in UDP's request too, which then only takes the slower way. */
+	const uint64_t odd_flags =
+		TACK_TX_UNOFFERED | RTE_MBUF_F_TX_SCTP_CKSUM | (ring ? RTE_MBUF_F_INDIRECT : 0);
+	uint64_t bytes = 0, lengths = 0, flags = 0;
 	uint16_t segments = 0;
 
 	if (unlikely(ethdev_is_blocked(txq, ~0U)))
 		return 0;
+
+	const struct rte_mempool *pool = ring && count > 0 ? pkts[0]->pool : NULL;
+
 #pragma GCC unroll 8
 	for (size_t i = 0; i < count; i++) {
-		uint64_t length = pkts[i]->pkt_len;
+		const struct rte_mbuf *pkt = pkts[i];
+		const uint64_t length = pkt->pkt_len;
 
+		if (ring && unlikely(pkt->pool != pool))
+			return send_with_care(txq, pkts, count, false);
 		bytes += length;
 		lengths |= length - shortest;
-		segments |= pkts[i]->nb_segs;
+		segments |= pkt->nb_segs;
+		flags |= pkt->ol_flags;
 	}
 	/* An OR is never less than the greatest, and costs less. */
-	if (unlikely(lengths > span || segments > device->max_segments))
+	if (unlikely(lengths > atomic_load_explicit(&device->longest_tx, memory_order_relaxed) -
+				       shortest ||
+		     segments > (ring ? 1 : device->max_segments) || (flags & odd_flags) != 0))
 		return send_with_care(txq, pkts, count, false);
-	return send_run(txq, pkts, count, bytes);
+	return count_sent(txq, pkts, count,
+			  ring ? ethdev_ring_send(txq, pkts, count, pool)
+			       : send_to_device(txq, pkts, count),
+			  bytes);
 }
 
-uint16_t
-ethdev_tx_burst_prepared(void *queue, struct rte_mbuf **pkts, uint16_t count)
+static uint16_t
+send_plain(void *queue, struct rte_mbuf **pkts, uint16_t count)
+{
+	return send_burst(queue, pkts, count, false);
+}
+
+static uint16_t
+send_over_ring(void *queue, struct rte_mbuf **pkts, uint16_t count)
+{
+	return send_burst(queue, pkts, count, true);
+}
+
+static uint16_t
+send_prepared(void *queue, struct rte_mbuf **pkts, uint16_t count)
 {
 	struct ethdev_queue *txq = queue;
 
 	return unlikely(ethdev_is_blocked(txq, ~0U)) ? 0 : send_with_care(txq, pkts, count, true);
+}
+
+tack_burst_t
+ethdev_tx_choose(const struct ethdev_device *device, uint64_t offloads)
+{
+	if ((offloads & ETHDEV_TX_REQUESTS) != 0)
+		return send_prepared;
+	return ethdev_has(device, ETHDEV_HANDS_OVER) ? send_over_ring : send_plain;
 }
 
 /* To the nearest batch. Drivers count offsets from different ends, so it samples all over. */
@@ -192,6 +239,10 @@ unsent(const struct ethdev_queue *txq)
 {
 	unsigned int busy = 0;
 
+	if (txq->ring != NULL)
+		return ethdev_ring_unread(txq);
+	if (ethdev_has(txq->device, ETHDEV_MEMIF))
+		return ethdev_memif_unread(txq);
 	for (unsigned int offset = 0; offset < txq->descriptors; offset += REPORT_BATCH) {
 		int status = rte_eth_tx_descriptor_status(txq->device_id, txq->index, offset);
 

@@ -10,7 +10,6 @@
  * Unlike an EAL alarm, the timer needs no memory to go on.
  */
 
-#include <string.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
@@ -18,7 +17,6 @@
 #include <rte_errno.h>
 #include <rte_interrupts.h>
 
-#include "compat.h"
 #include "ethdev_rail.h"
 
 #define POLL_NS 20000000
@@ -34,25 +32,6 @@ static const enum rte_eth_event_type events[] = {
  */
 static pthread_mutex_t watched_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ethdev_device *watched[RTE_MAX_ETHPORTS];
-
-/*
- * A memif server connects as many rings as its client has, and its other queues then read and write
- * the first ring's memory. It shows which are connected only by the counters that it fills in.
- */
-static void
-find_memif_rings(const struct ethdev_device *device)
-{
-	struct rte_eth_dev *dev = &rte_eth_devices[device->id];
-	TACK_QUEUE_STATS_TYPE stats;
-	const unsigned int last = RTE_DIM(stats.q_ipackets) - 1;
-
-	memset(&stats, 0xff, sizeof(stats));
-	dev->dev_ops->stats_get(TACK_STATS_ARGUMENTS(dev, &stats));
-	for (unsigned int i = 1; i < device->rxq_count; i++)
-		device->rxqs[i]->unconnected = stats.q_ipackets[RTE_MIN(i, last)] == UINT64_MAX;
-	for (unsigned int i = 1; i < device->txq_count; i++)
-		device->txqs[i]->unconnected = stats.q_opackets[RTE_MIN(i, last)] == UINT64_MAX;
-}
 
 bool
 ethdev_read_link(struct ethdev_device *device)
@@ -72,7 +51,7 @@ ethdev_read_link(struct ethdev_device *device)
 	down = rte_eth_link_get_nowait(device->id, &link) != 0 ||
 	       link.link_status == RTE_ETH_LINK_DOWN;
 	if (ethdev_has(device, ETHDEV_MEMIF) && !(down && was_down))
-		find_memif_rings(device);
+		ethdev_memif_follow(device, !down);
 	if (down != was_down) {
 		ethdev_block(device, ETHDEV_LINK_DOWN, down);
 		/* What the change has lost shows at the next reading. */
