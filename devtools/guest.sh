@@ -13,7 +13,7 @@
 #   node 0: CPU 0 and NIC 0000:41:00.0; node 1: CPU 1 and NIC 0000:81:00.0; the NICs share a hub
 #
 # Settings: GUEST_CACHE (unpacked kernel), GUEST_TIMEOUT (seconds), GUEST_HUGEPAGES (2 MiB pages
-# on each node), GUEST_CONSOLE (a file that receives the kernel log).
+# on each node, which grows to hold them), GUEST_CONSOLE (a file that receives the kernel log).
 # It needs the [test] group of packages.txt.
 set -euo pipefail
 
@@ -171,8 +171,9 @@ write_job "$@" >"$run/job/job.sh"
 make_initramfs
 
 nodes=()
+node_mib=$((hugepages > 128 ? 768 + 2 * hugepages : 1024))
 for node in 0 1; do
-	nodes+=(-object "memory-backend-ram,id=ram$node,size=1G"
+	nodes+=(-object "memory-backend-ram,id=ram$node,size=${node_mib}M"
 		-numa "node,nodeid=$node,cpus=$node,memdev=ram$node"
 		-device "pxb-pcie,id=host$node,bus=pcie.0,bus_nr=$((64 + 64 * node)),numa_node=$node"
 		-device "pcie-root-port,id=slot$node,bus=host$node,chassis=$((node + 1))"
@@ -184,7 +185,8 @@ mkfifo "$run/out" "$run/err"
 cat "$run/out" &
 cat "$run/err" >&2 &
 timeout --foreground "$limit" qemu-system-x86_64 -nodefaults -display none -no-reboot -nic none \
-	-machine q35 -accel tcg,thread=multi -cpu max -smp 2,sockets=2 -m 2G "${nodes[@]}" \
+	-machine q35 -accel tcg,thread=multi -cpu max -smp 2,sockets=2 -m $((2 * node_mib)) \
+	"${nodes[@]}" \
 	-kernel "$cache/kernel/boot/vmlinuz-$release" -initrd "$run/initrd" \
 	-append "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check" -serial "file:$console" \
 	-fsdev local,id=host,path=/,security_model=none,readonly=on,multidevs=remap \

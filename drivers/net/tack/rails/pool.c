@@ -2,7 +2,10 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* The budget of each mempool. */
+/*
+ * The budget of each mempool; see pool.h. Any thread may call, each with its own account. Budgets
+ * change only by atomics, and a burst that finds their table busy gives up rather than wait.
+ */
 
 #include <sched.h>
 #include <stdatomic.h>

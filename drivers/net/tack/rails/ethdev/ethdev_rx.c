@@ -12,6 +12,7 @@
 #include <tack_offload.h>
 
 #include "ethdev_rail.h"
+#include "ethdev_summary.h"
 #include "mbufs.h"
 #include "pool.h"
 
@@ -20,7 +21,6 @@
 #define MOST_FLUSHED 32768
 /* Vector code gives nothing to a shorter burst. */
 #define VECTOR_BURST 8
-#define ONE_OF_EACH 0x00010001
 #define DYNAMIC_FLAGS (2 * RTE_MBUF_F_LAST_FREE - RTE_MBUF_F_FIRST_FREE)
 
 static inline uint16_t
@@ -113,18 +113,6 @@ hold_and_deliver(struct ethdev_queue *rxq, struct rte_mbuf **pkts, uint16_t coun
 	return deliver_held(rxq, pkts, count);
 }
 
-/* The counts of owners and of segments, in one load. Both are 1 in ONE_OF_EACH. */
-static inline uint32_t
-owners_and_segments(const struct rte_mbuf *pkt)
-{
-	uint32_t both;
-
-	RTE_BUILD_BUG_ON(offsetof(struct rte_mbuf, nb_segs) !=
-			 offsetof(struct rte_mbuf, refcnt) + sizeof(uint16_t));
-	memcpy(&both, (const char *)pkt + offsetof(struct rte_mbuf, refcnt), sizeof(both));
-	return both;
-}
-
 static __rte_always_inline uint16_t
 receive(struct ethdev_queue *rxq, struct rte_mbuf **pkts, uint16_t count, bool handed_over)
 {
@@ -139,37 +127,23 @@ receive(struct ethdev_queue *rxq, struct rte_mbuf **pkts, uint16_t count, bool h
 	if (received == 0)
 		return unlikely(count < rxq->least_burst) ? receive_few(rxq, pkts, count) : 0;
 
-	const struct rte_mempool *pool = rxq->pool;
-	uint32_t longest = longest_frame(rxq);
-	uint16_t port_id = rxq->port_id;
-	uint64_t bytes = 0, flags = 0;
-	uint32_t counts = 0;
+	struct ethdev_summary all;
 
-#pragma GCC unroll 8
-	for (size_t i = 0; i < received; i++) {
-		struct rte_mbuf *pkt = pkts[i];
-		uint32_t length = pkt->pkt_len;
-
-		if (unlikely(length > longest) || unlikely(pkt->pool != pool))
-			return hold_and_deliver(rxq, pkts, received);
-		/* The sender's owners, chain and flags come with its mbuf. */
-		if (handed_over) {
-			counts |= owners_and_segments(pkt);
-			flags |= pkt->ol_flags;
-		}
-		pkt->port = port_id;
-		bytes += length;
-	}
-	if (handed_over && unlikely(counts != ONE_OF_EACH ||
-				    (flags & (RTE_MBUF_F_INDIRECT | RTE_MBUF_F_EXTERNAL)) != 0))
+	if (unlikely(!ethdev_summarize(&all, pkts, received, ETHDEV_CHECK_POOL | ETHDEV_SET_PORT,
+				       rxq->pool, rxq->port_id) ||
+		     all.longest > longest_frame(rxq)))
 		return hold_and_deliver(rxq, pkts, received);
-	if (unlikely((flags & ~DYNAMIC_FLAGS) != 0)) {
+	/* The sender's owners, chain and flags come with its mbuf. */
+	if (handed_over && unlikely((all.owners | all.segments) != 1 ||
+				    (all.flags & (RTE_MBUF_F_INDIRECT | RTE_MBUF_F_EXTERNAL)) != 0))
+		return hold_and_deliver(rxq, pkts, received);
+	if (handed_over && unlikely((all.flags & ~DYNAMIC_FLAGS) != 0)) {
 #pragma GCC unroll 8
 		for (size_t i = 0; i < received; i++)
 			pkts[i]->ol_flags &= DYNAMIC_FLAGS;
 	}
 	rxq->rx->full_cqes += received;
-	rxq->rx->bytes += bytes;
+	rxq->rx->bytes += all.bytes;
 	return received;
 }
 

@@ -10,6 +10,7 @@
 #include <tack_offload.h>
 
 #include "ethdev_rail.h"
+#include "ethdev_summary.h"
 
 /* Many devices report on their descriptors in batches of this many, and never on a part of one. */
 #define REPORT_BATCH 32
@@ -170,39 +171,29 @@ static __rte_always_inline uint16_t
 send_burst(struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count, bool ring)
 {
 	const struct ethdev_device *device = txq->device;
-	const uint64_t shortest = ring ? 1 : device->shortest_tx;
 	/* SCTP's bit is in UDP's request too, which then only takes the slower way. */
 	const uint64_t odd_flags =
 		TACK_TX_UNOFFERED | RTE_MBUF_F_TX_SCTP_CKSUM | (ring ? RTE_MBUF_F_INDIRECT : 0);
-	uint64_t bytes = 0, lengths = 0, flags = 0;
-	uint16_t segments = 0;
+	struct ethdev_summary all;
 
 	if (unlikely(ethdev_is_blocked(txq, ~0U)))
 		return 0;
 
 	const struct rte_mempool *pool = ring && count > 0 ? pkts[0]->pool : NULL;
 
-#pragma GCC unroll 8
-	for (size_t i = 0; i < count; i++) {
-		const struct rte_mbuf *pkt = pkts[i];
-		const uint64_t length = pkt->pkt_len;
-
-		if (ring && unlikely(pkt->pool != pool))
-			return send_with_care(txq, pkts, count, false);
-		bytes += length;
-		lengths |= length - shortest;
-		segments |= pkt->nb_segs;
-		flags |= pkt->ol_flags;
-	}
-	/* An OR is never less than the greatest, and costs less. */
-	if (unlikely(lengths > atomic_load_explicit(&device->longest_tx, memory_order_relaxed) -
-				       shortest ||
-		     segments > (ring ? 1 : device->max_segments) || (flags & odd_flags) != 0))
+	if (unlikely(!ethdev_summarize(&all, pkts, count, ring ? ETHDEV_CHECK_POOL : 0, pool, 0)))
+		return send_with_care(txq, pkts, count, false);
+	/* With the second limit, the sum of the lengths fits its lane. */
+	if (unlikely(all.longest >
+			     atomic_load_explicit(&device->longest_tx, memory_order_relaxed) ||
+		     all.longest > UINT16_MAX || all.shortest < device->shortest_tx ||
+		     all.segments > (ring ? 1 : device->max_segments) ||
+		     (all.flags & odd_flags) != 0))
 		return send_with_care(txq, pkts, count, false);
 	return count_sent(txq, pkts, count,
 			  ring ? ethdev_ring_send(txq, pkts, count, pool)
 			       : send_to_device(txq, pkts, count),
-			  bytes);
+			  all.bytes);
 }
 
 static uint16_t
