@@ -29,6 +29,10 @@
 #define UAR_PAGES_PER_KIND 256 /* of mapping: regular, write-combining, uncached... */
 #define UAR_FILE_SIZE (4 * UAR_PAGES_PER_KIND * UAR_PAGE)
 
+/*
+ * Commands make these objects and write their settings and states. The device thread writes what
+ * moves with packets: positions in rings, batches, notification and the cost model's clocks.
+ */
 struct context {
 	LIST_ENTRY(context) entry;
 	struct function *function;
