@@ -14,56 +14,89 @@ msg_parts = [tack_adapt, tack_shm, tack_topo]
 msg_c_args = cc.get_supported_arguments('-fno-tree-slp-vectorize')
 msg_version_script = files('version.map')
 
+# Each part has only the folders below it on its include path.
+msg_base = include_directories('include', 'base')
+msg_transport = [msg_base, include_directories('transport')]
+msg_engine = [msg_transport, include_directories('engine')]
+msg_store = [msg_engine, include_directories('store')]
+msg_layers = {
+    'base': [msg_base, files(
+        'base/match.c',
+        'base/options.c',
+        'base/os.c',
+        'base/reserve.c',
+        'base/unexpected.c',
+        'base/wireup.c',
+        'base/wireup_pmix.c',
+    )],
+    'shm': [msg_transport, files(
+        'transport/shm/shm.c',
+        'transport/shm/shm_copy.c',
+        'transport/shm/shm_peer.c',
+    )],
+    'verbs': [msg_transport, files(
+        'transport/verbs/verbs.c',
+        'transport/verbs/verbs_choice.c',
+        'transport/verbs/verbs_connect.c',
+        'transport/verbs/verbs_fork.c',
+        'transport/verbs/verbs_nics.c',
+        'transport/verbs/verbs_pager.c',
+        'transport/verbs/verbs_transfer.c',
+        'transport/verbs/verbs_work.c',
+    )],
+    'engine': [msg_engine, files(
+        'engine/boundary.c',
+        'engine/collective.c',
+        'engine/combine.c',
+        'engine/complete.c',
+        'engine/credits.c',
+        'engine/dispatch.c',
+        'engine/engine.c',
+        'engine/group.c',
+        'engine/peer.c',
+        'engine/poll_shm.c',
+        'engine/queue.c',
+        'engine/receive.c',
+        'engine/remote.c',
+        'engine/rendezvous.c',
+        'engine/tagged.c',
+    )],
+    'store': [msg_store, files(
+        'store/code.c',
+        'store/lock.c',
+        'store/member_list.c',
+        'store/membership.c',
+        'store/runner.c',
+        'store/slice.c',
+        'store/stripe.c',
+    )],
+    'caller': [msg_store, files(
+        'caller/caller.c',
+        'caller/cancel.c',
+        'caller/check.c',
+        'caller/context.c',
+        'caller/fork.c',
+        'caller/queues.c',
+        'caller/stores.c',
+        'caller/windows.c',
+    )],
+}
+msg_objects = []
+foreach name, layer : msg_layers
+    msg_objects += static_library('tack_msg_' + name, layer[1],
+            build_by_default: false,
+            c_args: msg_c_args,
+            dependencies: [msg_packages, msg_parts, threads],
+            gnu_symbol_visibility: 'hidden',
+            implicit_include_directories: false,
+            include_directories: layer[0],
+            pic: true).extract_all_objects(recursive: false)
+endforeach
+
+# One archive, since the engine and the transports refer to each other.
 msg_private = static_library('tack_msg_private',
-        files(
-            'book.c',
-            'boundary.c',
-            'caller.c',
-            'cancel.c',
-            'check.c',
-            'clerk.c',
-            'code.c',
-            'collective.c',
-            'combine.c',
-            'context.c',
-            'engine.c',
-            'fork.c',
-            'lock.c',
-            'group.c',
-            'late.c',
-            'match.c',
-            'options.c',
-            'os.c',
-            'pager.c',
-            'peer.c',
-            'queue.c',
-            'receive.c',
-            'remote.c',
-            'rendezvous.c',
-            'roster.c',
-            'reserve.c',
-            'shm.c',
-            'shm_copy.c',
-            'slice.c',
-            'store.c',
-            'stripe.c',
-            'tagged.c',
-            'unexpected.c',
-            'verbs.c',
-            'verbs_choice.c',
-            'verbs_connect.c',
-            'verbs_fork.c',
-            'verbs_nics.c',
-            'verbs_transfer.c',
-            'window.c',
-            'wireup.c',
-            'wireup_pmix.c',
-        ),
-        c_args: msg_c_args,
-        dependencies: [msg_packages, msg_parts, threads],
-        gnu_symbol_visibility: 'hidden',
-        include_directories: 'include',
         build_by_default: standalone or tools,
+        objects: msg_objects,
         pic: true)
 
 msg_shared = shared_library('tack_msg',
@@ -110,5 +143,5 @@ tack_msg = declare_dependency(include_directories: 'include', link_with: msg_sha
 # For tests, which reach inside.
 tack_msg_internal = declare_dependency(
         dependencies: [msg_packages, msg_parts, threads],
-        include_directories: ['.', 'include'],
+        include_directories: msg_store,
         link_with: msg_private)

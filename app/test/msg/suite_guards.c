@@ -4,11 +4,9 @@
 
 /* What a rank refuses from a faulty peer of its own job, whose packets the cases write by hand. */
 
-#include "engine.h"
-#include "shm.h"
+#include "shm/shm.h"
+#include "sides.h"
 #include "suite.h"
-#include "verbs.h"
-#include "window.h"
 
 struct forgery {
 	int peer;
@@ -29,7 +27,7 @@ emit(struct tack_msg *context, void *argument)
 static void
 forge(int peer, struct header header, const void *payload, size_t size)
 {
-	tmsg_engine_call(msg, emit, &(struct forgery){ peer, header, payload, size });
+	call_engine(msg, emit, &(struct forgery){ peer, header, payload, size });
 }
 
 /* The sender's own checks are blinded, so that it is the target that refuses. */
@@ -67,7 +65,8 @@ wrong_writes(void)
 	CHECK_OK(send_to(next_rank, 0, NULL, 0));
 	CHECK_OK(receive_from(previous_rank, 0, NULL, 0));
 	CHECK_EQUAL(stats().refused - before, DIM(headers) + 3);
-	CHECK(memcmp(open->base, zeroes, 64) == 0 && memcmp(closed->base, zeroes, 64) == 0);
+	CHECK(memcmp(open->memory.base, zeroes, 64) == 0 &&
+	      memcmp(closed->memory.base, zeroes, 64) == 0);
 	CHECK_OK(tack_msg_window_destroy(open));
 	CHECK_OK(tack_msg_window_destroy(closed));
 }
@@ -77,25 +76,26 @@ static void
 misbehave(unsigned int how)
 {
 	const struct offer huge = { .rvh = { 0, 0, htobe32(TACK_MSG_MAX_LENGTH + 1) } };
-	const uint64_t plea[] = { 100, 0, (uint64_t)LONG_MESSAGE << 32 | 1 };
+	const uint64_t copy_request[] = { 100, 0, (uint64_t)LONG_MESSAGE << 32 | 1 };
 	const uint32_t send = PLAN_ITEMS;
 	const struct forgery forgeries[] = {
 		{ 0, header_plain(PACKET_PULL, send, LONG_MESSAGE + 1), NULL, 0 },
 		{ 0, header_plain(PACKET_FIN, send, 0), NULL, 0 }, /* not its own to release */
 		{ 0, header_plain(PACKET_FIN, UINT32_MAX, 0), NULL, 0 },
-		{ 0, header_plain(PACKET_DATA, send, 0), plea, 8 },
+		{ 0, header_plain(PACKET_DATA, send, 0), copy_request, 8 },
 		{ 0, header_plain(PACKET_RNDV, 0, 0), &huge, sizeof(huge) },
-		{ 0, header_plain(PACKET_RNDV, 0, 0), plea, 8 },
+		{ 0, header_plain(PACKET_RNDV, 0, 0), copy_request, 8 },
 		{ 0, header_plain(PACKET_CREDIT, 1 << 20, 0), NULL, 0 },
 		{ 0, header_tagged(PACKET_EAGER, SPACE_COUNT, 0, 0, 0), NULL, 0 },
-		{ 0, header_plain(PACKET_ATOMIC, 0, 0), plea, 8 },
+		{ 0, header_plain(PACKET_ATOMIC, 0, 0), copy_request, 8 },
 		{ 0, header_plain(PACKET_RESULT, send, 0), NULL, 0 },
 		{ 0, header_plain(PACKET_FLUSHED, 1, 0), NULL, 0 },
 		{ 0, header_plain(PACKET_BYE + 1, 0, 0), NULL, 0 },
 	};
-	struct forgery help = { 0, header_plain(PACKET_HELP, send, 0), plea, sizeof(plea) };
+	struct forgery help = { 0, header_plain(PACKET_HELP, send, 0), copy_request,
+				sizeof(copy_request) };
 
-	tmsg_engine_call(msg, emit, how < DIM(forgeries) ? (void *)&forgeries[how] : &help);
+	call_engine(msg, emit, how < DIM(forgeries) ? (void *)&forgeries[how] : &help);
 }
 
 /* Each rank but 0 breaks the protocol in its own way, and is cut off. */
@@ -151,7 +151,7 @@ static void
 wrong_key_or_range(void)
 {
 	struct tack_msg_window *window = new_window(64, 0);
-	struct window_address *target = &((struct verbs_window *)window->link)->parts[0];
+	struct part_address *target = &window->parts[0].address;
 	const char zeroes[128] = { 0 };
 	struct tack_msg_op op;
 
@@ -164,7 +164,7 @@ wrong_key_or_range(void)
 		CHECK_EQUAL(run(&op), -ECONNRESET);
 	}
 	meet_outside();
-	CHECK_OK(memcmp(window->base, zeroes, sizeof(zeroes)));
+	CHECK_OK(memcmp(window->memory.base, zeroes, sizeof(zeroes)));
 }
 
 /* Rank 1 seems to die halfway through its introduction. Rank 0 must still notice rank 2. */
@@ -174,10 +174,11 @@ half_an_introduction(void)
 	if (on_verbs())
 		return;
 	if (rank == 1)
-		atomic_fetch_or(&desk_of(msg->link, 0)->callers[0], UINT64_C(1) << rank);
+		atomic_fetch_or(&rank_info_of(msg->endpoint.state, 0)->writers[0], UINT64_C(1)
+											   << rank);
 	meet_outside();
 	if (rank == 0) {
-		atomic_store(&desk_of(msg->link, 1)->state, RANK_DEAD);
+		atomic_store(&rank_info_of(msg->endpoint.state, 1)->state, RANK_DEAD);
 		await_departure(1);
 	}
 	meet_outside();

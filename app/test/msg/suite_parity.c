@@ -217,7 +217,7 @@ refusals(void)
 		{ 0, 1, 100, 1, NULL, 0 },	  { 1, 0, 100, 1, NULL, 0 },
 		{ 32, 1, 100, 1, NULL, 0 },	  { 1, 1, 0, 1, NULL, 0 },
 		{ ranks, 1, 100, 1, NULL, 0 },	  { 1, 1, 100, 1, (const int[]){ 1, 1 }, 0 },
-		{ 1, UINT32_MAX, 1, 1, NULL, 0 }, { 1, 1, 100, 1, NULL, 1 },
+		{ 1, UINT32_MAX, 1, 1, NULL, 0 },
 	};
 	struct tack_msg_store *none;
 	struct tack_msg_op op;

@@ -12,7 +12,7 @@
 #include <cmocka.h>
 
 #include "msg.h"
-#include "ring.h"
+#include "shm/ring.h"
 
 static char job[32];
 
@@ -203,9 +203,6 @@ bad_operations_are_refused(void **state)
 	assert_int_equal(tack_msg_submit(msg, ops, 12), 1);
 	for (int i = 1; i < 12; i++)
 		assert_int_equal(tack_msg_submit(msg, &ops[i], 1), -EINVAL);
-	tack_msg_prep_send(&ops[0], 0, 0, &value, 8);
-	ops[0].reserved = 1;
-	assert_int_equal(tack_msg_submit(msg, ops, 1), -EINVAL);
 	assert_int_equal(tack_msg_queue_destroy(NULL), 0);
 	assert_int_equal(tack_msg_window_destroy(NULL), 0);
 	assert_int_equal(tack_msg_store_destroy(NULL), 0);

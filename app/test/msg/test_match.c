@@ -78,7 +78,7 @@ refill(struct world *world)
 
 	while ((entry = match_back_refill(&world->back)) != NULL)
 		tell(&world->down, ADD, entry - world->receives, world->back.handled);
-	assert_true(world->back.lent_count <= world->back.lent_limit);
+	assert_true(world->back.offloaded_count <= world->back.offloaded_limit);
 }
 
 static void
@@ -145,7 +145,7 @@ step_front(struct world *world)
 static bool
 step_back(struct world *world)
 {
-	unsigned int lent = world->back.lent_count;
+	unsigned int offloaded = world->back.offloaded_count;
 	struct match_entry *receive;
 	struct note note;
 
@@ -153,7 +153,7 @@ step_back(struct world *world)
 		return false;
 	note = world->up.notes[world->up.head++];
 	if (note.kind == MATCHED) {
-		match_back_remove_lent(&world->back, &world->receives[note.item]);
+		match_back_remove_offloaded(&world->back, &world->receives[note.item]);
 	} else {
 		struct match_message *message = &world->messages[note.item];
 
@@ -161,7 +161,7 @@ step_back(struct world *world)
 		if (receive == NULL) {
 			tmsg_unexpected_add(&world->back.unexpected, message);
 		} else {
-			world->inactive_matches += world->back.lent_count < lent;
+			world->inactive_matches += world->back.offloaded_count < offloaded;
 			pair(world, receive - world->receives, note.item);
 			tell(&world->down, DELETE, receive - world->receives, 0);
 		}
@@ -178,11 +178,11 @@ cancel(struct world *world, int tags)
 	int item = world->posted - 1 - dice(world, world->posted < 30 ? world->posted : 30);
 	struct match_entry *receive = &world->receives[item];
 
-	if (world->back.lent_count > 0 && dice(world, 2) == 0) {
-		receive = TAILQ_FIRST(&world->back.lent);
+	if (world->back.offloaded_count > 0 && dice(world, 2) == 0) {
+		receive = TAILQ_FIRST(&world->back.offloaded);
 		item = receive - world->receives;
 	}
-	if (!receive->lent) {
+	if (!receive->offloaded) {
 		if (world->message_of[item] != NONE || world->cancelled[item])
 			return;
 		match_back_remove_kept(&world->back, receive);
@@ -195,7 +195,7 @@ cancel(struct world *world, int tags)
 			world->lost_cancels++;
 			return;
 		}
-		match_back_remove_lent(&world->back, receive);
+		match_back_remove_offloaded(&world->back, receive);
 	}
 	world->cancelled[item] = true;
 	refill(world);

@@ -11,47 +11,47 @@
 #include <sched.h>
 #include <signal.h>
 
-#include "engine.h"
-#include "ledger.h"
+#include "metadata.h"
 #include "unmapped.h"
 
 #define TRANSFERS_PER_YIELD 151
 
 unsigned int fatal_put;
 
-static struct request_list transfers = TAILQ_HEAD_INITIALIZER(transfers);
+static struct transfer_list transfers = TAILQ_HEAD_INITIALIZER(transfers);
 static char *parts[TACK_MSG_MAX_RANKS];
 static struct transport transport;
 static unsigned int transfer_count;
 
 static void
-defer(struct tack_msg *msg, struct request *request)
+defer(struct endpoint *self, struct transfer *transfer)
 {
-	(void)msg;
-	TAILQ_INSERT_TAIL(&transfers, request, link);
+	(void)self;
+	TAILQ_INSERT_TAIL(&transfers, transfer, entry);
 }
 
 /* Claims are so many that they would draw most of the deaths. */
 static bool
-counts(const struct tack_msg_op *op)
+counts(const struct endpoint *self, const struct transfer *transfer)
 {
-	const struct tack_msg_window *window = op->window;
-	uint64_t claim =
-		tmsg_whole_pages(window->parts[op->peer].size) + claim_at(window->msg->rank);
+	uint64_t claim = tmsg_whole_pages(transfer->window->parts[transfer->peer].size) +
+			 claim_at(self->rank);
 
-	return op->opcode == TACK_MSG_OP_PUT && (op->offset != claim || transfer_count % 11 == 0);
+	return transfer->kind == TRANSFER_PUT &&
+	       (transfer->offset != claim || transfer_count % 11 == 0);
 }
 
 static void
-transfer(const struct tack_msg_op *op)
+move_bytes(const struct endpoint *self, const struct transfer *transfer)
 {
-	bool fatal = fatal_put != 0 && counts(op) && --fatal_put == 0;
-	char *remote = parts[op->peer] + op->offset;
+	bool fatal = fatal_put != 0 && counts(self, transfer) && --fatal_put == 0;
+	char *remote = parts[transfer->peer] + transfer->offset;
 
-	if (op->opcode == TACK_MSG_OP_GET)
-		memcpy(op->dst, remote, op->length);
+	if (transfer->kind == TRANSFER_GET)
+		memcpy(transfer->local, remote, transfer->length);
 	else
-		memcpy(remote, op->src, fatal ? op->length / 16 * 8 : op->length);
+		memcpy(remote, transfer->local,
+		       fatal ? transfer->length / 16 * 8 : transfer->length);
 	if (fatal)
 		raise(SIGKILL);
 	/* A lane keeps the order of its transfers; partnered by itself in other ranks. */
@@ -61,21 +61,19 @@ transfer(const struct tack_msg_op *op)
 }
 
 static bool
-poll_and_transfer(struct tack_msg *msg)
+poll_and_transfer(struct endpoint *self)
 {
-	struct request *request = TAILQ_FIRST(&transfers);
-	int peer;
+	struct transfer *transfer = TAILQ_FIRST(&transfers);
 
-	if (request == NULL)
-		return tmsg_shm.poll(msg);
-	TAILQ_REMOVE(&transfers, request, link);
-	peer = request->op.peer;
+	if (transfer == NULL)
+		return tmsg_shm.poll(self);
+	TAILQ_REMOVE(&transfers, transfer, entry);
 	/* The first transfer after a death is what finds it out. */
-	if (unmapped_is_dead(peer))
-		tmsg_condemn(msg, peer, -ECONNRESET, true);
+	if (unmapped_is_dead(transfer->peer))
+		tmsg_peer_lost(self, transfer->peer, -ECONNRESET, true);
 	else
-		transfer(&request->op);
-	tmsg_accessed(msg, request, msg->peers[peer].status);
+		move_bytes(self, transfer);
+	tmsg_transfer_done(self, transfer, tmsg_peer_status(self, transfer->peer));
 	return true;
 }
 

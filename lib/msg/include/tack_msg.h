@@ -12,8 +12,7 @@
  * A context belongs to the process that opened it. In a forked child, work on it fails with -EPERM,
  * closing it does nothing, and its windows' memory must be left alone. The child may open others.
  *
- * Structures keep their layout and constants their values. What is reserved or unknown is refused,
- * so that later versions can give it a meaning. The guide is doc/messaging.md.
+ * The guide is doc/messaging.md.
  */
 
 #ifndef TACK_MSG_H
@@ -140,7 +139,7 @@ struct tack_msg_op {
 		struct tack_msg_window *window;
 		struct tack_msg_store *store;
 	};
-	uint64_t reserved; /**< 0. */
+	uint64_t reserved; /**< Unused: it pads the operation to a cache line. */
 };
 
 enum tack_msg_completion_flag {
@@ -163,7 +162,7 @@ struct tack_msg_completion {
 	 * -ENOMEM; -EIO.
 	 */
 	int32_t status;
-	uint32_t flags; /**< Ignore those that you do not know. */
+	uint32_t flags;
 };
 
 struct tack_msg_stats {
@@ -343,7 +342,7 @@ struct tack_msg_store_layout {
 	size_t block_size;
 	size_t stripes;
 	const int *ranks; /**< All different; NULL means 0, 1, 2... */
-	uint64_t flags;	  /**< There are none yet: 0. */
+	uint64_t flags;	  /**< Unused. */
 };
 
 /**

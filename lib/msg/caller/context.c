@@ -1,0 +1,323 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/* Opening and closing a context, and what it says about itself. The caller's thread only. */
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "caller.h"
+
+/* With a CPU to itself, a waiter polls for long enough that waking it is rare; otherwise hardly. */
+#define SPIN_NS 2000000
+#define CROWDED_SPIN_NS 1000
+/* With more threads than this for each CPU, watching is rarer, lest it leave no time for work. */
+#define THREADS_PER_WATCH 8
+#define WATCH_MS 50
+#define HOST_ID_SIZE 112
+
+/* What each rank tells the others first. */
+struct hello {
+	int32_t version;
+	int32_t transport;
+	uint32_t budget;
+	int32_t threads;
+	uint64_t nonce;
+	char host[HOST_ID_SIZE];
+	cpu_set_t cpus; /* on which its threads may run */
+};
+
+/* The name tells containers apart, and the boot id machines that share a name. */
+static void
+identify_host(char host[HOST_ID_SIZE])
+{
+	int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+	ssize_t used = fd >= 0 ? read(fd, host, HOST_ID_SIZE / 3) : 0;
+
+	if (fd >= 0)
+		close(fd);
+	used = MAX(used, 0);
+	gethostname(host + used, HOST_ID_SIZE - used);
+}
+
+static int
+check_hello(const struct hello *hello, const struct hello *mine, int peer)
+{
+	if (hello->version != mine->version)
+		return tmsg_fail(-EPROTO, "rank %d uses another version of the protocol", peer);
+	if (hello->transport != mine->transport || hello->budget != mine->budget)
+		return tmsg_fail(-EINVAL, "rank %d has another transport= or unexpected= option",
+				 peer);
+	return 0;
+}
+
+static void
+describe_threads(const struct options *options, struct hello *hello)
+{
+	hello->threads = options->threaded ? 2 : 1;
+	if (sched_getaffinity(0, sizeof(hello->cpus), &hello->cpus) != 0)
+		memset(&hello->cpus, 0xff, sizeof(hello->cpus));
+	if (options->threaded && options->engine_cpu >= 0)
+		CPU_SET(options->engine_cpu, &hello->cpus);
+}
+
+static int
+choose_transport(struct tack_msg *msg, const struct hello *hellos)
+{
+	const struct hello *mine = &hellos[msg->rank];
+	char job[sizeof("0123456789abcdef")];
+	int local_ranks = 0, local_threads = 0;
+	cpu_set_t cpus = mine->cpus;
+
+	for (int peer = 0; peer < msg->size; peer++) {
+		int error = check_hello(&hellos[peer], mine, peer);
+
+		if (error != 0)
+			return error;
+		if (peer == msg->rank)
+			msg->endpoint.local_rank = local_ranks;
+		/* Ranks that met by name share a kernel, whatever their hosts are called. */
+		if (msg->wireup.launched &&
+		    memcmp(hellos[peer].host, mine->host, HOST_ID_SIZE) != 0)
+			continue;
+		local_ranks++;
+		local_threads += hellos[peer].threads;
+		CPU_OR(&cpus, &cpus, &hellos[peer].cpus);
+	}
+	msg->crowded = local_threads > CPU_COUNT(&cpus) || mine->threads > CPU_COUNT(&mine->cpus);
+	msg->spin_ns = msg->crowded ? CROWDED_SPIN_NS : SPIN_NS;
+	msg->watch_ms = WATCH_MS * howmany(local_threads, THREADS_PER_WATCH * CPU_COUNT(&cpus));
+	if (local_ranks < msg->size && mine->transport == TRANSPORT_SHM)
+		return tmsg_fail(-EINVAL, "transport=shm needs all ranks on one host");
+	if (local_ranks < msg->size || mine->transport == TRANSPORT_VERBS) {
+		msg->transport = &tmsg_verbs;
+		return 0;
+	}
+	msg->transport = &tmsg_shm;
+	if (!msg->wireup.launched)
+		return 0;
+	/* Only sockets can pass the shared memory. */
+	snprintf(job, sizeof(job), "%016" PRIx64, hellos[0].nonce);
+	return tmsg_wireup_meet(&msg->wireup, job);
+}
+
+static int
+exchange_hellos(struct tack_msg *msg)
+{
+	struct hello mine = {
+		.version = WIRE_VERSION,
+		.transport = msg->options.transport,
+		.budget = msg->budget,
+		.nonce = now_ns(),
+	};
+	struct hello *hellos = calloc(msg->size, sizeof(*hellos));
+	uint64_t random;
+	int error;
+
+	if (hellos == NULL)
+		return tmsg_fail_system(-ENOMEM, "cannot open a context");
+	if (getrandom(&random, sizeof(random), GRND_NONBLOCK) == sizeof(random))
+		mine.nonce = random;
+	identify_host(mine.host);
+	describe_threads(&msg->options, &mine);
+	error = tmsg_wireup_gather(&msg->wireup, &mine, sizeof(mine), hellos);
+	if (error == 0)
+		error = choose_transport(msg, hellos);
+	free(hellos);
+	return error;
+}
+
+static int
+join(struct tack_msg *msg, const char *job, int rank, int size)
+{
+	struct wireup *wireup = &msg->wireup;
+	int error = 0;
+
+	*wireup = (struct wireup){ .rank = rank, .size = size };
+	wireup->timeout_ms = msg->options.timeout_ms;
+	if (job == NULL)
+		error = tmsg_pmix_open(wireup);
+	else if (*job == '\0')
+		error = tmsg_fail(-EINVAL, "the job's name is empty");
+	if (error != 0)
+		return error;
+	if (wireup->size < 1 || wireup->size > TACK_MSG_MAX_RANKS)
+		return tmsg_fail(-EINVAL, "a job has 1 to %d ranks, not %d", TACK_MSG_MAX_RANKS,
+				 wireup->size);
+	msg->rank = wireup->rank;
+	msg->size = wireup->size;
+	msg->budget = msg->options.unexpected;
+	msg->endpoint = (struct endpoint){
+		.rank = msg->rank,
+		.size = msg->size,
+		.options = &msg->options,
+		.wireup = wireup,
+		.stats = &msg->engine.stats,
+	};
+	error = tmsg_check_rank(msg, msg->rank);
+	if (error == 0 && job != NULL)
+		error = tmsg_wireup_meet(wireup, job);
+	return error != 0 ? error : exchange_hellos(msg);
+}
+
+static size_t
+completions_size(const struct caller *caller)
+{
+	return ((size_t)caller->mask + 1) * sizeof(*caller->completions);
+}
+
+static int
+caller_init(struct tack_msg *msg)
+{
+	struct caller *caller = &msg->caller;
+	unsigned int depth = msg->options.depth;
+
+	/* A receive can complete twice. */
+	while (caller->mask < 2 * depth)
+		caller->mask = 2 * caller->mask + 1;
+	caller->room = depth;
+	caller->fresh = PLAN_ITEMS;
+	caller->completions = tmsg_pages(completions_size(caller));
+	caller->gone = calloc(msg->size, sizeof(*caller->gone));
+	if (caller->completions == NULL || caller->gone == NULL)
+		return -ENOMEM;
+	return tmsg_back_init(&caller->back, msg->options.engine_tags, depth / 2);
+}
+
+static void
+context_free(struct tack_msg *msg)
+{
+	struct tack_msg_queue *queue, *next;
+
+	tmsg_stores_free(msg);
+	tmsg_windows_free(msg);
+	if (msg->endpoint.state != NULL)
+		msg->transport->close(&msg->endpoint);
+	for (queue = LIST_FIRST(&msg->caller.queues); queue != NULL; queue = next) {
+		next = LIST_NEXT(queue, in_context);
+		free(queue);
+	}
+	tmsg_arrivals_free(msg, &msg->caller.back.unexpected);
+	tmsg_back_free(&msg->caller.back);
+	tmsg_cancel_index_free(&msg->caller.cancels);
+	tmsg_engine_free(msg);
+	free(msg->caller.gone);
+	tmsg_pages_free(msg->caller.completions, completions_size(&msg->caller));
+	tmsg_wireup_close(&msg->wireup);
+	tmsg_options_free(&msg->options);
+	tmsg_pages_free(msg, sizeof(*msg));
+}
+
+int
+tack_msg_open(const char *job, int rank, int size, const char *options, struct tack_msg **msg)
+{
+	struct tack_msg *new = tmsg_pages(sizeof(*new));
+	int error;
+
+	*msg = NULL;
+	if (new == NULL)
+		return tmsg_fail_system(-ENOMEM, "cannot open a context");
+	error = tmsg_options_parse(&new->options, options);
+	if (error == 0)
+		error = join(new, job, rank, size);
+	if (error == 0 && (caller_init(new) != 0 || tmsg_engine_init(new) != 0))
+		error = tmsg_fail_system(-ENOMEM, "cannot open a context");
+	if (error == 0)
+		error = new->transport->open(&new->endpoint);
+	if (error == 0 && new->options.threaded)
+		error = tmsg_engine_start_thread(new);
+	if (error != 0) {
+		context_free(new);
+		return error;
+	}
+	tmsg_fork_watch(new);
+	*msg = new;
+	return 0;
+}
+
+/* Takes over from the engine's thread, and throws away what it had still to report. */
+static void
+take_over_engine(struct tack_msg *msg)
+{
+	struct letter *letter, *next;
+
+	tmsg_engine_stop_thread(msg);
+	for (letter = mailbox_take(&msg->to_caller); letter != NULL; letter = next) {
+		next = letter->next;
+		if (letter->kind == LETTER_MISS)
+			tmsg_arrival_free(msg, container_of(letter, struct arrival, letter));
+	}
+}
+
+void
+tack_msg_close(struct tack_msg *msg)
+{
+	/* A child's copy may have been made while the engine was changing it. */
+	if (msg == NULL || msg->inherited)
+		return;
+	if (msg->threaded)
+		take_over_engine(msg);
+	msg->endpoint.closing = true;
+	/* Only a peer's death or close excuses what we owe it, however long it computes. */
+	while (!(tmsg_controls_sent(msg) && msg->transport->leave(&msg->endpoint)))
+		tmsg_engine_sleep(msg, 1);
+	tmsg_fork_forget(msg);
+	context_free(msg);
+}
+
+int
+tack_msg_rank(const struct tack_msg *msg)
+{
+	return msg->rank;
+}
+
+int
+tack_msg_size(const struct tack_msg *msg)
+{
+	return msg->size;
+}
+
+const char *
+tack_msg_transport(const struct tack_msg *msg)
+{
+	return msg->transport->name;
+}
+
+const char *
+tack_msg_nic(const struct tack_msg *msg, unsigned int index)
+{
+	return index < TACK_MSG_MAX_NICS ? msg->endpoint.nics[index] : NULL;
+}
+
+static int
+read_stats(struct tack_msg *msg, void *result)
+{
+	struct tack_msg_stats *stats = result;
+
+	*stats = msg->engine.stats;
+	stats->eager_limit = tmsg_boundary_best(&msg->engine.boundary);
+	stats->engine_misses = msg->engine.front.misses;
+	stats->page_faults = atomic_load(&msg->endpoint.page_faults);
+	for (int peer = 0; peer < msg->size; peer++) {
+		const struct channel *channels = msg->peers[peer].channels;
+
+		for (int space = 0; space < SPACE_COUNT; space++)
+			stats->unexpected_bytes += channels[space].held + channels[space].fetched;
+	}
+	return 0;
+}
+
+void
+tack_msg_get_stats(struct tack_msg *msg, struct tack_msg_stats *stats, size_t size)
+{
+	struct tack_msg_stats all = { 0 };
+
+	call_engine(msg, read_stats, &all);
+	memset(stats, 0, size);
+	memcpy(stats, &all, MIN(size, sizeof(all)));
+}

@@ -1,0 +1,264 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/*
+ * The engine's files, from the bottom up: each calls only those before it, and complete.h. Only the
+ * engine calls these, except where noted. A handler of packets returns false for a malformed one.
+ */
+
+#ifndef MSG_ENGINE_H
+#define MSG_ENGINE_H
+
+#include "complete.h"
+
+/* boundary.c */
+
+void tmsg_boundary_init(struct boundary *boundary, int fixed, size_t ceiling, uint64_t seed);
+/* Counts a message whose length lies above the floor and within the ceiling. */
+void tmsg_boundary_count(struct boundary *boundary, size_t length);
+size_t tmsg_boundary_best(const struct boundary *boundary);
+
+/* combine.c; any thread */
+
+/* op->dst[i] = left[i] combined with op->src[i] */
+void tmsg_combine(const struct tack_msg_op *op, const void *left);
+
+static inline size_t
+type_size(enum tack_msg_type type)
+{
+	return type == TACK_MSG_INT32 || type == TACK_MSG_UINT32 || type == TACK_MSG_FLOAT ? 4 : 8;
+}
+
+/* peer.c */
+
+void tmsg_peer_init(struct tack_msg *msg, struct peer *peer);
+void tmsg_peer_free(struct tack_msg *msg, struct peer *peer);
+
+/* Sends a short packet now, or keeps a copy until there is room; false without memory for that. */
+bool tmsg_send_control(struct tack_msg *msg, int peer, struct header header, const void *payload,
+		       size_t size);
+/* True if the next of those, with up to 32 bytes of payload, cannot fail. */
+bool tmsg_control_assure(struct tack_msg *msg);
+
+/* Sends request->total bytes of op.src as packets. True if all went; else the backlog ends it. */
+bool tmsg_stream(struct tack_msg *msg, struct request *request);
+bool tmsg_send_piece(struct tack_msg *msg, struct request *request);
+
+/* Has every step retry what waits to be sent to the peer. */
+void tmsg_peer_backlog(struct tack_msg *msg, struct peer *peer);
+bool tmsg_pump_controls(struct tack_msg *msg, struct peer *peer);
+bool tmsg_controls_sent(struct tack_msg *msg);
+
+/* Parks a request until result.peer sends this kind of packet, or is gone. */
+void tmsg_await(struct tack_msg *msg, struct request *request, enum packet_kind kind);
+void tmsg_await_end(struct tack_msg *msg, struct request *request);
+/* The request that a packet names, if it awaits this kind from the packet's source. */
+struct request *tmsg_awaited(struct tack_msg *msg, const struct packet *packet,
+			     enum packet_kind kind);
+
+/* Marks a peer as gone; later in the step, all that depends on it fails. */
+void tmsg_mark_gone(struct tack_msg *msg, int peer, int status, bool died);
+void tmsg_refuse(struct tack_msg *msg, int peer);
+/* No more collectives can begin, for this rank's sake. */
+void tmsg_group_lose(struct tack_msg *msg, int failed_rank, int status);
+
+/* credits.c */
+
+bool tmsg_credit_arrived(struct tack_msg *msg, const struct packet *packet);
+/* After a message has been taken: asks for late payloads, or else returns credits. */
+void tmsg_make_room(struct tack_msg *msg, const struct packet *packet);
+void tmsg_arrival_free(struct tack_msg *msg, struct arrival *arrival);
+void tmsg_arrivals_free(struct tack_msg *msg, struct unexpected *early);
+void tmsg_late_add(struct tack_msg *msg, struct late *late);
+/* Asks for as many payloads as the channel has room for. */
+void tmsg_late_ask(struct tack_msg *msg, struct channel *channel);
+/* Takes over the receive and the arrival; false if this is still a mere offer. */
+bool tmsg_late_take(struct tack_msg *msg, struct late *late, struct request *receive);
+bool tmsg_late_arrived(struct tack_msg *msg, const struct packet *packet);
+/* Comes before its arrival is freed. */
+void tmsg_late_forget(struct tack_msg *msg, struct late *late);
+/* When a peer is gone; and at our end, once the unmatched arrivals have been freed. */
+void tmsg_late_fail(struct tack_msg *msg, struct peer *peer);
+void tmsg_late_free(struct tack_msg *msg, struct peer *peer);
+
+static inline struct channel *
+packet_channel(const struct tack_msg *msg, const struct packet *packet)
+{
+	return &msg->peers[packet->source].channels[packet->header.space];
+}
+
+/* Either side. */
+static inline void
+arrival_keep(struct unexpected *early, struct arrival *arrival)
+{
+	arrival->match.tag = be64toh(arrival->packet.header.tag);
+	arrival->match.source = arrival->packet.source;
+	tmsg_unexpected_add(early, &arrival->match);
+}
+
+/* Either side: fills in the tag, source and length of a message. */
+static inline void
+describe_message(struct tack_msg_completion *result, const struct packet *packet)
+{
+	const struct offer *offer = packet->payload;
+	bool eager = header_kind(&packet->header) == PACKET_EAGER;
+
+	result->tag = be64toh(packet->header.tag);
+	result->peer = packet->source;
+	result->length = eager ? packet->size : be32toh(offer->rvh.len);
+}
+
+static inline bool
+is_late(const struct packet *packet)
+{
+	return header_kind(&packet->header) == PACKET_RNDV &&
+	       ((const struct offer *)packet->payload)->held_back != 0;
+}
+
+static inline struct late *
+late_of(struct arrival *arrival)
+{
+	return (struct late *)(arrival + 1);
+}
+
+/* Counts it as held no longer. */
+static inline void
+let_go(struct tack_msg *msg, struct arrival *arrival)
+{
+	const struct packet *packet = &arrival->packet;
+
+	if (header_kind(&packet->header) == PACKET_EAGER) {
+		packet_channel(msg, packet)->held -= CREDIT_OVERHEAD + packet->size;
+		return;
+	}
+	packet_channel(msg, packet)->offers--;
+	if (is_late(packet))
+		tmsg_late_forget(msg, late_of(arrival));
+}
+
+/* rendezvous.c */
+
+void tmsg_rendezvous_start(struct tack_msg *msg, struct request *receive,
+			   const struct packet *packet);
+/* -ENOTSUP has the sender stream the data instead. */
+void tmsg_fetched(struct tack_msg *msg, struct request *receive, int status);
+bool tmsg_pump_answers(struct tack_msg *msg, struct peer *peer);
+void tmsg_send_end(struct tack_msg *msg, struct request *send, int status);
+bool tmsg_rendezvous_packet(struct tack_msg *msg, const struct packet *packet);
+
+/* remote.c is in window.h. */
+
+/* tagged.c */
+
+enum verdict {
+	VERDICT_TAKEN,
+	VERDICT_MALFORMED,
+	VERDICT_NO_MEMORY,
+};
+
+void tmsg_send_start(struct tack_msg *msg, struct request *send);
+bool tmsg_pump_sends(struct tack_msg *msg, struct channel *channel);
+/* Ends the only send of its channel, which its peer has promised never to take. */
+void tmsg_send_recall(struct tack_msg *msg, struct request *send, int status);
+enum verdict tmsg_message_arrived(struct tack_msg *msg, const struct packet *packet);
+/* A receive on a queue. */
+void tmsg_receive_start(struct tack_msg *msg, struct request *receive);
+/* Gives an item the oldest of these messages that fits; false if none does. */
+bool tmsg_take_early(struct tack_msg *msg, struct unexpected *early, struct request *receive,
+		     int source, uint64_t tag, uint64_t mask);
+/* Gives an arrival to its taker, and frees it. */
+void tmsg_deliver(struct tack_msg *msg, struct arrival *arrival);
+/* Fails the receives on queues whose sources are gone. */
+void tmsg_receives_fail(struct tack_msg *msg);
+
+/* receive.c, for the caller's side */
+
+void tmsg_post_receive(struct tack_msg *msg, struct request *receive);
+/* Takes a posted receive back; false if a message has taken it first. */
+bool tmsg_withdraw(struct tack_msg *msg, struct match_entry *entry);
+/* As tack_msg_probe(), but checks nothing and makes no progress. */
+int tmsg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
+	       struct tack_msg_completion *message);
+void tmsg_handle_gone(struct tack_msg *msg, int peer);
+/* For a wait without end: fails a receive whose message may lie behind one that has no memory. */
+void tmsg_handle_shortage(struct tack_msg *msg, uint64_t now);
+/* False if there were none. */
+bool tmsg_caller_read_letters(struct tack_msg *msg);
+
+/* group.c */
+
+/* The parts of a signature. */
+#define COUNT_BITS 31
+#define KIND_BITS 4
+#define OWN_KIND 8
+
+static_assert(TACK_MSG_MAX_LENGTH >> COUNT_BITS == 0, "a signature holds any count");
+
+/* All that must be the same on every rank. */
+uint64_t tmsg_group_signature(const struct tack_msg_op *op);
+/* Starts a send or a receive of a schedule. */
+void tmsg_group_start(struct tack_msg *msg, struct request *item);
+bool tmsg_abort_arrived(struct tack_msg *msg, const struct packet *packet);
+/* Between collectives: tells the partners, if a rank is gone. */
+void tmsg_group_abort(struct tack_msg *msg);
+/* Fails the items that wait for partners who are gone or have aborted. */
+void tmsg_group_settle(struct tack_msg *msg);
+
+/* queue.c */
+
+/* Starts a request at once, or appends it to its queue. */
+void tmsg_accept(struct tack_msg *msg, struct request *request);
+/* Either side, before the queue is used. */
+void tmsg_queue_init(struct tack_msg_queue *queue, struct tack_msg *msg);
+void tmsg_queue_append(struct tack_msg_queue *queue, struct request *item);
+void tmsg_run_queues(struct tack_msg *msg);
+/* For call_engine(): lets go of a queue that has no items. */
+int tmsg_queue_forget(struct tack_msg *msg, void *idle);
+/* Either side, before the plan is used. */
+void tmsg_plan_init(struct plan *plan, struct tack_msg *msg, struct request *items,
+		    int (*next_round)(struct plan *, int));
+void tmsg_plan_start(struct plan *plan, struct request *request);
+/* Resumes the paused plans whose time has come. */
+void tmsg_plans_wake(struct tack_msg *msg);
+
+/* The next item of a round. Prepare its op, and append it to the plan's queue. */
+static inline struct request *
+plan_item(struct plan *plan)
+{
+	return &plan->items[plan->used++];
+}
+
+static inline void
+queue_mark_ready(struct tack_msg_queue *queue)
+{
+	if (!queue->ready) {
+		queue->ready = true;
+		STAILQ_INSERT_TAIL(&queue->msg->engine.ready, queue, in_ready);
+	}
+}
+
+/* collective.c */
+
+int tmsg_collective_round(struct plan *plan, int status);
+
+/* dispatch.c, which also has what transports call */
+
+bool tmsg_pump_backlog(struct tack_msg *msg);
+/* Fails what depends on the peers that have been marked as gone. */
+void tmsg_fail_requests(struct tack_msg *msg);
+
+/* engine.c */
+
+/* Does what can be done now; false if that was nothing. */
+bool tmsg_engine_step(struct tack_msg *msg);
+/* Sleeps until there may be work, or the time is up. */
+void tmsg_engine_sleep(struct tack_msg *msg, int timeout_ms);
+/* The caller's thread, while there is no other. Freeing also follows a failure. */
+int tmsg_engine_init(struct tack_msg *msg);
+void tmsg_engine_free(struct tack_msg *msg);
+/* The caller's thread. */
+int tmsg_engine_start_thread(struct tack_msg *msg);
+void tmsg_engine_stop_thread(struct tack_msg *msg);
+
+#endif /* MSG_ENGINE_H */

@@ -1,0 +1,209 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/* The caller's half of tag matching: posting, misses, failures and letters. Its thread only. */
+
+#include "sides.h"
+
+/* A packet that has no memory is tried again at least at each watch. */
+#define WATCHES_PER_RETRY 4
+
+/*
+ * The rank for whose sake a receive from this source must fail rather than wait, or -1. Any source
+ * hears of each death in turn, which *heard counts, and fails for good when nobody else is left.
+ */
+static int
+failed_source(struct tack_msg *msg, int source, int *heard)
+{
+	struct caller *caller = &msg->caller;
+
+	if (source != TACK_MSG_ANY_SOURCE)
+		return caller->gone[source] != 0 ? source : -1;
+	if (*heard < caller->death_count)
+		return caller->deaths[(*heard)++];
+	if (caller->gone_count > 0 && caller->gone_count >= msg->size - 1)
+		return (msg->rank + 1) % msg->size;
+	return -1;
+}
+
+/* True if an unexpected message, or the lack of a sender, has settled the receive. */
+static bool
+settle_at_once(struct tack_msg *msg, struct request *receive)
+{
+	struct unexpected *early = &msg->caller.back.unexpected;
+	struct match_entry *key = &receive->match;
+	struct match_message *message =
+		tmsg_unexpected_find(early, key->source, key->tag, key->mask);
+	int failed_rank;
+
+	if (message != NULL) {
+		tmsg_unexpected_remove(early, message);
+		deliver(msg, container_of(message, struct arrival, match), receive);
+		return true;
+	}
+	failed_rank = failed_source(msg, key->source, &msg->caller.deaths_received);
+	if (failed_rank >= 0)
+		tmsg_end_unmatched(msg, key, failed_rank, msg->caller.gone[failed_rank]);
+	return failed_rank >= 0;
+}
+
+void
+tmsg_post_receive(struct tack_msg *msg, struct request *receive)
+{
+	struct caller *caller = &msg->caller;
+
+	if ((caller->back.unexpected.count != 0 || unlikely(caller->gone_count != 0)) &&
+	    settle_at_once(msg, receive))
+		return;
+	if (match_back_post(&caller->back, &receive->match))
+		add_to_front(msg, receive);
+}
+
+static void
+handle_miss(struct tack_msg *msg, struct arrival *arrival)
+{
+	struct match_back *back = &msg->caller.back;
+	const struct packet *packet = &arrival->packet;
+	struct match_entry *entry = tmsg_back_miss(
+		back, packet->source, be64toh(packet->header.tag), arrival->first_inactive);
+
+	if (entry == NULL) {
+		arrival_keep(&back->unexpected, arrival);
+		return;
+	}
+	deliver(msg, arrival, receive_of(entry));
+	if (back->offloaded_count < back->offloaded_limit)
+		tmsg_refill_front(msg);
+}
+
+static int
+delete_from_front(struct tack_msg *msg, void *entry)
+{
+	return match_front_delete(&msg->engine.front, entry);
+}
+
+bool
+tmsg_withdraw(struct tack_msg *msg, struct match_entry *entry)
+{
+	tmsg_add_deferred(msg);
+	if (!entry->offloaded)
+		match_back_remove_kept(&msg->caller.back, entry);
+	else if (call_engine(msg, delete_from_front, entry) != 0)
+		match_back_remove_offloaded(&msg->caller.back, entry);
+	else
+		return false;
+	return true;
+}
+
+void
+tmsg_handle_gone(struct tack_msg *msg, int peer)
+{
+	struct caller *caller = &msg->caller;
+	bool died = msg->peers[peer].died, any_source_too;
+	struct match_entry *entry, *next;
+
+	caller->gone[peer] = msg->peers[peer].status;
+	caller->gone_count++;
+	if (died)
+		caller->deaths[caller->death_count++] = peer;
+	any_source_too = died || caller->gone_count >= msg->size - 1;
+	for (entry = match_back_first(&caller->back); entry != NULL; entry = next) {
+		bool any_source = entry->source == TACK_MSG_ANY_SOURCE;
+
+		next = match_back_next(&caller->back, entry);
+		if (!(any_source ? any_source_too : entry->source == peer) ||
+		    !tmsg_withdraw(msg, entry))
+			continue;
+		/* It would not have been waiting if an earlier death were still to be named. */
+		if (any_source)
+			caller->deaths_received = caller->death_count;
+		tmsg_end_unmatched(msg, entry, peer, caller->gone[peer]);
+	}
+	tmsg_refill_front(msg);
+}
+
+static bool
+is_starved(const struct tack_msg *msg, int peer, uint64_t now)
+{
+	uint64_t at = atomic_load_explicit(&msg->peers[peer].starved_at, memory_order_relaxed);
+
+	return at != 0 && at + WATCHES_PER_RETRY * msg->watch_ms * NS_PER_MS > now;
+}
+
+void
+tmsg_handle_shortage(struct tack_msg *msg, uint64_t now)
+{
+	struct caller *caller = &msg->caller;
+	int peer = 0;
+
+	while (peer < msg->size && !is_starved(msg, peer, now))
+		peer++;
+	if (peer == msg->size)
+		return;
+	for (struct match_entry *entry = match_back_first(&caller->back); entry != NULL;
+	     entry = match_back_next(&caller->back, entry)) {
+		if ((caller->awaited == NULL || caller->awaited == receive_of(entry)) &&
+		    (entry->source == TACK_MSG_ANY_SOURCE || is_starved(msg, entry->source, now)) &&
+		    tmsg_withdraw(msg, entry)) {
+			tmsg_end_unmatched(msg, entry, entry->source, -ENOMEM);
+			tmsg_refill_front(msg);
+			return;
+		}
+	}
+}
+
+bool
+tmsg_caller_read_letters(struct tack_msg *msg)
+{
+	struct letter *letter = mailbox_take(&msg->to_caller), *next;
+
+	if (letter == NULL)
+		return false;
+	for (; letter != NULL; letter = next) {
+		next = letter->next;
+		if (letter->kind == LETTER_DONE)
+			tmsg_finish(msg, container_of(letter, struct request, letter));
+		else if (letter->kind == LETTER_MATCHED)
+			tmsg_report_match(msg, container_of(letter, struct request, notice));
+		else if (letter->kind == LETTER_MISS)
+			handle_miss(msg, container_of(letter, struct arrival, letter));
+		else
+			tmsg_handle_gone(msg, container_of(letter, struct peer, gone_letter) -
+						      msg->peers);
+	}
+	/* Released after the deliveries that it covers; read_letters() in engine.c acquires it. */
+	if (atomic_load_explicit(&msg->handled, memory_order_relaxed) != msg->caller.back.handled) {
+		atomic_store(&msg->handled, msg->caller.back.handled);
+		msg->transport->wake(&msg->endpoint);
+	}
+	return true;
+}
+
+int
+tmsg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
+	   struct tack_msg_completion *message)
+{
+	struct caller *caller = &msg->caller;
+	struct match_message *found =
+		tmsg_unexpected_find(&caller->back.unexpected, source, tag, mask);
+	int failed_rank;
+
+	if (found != NULL) {
+		if (message != NULL) {
+			*message = (struct tack_msg_completion){ 0 };
+			describe_message(message,
+					 &container_of(found, struct arrival, match)->packet);
+		}
+		return 1;
+	}
+	/* A probe takes nothing away from a receive, not even the news of a death. */
+	caller->deaths_probed = MAX(caller->deaths_probed, caller->deaths_received);
+	failed_rank = failed_source(msg, source, &caller->deaths_probed);
+	if (failed_rank < 0)
+		return 0;
+	if (message != NULL)
+		*message = (struct tack_msg_completion){ .peer = failed_rank,
+							 .status = caller->gone[failed_rank] };
+	return tmsg_fail(caller->gone[failed_rank], "rank %d is gone", failed_rank);
+}

@@ -1,0 +1,181 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/*
+ * All that the engine and a transport know of each other. A transport owns its connections and the
+ * transfers that it has been given; the engine owns requests, and decides what a packet means.
+ * Everything here runs on the engine's thread, except where noted.
+ */
+
+#ifndef MSG_TRANSPORT_H
+#define MSG_TRANSPORT_H
+
+#include <errno.h>
+#include <sys/queue.h>
+
+#include "options.h"
+#include "os.h"
+#include "tack_shm.h"
+#include "wire.h"
+#include "wireup.h"
+
+/* This rank's end of all its connections. */
+struct endpoint {
+	/* The engine's side sets these before open(). */
+	int rank;
+	int size;
+	int local_rank; /* among those of this host */
+	const struct options *options;
+	struct wireup *wireup;
+	struct tack_msg_stats *stats; /* the transport counts in it too */
+	bool closing;		      /* set once, later: start nothing new */
+
+	/* The transport sets these in open(). */
+	bool has_atomics; /* access() takes them */
+	void *state;
+	const char *nics[TACK_MSG_MAX_NICS];
+	_Atomic uint64_t page_faults; /* any of its threads counts */
+};
+
+/* What a rank tells the others, so that they can reach its part of a window. */
+struct part_address {
+	uint64_t base;
+	uint32_t keys[TACK_MSG_MAX_NICS];
+	uint32_t metadata_keys[TACK_MSG_MAX_NICS];
+};
+
+/* A rank's part of a window. It does not change once the window has been made. */
+struct window_part {
+	char *mapped; /* set by the transport if the CPU can reach the part, and otherwise NULL */
+	uint64_t size;
+	uint64_t extent; /* whole pages, with the stores' metadata behind the caller's bytes */
+	bool tunnels;
+	struct part_address address;
+};
+
+/* The memory of a window. The transport writes all but `parts`, while the window is made. */
+struct window_memory {
+	struct window_part *parts;     /* one for each rank */
+	char *base;		       /* of this rank's */
+	struct tack_shm_region region; /* all parts, or only this rank's */
+	void *state;
+};
+
+enum transfer_kind {
+	TRANSFER_FETCH, /* a long message, from where it was offered */
+	TRANSFER_GET,
+	TRANSFER_PUT,
+	TRANSFER_ADD,
+	TRANSFER_SWAP,
+};
+
+/* Bytes that a transport moves to or from a peer's memory, or lets a peer read. */
+struct transfer {
+	/*
+	 * The engine sets those that apply, and then leaves all alone until the transfer is done.
+	 */
+	enum transfer_kind kind;
+	int peer;
+	char *local; /* for an atomic operation, where the old value goes */
+	uint32_t length;
+	uint32_t send_id; /* the peer's name for its offer */
+	struct offer offer;
+	struct window_memory *window;
+	uint64_t offset;
+	uint64_t value;
+	uint64_t compare;
+	bool ordered; /* it must not overtake others to this peer that are marked so */
+
+	/* The transport's own. */
+	bool broken; /* a piece has failed */
+	uint32_t progress;
+	uint32_t pieces; /* in flight */
+	void *region;	 /* the registration of `local`; the engine clears it before expose() */
+	TAILQ_ENTRY(transfer) entry;
+};
+
+TAILQ_HEAD(transfer_list, transfer);
+
+/* What the engine calls. */
+struct transport {
+	const char *name;
+	size_t max_payload;
+
+	/* The caller's thread, while there is no engine. Close also follows a failed open. */
+	int (*open)(struct endpoint *self);
+	void (*close)(struct endpoint *self);
+	/* In a forked child: lets go of what would make a dead parent seem alive. */
+	void (*after_fork)(struct endpoint *self);
+
+	/* Sends a packet, reliably and in order; false if there is no room just now. */
+	bool (*send)(struct endpoint *self, int peer, struct header header, const void *payload,
+		     size_t size);
+	/* Passes packets to tmsg_packet_arrived(), and ends transfers; false if it did nothing. */
+	bool (*poll)(struct endpoint *self);
+	/* Reports peers that have died or closed, after passing on all that they had sent. */
+	void (*watch)(struct endpoint *self);
+	/* Cuts off a peer that is gone, and soon ends the transfers that involve it. */
+	void (*disconnect)(struct endpoint *self, int peer);
+	/*
+	 * Called until it is true: tells the peers that we close, once they have what we owe them.
+	 */
+	bool (*leave)(struct endpoint *self);
+
+	/* Asks to be woken; then sleep() follows, with 0 if there is work after all. */
+	void (*prepare_sleep)(struct endpoint *self);
+	void (*sleep)(struct endpoint *self, int timeout_ms);
+	/* The caller's thread, after posting a letter. */
+	void (*wake)(struct endpoint *self);
+
+	/* Fills in the offer of a send's bytes; unexpose() undoes that, and may be NULL. */
+	void (*expose)(struct endpoint *self, struct transfer *send);
+	void (*unexpose)(struct endpoint *self, struct transfer *send);
+	/* Starts a TRANSFER_FETCH. */
+	void (*fetch)(struct endpoint *self, struct transfer *transfer);
+	/* Acts on a PACKET_HELP for an exposed send; false if it is malformed. May be NULL. */
+	bool (*help)(struct endpoint *self, const struct transfer *send,
+		     const struct packet *packet);
+
+	/*
+	 * The caller's thread. Every rank prepares its part; the ranks exchange their addresses and
+	 * statuses; and each connects, which it does even after a failure, given in `status`.
+	 */
+	int (*window_prepare)(struct endpoint *self, struct window_memory *window,
+			      struct part_address *address);
+	int (*window_connect)(struct endpoint *self, struct window_memory *window, int status);
+	/* The engine's thread again. It also follows a failure of those two. */
+	void (*window_free)(struct endpoint *self, struct window_memory *window);
+
+	/* The rest serve parts of windows that are not mapped; without such parts they are NULL. */
+	/* Starts a transfer of any other kind. It must end even if its peer never polls. */
+	void (*access)(struct endpoint *self, struct transfer *transfer);
+	/* Makes sure that completed writes have arrived. If true, tmsg_writes_arrived() follows. */
+	bool (*window_flush)(struct endpoint *self, struct window_memory *window);
+	/* The caller's thread. */
+	int (*window_view)(struct endpoint *self, struct window_memory *window, int peer,
+			   void **view);
+	/* Writes back and refreshes what views hold. */
+	int (*window_sync)(struct endpoint *self, struct window_memory *window);
+};
+
+extern const struct transport tmsg_shm;
+extern const struct transport tmsg_verbs;
+
+/* What a transport calls. */
+
+/* False without memory: the transport keeps the packet, and all behind it, and tries again. */
+bool tmsg_packet_arrived(struct endpoint *self, const struct packet *packet);
+/* May come before fetch() or access() returns. -ENOTSUP has a fetch go in packets instead. */
+void tmsg_transfer_done(struct endpoint *self, struct transfer *transfer, int status);
+void tmsg_writes_arrived(struct endpoint *self, struct window_memory *window);
+/* These two lead to disconnect(), later in the same step. */
+void tmsg_peer_lost(struct endpoint *self, int peer, int status, bool died);
+void tmsg_peer_malformed(struct endpoint *self, int peer);
+/* Why a peer is gone, or 0. */
+int tmsg_peer_status(const struct endpoint *self, int peer);
+/* The window whose local part holds these bytes, or NULL. */
+struct window_memory *tmsg_window_holding(const struct endpoint *self, const void *bytes,
+					  size_t length);
+
+#endif /* MSG_TRANSPORT_H */

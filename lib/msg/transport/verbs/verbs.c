@@ -1,0 +1,290 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/* The verbs transport's packets, completions and sleep. transport.h has the threading rules. */
+
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include "verbs.h"
+
+#define COMPLETIONS_PER_POLL 32
+/* An idle peer is probed about once in this many watches, since only silence shows its death. */
+#define WATCHES_PER_PROBE 20
+
+static bool
+verbs_send(struct endpoint *self, int peer, struct header header, const void *payload, size_t size)
+{
+	struct verbs *verbs = self->state;
+	struct work *work = tmsg_work_take(verbs, peer, VERBS_PEER_WORKS);
+	unsigned int lane = verbs->peers[peer].packet_lane;
+	struct ibv_sge packet;
+	struct ibv_send_wr wr = { .opcode = IBV_WR_SEND, .sg_list = &packet, .num_sge = 1 };
+
+	if (work == NULL)
+		return false;
+	memcpy(work->buffer, &header, sizeof(header));
+	copy_bytes(work->buffer + sizeof(header), payload, size);
+	work->length = sizeof(header) + size;
+	if (work->length <= verbs->peers[peer].max_inline)
+		wr.send_flags = IBV_SEND_INLINE;
+	packet = (struct ibv_sge){ (uintptr_t)work->buffer, work->length,
+				   verbs->buffers_region->mrs[lane % verbs->nic_count]->lkey };
+	tmsg_work_post(self, work, lane, &wr);
+	return true;
+}
+
+static int
+status_of(const struct ibv_wc *wc)
+{
+	switch (wc->status) {
+	case IBV_WC_SUCCESS:
+		return 0;
+	case IBV_WC_LOC_LEN_ERR:
+		return -EPROTO;
+	/* A NIC's refusal ends the connection, and a dying process loses its keys first. */
+	case IBV_WC_REM_ACCESS_ERR:
+	case IBV_WC_REM_INV_REQ_ERR:
+	case IBV_WC_REM_OP_ERR:
+	case IBV_WC_RETRY_EXC_ERR:
+	case IBV_WC_WR_FLUSH_ERR:
+		return -ECONNRESET;
+	default:
+		return -EIO;
+	}
+}
+
+static void
+repost(struct verbs *verbs, unsigned int nic, unsigned int index, int source)
+{
+	/* Only a broken NIC refuses a buffer that it has just returned. */
+	if (tmsg_verbs_post_receive(verbs, nic, index) != 0 && source >= 0)
+		tmsg_verbs_note_failure(verbs, source, -EIO);
+}
+
+/* Gives a packet to the engine and its buffer to the NIC; or else parks both, and is false. */
+static bool
+pass_on(struct endpoint *self, struct parked arrived)
+{
+	struct verbs *verbs = self->state;
+	struct verbs_peer *peer = &verbs->peers[arrived.packet.source];
+
+	if (likely(!peer->parking && tmsg_packet_arrived(self, &arrived.packet))) {
+		repost(verbs, arrived.nic, arrived.index, arrived.packet.source);
+		return true;
+	}
+	peer->parking = true;
+	verbs->parked[verbs->parked_count++] = arrived;
+	return false;
+}
+
+static bool
+retry_parked(struct endpoint *self)
+{
+	struct verbs *verbs = self->state;
+	unsigned int count = verbs->parked_count;
+	bool worked = false;
+
+	for (unsigned int i = 0; i < count; i++)
+		verbs->peers[verbs->parked[i].packet.source].parking = false;
+	verbs->parked_count = 0;
+	for (unsigned int i = 0; i < count; i++)
+		worked |= pass_on(self, verbs->parked[i]);
+	return worked;
+}
+
+static void
+received(struct endpoint *self, unsigned int nic, const struct ibv_wc *wc)
+{
+	struct verbs *verbs = self->state;
+	const char *buffer = verbs->buffers + wc->wr_id * VERBS_BUFFER_SIZE;
+	struct packet packet = {
+		.payload = buffer + sizeof(packet.header),
+		.size = wc->byte_len - sizeof(packet.header),
+		.source = tmsg_verbs_peer_of(verbs, nic, wc->qp_num),
+	};
+
+	memcpy(&packet.header, buffer, sizeof(packet.header));
+	if (packet.source < 0) {
+		self->stats->refused++;
+	} else if (wc->status != IBV_WC_SUCCESS) {
+		tmsg_verbs_note_failure(verbs, packet.source, status_of(wc));
+	} else if (wc->opcode != IBV_WC_RECV || packet.size > VERBS_MAX_PAYLOAD) {
+		tmsg_peer_malformed(self, packet.source);
+	} else {
+		pass_on(self, (struct parked){ packet, nic, wc->wr_id });
+		return;
+	}
+	repost(verbs, nic, wc->wr_id, packet.source);
+}
+
+static bool
+poll_nics(struct endpoint *self)
+{
+	struct ibv_wc completions[COMPLETIONS_PER_POLL];
+	struct verbs *verbs = self->state;
+	bool worked = false;
+
+	for (unsigned int nic = 0; nic < verbs->nic_count; nic++) {
+		int count = ibv_poll_cq(verbs->nics[nic].cq, COMPLETIONS_PER_POLL, completions);
+
+		for (const struct ibv_wc *wc = completions; wc < completions + MAX(count, 0);
+		     wc++) {
+			if (wc->wr_id < VERBS_WORKS)
+				tmsg_work_end(verbs, &verbs->works[wc->wr_id], status_of(wc));
+			else
+				received(self, nic, wc);
+		}
+		for (int peer = 0; count < 0 && peer < self->size; peer++)
+			tmsg_verbs_note_failure(verbs, peer, -EIO);
+		worked |= count > 0;
+	}
+	return worked;
+}
+
+/* What a peer sent before a lane failed, its goodbye too, may lie in another NIC's queue. */
+static void
+report_failed(struct endpoint *self)
+{
+	struct verbs *verbs = self->state;
+	int polls = (VERBS_WORKS + VERBS_RECEIVES) / COMPLETIONS_PER_POLL;
+
+	while (polls-- > 0 && poll_nics(self))
+		continue;
+	verbs->failures = false;
+	for (int peer = 0; peer < self->size; peer++) {
+		if (verbs->peers[peer].failure != 0 && verbs->peers[peer].parking)
+			verbs->failures = true;
+		else if (verbs->peers[peer].failure != 0)
+			tmsg_peer_lost(self, peer, verbs->peers[peer].failure, true);
+	}
+}
+
+static bool
+verbs_poll(struct endpoint *self)
+{
+	struct verbs *verbs = self->state;
+	bool worked = unlikely(verbs->parked_count != 0) && retry_parked(self);
+
+	worked |= poll_nics(self);
+	if (verbs->failures)
+		report_failed(self);
+	return tmsg_verbs_advance(self) || worked;
+}
+
+static void
+verbs_watch(struct endpoint *self)
+{
+	struct verbs *verbs = self->state;
+	int turns = MAX(self->size, WATCHES_PER_PROBE);
+
+	for (int i = 0; i < howmany(turns, WATCHES_PER_PROBE); i++) {
+		struct ibv_send_wr empty_write = { .opcode = IBV_WR_RDMA_WRITE };
+		int peer = verbs->next_probed = (verbs->next_probed + 1) % turns;
+		struct work *work;
+
+		if (peer >= self->size || peer == self->rank || tmsg_peer_status(self, peer) != 0 ||
+		    self->closing)
+			continue;
+		work = tmsg_work_take(verbs, peer, 1);
+		if (work != NULL)
+			tmsg_work_post(self, work, verbs->peers[peer].packet_lane, &empty_write);
+	}
+}
+
+static void
+verbs_disconnect(struct endpoint *self, int rank)
+{
+	struct verbs_peer *peer = &((struct verbs *)self->state)->peers[rank];
+	struct ibv_qp_attr failed = { .qp_state = IBV_QPS_ERR };
+
+	for (unsigned int lane = 0; lane < peer->lane_count; lane++)
+		ibv_modify_qp(peer->lanes[lane], &failed, IBV_QP_STATE);
+	ibv_modify_qp(peer->pager_lane, &failed, IBV_QP_STATE);
+}
+
+static bool
+verbs_leave(struct endpoint *self)
+{
+	struct verbs *verbs = self->state;
+	bool over = true;
+
+	for (int rank = 0; rank < self->size; rank++) {
+		struct verbs_peer *peer = &verbs->peers[rank];
+
+		if (rank == self->rank || tmsg_peer_status(self, rank) != 0)
+			peer->told_bye = true;
+		if (!peer->told_bye)
+			peer->told_bye =
+				verbs_send(self, rank, header_plain(PACKET_BYE, 0, 0), NULL, 0);
+		over = over && peer->told_bye && peer->in_flight == 0;
+	}
+	return over;
+}
+
+static void
+verbs_prepare_sleep(struct endpoint *self)
+{
+	struct verbs *verbs = self->state;
+
+	atomic_store(&verbs->asleep, 1);
+	for (unsigned int nic = 0; nic < verbs->nic_count; nic++)
+		ibv_req_notify_cq(verbs->nics[nic].cq, 0);
+}
+
+static void
+verbs_sleep(struct endpoint *self, int timeout_ms)
+{
+	struct verbs *verbs = self->state;
+	struct pollfd fds[1 + TACK_MSG_MAX_NICS] = { { .fd = verbs->wake_fd, .events = POLLIN } };
+	struct ibv_cq *cq;
+	eventfd_t rings;
+	void *context;
+
+	for (unsigned int nic = 0; nic < verbs->nic_count; nic++)
+		fds[1 + nic] = (struct pollfd){ verbs->nics[nic].channel->fd, POLLIN, 0 };
+	poll(fds, 1 + verbs->nic_count, timeout_ms);
+	atomic_store(&verbs->asleep, 0);
+	if (fds[0].revents != 0)
+		eventfd_read(verbs->wake_fd, &rings);
+	for (unsigned int nic = 0; nic < verbs->nic_count; nic++)
+		if (fds[1 + nic].revents != 0 &&
+		    ibv_get_cq_event(verbs->nics[nic].channel, &cq, &context) == 0)
+			ibv_ack_cq_events(cq, 1);
+}
+
+static void
+verbs_wake(struct endpoint *self)
+{
+	struct verbs *verbs = self->state;
+
+	if (atomic_load(&verbs->asleep) != 0 && atomic_exchange(&verbs->asleep, 0) != 0)
+		eventfd_write(verbs->wake_fd, 1);
+}
+
+const struct transport tmsg_verbs = {
+	.name = "verbs",
+	.max_payload = VERBS_MAX_PAYLOAD,
+	.open = tmsg_verbs_open,
+	.close = tmsg_verbs_close,
+	.after_fork = tmsg_verbs_after_fork,
+	.send = verbs_send,
+	.poll = verbs_poll,
+	.watch = verbs_watch,
+	.disconnect = verbs_disconnect,
+	.leave = verbs_leave,
+	.prepare_sleep = verbs_prepare_sleep,
+	.sleep = verbs_sleep,
+	.wake = verbs_wake,
+	.expose = tmsg_verbs_expose,
+	.unexpose = tmsg_verbs_unexpose,
+	.fetch = tmsg_verbs_fetch,
+	.window_prepare = tmsg_verbs_window_prepare,
+	.window_connect = tmsg_verbs_window_connect,
+	.window_free = tmsg_verbs_window_free,
+	.window_view = tmsg_pager_view,
+	.window_flush = tmsg_verbs_window_flush,
+	.window_sync = tmsg_pager_sync,
+	.access = tmsg_verbs_access,
+};

@@ -1,0 +1,202 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/*
+ * The verbs transport's state. It belongs to the engine, except for the pager and its queue pairs.
+ *
+ * Two ranks are joined by as many reliable queue pairs, or lanes, as either has NICs. Packets keep
+ * to one lane, and so stay in order. Long transfers are cut into pieces and dealt over all lanes.
+ */
+
+#ifndef MSG_VERBS_H
+#define MSG_VERBS_H
+
+#include "transport.h"
+
+#define VERBS_MAX_PAYLOAD (8 << 10)
+#define VERBS_BUFFER_SIZE (VERBS_MAX_PAYLOAD + CACHE_LINE)
+#define VERBS_RECEIVES 128 /* for each NIC, shared by all peers */
+#define VERBS_WORKS 192	   /* sends and pieces in flight, for all peers */
+/* Of those, for peers with none: a rank that computes keeps its works until it has done. */
+#define VERBS_FIRST_WORKS 64
+#define VERBS_PEER_WORKS 32
+#define VERBS_INLINE                                                                               \
+	64 /* a packet up to this long goes in its work request, where the NIC allows */
+
+struct nic {
+	char name[TACK_TOPO_NAME_SIZE];
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+	struct ibv_comp_channel *channel;
+	struct ibv_cq *cq;
+	struct ibv_srq *srq;
+	uint8_t port;
+	uint8_t gid_index;
+};
+
+/* What a rank tells the others about one of its NICs. */
+struct nic_info {
+	union ibv_gid gid;
+	uint16_t lid;
+	uint8_t mtu;
+	uint8_t reads; /* reads and atomics in flight */
+	uint8_t atomics;
+	uint8_t link;	/* a tack_topo_link */
+	uint8_t global; /* its packets need a global header */
+	uint32_t flush_key;
+};
+
+struct verbs_hello {
+	uint64_t nic_count;
+	uint64_t flush_address; /* a byte that peers may read, to flush their writes */
+	struct nic_info nics[TACK_MSG_MAX_NICS];
+};
+
+/* Memory that is registered with every NIC. */
+struct region {
+	LIST_ENTRY(region) entry;
+	struct ibv_mr *mrs[TACK_MSG_MAX_NICS];
+	bool of_window;
+};
+
+/* A work request in flight. Each has a buffer, for a packet or for bytes that must be bounced. */
+struct work {
+	SLIST_ENTRY(work) entry;
+	char *buffer;
+	struct transfer *transfer;     /* NULL unless it is a piece of a transfer */
+	struct verbs_window *flushing; /* or NULL */
+	void *copy_to;
+	uint32_t length;
+	int peer;
+};
+
+struct verbs_peer {
+	struct ibv_qp *lanes[TACK_MSG_MAX_NICS];
+	struct ibv_qp *pager_lane;
+	unsigned int lane_count;
+	unsigned int packet_lane;
+	uint32_t max_inline; /* of that lane */
+	unsigned int next_lane;
+	unsigned int in_flight;
+	int failure; /* seen on a lane, but not yet acted on */
+	bool told_bye;
+	bool parking; /* it has parked packets */
+	struct transfer_list transfers;
+	struct transfer *issuing; /* the first of those with pieces left to post */
+	LIST_ENTRY(verbs_peer) in_busy;
+	struct verbs_hello hello;
+};
+
+/* A receive buffer whose packet, or an earlier one from the same peer, has found no memory. */
+struct parked {
+	struct packet packet;
+	unsigned int nic;
+	unsigned int index;
+};
+
+struct lane_name {
+	uint64_t nic_and_number;
+	int peer;
+};
+
+struct verbs {
+	struct nic nics[TACK_MSG_MAX_NICS];
+	unsigned int nic_count;
+	char *buffers; /* the works', then each NIC's for receiving, then the byte for flushes */
+	struct region *buffers_region;
+	struct region *flush_region;
+	struct work works[VERBS_WORKS];
+	SLIST_HEAD(, work) free_works;
+	unsigned int in_flight;
+	LIST_HEAD(, verbs_peer) busy; /* peers with transfers */
+	LIST_HEAD(, verbs_window) flushing;
+	LIST_HEAD(, region) regions; /* but for windows' */
+	struct lane_name *names;     /* sorted, to tell who sent a packet */
+	size_t name_count;
+	bool failures;
+	int next_probed;
+	int wake_fd; /* an eventfd */
+	_Atomic uint32_t asleep;
+	struct ibv_cq *pager_cq;
+	struct pager *pager;
+	unsigned int parked_count;
+	struct parked parked[TACK_MSG_MAX_NICS * VERBS_RECEIVES]; /* oldest first */
+	struct verbs_peer peers[];
+};
+
+struct verbs_window {
+	struct window_memory *window;
+	struct region *region;
+	struct region
+		*metadata; /* apart, so that the NIC refuses what overruns the caller's bytes */
+	/* For each peer, a bit for each lane that has carried a write since the last fence. */
+	uint8_t written[TACK_MSG_MAX_RANKS];
+	int next_flushed;   /* the first peer that may have such bits */
+	unsigned int reads; /* of the flush, in flight */
+	LIST_ENTRY(verbs_window) in_flushing;
+};
+
+static inline size_t
+verbs_buffers_size(const struct verbs *verbs)
+{
+	return (size_t)(VERBS_WORKS + verbs->nic_count * VERBS_RECEIVES) * VERBS_BUFFER_SIZE + 1;
+}
+
+/* verbs_choice.c: collective. Names this rank's NICs; returns the link layers that they may use. */
+int tmsg_nics_choose(struct endpoint *self);
+
+/* verbs_nics.c */
+/* The link layers on which a device, if this process can open it, has a usable port. */
+unsigned int tmsg_nic_links(const char *name, int gid_index);
+/* Opens the chosen NICs, and describes them in the hello. */
+int tmsg_nics_open(struct endpoint *self, unsigned int links, struct verbs_hello *hello);
+void tmsg_nics_close(struct verbs *verbs);
+/* Any thread. NULL, with errno set, on failure. */
+struct region *tmsg_region_create(const struct verbs *verbs, const void *address, size_t length,
+				  int access);
+void tmsg_region_destroy(struct region *region);
+
+/* verbs_fork.c */
+void tmsg_verbs_allow_fork(void);
+/* Runs a function, and keeps from forked children the devices' pages that it maps. */
+int tmsg_verbs_map_privately(struct endpoint *self, int (*function)(struct endpoint *));
+void tmsg_verbs_after_fork(struct endpoint *self);
+
+/* verbs_connect.c */
+int tmsg_verbs_open(struct endpoint *self);
+void tmsg_verbs_close(struct endpoint *self);
+/* The peer at the other end of a queue pair, or -1. */
+int tmsg_verbs_peer_of(const struct verbs *verbs, unsigned int nic, uint32_t number);
+
+/* verbs_work.c */
+int tmsg_verbs_post_receive(struct verbs *verbs, unsigned int nic, unsigned int index);
+/* NULL if the peer, or all, have this many in flight. Its completion gives it back. */
+struct work *tmsg_work_take(struct verbs *verbs, int peer, unsigned int most);
+void tmsg_work_post(struct endpoint *self, struct work *work, unsigned int lane,
+		    struct ibv_send_wr *wr);
+void tmsg_work_end(struct verbs *verbs, struct work *work, int status);
+void tmsg_verbs_note_failure(struct verbs *verbs, int peer, int status);
+
+/* verbs_transfer.c */
+void tmsg_verbs_expose(struct endpoint *self, struct transfer *send);
+void tmsg_verbs_unexpose(struct endpoint *self, struct transfer *transfer);
+void tmsg_verbs_fetch(struct endpoint *self, struct transfer *transfer);
+void tmsg_verbs_access(struct endpoint *self, struct transfer *transfer);
+/* Posts more pieces, and ends the transfers that are over. */
+bool tmsg_verbs_advance(struct endpoint *self);
+bool tmsg_verbs_window_flush(struct endpoint *self, struct window_memory *window);
+int tmsg_verbs_window_prepare(struct endpoint *self, struct window_memory *window,
+			      struct part_address *address);
+int tmsg_verbs_window_connect(struct endpoint *self, struct window_memory *window, int status);
+void tmsg_verbs_window_free(struct endpoint *self, struct window_memory *window);
+
+/* pager.c */
+int tmsg_pager_view(struct endpoint *self, struct window_memory *window, int peer, void **memory);
+int tmsg_pager_sync(struct endpoint *self, struct window_memory *window);
+void tmsg_pager_forget(struct endpoint *self, struct window_memory *window);
+/* A pager costs a few words until its first view. NULL without memory. */
+struct pager *tmsg_pager_create(struct endpoint *self);
+void tmsg_pager_destroy(struct pager *pager);
+
+#endif /* MSG_VERBS_H */

@@ -1,0 +1,355 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/* Opening and closing the verbs transport. The caller's thread, while there is no engine. */
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "verbs.h"
+
+/* A silent peer is dead after 7 tries of 4.096 us << 17, or 3.8 s. A busy one is tried for ever. */
+#define ACK_TIMEOUT 17
+#define RETRIES 6 /* Soft-RoCE takes 7 to mean for ever */
+#define RETRY_FOR_EVER 7
+#define RNR_TIMER 12 /* 0.64 ms */
+#define HOP_LIMIT 64
+
+static int
+compare_names(const void *a, const void *b)
+{
+	uint64_t left = ((const struct lane_name *)a)->nic_and_number;
+	uint64_t right = ((const struct lane_name *)b)->nic_and_number;
+
+	return (left > right) - (left < right);
+}
+
+static struct lane_name
+name_of(unsigned int nic, uint32_t number, int peer)
+{
+	return (struct lane_name){ (uint64_t)nic << 32 | number, peer };
+}
+
+int
+tmsg_verbs_peer_of(const struct verbs *verbs, unsigned int nic, uint32_t number)
+{
+	struct lane_name key = name_of(nic, number, -1);
+	const struct lane_name *name =
+		bsearch(&key, verbs->names, verbs->name_count, sizeof(key), compare_names);
+
+	return name != NULL ? name->peer : -1;
+}
+
+static int
+prepare_buffers(struct verbs *verbs, struct verbs_hello *hello)
+{
+	verbs->buffers = tmsg_pages(verbs_buffers_size(verbs));
+	if (verbs->buffers != NULL)
+		verbs->buffers_region = tmsg_region_create(
+			verbs, verbs->buffers, verbs_buffers_size(verbs), IBV_ACCESS_LOCAL_WRITE);
+	if (verbs->buffers_region != NULL)
+		verbs->flush_region =
+			tmsg_region_create(verbs, verbs->buffers + verbs_buffers_size(verbs) - 1, 1,
+					   IBV_ACCESS_REMOTE_READ);
+	if (verbs->flush_region == NULL)
+		return tmsg_fail_system(-errno, "cannot register packet buffers (see ulimit -l)");
+	hello->flush_address = (uintptr_t)verbs->flush_region->mrs[0]->addr;
+	for (unsigned int nic = 0; nic < verbs->nic_count; nic++)
+		hello->nics[nic].flush_key = verbs->flush_region->mrs[nic]->rkey;
+	for (int i = 0; i < VERBS_WORKS; i++) {
+		verbs->works[i].buffer = verbs->buffers + i * VERBS_BUFFER_SIZE;
+		SLIST_INSERT_HEAD(&verbs->free_works, &verbs->works[i], entry);
+	}
+	for (unsigned int i = 0; i < verbs->nic_count * VERBS_RECEIVES; i++) {
+		int error = tmsg_verbs_post_receive(verbs, i / VERBS_RECEIVES, VERBS_WORKS + i);
+
+		if (error != 0)
+			return tmsg_fail_system(error, "cannot post receive buffers");
+	}
+	return 0;
+}
+
+static int
+prepare(struct endpoint *self, unsigned int links, struct verbs_hello *hello)
+{
+	struct verbs *verbs = self->state;
+	int error = tmsg_nics_open(self, links, hello);
+
+	if (error != 0)
+		return error;
+	verbs->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (verbs->wake_fd >= 0)
+		verbs->pager_cq =
+			ibv_create_cq(verbs->nics[0].context, VERBS_PEER_WORKS, NULL, NULL, 0);
+	if (verbs->pager_cq != NULL)
+		verbs->pager = tmsg_pager_create(self);
+	if (verbs->pager == NULL)
+		return tmsg_fail_system(-errno, "cannot set up verbs");
+	return prepare_buffers(verbs, hello);
+}
+
+/* Returns the most lanes that any two ranks have. */
+static int
+exchange_nics(struct endpoint *self, const struct verbs_hello *mine)
+{
+	struct verbs_hello *hellos = calloc(self->size, sizeof(*hellos));
+	struct verbs *verbs = self->state;
+	int most = hellos != NULL ? tmsg_wireup_gather(self->wireup, mine, sizeof(*mine), hellos)
+				  : tmsg_fail_system(-ENOMEM, "cannot set up verbs");
+
+	for (int rank = 0; hellos != NULL && rank < self->size && most >= 0; rank++) {
+		struct verbs_peer *peer = &verbs->peers[rank];
+
+		if (hellos[rank].nic_count < 1 || hellos[rank].nic_count > TACK_MSG_MAX_NICS) {
+			most = tmsg_fail(-EPROTO, "rank %d describes its NICs wrongly", rank);
+			break;
+		}
+		peer->hello = hellos[rank];
+		peer->lane_count = MAX(verbs->nic_count, peer->hello.nic_count);
+		peer->packet_lane =
+			tack_topo_deal(TACK_TOPO_ROUND_ROBIN, self->rank, rank, peer->lane_count);
+		TAILQ_INIT(&peer->transfers);
+		self->has_atomics &= peer->hello.nics[0].atomics != 0;
+		most = MAX(most, (int)peer->lane_count);
+	}
+	free(hellos);
+	return most;
+}
+
+static struct ibv_qp *
+create_lane(const struct nic *nic, struct ibv_cq *cq, uint32_t max_inline)
+{
+	struct ibv_qp_init_attr attributes = {
+		.send_cq = cq,
+		.recv_cq = nic->cq,
+		.srq = nic->srq,
+		.cap = { .max_send_wr = VERBS_PEER_WORKS,
+			 .max_send_sge = 1,
+			 .max_inline_data = max_inline },
+		.qp_type = IBV_QPT_RC,
+		.sq_sig_all = 1,
+	};
+
+	return ibv_create_qp(nic->pd, &attributes);
+}
+
+/* Verbs has no way to ask how much a NIC takes inline, but to try. */
+static struct ibv_qp *
+create_packet_lane(const struct nic *nic, struct verbs_peer *peer)
+{
+	struct ibv_qp *lane = create_lane(nic, nic->cq, VERBS_INLINE);
+
+	peer->max_inline = lane != NULL ? VERBS_INLINE : 0;
+	return lane != NULL ? lane : create_lane(nic, nic->cq, 0);
+}
+
+/* Fills in a row of queue pair numbers: the pager's, and then those of the lanes. */
+static int
+create_lanes(struct verbs *verbs, int rank, uint32_t *row)
+{
+	struct verbs_peer *peer = &verbs->peers[rank];
+
+	peer->pager_lane = create_lane(&verbs->nics[0], verbs->pager_cq, 0);
+	if (peer->pager_lane == NULL)
+		return -errno;
+	row[0] = peer->pager_lane->qp_num;
+	for (unsigned int lane = 0; lane < peer->lane_count; lane++) {
+		unsigned int nic = lane % verbs->nic_count;
+
+		if (lane == peer->packet_lane)
+			peer->lanes[lane] = create_packet_lane(&verbs->nics[nic], peer);
+		else
+			peer->lanes[lane] = create_lane(&verbs->nics[nic], verbs->nics[nic].cq, 0);
+		if (peer->lanes[lane] == NULL)
+			return -errno;
+		row[1 + lane] = peer->lanes[lane]->qp_num;
+		verbs->names[verbs->name_count++] = name_of(nic, row[1 + lane], rank);
+	}
+	return 0;
+}
+
+static int
+connect_lane(const struct options *options, struct ibv_qp *qp, const struct nic *nic,
+	     const struct nic_info *ours, const struct nic_info *theirs, uint32_t number)
+{
+	struct ibv_qp_attr attributes = {
+		.qp_state = IBV_QPS_INIT,
+		.port_num = nic->port,
+		.pkey_index = options->pkey_index,
+		.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+				   (ours->atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0),
+		.path_mtu = MIN(ours->mtu, theirs->mtu),
+		.dest_qp_num = number,
+		.max_rd_atomic = MIN(ours->reads, theirs->reads),
+		.max_dest_rd_atomic = MIN(ours->reads, theirs->reads),
+		.min_rnr_timer = RNR_TIMER,
+		.timeout = ACK_TIMEOUT,
+		.retry_cnt = RETRIES,
+		.rnr_retry = RETRY_FOR_EVER,
+		.ah_attr = {
+			.dlid = theirs->lid,
+			.sl = options->service_level,
+			.is_global = ours->global || theirs->global,
+			.port_num = nic->port,
+		},
+	};
+	int error =
+		ibv_modify_qp(qp, &attributes,
+			      IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+
+	attributes.ah_attr.grh.dgid = theirs->gid;
+	attributes.ah_attr.grh.sgid_index = nic->gid_index;
+	attributes.ah_attr.grh.hop_limit = HOP_LIMIT;
+	attributes.ah_attr.grh.traffic_class = options->traffic_class;
+	attributes.qp_state = IBV_QPS_RTR;
+	if (error == 0)
+		error = ibv_modify_qp(qp, &attributes,
+				      IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+					      IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+					      IBV_QP_MIN_RNR_TIMER);
+	attributes.qp_state = IBV_QPS_RTS;
+	if (error == 0)
+		error = ibv_modify_qp(qp, &attributes,
+				      IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+					      IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
+					      IBV_QP_MAX_QP_RD_ATOMIC);
+	return -error;
+}
+
+static int
+check_links(const struct endpoint *self, int rank)
+{
+	const struct verbs *verbs = self->state;
+	const struct verbs_hello *ours = &verbs->peers[self->rank].hello,
+				 *theirs = &verbs->peers[rank].hello;
+
+	for (unsigned int lane = 0; lane < verbs->peers[rank].lane_count; lane++) {
+		unsigned int nic = lane % verbs->nic_count, link = ours->nics[nic].link;
+
+		if (link != theirs->nics[lane % theirs->nic_count].link)
+			return tmsg_fail(
+				-ENETUNREACH,
+				"%s is on %s, and rank %d's NIC is not; name NICs of one link "
+				"layer with allow= or group=",
+				verbs->nics[nic].name,
+				link == TACK_TOPO_LINK_ETHERNET ? "Ethernet" : "InfiniBand", rank);
+	}
+	return 0;
+}
+
+static int
+connect_peer(struct endpoint *self, int rank, const uint32_t *row)
+{
+	struct verbs *verbs = self->state;
+	const struct verbs_peer *peer = &verbs->peers[rank];
+	const struct nic_info *ours = verbs->peers[self->rank].hello.nics,
+			      *theirs = peer->hello.nics;
+	char what[sizeof("cannot connect to rank -2147483648")];
+	int error = check_links(self, rank);
+
+	if (error != 0)
+		return error;
+	error = connect_lane(self->options, peer->pager_lane, verbs->nics, ours, theirs, row[0]);
+	for (unsigned int lane = 0; lane < peer->lane_count && error == 0; lane++) {
+		unsigned int nic = lane % verbs->nic_count;
+
+		error = connect_lane(self->options, peer->lanes[lane], &verbs->nics[nic],
+				     &ours[nic], &theirs[lane % peer->hello.nic_count],
+				     row[1 + lane]);
+	}
+	snprintf(what, sizeof(what), "cannot connect to rank %d", rank);
+	return error == 0 ? 0 : tmsg_fail_system(error, what);
+}
+
+static int
+connect_all(struct endpoint *self, size_t lanes)
+{
+	size_t row = 1 + lanes, table = self->size * row;
+	uint32_t *mine = calloc((1 + self->size) * table, sizeof(*mine));
+	struct verbs *verbs = self->state;
+	int error = 0;
+
+	verbs->names = calloc(table, sizeof(*verbs->names));
+	if (mine == NULL || verbs->names == NULL) {
+		free(mine);
+		return tmsg_fail_system(-ENOMEM, "cannot set up verbs");
+	}
+	for (int rank = 0; rank < self->size && error == 0; rank++)
+		error = create_lanes(verbs, rank, mine + rank * row);
+	if (error != 0)
+		tmsg_fail_system(error, "cannot create a queue pair");
+	qsort(verbs->names, verbs->name_count, sizeof(*verbs->names), compare_names);
+	error = tmsg_wireup_agree(self->wireup, error);
+	if (error == 0)
+		error = tmsg_wireup_gather(self->wireup, mine, table * sizeof(*mine), mine + table);
+	if (error == 0) {
+		for (int rank = 0; rank < self->size && error == 0; rank++)
+			error = connect_peer(self, rank,
+					     mine + (1 + rank) * table + self->rank * row);
+		error = tmsg_wireup_agree(self->wireup, error);
+	}
+	free(mine);
+	return error;
+}
+
+static int
+set_up(struct endpoint *self)
+{
+	struct verbs_hello hello = { 0 };
+	int links = tmsg_nics_choose(self), error, lanes;
+
+	if (links < 0)
+		return links;
+	error = tmsg_wireup_agree(self->wireup, prepare(self, links, &hello));
+	if (error != 0)
+		return error;
+	lanes = exchange_nics(self, &hello);
+	return lanes < 0 ? lanes : connect_all(self, lanes);
+}
+
+int
+tmsg_verbs_open(struct endpoint *self)
+{
+	struct verbs *verbs = calloc(1, sizeof(*verbs) + self->size * sizeof(verbs->peers[0]));
+
+	if (verbs == NULL)
+		return tmsg_fail_system(-ENOMEM, "cannot set up verbs");
+	verbs->wake_fd = -1;
+	self->has_atomics = true;
+	verbs->next_probed = self->rank;
+	self->state = verbs;
+	tmsg_verbs_allow_fork();
+	return tmsg_verbs_map_privately(self, set_up);
+}
+
+void
+tmsg_verbs_close(struct endpoint *self)
+{
+	struct verbs *verbs = self->state;
+	struct region *region;
+
+	tmsg_pager_destroy(verbs->pager);
+	for (struct verbs_peer *peer = verbs->peers; peer < verbs->peers + self->size; peer++) {
+		for (int lane = 0; lane < TACK_MSG_MAX_NICS && peer->lanes[lane] != NULL; lane++)
+			ibv_destroy_qp(peer->lanes[lane]);
+		if (peer->pager_lane != NULL)
+			ibv_destroy_qp(peer->pager_lane);
+	}
+	while ((region = LIST_FIRST(&verbs->regions)) != NULL) {
+		LIST_REMOVE(region, entry);
+		tmsg_region_destroy(region);
+	}
+	tmsg_region_destroy(verbs->flush_region);
+	tmsg_region_destroy(verbs->buffers_region);
+	if (verbs->pager_cq != NULL)
+		ibv_destroy_cq(verbs->pager_cq);
+	tmsg_nics_close(verbs);
+	tmsg_pages_free(verbs->buffers, verbs_buffers_size(verbs));
+	if (verbs->wake_fd >= 0)
+		close(verbs->wake_fd);
+	free(verbs->names);
+	free(verbs);
+}

@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/* The packets that ranks exchange. Only formats, for any thread. */
+
+#ifndef MSG_WIRE_H
+#define MSG_WIRE_H
+
+#include <assert.h>
+#include <endian.h>
+#include <infiniband/verbs.h>
+#include <stdint.h>
+
+#include <infiniband/tm_types.h>
+
+#include "tack_msg.h"
+
+#define WIRE_VERSION 2
+
+/* Messages match only within their space, and each space has its own credits. */
+enum space {
+	SPACE_CALLER,
+	SPACE_QUEUES,
+	SPACE_COLLECTIVES,
+	SPACE_COUNT,
+};
+
+/* What follows each name is the use of context, tag and payload. */
+enum packet_kind {
+	PACKET_NONE = IBV_TMH_NO_TAG,
+	PACKET_RNDV = IBV_TMH_RNDV,   /* the send's id, its tag, struct offer */
+	PACKET_FIN = IBV_TMH_FIN,     /* the send's id */
+	PACKET_EAGER = IBV_TMH_EAGER, /* nothing, the tag, the data */
+	PACKET_CREDIT,		      /* bytes returned */
+	PACKET_PULL,		      /* the send's id, the receive's id << 32 | length */
+	PACKET_DATA,		      /* the receive's id, offset, the data */
+	PACKET_HELP,		      /* the send's id, nothing, the transport's own */
+	PACKET_TUNNEL,		      /* window key, address, 64-bit words */
+	PACKET_ATOMIC,		      /* the request's id, offset, struct wire_atomic */
+	PACKET_RESULT,		      /* the request's id, the old value */
+	PACKET_FLUSH,		      /* window key */
+	PACKET_FLUSHED,		      /* window key */
+	PACKET_ABORT,		      /* a rank that is gone */
+	PACKET_BYE,
+};
+
+/*
+ * Verbs' tag-matching header. What a card could match is in exactly that form; all else has the
+ * opcode NO_TAG, and uses the reserved bytes.
+ */
+struct header {
+	uint8_t opcode;
+	uint8_t kind;
+	uint8_t space;
+	uint8_t error; /* a positive errno */
+	__be32 context;
+	__be64 tag;
+};
+
+static_assert(sizeof(struct header) == sizeof(struct ibv_tmh), "header size");
+static_assert(offsetof(struct header, context) == offsetof(struct ibv_tmh, app_ctx), "context");
+static_assert(offsetof(struct header, tag) == offsetof(struct ibv_tmh, tag), "tag");
+
+/* Where a long message lies. An address of 0 means that the receiver must ask for packets. */
+struct offer {
+	struct ibv_rvh rvh;
+	__be32 more_keys[TACK_MSG_MAX_NICS - 1]; /* for the sender's NICs from the second on */
+	__be32 held_back; /* not 0: with credits, it would have gone eagerly */
+};
+
+/* In place of a receive's id, for a payload that is asked for ahead of its receive. */
+#define LATE_ID UINT32_MAX
+
+struct wire_atomic {
+	__be32 key;
+	__be32 opcode;
+	__be64 value;
+	__be64 compare;
+};
+
+/* A packet as it arrives. The header is a copy, but a peer may still be able to change the rest. */
+struct packet {
+	struct header header;
+	const void *payload;
+	uint32_t size;
+	int source;
+};
+
+static inline struct header
+header_plain(enum packet_kind kind, uint32_t context, uint64_t tag)
+{
+	return (struct header){ .kind = kind, .context = htobe32(context), .tag = htobe64(tag) };
+}
+
+static inline struct header
+header_tagged(enum packet_kind kind, enum space space, int status, uint32_t context, uint64_t tag)
+{
+	struct header header = header_plain(kind, context, tag);
+
+	if (space == SPACE_CALLER && status == 0) {
+		header.opcode = kind;
+		header.kind = PACKET_NONE;
+	}
+	header.space = space;
+	header.error = -status;
+	return header;
+}
+
+static inline enum packet_kind
+header_kind(const struct header *header)
+{
+	return header->opcode != IBV_TMH_NO_TAG ? header->opcode : header->kind;
+}
+
+#endif /* MSG_WIRE_H */
