@@ -4,17 +4,18 @@
 
 import os
 import re
+import shutil
 import subprocess
 
 import pytest
 
-from support.harness import DRIVER, TOP, dpdk_source, unique, wait_for
+from support.harness import BUILD, DRIVER, TOP, dpdk_source, unique, wait_for
 
 NIC_LIBRARIES = re.compile(r"hwloc|ibverbs|infiniband/|mlx5")
 
 
-def output(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
+def output(*command):
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr
     return done.stdout
 
@@ -66,8 +67,9 @@ def test_a_link_only_build_asks_for_no_library_of_nics(tmp_path):
 
 
 @pytest.mark.full
-def test_a_link_only_build_forwards_and_refuses_other_rails(tmp_path, testpmd):
-    build = tmp_path / "build"
+def test_a_link_only_build_forwards_and_refuses_other_rails(testpmd):
+    build = BUILD / "link-only"  # EAL loads no driver from below /tmp
+    shutil.rmtree(build, ignore_errors=True)
     set_up_link_only(build)
     output("ninja", "-C", build)
     headers = output("ninja", "-C", build, "-t", "deps")
