@@ -228,7 +228,7 @@ tack_rx_posted(const struct tack_rxq *rxq)
 {
 	unsigned int mbufs = 0;
 
-	for (unsigned int rail = 0; rail < rxq->port->rail_count; rail++)
+	for (unsigned int rail = 0; rail < TACK_MAX_RAILS && rxq->sources[rail] != NULL; rail++)
 		if (tack_posts_buffers(rxq->port, rail, rxq->index))
 			mbufs += rxq->sources[rail]->rail.mbufs;
 	return mbufs;

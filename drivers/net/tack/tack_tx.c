@@ -198,8 +198,8 @@ fill_backlog(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count)
 			rte_pktmbuf_free(pkt);
 			txq->bad_offloads++;
 		}
-		for (; made > 0; made--)
-			mbufs += RTE_MAX(txq->backlog[frames++]->nb_segs, 1);
+		for (; made > 0; made--, frames++)
+			mbufs += RTE_MAX(txq->backlog[frames]->nb_segs, 1);
 	}
 	atomic_store_explicit(&txq->backlog_count, frames, memory_order_relaxed);
 	return taken;
