@@ -8,6 +8,7 @@ unit_tests = {}
 # Folders, in alphabetical order.
 subdir('port')
 subdir('faults')
+subdir('link') # after faults and port, for their programs
 subdir('shm')
 subdir('adapt')
 subdir('msg')

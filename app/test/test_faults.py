@@ -420,7 +420,7 @@ def test_one_upset_after_another(link, seed, steps):
     link.load()
 
 
-def test_pointers_survive_a_driver_that_closes_eals_files(testpmd, tmp_path):
+def test_a_link_survives_a_driver_that_closes_eals_files(testpmd, tmp_path):
     """Zero-copy memif does, whenever it lets go of its regions."""
     memif = f"socket={tmp_path}/m,socket-abstract=no"
     app = testpmd("net_tack0,inline=never", f"net_memif0,role=server,{memif}",
@@ -430,7 +430,9 @@ def test_pointers_survive_a_driver_that_closes_eals_files(testpmd, tmp_path):
     wait_for(lambda: app.link_is_up(2), "memif")
     app.run("port stop 2", "port close 2", "port stop 0", "port start 0", "start tx_first")
     wait_for(lambda: app.xstats(0)["rx_good_packets"] > 1000, "traffic")
-    assert app.xstats(0)["tx_inline_packets"] == 0
+    # Only a privileged process can open such a file again.
+    inline = app.xstats(0)["tx_inline_packets"]
+    assert (inline != 0) == ("another driver has closed it" in app.output())
 
 
 @pytest.mark.full

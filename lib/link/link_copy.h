@@ -84,8 +84,7 @@ link_copy_line(uint8_t *to, const uint8_t *from, bool stream)
 		link_store(to + at, *(const link_vector *)(from + at), stream);
 }
 
-/* Keeps the compiler from turning a loop into a call of memcpy, which is slower at these lengths.
- */
+/* Keeps the compiler from turning a loop into memcpy(), which is slower at these lengths. */
 #define LINK_KEEP_LOOP(index) __asm__("" : "+r"(index))
 
 /* The length is not 0. Meanwhile it fetches the source's lines that lie `ahead` further on. */

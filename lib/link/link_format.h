@@ -60,6 +60,8 @@ link_alloc_apart(size_t size)
 #define LINK_MAX_GROUP 64u    /* packets under one full report */
 #define LINK_MAX_SEGMENTS 64u /* pointers in one packet; a longer chain goes inline */
 #define LINK_MAX_REGIONS 1024u
+#define LINK_MAX_TABLE (1u << 20) /* bytes of a steering table */
+#define LINK_MAX_ALL_RINGS (1u << 30)
 #define LINK_MAX_LOANS 2048u
 #define LINK_MAX_LAST 320u /* packets beyond its depth that a ring takes from a stopping queue */
 
@@ -84,6 +86,8 @@ link_unread(const _Atomic uint64_t *head, const _Atomic uint64_t *tail, uint32_t
 enum link_request {
 	LINK_REQUEST_STOPPED = 1 << 0,	    /* the Rx queue is stopped: drop and count */
 	LINK_REQUEST_FULL_REPORTS = 1 << 1, /* no compression */
+	/* The sender has left, and what is in the ring will come before any that it sends later. */
+	LINK_REQUEST_LEFT = 1 << 2,
 };
 
 /*
@@ -144,7 +148,8 @@ static_assert(LINK_MAX_RING / LINK_LINE <= UINT16_MAX, "a group can fill a ring"
 
 /*
  * A withdrawn pointer packet, in the spare memory of its Tx queue. A ring's copies follow each
- * other in order. The memory is not touched until a queue stops with packets unread.
+ * other in order. Spare memory is not touched until a queue stops with packets unread, or a ring
+ * overflows.
  */
 struct link_copy {
 	uint32_t packet;
@@ -152,7 +157,7 @@ struct link_copy {
 	uint8_t bytes[];
 };
 #define LINK_COPY_SIZE(length) LINK_LINES((uint32_t)sizeof(struct link_copy) + (length))
-#define LINK_MAX_SPARE (256u << 20)
+#define LINK_MAX_SPARE (1280u << 20)
 
 enum link_kind {
 	LINK_KIND_HASHED = 1 << 0,
@@ -219,8 +224,8 @@ link_report_bytes(uint32_t words)
 
 /*
  * One direction's memory: every struct link_ring, each Tx queue's heads, each Rx queue's tails,
- * every ring's groups, each Tx queue's spare memory, then LINK_SLACK, whose last word is the
- * sender's lifeline.
+ * every ring's groups, each Tx queue's spare memory, the table by which the sender's own Rx queues
+ * are steered, then LINK_SLACK, whose last word is the sender's lifeline.
  */
 struct link_layout {
 	uint32_t ring_size;
@@ -261,9 +266,15 @@ link_layout_spare(const struct link_layout *layout, unsigned int txq)
 }
 
 static inline size_t
+link_layout_table(const struct link_layout *layout)
+{
+	return link_layout_spare(layout, layout->txq_count);
+}
+
+static inline size_t
 link_layout_size(const struct link_layout *layout)
 {
-	return link_layout_spare(layout, layout->txq_count) + LINK_SLACK;
+	return link_layout_table(layout) + LINK_MAX_TABLE + LINK_SLACK;
 }
 
 static inline unsigned int
@@ -288,7 +299,7 @@ link_layout_is_allowed(const struct link_layout *layout)
 	return layout->ring_size >= LINK_MIN_RING && layout->ring_size <= LINK_MAX_RING &&
 	       layout->ring_size % LINK_SLACK == 0 && layout->depth <= LINK_MAX_DEPTH &&
 	       layout->spare_size <= LINK_MAX_SPARE && layout->spare_size % LINK_SLACK == 0 &&
-	       rings * layout->ring_size <= LINK_MIN_RING * LINK_MAX_QUEUES * LINK_MAX_QUEUES;
+	       rings * layout->ring_size <= LINK_MAX_ALL_RINGS;
 }
 
 #endif /* TACK_LINK_FORMAT_H */

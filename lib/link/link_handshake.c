@@ -2,7 +2,7 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* See link_handshake.h. No message is trusted. */
+/* Checks and sends a connection's messages, for the thread that has the handshake. */
 
 #include <errno.h>
 #include <stdio.h>
@@ -45,11 +45,10 @@ gives_memory(uint32_t owner, uint32_t peer)
 
 int
 link_handshake_begin(struct link_handshake *handshake, int socket, int send_socket,
-		     const struct link_hello *hello, size_t max_table_size)
+		     const struct link_hello *hello)
 {
 	*handshake = (struct link_handshake){ .socket = socket,
 					      .send_socket = send_socket,
-					      .max_table_size = max_table_size,
 					      .ours = *hello };
 	return post(handshake, &(struct link_message){ .type = LINK_HELLO, .hello = *hello }, NULL,
 		    0);
@@ -96,8 +95,9 @@ admit(struct link_handshake *handshake, const struct link_message *message, unsi
 			return refuse(handshake, "rings out of turn");
 		break;
 	case LINK_STEERING:
-		if (fd_count != (message->table_size != 0) ||
-		    message->table_size > handshake->max_table_size)
+		if (!handshake->got_rings)
+			return refuse(handshake, "a steering table out of turn");
+		if (message->table_size > LINK_MAX_TABLE)
 			return refuse(handshake, "a steering table of the wrong size");
 		break;
 	case LINK_STEERING_SET:
@@ -132,8 +132,6 @@ link_handshake_next(struct link_handshake *handshake, struct link_event *event)
 
 	/* Without that memory packets go inline, which is better than no link. */
 	if (size == -EMFILE && message->type == LINK_MAP && message->map.count <= TACK_SHM_MAX_FDS)
-		size = (ssize_t)link_message_size(message);
-	if (message->type == LINK_HELLO && size > (ssize_t)link_message_size(message))
 		size = (ssize_t)link_message_size(message);
 	if (size < 0 && size != -EMSGSIZE)
 		return (int)size;
@@ -190,13 +188,13 @@ link_handshake_wants_steering(const struct link_handshake *handshake)
 }
 
 int
-link_handshake_send_steering(struct link_handshake *handshake, int fd, size_t size)
+link_handshake_send_steering(struct link_handshake *handshake, size_t size)
 {
 	struct link_message message = { .type = LINK_STEERING, .table_size = size };
 
 	handshake->steering_due = false;
 	handshake->steering_awaited = true;
-	return post(handshake, &message, &fd, fd >= 0);
+	return post(handshake, &message, NULL, 0);
 }
 
 int

@@ -25,8 +25,7 @@
 /* The caller may read all of it, and writes only `steering_due`. */
 struct link_handshake {
 	int socket;
-	int send_socket; /* another only if an end talks to itself */
-	size_t max_table_size;
+	int send_socket;	/* another only if an end talks to itself */
 	struct link_hello ours; /* with the address that the peer now knows */
 	struct link_hello theirs;
 	bool share; /* these two are agreed once the peer has said hello */
@@ -50,20 +49,21 @@ struct link_event {
 /* The offers about memory, for an end that shares it with peers like itself, or with any. */
 uint32_t link_memory_offers(const struct tack_shm_peer *peer, bool with_alike, bool with_any);
 
-/* Says hello. The sockets stay the caller's. A larger steering table will be refused. */
+/* Says hello. The sockets stay the caller's. */
 int link_handshake_begin(struct link_handshake *handshake, int socket, int send_socket,
-			 const struct link_hello *hello, size_t max_table_size);
+			 const struct link_hello *hello);
 
 /*
  * Gives the next event, or -EAGAIN. After a failure the event has no descriptors. These need
  * action:
  *
- *   LINK_HELLO            make the rings, and call link_handshake_send_rings()
- *   LINK_RINGS            map link_handshake_peer_layout(), keep the second descriptor while that
- * is in use, and call link_handshake_took_rings() LINK_STEERING         call
- * link_handshake_took_steering(). Unless `table_size` is 0, the descriptor has a table, opaque
- * here, by which packets must now be steered LINK_MAP, LINK_UNMAP  call
- * link_handshake_answer_memory()
+ *   LINK_HELLO     make the rings, and call link_handshake_send_rings()
+ *   LINK_RINGS     map link_handshake_peer_layout(), keep the second descriptor while that is in
+ *                  use, and call link_handshake_took_rings()
+ *   LINK_STEERING  unless `table_size` is 0, steer packets by the table at link_layout_table() in
+ *                  the peer's memory, which is opaque here; call link_handshake_took_steering()
+ *   LINK_MAP       call link_handshake_answer_memory()
+ *   LINK_UNMAP     likewise
  */
 int link_handshake_next(struct link_handshake *handshake, struct link_event *event);
 
@@ -77,8 +77,8 @@ void link_handshake_took_rings(struct link_handshake *handshake);
 int link_handshake_took_steering(struct link_handshake *handshake);
 /* Whether to send this end's steering now. One table at a time awaits its answer. */
 bool link_handshake_wants_steering(const struct link_handshake *handshake);
-/* `fd` is a sealed file that holds the table, or -1 with a size of 0. It stays the caller's. */
-int link_handshake_send_steering(struct link_handshake *handshake, int fd, size_t size);
+/* The table lies at link_layout_table() in this end's memory. A size of 0 asks for no steering. */
+int link_handshake_send_steering(struct link_handshake *handshake, size_t size);
 
 /* Gets the descriptors for a LINK_MAP from the peer's process, unless they came with it. */
 int link_handshake_fetch_memory(const struct link_handshake *handshake, pid_t peer,
@@ -89,8 +89,7 @@ int link_handshake_answer_memory(struct link_handshake *handshake, int error);
 /* Tells the peer, if it is new. A frozen peer's socket may be full, so call it again and again. */
 void link_handshake_set_address(struct link_handshake *handshake, struct link_address address);
 
-/* Says that this end is ready, if that is due. Call it whenever no answer about memory is awaited.
- */
+/* Says that this end is ready, if that is due. Not while an answer about memory is awaited. */
 int link_handshake_send_ready(struct link_handshake *handshake);
 
 static inline bool

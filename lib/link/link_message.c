@@ -2,7 +2,7 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Framing of a link's messages. */
+/* Framing of a link's messages. For any thread. */
 
 #include "link_message.h"
 

@@ -18,7 +18,7 @@
 enum link_message_type {
 	LINK_HELLO = 1,
 	LINK_RINGS,	   /* with the rings' memory, and a pipe to hold while that is in use */
-	LINK_STEERING,	   /* with a file that holds the table, unless that is empty */
+	LINK_STEERING,	   /* a new table lies in the rings' memory, and stays until the answer */
 	LINK_STEERING_SET, /* its answer */
 	LINK_MAP, /* with a descriptor for each piece, or none: the peer is to fetch them */
 	LINK_UNMAP,
@@ -41,7 +41,6 @@ struct link_address {
 	uint8_t bytes[6];
 };
 
-/* An end ignores the offers, and any fields at the end, that it does not know. */
 struct link_hello {
 	uint16_t txq_count;
 	uint16_t rxq_count;
@@ -50,7 +49,7 @@ struct link_hello {
 	/* A bit for each that would rather lose packets than hold a sender up. */
 	uint32_t lossy_rxqs[2];
 	struct link_address address;
-	uint16_t reserved;
+	uint16_t padding;
 };
 static_assert(sizeof(struct link_hello) == 28, "it is sent as it lies");
 

@@ -2,7 +2,7 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* See link_pages.h. */
+/* Maps, faults in and frees the pages of rings. For a control thread. */
 
 #include <errno.h>
 

@@ -16,8 +16,7 @@
 
 #include "link_format.h"
 
-/* Maps the peer's rings. -EINVAL: the layout is not allowed. -EPERM: the file is not safe to map.
- */
+/* Maps the peer's rings. -EINVAL: the layout is not allowed. -EPERM: the file is not safe. */
 int link_pages_attach(struct tack_shm_region *memory, int fd, const struct link_layout *layout);
 
 /* How much of each ring of one direction has been faulted in. */

@@ -87,8 +87,7 @@ link_reader_bytes_after(const struct link_reader *reader, uint32_t offset)
 static inline void
 link_reader_publish(struct link_reader *reader)
 {
-	/* Pairs with link_writer_look(): the copies, then the tail that lets the memory be reused.
-	 */
+	/* Pairs with link_writer_look(): the copies, then the tail that frees their room. */
 	atomic_store_explicit(reader->shared_tail,
 			      link_position((uint32_t)reader->read, reader->tail),
 			      memory_order_release);
@@ -235,6 +234,14 @@ static inline void
 link_reader_request(const struct link_reader *reader, uint32_t requests)
 {
 	atomic_store(&reader->shared->requests, requests);
+}
+
+/* Whether the sender has published its last packet. */
+static inline bool
+link_reader_sender_has_left(const struct link_reader *reader)
+{
+	/* Pairs with link_writer_settle(): the last head, then the claim. */
+	return (atomic_load(&reader->shared->settled) & LINK_SETTLED_BY_SENDER) != 0;
 }
 
 /* Asks for one LINK_WAKE. A full fence and a look must follow; see link_writer_naps(). */

@@ -2,7 +2,7 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Reads and checks the report of one packet. See link_report.h. */
+/* Reads and checks the report of one packet. For the thread that has the reader. */
 
 #include <stddef.h>
 

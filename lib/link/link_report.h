@@ -95,8 +95,7 @@ link_report_write_group(struct link_writer *writer, const struct link_group *gro
 
 /* ---- Reading ---- */
 
-/* A region of the sender's memory as mapped here. A control thread sets the size last, and clears
- * it first. */
+/* Sender's memory, as mapped here. A control thread sets the size last, and clears it first. */
 struct link_import {
 	uint8_t *base;
 	_Atomic size_t size;

@@ -91,8 +91,7 @@ link_writer_publish(struct link_writer *writer)
 static inline bool
 link_writer_look(struct link_writer *writer)
 {
-	/* Pairs with link_reader_publish(): the receiver's copies end before the memory is reused.
-	 */
+	/* Pairs with link_reader_publish(): the receiver's copies, then the memory's reuse. */
 	const uint64_t tail = atomic_load_explicit(writer->shared_tail, memory_order_acquire);
 	const uint32_t read = (uint32_t)tail, offset = (uint32_t)(tail >> 32);
 

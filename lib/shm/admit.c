@@ -5,7 +5,7 @@
 /*
  * Applies a folder's permissions to the credentials that the kernel noted with a connection.
  * A socket's own mode could not do that: its maker may be unable to give it the folder's owner or
- * group, and it would not follow a later change of the folder's.
+ * group, and it would not follow a later change of the folder's. For any thread.
  */
 
 #include <endian.h>

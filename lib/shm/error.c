@@ -2,7 +2,7 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Words for failures whose errno alone would send the user the wrong way. */
+/* Words for failures whose errno alone would send the user the wrong way. For any thread. */
 
 #include <errno.h>
 #include <string.h>

@@ -2,7 +2,10 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* The folder of a meeting: the sockets that Tack makes there, and whom it admits. */
+/*
+ * The folder of a meeting: the sockets that Tack makes there, and whom it admits.
+ * For the thread that has the meeting.
+ */
 
 #ifndef TACK_SHM_FOLDER_H
 #define TACK_SHM_FOLDER_H

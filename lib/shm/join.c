@@ -2,7 +2,10 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Takes and leaves a seat. All that needs the right to write the folder happens here. */
+/*
+ * Takes and leaves a seat. All that needs the right to write the folder happens here.
+ * For the thread that has the meeting.
+ */
 
 #include <errno.h>
 #include <fcntl.h>

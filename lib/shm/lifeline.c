@@ -2,7 +2,10 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* A lifeline: see tack_shm.h. Where the kernel refuses the list, the socket still tells, later. */
+/*
+ * A lifeline; tack_shm.h says which thread does what. Where the kernel refuses the list, the socket
+ * still tells, later.
+ */
 
 #include <stdatomic.h>
 #include <sys/syscall.h>

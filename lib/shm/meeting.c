@@ -5,7 +5,8 @@
 /*
  * Two equal ends find each other. Each listens in its seat from join to leave, and the later one
  * calls the earlier as it joins. That connection, the line, lasts until one of them leaves. So the
- * kernel notes who each is at its join, and neither needs the folder again.
+ * kernel notes who each is at its join, and neither needs the folder again. A meeting belongs to
+ * one thread at a time.
  *
  * An end that is trying puts an offer on the line: half of a socket pair. The other takes it up by
  * speaking on it. If two offers cross, the caller's holds.

@@ -2,7 +2,7 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Shared memory regions. */
+/* Shared memory regions. A region belongs to one thread at a time. */
 
 #include <errno.h>
 #include <fcntl.h>

@@ -5,7 +5,7 @@
 /*
  * A seat is a listening socket in the meeting's folder. Only those who can write there can make
  * one, and the kernel says whether its maker lives. The sticky bit, which means nothing else on a
- * socket, marks it as Tack's.
+ * socket, marks it as Tack's. For the thread that has the meeting.
  */
 
 #include <errno.h>

@@ -2,7 +2,7 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Unix sockets that keep message boundaries and pass descriptors. */
+/* Unix sockets that keep message boundaries and pass descriptors. For any thread. */
 
 #include <errno.h>
 #include <fcntl.h>

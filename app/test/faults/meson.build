@@ -2,6 +2,6 @@
 # Copyright(c) 2026 The Tack contributors
 
 # test_faults.py runs it, once for each end of a link.
-executable('link-end',
+link_end = executable('link-end',
         files('commands.c', 'main.c', 'packet.c', 'ports.c', 'traffic.c'),
         dependencies: libdpdk)

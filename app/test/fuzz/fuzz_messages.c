@@ -35,7 +35,6 @@ enum file {
 	FILE_SEALED,
 	FILE_UNSEALED,
 	FILE_SHORT,
-	FILE_TABLE,
 	FILE_READ_ONLY,
 	FILE_PIPE,
 	FILES
@@ -79,7 +78,6 @@ make_files(void)
 	files[FILE_SEALED] = make_file(FILE_SIZE, true);
 	files[FILE_UNSEALED] = make_file(FILE_SIZE, false);
 	files[FILE_SHORT] = make_file(PAGE, true);
-	files[FILE_TABLE] = make_file(sizeof(table), true);
 	files[FILE_READ_ONLY] = make_file(FILE_SIZE, true);
 	require(fcntl(files[FILE_READ_ONLY], F_ADD_SEALS, F_SEAL_WRITE) == 0 && pipe(ends) == 0);
 	files[FILE_PIPE] = ends[1];
@@ -152,10 +150,12 @@ compose(struct link_message *message, enum file *chosen, uint8_t variant)
 	case LINK_STEERING:
 		table.queue_count = variant % 4;
 		tack_rss_spread(&table.rss[0], NULL, RTE_MAX(table.queue_count, 1));
-		require(pwrite(files[FILE_TABLE], &table, tack_steering_size(&table), 0) > 0);
+		if (ours->inbound != NULL)
+			memcpy(ours->inbound->memory.base +
+				       link_layout_table(&ours->inbound->layout),
+			       &table, tack_steering_size(&table));
 		message->table_size = variant == 0 ? 0 : tack_steering_size(&table);
-		chosen[0] = FILE_TABLE;
-		return variant != 0;
+		return 0;
 	case LINK_MAP:
 		message->map.region = variant / MOST_FDS % 2;
 		message->map.count = 1 + variant % MOST_FDS;

@@ -398,6 +398,35 @@ a_lossy_queue_misses_its_own_packets_and_holds_no_other_up(__rte_unused void **s
 	}
 }
 
+/* The rings have far fewer bytes than so many long packets, and short ones have moved them on. */
+static void
+a_lossy_queue_keeps_as_many_long_packets_on_every_rung(__rte_unused void **state)
+{
+	static const char *const settings[] = { "link=a,inline=always", "link=a,inline=never",
+						"link=a,inline=stream,cqe_comp=0" };
+
+	for (size_t i = 0; i < 2 * RTE_DIM(settings); i++) {
+		connect_with(settings[i / 2], i % 2 == 0 ? 1 : TACK_MAX_QUEUES, rig_pool,
+			     UINT64_MAX);
+		for (uint32_t shorts = 0; shorts < 3000; shorts += 1500) {
+			uint32_t before;
+
+			for (uint32_t done = 0; done < shorts; done += 100) {
+				send_some(rig_pool, 100, RIG_FRAME, 1);
+				wait_until(has_all_come());
+			}
+			before = received_total;
+			assert_int_equal(send_some(rig_pool, 3 * DESCRIPTORS, JUMBO, 1),
+					 3 * DESCRIPTORS);
+			wait_until(has_all_come());
+			assert_int_equal(received_total - before, 2 * DESCRIPTORS);
+			/* They are the first ones, with no gap. */
+			assert_int_equal(received[0], sent[0] - DESCRIPTORS);
+			assert_int_equal(stats_of(from).oerrors + wrong, 0);
+		}
+	}
+}
+
 static struct tack_rail *
 rail_of(uint16_t port_id, void **txq)
 {
@@ -506,7 +535,7 @@ in_flight(void)
 }
 
 static void
-packets_stay_in_flight_until_the_named_peer_reads_them(__rte_unused void **state)
+packets_stay_in_flight_until_the_named_peer_has_taken_charge(__rte_unused void **state)
 {
 	struct rte_ether_addr address;
 
@@ -517,15 +546,24 @@ packets_stay_in_flight_until_the_named_peer_reads_them(__rte_unused void **state
 	ok(rte_eth_dev_default_mac_addr_set(to, &address));
 	wait_until(knows_peer_as(&address));
 	for (int how = 0; how < PAUSES; how++) {
+		void *txq;
+		struct link_rail *receiving = rail_of(to, &txq)->priv;
+		int unread;
+
+		wait_until(in_flight() == (how == PAUSE_RAIL ? 10 : 0));
 		wait_until(send_some(rig_pool, 10, 1000, 1) == 10);
+		/* The receiver's thread does not hear of the pause until it has its lock. */
+		pthread_mutex_lock(&receiving->lock);
 		set_running(how, false);
 		set_running(how, true);
-		assert_int_equal(in_flight(), sent_total);
+		unread = in_flight();
+		pthread_mutex_unlock(&receiving->lock);
+		assert_int_equal(unread, how == PAUSE_RAIL ? 20 : 10);
 		await_link();
 	}
+	wait_until(in_flight() == 0);
 	receive(0);
 	ok(rte_eth_dev_stop(to));
-	wait_until(in_flight() == 0);
 	assert_int_equal(received_total + stats_of(to).imissed, sent_total);
 	assert_int_equal(stats_of(from).oerrors, 0);
 }
@@ -545,8 +583,9 @@ main(void)
 		RIG_TEST(a_pool_that_only_lcores_may_free_to_goes_inline),
 		RIG_TEST(a_frame_longer_than_its_whole_pool_holds_nothing_up),
 		RIG_TEST(a_lossy_queue_misses_its_own_packets_and_holds_no_other_up),
+		RIG_TEST(a_lossy_queue_keeps_as_many_long_packets_on_every_rung),
 		RIG_TEST(a_full_queue_takes_its_last_frames),
-		RIG_TEST(packets_stay_in_flight_until_the_named_peer_reads_them),
+		RIG_TEST(packets_stay_in_flight_until_the_named_peer_has_taken_charge),
 	};
 
 	rig_begin();

@@ -2,7 +2,7 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* The bursts for processors with AVX2. */
+/* The bursts for processors with AVX2. Only a queue's own thread runs them. */
 
 #define LINK_AVX2
 

@@ -2,7 +2,7 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* The bursts for any processor. */
+/* The bursts for any processor. Only a queue's own thread runs them. */
 
 #include "link_rx_burst.h"
 #include "link_tx_burst.h"

@@ -6,7 +6,7 @@
  * Loans outlive their connection and even their port, so their ends wait here, tended by an EAL
  * alarm. And a pool that is freed must first get back what senders still hold of it; what is on
  * loan of it waits here too.
- * Lock order: links_lock, a link's lock, cleanup_lock.
+ * Any thread may come here. Lock order: links_lock, a link's lock, cleanup_lock.
  */
 
 #include <errno.h>
@@ -24,14 +24,14 @@
 #define REST_PER_WORK 200
 
 struct cleanup {
-	struct cleanup *next;
+	LIST_ENTRY(cleanup) entry;
 	struct link_outbound *outbound; /* one of the three */
 	struct link_inbound *inbound;
 	struct link_freed_pool pool;
 };
 
 static pthread_mutex_t cleanup_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct cleanup *pending;
+static LIST_HEAD(, cleanup) pending = LIST_HEAD_INITIALIZER(pending);
 static bool tending;
 static uint64_t rest;
 
@@ -70,18 +70,19 @@ tend(void *unused __rte_unused)
 
 	pthread_mutex_lock(&cleanup_lock);
 	rest = RTE_MIN(2 * rest, (uint64_t)LONGEST_REST);
-	for (struct cleanup **at = &pending, *cleanup; (cleanup = *at) != NULL;) {
+	for (struct cleanup *cleanup = LIST_FIRST(&pending), *next; cleanup != NULL;
+	     cleanup = next) {
+		next = LIST_NEXT(cleanup, entry);
 		if (try_release(cleanup)) {
-			*at = cleanup->next;
+			LIST_REMOVE(cleanup, entry);
 			free(cleanup);
 			rest = SHORTEST_REST;
-		} else {
-			at = &cleanup->next;
 		}
 	}
 	/* Freeing takes long, but is done once. */
 	earned = rest == SHORTEST_REST ? 0 : REST_PER_WORK * (thread_microseconds() - begin);
-	tending = pending != NULL && rte_eal_alarm_set(RTE_MAX(rest, earned), tend, NULL) == 0;
+	tending =
+		!LIST_EMPTY(&pending) && rte_eal_alarm_set(RTE_MAX(rest, earned), tend, NULL) == 0;
 	pthread_mutex_unlock(&cleanup_lock);
 }
 
@@ -90,7 +91,7 @@ link_cleanup_resume(void)
 {
 	if (pthread_mutex_trylock(&cleanup_lock) != 0)
 		return;
-	if (pending != NULL && !tending)
+	if (!LIST_EMPTY(&pending) && !tending)
 		tending = rte_eal_alarm_set(SHORTEST_REST, tend, NULL) == 0;
 	pthread_mutex_unlock(&cleanup_lock);
 }
@@ -108,8 +109,7 @@ add(struct cleanup cleanup)
 		return;
 	pthread_mutex_lock(&cleanup_lock);
 	*kept = cleanup;
-	kept->next = pending;
-	pending = kept;
+	LIST_INSERT_HEAD(&pending, kept, entry);
 	rest = SHORTEST_REST;
 	if (!tending)
 		tending = rte_eal_alarm_set(rest, tend, NULL) == 0;
@@ -149,6 +149,7 @@ static void
 pool_event(enum rte_mempool_event event, struct rte_mempool *pool, void *unused __rte_unused)
 {
 	struct link_freed_pool freed = { .pool = pool };
+	const struct cleanup *cleanup;
 	struct link_rail *link;
 
 	if (event != RTE_MEMPOOL_EVENT_DESTROY)
@@ -161,7 +162,7 @@ pool_event(enum rte_mempool_event event, struct rte_mempool *pool, void *unused 
 	}
 	pthread_mutex_unlock(&links_lock);
 	pthread_mutex_lock(&cleanup_lock);
-	for (const struct cleanup *cleanup = pending; cleanup != NULL; cleanup = cleanup->next)
+	LIST_FOREACH(cleanup, &pending, entry)
 		for (int i = 0; cleanup->outbound != NULL && i < TACK_MAX_QUEUES; i++)
 			if (cleanup->outbound->senders[i] != NULL)
 				link_freed_pool_take_loans(&freed, cleanup->outbound->senders[i]);

@@ -8,7 +8,7 @@
  * packets wait. With the link's lock held.
  */
 
-#include <poll.h>
+#include <rte_cycles.h>
 
 #include "link_rail.h"
 
@@ -32,6 +32,7 @@ link_draining_relink(struct link_rail *link)
 		for (; count != 0; next = chain[--count])
 			atomic_store(&chain[count - 1]->successor, next);
 		atomic_store(&link->rxqs[i]->receiver, next);
+		link_rxq_update_left_at(link->rxqs[i]);
 	}
 }
 
@@ -51,19 +52,19 @@ retire(struct link_rail *link, struct link_inbound *first)
 }
 
 void
-link_draining_add(struct link_rail *link, bool deliver)
+link_draining_add(struct link_rail *link, enum link_ending ending)
 {
 	struct link_inbound *inbound = link->inbound, **end = &link->draining;
 
 	link->inbound = NULL;
-	if (!deliver) {
+	if (ending == LINK_ENDING_DISCARD) {
 		retire(link, inbound);
 		return;
 	}
 	while (*end != NULL)
 		end = &(*end)->next_draining;
 	*end = inbound;
-	inbound->ended_at = link_now();
+	inbound->still_written = ending == LINK_ENDING_SHORTAGE;
 	link->draining_count++;
 }
 
@@ -73,16 +74,33 @@ link_draining_is_full(const struct link_rail *link)
 	return link->draining_count == MOST_DRAINING;
 }
 
-/* Returns whether any packets are left. */
+/* Once the port reads these packets before those of its other rails, the sender may use those. */
+static void
+note_departure(struct link_rail *link, struct link_inbound *inbound)
+{
+	inbound->still_written = false;
+	inbound->ended_at = link_now();
+	atomic_store(&inbound->left_at, rte_rdtsc());
+	link_draining_relink(link);
+	link->rail->host->quiesce(link->rail);
+	for (uint16_t i = 0; i < link->conf.rxq_count; i++)
+		link_inbound_request(inbound, i, LINK_REQUEST_LEFT);
+}
+
+/* Returns whether any packets are left, or may still come. */
 static bool
 tend(struct link_rail *link, struct link_inbound *inbound)
 {
-	bool left = false;
+	bool left;
 
+	if (atomic_load(&inbound->left_at) == 0 &&
+	    (!inbound->still_written || link_inbound_sender_has_left(inbound)))
+		note_departure(link, inbound);
+	left = inbound->still_written;
 	for (uint16_t i = 0; i < link->conf.rxq_count; i++) {
 		if ((inbound->read_out >> i & 1) != 0 ||
 		    link_receiver_unread(inbound->receivers[i]) == 0) {
-			inbound->read_out |= RTE_BIT64(i);
+			inbound->read_out |= inbound->still_written ? 0 : RTE_BIT64(i);
 			continue;
 		}
 		left = true;
@@ -134,19 +152,23 @@ link_draining_clear(struct link_rail *link)
 
 /*
  * The other way round: the packets that this end left in a connection's rings are followed until
- * the peer has read them or has gone. Meanwhile they count as in flight, so that the port lets no
- * later ones overtake them.
+ * the peer has read them or has gone. They count as in flight, so that the port lets no later ones
+ * overtake them, until the peer says that it will see to their order itself.
  */
 
+/* In the rings on which the peer has made none of those requests. */
 static uint32_t
-count_unread(const struct link_sender *sender)
+count_unread(const struct link_sender *sender, uint32_t without_requests)
 {
 	uint32_t unread = 0;
 
-	for (uint16_t i = 0; i < sender->ring_count; i++)
-		unread += link_unread(sender->rings[i].writer.shared_head,
-				      sender->rings[i].writer.shared_tail,
-				      sender->rings[i].writer.depth);
+	for (uint16_t i = 0; i < sender->ring_count; i++) {
+		const struct link_writer *writer = &sender->rings[i].writer;
+
+		if ((link_writer_requests(writer) & without_requests) == 0)
+			unread += link_unread(writer->shared_head, writer->shared_tail,
+					      writer->depth);
+	}
 	return unread;
 }
 
@@ -155,22 +177,21 @@ static bool
 follow(struct link_rail *link, const struct link_outbound *outbound,
        uint32_t totals[TACK_MAX_QUEUES])
 {
-	struct pollfd pipe_end = { .fd = outbound->loans_out };
 	/* A peer that stops has counted its packets, and moved the tails, before it hangs up. */
-	const bool gone = poll(&pipe_end, 1, 0) > 0;
+	const bool gone = link_outbound_is_released(outbound);
 	bool left = false;
 
 	for (uint16_t i = 0; i < TACK_MAX_QUEUES && outbound->senders[i] != NULL; i++) {
 		/* The port may have come back with fewer queues. */
 		const uint16_t txq = i % link->conf.txq_count;
-		const uint32_t unread = count_unread(outbound->senders[i]);
+		const uint32_t unread = count_unread(outbound->senders[i], 0);
 
 		if (gone)
 			tack_count_drops(
 				&link->conf.txqs[txq]->counters.drops[TACK_TX_DROP_FLUSHED],
 				unread);
 		else
-			totals[txq] += unread;
+			totals[txq] += count_unread(outbound->senders[i], LINK_REQUEST_LEFT);
 		left |= !gone && unread != 0;
 	}
 	return left;

@@ -2,13 +2,14 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Exports EAL memory to the peer. */
+/* Exports EAL memory to the peer. With the link's lock held, but any thread may bring an event. */
 
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/queue.h>
 #include <sys/stat.h>
 
 #include <rte_eal_memconfig.h>
@@ -29,7 +30,7 @@
 #define RETRY_INTERVAL 500
 
 struct freed {
-	struct freed *next;
+	SLIST_ENTRY(freed) entry;
 	uintptr_t start;
 	uintptr_t end;
 };
@@ -42,7 +43,7 @@ struct link_export {
 
 	/* EAL reports events with its memory locked, so nothing else is taken inside this. */
 	pthread_mutex_t events_lock;
-	struct freed *freed;
+	SLIST_HEAD(, freed) freed;
 	bool changed;
 	bool lost_event;
 
@@ -81,9 +82,9 @@ memory_event(enum rte_mem_event event, const void *address, size_t length, void 
 		/* These addresses may come back as other pages, which the peer has not mapped. */
 		atomic_store(export->published, NULL);
 		if (freed != NULL) {
-			*freed = (struct freed){ export->freed, (uintptr_t)address,
-						 (uintptr_t)address + length };
-			export->freed = freed;
+			freed->start = (uintptr_t)address;
+			freed->end = freed->start + length;
+			SLIST_INSERT_HEAD(&export->freed, freed, entry);
 		} else {
 			export->lost_event = true;
 		}
@@ -122,12 +123,8 @@ link_export_destroy(struct link_export *export)
 		return;
 	rte_mem_event_callback_unregister(EVENT_NAME, export);
 	atomic_store(export->published, NULL);
-	while (export->freed != NULL) {
-		struct freed *next = export->freed->next;
-
-		free(export->freed);
-		export->freed = next;
-	}
+	for (struct freed *freed; (freed = SLIST_FIRST(&export->freed)) != NULL; free(freed))
+		SLIST_REMOVE_HEAD(&export->freed, entry);
 	pthread_mutex_destroy(&export->events_lock);
 	tack_shm_fds_close(&export->offered);
 	free(export->table);
@@ -182,12 +179,12 @@ next_unmap(struct link_export *export, struct link_message *message)
 	pthread_mutex_lock(&export->events_lock);
 	if (export->lost_event)
 		found = -ENOMEM;
-	while (found == 0 && export->freed != NULL) {
-		struct freed *freed = export->freed;
+	while (found == 0 && !SLIST_EMPTY(&export->freed)) {
+		struct freed *freed = SLIST_FIRST(&export->freed);
 
 		found = cut_span(export, freed, message);
 		if (found == 0) {
-			export->freed = freed->next;
+			SLIST_REMOVE_HEAD(&export->freed, entry);
 			free(freed);
 		}
 	}

@@ -15,10 +15,6 @@
 
 #include <link_message.h>
 
-/* From the first hold to the last release, spare descriptors are kept of what memif could close. */
-void link_files_hold(void);
-void link_files_release(void);
-
 /*
  * With EAL's memory locked. Opens the file of each piece of the memory at `start`, for which EAL
  * has named `eal_fds`. Returns 0, or a negative errno with `fds` empty.

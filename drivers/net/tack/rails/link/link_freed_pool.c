@@ -18,12 +18,12 @@
  */
 struct link_stand_in {
 	struct rte_mbuf mbuf;
-	struct link_stand_in *next;
+	SLIST_ENTRY(link_stand_in) entry;
 };
 static_assert(LINK_MAX_LOANS < UINT16_MAX, "a ring's loans fit in a reference count");
 
 struct link_kept_zone {
-	struct link_kept_zone *next;
+	SLIST_ENTRY(link_kept_zone) entry;
 	const struct rte_memzone *zone;
 };
 
@@ -36,8 +36,7 @@ add_stand_in(struct link_freed_pool *freed)
 		return NULL;
 	stand_in->mbuf.nb_segs = 1;
 	rte_mbuf_refcnt_set(&stand_in->mbuf, 1);
-	stand_in->next = freed->stand_ins;
-	freed->stand_ins = stand_in;
+	SLIST_INSERT_HEAD(&freed->stand_ins, stand_in, entry);
 	return &stand_in->mbuf;
 }
 
@@ -95,15 +94,15 @@ take_zone(const struct rte_memzone *zone, void *context)
 	kept = malloc(sizeof(*kept));
 	if (kept == NULL)
 		return;
-	*kept = (struct link_kept_zone){ freed->zones, zone };
-	freed->zones = kept;
+	kept->zone = zone;
+	SLIST_INSERT_HEAD(&freed->zones, kept, entry);
 }
 
 void
 link_freed_pool_take_memory(struct link_freed_pool *freed)
 {
 	rte_memzone_walk(take_zone, freed);
-	if (freed->zones == NULL)
+	if (SLIST_EMPTY(&freed->zones))
 		TACK_LOG(WARNING,
 			 "pool %s is freed with packets on loan, and its memory cannot be kept: "
 			 "they will be spoilt when that is used again",
@@ -114,21 +113,21 @@ link_freed_pool_take_memory(struct link_freed_pool *freed)
 bool
 link_freed_pool_release(struct link_freed_pool *freed)
 {
-	while (freed->stand_ins != NULL) {
-		struct link_stand_in *stand_in = freed->stand_ins;
+	while (!SLIST_EMPTY(&freed->stand_ins)) {
+		struct link_stand_in *stand_in = SLIST_FIRST(&freed->stand_ins);
 
 		/* Pairs with the decrement in rte_pktmbuf_free(). */
 		if (__atomic_load_n(&stand_in->mbuf.refcnt, __ATOMIC_ACQUIRE) != 1)
 			return false;
-		freed->stand_ins = stand_in->next;
+		SLIST_REMOVE_HEAD(&freed->stand_ins, entry);
 		free(stand_in);
 	}
-	while (freed->zones != NULL) {
-		struct link_kept_zone *kept = freed->zones;
+	while (!SLIST_EMPTY(&freed->zones)) {
+		struct link_kept_zone *kept = SLIST_FIRST(&freed->zones);
 
 		if (!freed->untracked)
 			rte_memzone_free(kept->zone);
-		freed->zones = kept->next;
+		SLIST_REMOVE_HEAD(&freed->zones, entry);
 		free(kept);
 	}
 	return true;

@@ -5,23 +5,23 @@
 /*
  * A pool that the application frees while some of its packets are on loan. EAL would zero its
  * memory and use it again, so the memory is taken from the pool and kept until the loans return.
+ * For the thread that frees the pool, and after that for link_cleanup.c's alarm.
  */
 
 #ifndef TACK_LINK_FREED_POOL_H
 #define TACK_LINK_FREED_POOL_H
 
-#include "link_tx.h"
+#include <sys/queue.h>
 
-struct link_stand_in;
-struct link_kept_zone;
+#include "link_tx.h"
 
 /* Begins zeroed, but for `pool`. */
 struct link_freed_pool {
 	struct rte_mempool *pool; /* until its memory has been taken */
 	bool lent;
 	bool untracked; /* a loan's return will go unseen, so the memory stays for good */
-	struct link_stand_in *stand_ins;
-	struct link_kept_zone *zones;
+	SLIST_HEAD(, link_stand_in) stand_ins;
+	SLIST_HEAD(, link_kept_zone) zones;
 };
 
 /* Takes over a sender's loans from the pool. No burst may be using the sender. */

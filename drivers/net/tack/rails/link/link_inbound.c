@@ -14,8 +14,9 @@
 #include "link_rx.h"
 
 void
-link_rxq_init(struct link_rxq *rxq, const struct tack_rail_rxq *conf, uint16_t port_id)
+link_rxq_init(struct link_rxq *rxq, struct tack_rail_rxq *conf, uint16_t port_id)
 {
+	rxq->left_at = &conf->left_at;
 	rxq->pool = conf->pool;
 	rxq->descriptors = RTE_MAX(conf->descriptors, 1);
 	rxq->room = tack_mbuf_room(conf->pool);
@@ -106,6 +107,16 @@ link_inbound_request(struct link_inbound *inbound, uint16_t rxq, uint32_t reques
 
 	for (uint16_t i = 0; i < receiver->ring_count; i++)
 		link_reader_request(&receiver->rings[i].reader, requests);
+}
+
+bool
+link_inbound_sender_has_left(const struct link_inbound *inbound)
+{
+	for (uint16_t rxq = 0; rxq < inbound->layout.rxq_count; rxq++)
+		for (uint16_t i = 0; i < inbound->receivers[rxq]->ring_count; i++)
+			if (!link_reader_sender_has_left(&inbound->receivers[rxq]->rings[i].reader))
+				return tack_shm_lifeline_is_cut(&inbound->memory);
+	return true;
 }
 
 static void

@@ -2,7 +2,7 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Makes and ends the sending half of a connection. No burst can see it meanwhile. */
+/* Makes and ends the sending half of a connection. Control side; no burst sees it meanwhile. */
 
 #include <errno.h>
 #include <fcntl.h>
@@ -23,12 +23,41 @@
 /* Address space for copies of held packets, which bounds how many the queues hold. */
 #define ALL_COPIES (160u << 20)
 #define LAST_BYTES (LINK_MAX_LAST * LINK_LINES(TACK_MAX_FRAME))
+/* Address space for what overflows one Tx queue's lossy rings, which bounds their depth. */
+#define ALL_OVERFLOW (1u << 30)
+#define MOST_LOSSY_DEPTH 32768u
 /* A ring that only steering uses holds so many times its share of the descriptors. */
 #define HELD_SHARES 4
 
-/* It is only address space until a queue stops, but ulimit -f counts it. */
+static_assert(ALL_COPIES + LAST_BYTES + ALL_OVERFLOW + 2 * LINK_SLACK <= LINK_MAX_SPARE,
+	      "the peer allows that much");
+
+/* The depth of the lossy rings, or 0 if there are none. */
 static uint32_t
-plan_spare(const struct link_layout *layout, uint32_t held)
+lossy_depth(const struct link_layout *layout, const struct link_outbound_terms *terms)
+{
+	if (terms->lossy_rxqs == 0 || layout->rxq_count == 0)
+		return 0;
+	return link_min(link_min(layout->depth, MOST_LOSSY_DEPTH),
+			ALL_OVERFLOW / LINK_OVERFLOW_SLOT / layout->rxq_count);
+}
+
+static uint32_t
+overflow_size(const struct link_layout *layout, uint32_t depth)
+{
+	return RTE_ALIGN_CEIL(layout->rxq_count * depth * LINK_OVERFLOW_SLOT, LINK_SLACK);
+}
+
+/* A line for each packet that overflows, and so much more that the ring never looks full. */
+static uint32_t
+overflow_room(uint32_t depth)
+{
+	return depth == 0 ? 0 : RTE_ALIGN_CEIL(depth * LINK_LINE + LINK_NEARLY_FULL, LINK_SLACK);
+}
+
+/* Room for a stop's copies. It is only address space until then, but ulimit -f counts it. */
+static uint32_t
+plan_copies(const struct link_layout *layout, uint32_t held)
 {
 	const uint32_t copies = link_min(held * LINK_COPY_SIZE(TACK_MAX_FRAME),
 					 ALL_COPIES / RTE_MAX(layout->txq_count, 1));
@@ -48,7 +77,7 @@ plan_layout(const struct tack_rail_conf *conf, const struct link_outbound_terms 
 {
 	struct link_layout layout = { .txq_count = conf->txq_count,
 				      .rxq_count = terms->peer_rxq_count };
-	uint32_t descriptors = 1, size;
+	uint32_t descriptors = 1, size, lossy;
 
 	for (uint16_t i = 0; i < conf->txq_count; i++)
 		descriptors = RTE_MAX(descriptors, conf->txqs[i]->descriptors);
@@ -57,8 +86,11 @@ plan_layout(const struct tack_rail_conf *conf, const struct link_outbound_terms 
 				LINK_MAX_DEPTH);
 	size = ALL_RINGS / RTE_MAX(layout.txq_count * layout.rxq_count, 1);
 	size = RTE_ALIGN_FLOOR(size, LINK_SLACK);
-	layout.ring_size = RTE_MAX(link_min(size, LINK_MAX_RING), LINK_MIN_RING);
-	layout.spare_size = plan_spare(&layout, terms->share ? descriptors : 0);
+	lossy = lossy_depth(&layout, terms);
+	layout.ring_size =
+		link_min(RTE_MAX(size, LINK_MIN_RING) + overflow_room(lossy), LINK_MAX_RING);
+	layout.spare_size = overflow_size(&layout, lossy);
+	layout.spare_size += plan_copies(&layout, terms->share ? descriptors : 0);
 	return layout;
 }
 
@@ -106,7 +138,9 @@ static int
 add_sender(struct link_outbound *outbound, uint16_t txq, struct tack_rail_txq *rail_txq,
 	   const struct link_outbound_terms *terms)
 {
-	const uint32_t spare_size = outbound->layout.spare_size;
+	const uint32_t depth = lossy_depth(&outbound->layout, terms);
+	const uint32_t copies =
+		outbound->layout.spare_size - overflow_size(&outbound->layout, depth);
 	const uint16_t ring_count = outbound->layout.rxq_count;
 	struct link_sender *sender =
 		link_alloc_apart(sizeof(*sender) + ring_count * sizeof(sender->rings[0]));
@@ -123,14 +157,19 @@ add_sender(struct link_outbound *outbound, uint16_t txq, struct tack_rail_txq *r
 	sender->wakes = terms->wakes;
 	sender->lossy = terms->lossy_rxqs != 0;
 	sender->spare = outbound->memory.base + link_layout_spare(&outbound->layout, txq);
+	sender->overflow_at = copies;
 	if (outbound->share)
-		sender->hold_limit = link_min(sender->descriptors,
-					      (spare_size - link_min(spare_size, LAST_BYTES)) /
-						      LINK_COPY_SIZE(TACK_MAX_FRAME));
+		sender->hold_limit =
+			link_min(sender->descriptors, (copies - link_min(copies, LAST_BYTES)) /
+							      LINK_COPY_SIZE(TACK_MAX_FRAME));
 	for (uint16_t rxq = 0; rxq < ring_count; rxq++) {
-		sender->rings[rxq].lossy = (terms->lossy_rxqs >> rxq & 1) != 0;
-		sender->rings[rxq].writer =
-			link_writer_of(outbound->memory.base, &outbound->layout, txq, rxq);
+		struct link_tx_ring *ring = &sender->rings[rxq];
+
+		ring->writer = link_writer_of(outbound->memory.base, &outbound->layout, txq, rxq);
+		ring->lossy = (terms->lossy_rxqs >> rxq & 1) != 0;
+		ring->kept_room = LINK_LAST_ROOM + (ring->lossy ? overflow_room(depth) : 0);
+		if (ring->lossy)
+			ring->writer.depth = depth;
 	}
 	link_sender_choose(sender, &rail_txq->tuner);
 	/* Slots that no packet uses take no memory. */
@@ -200,12 +239,12 @@ link_outbound_set_nodes(struct link_outbound *outbound, const struct tack_rail_c
 
 /* Counts what the receiver never will. Returns whether it may still read the ring. */
 static bool
-settle(struct link_sender *sender, struct link_tx_ring *ring, bool peer_left)
+settle(struct link_sender *sender, struct link_tx_ring *ring, bool reader_gone)
 {
 	_Atomic uint64_t *drops = sender->counters->drops;
 	uint32_t unseen;
 
-	if (link_writer_settle(&ring->writer, &unseen) && !peer_left)
+	if (link_writer_settle(&ring->writer, &unseen) && !reader_gone)
 		return true;
 	tack_count_drops(&drops[TACK_TX_DROP_FLUSHED], unseen);
 	if (ring->lossy)
@@ -215,7 +254,7 @@ settle(struct link_sender *sender, struct link_tx_ring *ring, bool peer_left)
 }
 
 bool
-link_outbound_finish(struct link_outbound *outbound, bool peer_left)
+link_outbound_finish(struct link_outbound *outbound, bool reader_gone)
 {
 	struct link_unused_headers unused = { 0 };
 	bool all_open = true;
@@ -225,7 +264,7 @@ link_outbound_finish(struct link_outbound *outbound, bool peer_left)
 
 		link_sender_reclaim(sender, UINT32_MAX);
 		for (uint16_t rxq = 0; rxq < sender->ring_count; rxq++) {
-			const bool open = settle(sender, &sender->rings[rxq], peer_left);
+			const bool open = settle(sender, &sender->rings[rxq], reader_gone);
 
 			unused.rings[link_layout_ring(&outbound->layout, txq, rxq)] =
 				!open && sender->rings[rxq].writer.sent == 0;
@@ -240,10 +279,17 @@ link_outbound_finish(struct link_outbound *outbound, bool peer_left)
 }
 
 bool
-link_outbound_collect(struct link_outbound *outbound)
+link_outbound_is_released(const struct link_outbound *outbound)
 {
 	struct pollfd pipe_end = { .fd = outbound->loans_out };
-	const bool borrower_gone = poll(&pipe_end, 1, 0) > 0;
+
+	return poll(&pipe_end, 1, 0) > 0;
+}
+
+bool
+link_outbound_collect(struct link_outbound *outbound)
+{
+	const bool borrower_gone = link_outbound_is_released(outbound);
 	bool all = true;
 
 	for (uint16_t txq = 0; txq < TACK_MAX_QUEUES && outbound->senders[txq] != NULL; txq++) {

@@ -2,7 +2,7 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* The shared-memory rail's operations. */
+/* The link's operations. rail.h says which thread may call each. */
 
 #include <errno.h>
 #include <stdlib.h>
@@ -13,7 +13,6 @@
 #include <rte_cpuflags.h>
 #include <rte_string_fns.h>
 
-#include "link_files.h"
 #include "link_kind.h"
 #include "link_rail.h"
 #include "logs.h"
@@ -76,9 +75,12 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options)
 {
 	struct link_rail *link = malloc(sizeof(*link));
 	const int kick = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	int error = link == NULL || kick < 0 ? -errno : 0;
+	struct tack_shm_region steering = { 0 };
+	int error = link == NULL ? -ENOMEM : kick < 0 ? -errno : 0;
 
-	if (link == NULL || kick < 0) {
+	if (error == 0)
+		error = tack_shm_region_reserve(&steering, sizeof(struct tack_steering));
+	if (error != 0) {
 		TACK_LOG(ERR, "cannot open link %s: %s", rail->name, tack_shm_strerror(error));
 		goto release;
 	}
@@ -90,6 +92,7 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options)
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.progress = PTHREAD_COND_INITIALIZER,
 		.kick = kick,
+		.steering = steering,
 		.state_lock = PTHREAD_MUTEX_INITIALIZER,
 		.state.speed = RTE_ETH_SPEED_NUM_100G,
 		.session.handshake.socket = -1,
@@ -97,8 +100,6 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options)
 	error = link->loopback ? 0 : join(link);
 	if (error != 0)
 		goto release;
-	if (link->options.share != TACK_SHARE_NEVER)
-		link_files_hold();
 	rail->priv = link;
 	rail->caps = (struct tack_rail_caps){
 		.rx_offloads = RTE_ETH_RX_OFFLOAD_SCATTER,
@@ -115,6 +116,7 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options)
 	return 0;
 
 release:
+	tack_shm_region_unmap(&steering);
 	if (kick >= 0)
 		close(kick);
 	free(link);
@@ -129,10 +131,8 @@ rail_close(struct tack_rail *rail)
 	link_unread_clear(link);
 	if (!link->loopback)
 		tack_shm_meeting_leave(&link->meeting);
-	if (link->options.share != TACK_SHARE_NEVER)
-		link_files_release();
 	close(link->kick);
-	free(link->steering);
+	tack_shm_region_unmap(&link->steering);
 	free(link);
 }
 
@@ -164,7 +164,7 @@ rail_set(struct tack_rail *rail, const struct tack_rail_settings *settings)
 		atomic_store(&link->session.outbound->compress, settings->compress);
 	if (!settings->enabled) {
 		if (link->session.handshake.socket >= 0)
-			link_session_end(link, LINK_ENDING_OURS);
+			link_session_end(link, LINK_ENDING_DISCARD);
 		tack_shm_meeting_pause(&link->meeting);
 		strlcpy(link->detail, "waiting for a peer", sizeof(link->detail));
 		eventfd_write(link->kick, 1);
@@ -200,19 +200,14 @@ rail_steer(struct tack_rail *rail, const struct tack_steering *table, bool queue
 	const unsigned int jobs = queues ? tack_steering_jobs(table) : 0;
 	const size_t size =
 		(jobs & (TACK_JOB_QUEUE | TACK_JOB_HASH)) != 0 ? tack_steering_size(table) : 0;
-	void *copy = size != 0 ? malloc(size) : NULL;
+	bool changed;
 
-	if (size != 0 && copy == NULL) {
-		TACK_LOG(ERR, "link %s: no memory for the steering table", link_name(link));
-		return -ENOMEM;
-	}
-	if (size != 0)
-		memcpy(copy, table, size);
 	pthread_mutex_lock(&link->lock);
-	RTE_SWAP(link->steering, copy);
+	changed = size != link->steering_size || memcmp(link->steering.base, table, size) != 0;
+	memcpy(link->steering.base, table, size);
 	link->steering_size = size;
 	link->spreads = (jobs & TACK_JOB_QUEUE) != 0;
-	if (link->session.handshake.got_rings && (copy != NULL || link->steering != NULL)) {
+	if (link->session.handshake.got_rings && changed) {
 		/* A peer that has not answered the last change is frozen: wait for it only once. */
 		const bool responsive = peer_has_steering(link);
 
@@ -221,7 +216,6 @@ rail_steer(struct tack_rail *rail, const struct tack_steering *table, bool queue
 			link_thread_await(link, peer_has_steering);
 	}
 	pthread_mutex_unlock(&link->lock);
-	free(copy);
 	return queues ? TACK_JOB_QUEUE | TACK_JOB_HASH : 0;
 }
 

@@ -55,8 +55,9 @@ struct link_rail {
 	bool started;
 
 	struct tack_rail_settings settings;
-	void *steering; /* the table, if the peer has work to do for it */
-	size_t steering_size;
+	/* Room for the largest table, so that no change can fail. Untouched, it takes no memory. */
+	struct tack_shm_region steering;
+	size_t steering_size; /* 0 unless the peer has work to do for it */
 	bool spreads;
 	struct tack_rail_conf conf;
 	uint64_t stopped_rxqs;
@@ -67,8 +68,8 @@ struct link_rail {
 	struct link_session session;
 	struct tack_shm_lifeline lifeline;
 	struct link_inbound *inbound; /* the session's */
-	struct link_inbound
-		*draining; /* those of earlier ones, oldest first, until they are read */
+	/* Those of earlier ones, oldest first, until they are read. */
+	struct link_inbound *draining;
 	unsigned int draining_count;
 	/* Those that a peer may still be reading. They outlast a stop. */
 	struct link_outbound *unread;
@@ -105,7 +106,8 @@ void link_thread_await(struct link_rail *link, bool (*done)(const struct link_ra
 /* link_session.c, with the lock held. */
 enum link_ending {
 	LINK_ENDING_PEER_LEFT,
-	LINK_ENDING_OURS, /* a stop, or a fault that has been reported */
+	LINK_ENDING_SHORTAGE, /* a call failed here; all that the peer sends is still delivered */
+	LINK_ENDING_DISCARD,  /* a stop, or the peer's nonsense */
 };
 /* Takes over the sockets. */
 void link_session_begin(struct link_rail *link, int socket, int send_socket,
@@ -118,7 +120,7 @@ void link_session_end(struct link_rail *link, enum link_ending ending);
 /* Has the bursts read every inbound that has packets, oldest first. */
 void link_draining_relink(struct link_rail *link);
 /* The session's inbound joins the draining, or is discarded and counted. */
-void link_draining_add(struct link_rail *link, bool deliver);
+void link_draining_add(struct link_rail *link, enum link_ending ending);
 void link_draining_tend(struct link_rail *link);
 /* Whether no more are kept, so that a new peer must wait. */
 bool link_draining_is_full(const struct link_rail *link);

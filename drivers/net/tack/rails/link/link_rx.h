@@ -42,7 +42,8 @@ struct link_rx_ring {
 	_Atomic uint32_t slots;		   /* those of them that have been set up */
 } __rte_cache_aligned;
 
-/* One Rx queue's part in a connection. */
+/* One Rx queue's part in a connection. Control writes `polled` and `successor`, the burst the rest.
+ */
 struct link_receiver {
 	struct link_inbound *inbound;
 	struct tack_rx_counters *counters;
@@ -60,13 +61,15 @@ struct link_loan_cursor {
 	uint32_t slot;
 };
 
-/* All that this end receives in one connection. */
+/* All that this end receives in one connection. The control side writes it; bursts set `broken`. */
 struct link_inbound {
 	atomic_bool broken; /* the peer wrote nonsense */
 	int loans_out;	    /* the sender's pipe, held while its rings or loans are in use */
 	bool lend;
 	struct link_inbound *next_draining;
-	uint64_t ended_at; /* in milliseconds; 0 once the sender's memory has been let go */
+	bool still_written;	  /* this end has hung up, and the sender is yet to notice */
+	_Atomic uint64_t left_at; /* the TSC when the sender was seen to have left, or 0 */
+	uint64_t ended_at;	  /* in milliseconds; 0 once the sender's memory has been let go */
 	uint64_t read_out; /* after departure: a bit for each Rx queue that has nothing left */
 	struct link_layout layout;
 	struct tack_shm_region memory;
@@ -77,10 +80,10 @@ struct link_inbound {
 	struct tack_shm_region regions[LINK_MAX_REGIONS];
 };
 
-/* Lasts from start to stop. */
+/* Lasts from start to stop. The burst writes `ptypes`, both sides `armed`, control the rest. */
 struct link_rxq {
-	struct link_receiver
-		*_Atomic receiver; /* the oldest; NULL while there is nothing to read */
+	/* The oldest; NULL while there is nothing to read. */
+	struct link_receiver *_Atomic receiver;
 	struct rte_mempool *pool;
 	uint64_t fresh[2]; /* an mbuf's rearm_data and ol_flags */
 	uint32_t room;	   /* in one mbuf */
@@ -93,16 +96,19 @@ struct link_rxq {
 	uint16_t descriptors;
 	struct tack_rail *rail;
 	struct tack_ptype_cache ptypes;
+	_Atomic uint64_t *left_at; /* the port's */
 } __rte_cache_aligned;
 
 /* link_inbound.c */
-void link_rxq_init(struct link_rxq *rxq, const struct tack_rail_rxq *conf, uint16_t port_id);
+void link_rxq_init(struct link_rxq *rxq, struct tack_rail_rxq *conf, uint16_t port_id);
 /* Takes over `loans_out`, even on failure. -EINVAL: the layout is not allowed. */
 int link_inbound_create(const struct tack_rail_conf *conf, const struct link_layout *layout,
 			int memory, int loans_out, bool lend, struct link_inbound **result);
 /* Has the bursts poll the rings that only steering uses, too. */
 void link_inbound_poll_every_ring(struct link_inbound *inbound);
 void link_inbound_request(struct link_inbound *inbound, uint16_t rxq, uint32_t requests);
+/* Whether the sender has died, or has left every ring. */
+bool link_inbound_sender_has_left(const struct link_inbound *inbound);
 /* Counts the packets that the sender has dropped for full queues since the last call. */
 void link_receiver_count_missed(struct link_receiver *receiver);
 int link_inbound_map(struct link_inbound *inbound, const struct link_map *map, const int *fds);
@@ -143,6 +149,8 @@ uint32_t link_receiver_unread(const struct link_receiver *receiver);
 int link_rxq_waiting(void *queue);
 /* The first of these receivers that has packets, or the last. */
 struct link_receiver *link_rx_oldest(struct link_receiver *receiver);
+/* Tells the port when the sender of the queue's oldest packets left. */
+void link_rxq_update_left_at(struct link_rxq *rxq);
 int link_rxq_arm(void *queue, bool arm);
 /* Copies the pointer packets of a sender that has died, so that its memory can go. */
 void link_inbound_copy_pointers(struct link_inbound *inbound);

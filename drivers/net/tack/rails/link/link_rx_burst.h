@@ -458,6 +458,18 @@ link_receive_one_behind(struct link_rxq *rxq, struct link_receiver *receiver, ui
 	return got != 0 ? got : link_receive_in_turn(rxq, receiver, polled, pkts, count, false);
 }
 
+/* While earlier connections have packets, a burst takes only those of the oldest. */
+static __rte_noinline uint32_t
+link_receive_oldest(struct link_rxq *rxq, struct link_receiver *receiver, struct rte_mbuf **pkts,
+		    uint32_t count)
+{
+	receiver = link_rx_oldest(receiver);
+	count = link_receive_in_turn(rxq, receiver, atomic_load(&receiver->polled), pkts, count,
+				     true);
+	link_rxq_update_left_at(rxq);
+	return count;
+}
+
 static __rte_always_inline uint16_t
 link_rx_burst(struct link_rxq *rxq, struct rte_mbuf **pkts, uint16_t count)
 {
@@ -469,7 +481,7 @@ link_rx_burst(struct link_rxq *rxq, struct rte_mbuf **pkts, uint16_t count)
 	if (unlikely(receiver == NULL))
 		return 0;
 	if (unlikely(atomic_load_explicit(&receiver->successor, memory_order_relaxed) != NULL))
-		receiver = link_rx_oldest(receiver);
+		return link_receive_oldest(rxq, receiver, pkts, count);
 	polled = atomic_load_explicit(&receiver->polled, memory_order_relaxed);
 	if (polled != 0 && (receiver->rings[receiver->next].reader.kinds & scattered) == scattered)
 		return link_receive_one_behind(rxq, receiver, polled, pkts, count);

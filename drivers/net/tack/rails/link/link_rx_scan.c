@@ -118,8 +118,7 @@ copy_ring(const struct link_inbound *inbound, const struct link_rx_ring *ring, u
 	return offset;
 }
 
-/* With `copy`, copies for the rings that have none. Otherwise, finds where the others' copies end.
- */
+/* With `copy`, copies for the rings that have none; else finds where the others' copies end. */
 static void
 visit_rings(struct link_inbound *inbound, uint32_t used[TACK_MAX_QUEUES], bool copy)
 {
@@ -168,14 +167,35 @@ link_rx_oldest(struct link_receiver *receiver)
 	return receiver;
 }
 
+static uint64_t
+oldest_left_at(const struct link_rxq *rxq)
+{
+	for (const struct link_receiver *receiver = atomic_load(&rxq->receiver); receiver != NULL;
+	     receiver = atomic_load(&receiver->successor))
+		if (link_receiver_unread(receiver) != 0)
+			return atomic_load(&receiver->inbound->left_at);
+	return 0;
+}
+
+void
+link_rxq_update_left_at(struct link_rxq *rxq)
+{
+	uint64_t old = atomic_load(rxq->left_at), now;
+
+	/* The burst and the link's thread both come here, and neither may put an older answer back.
+	 */
+	do
+		now = oldest_left_at(rxq);
+	while (now != old && !atomic_compare_exchange_strong(rxq->left_at, &old, now));
+}
+
 int
 link_rxq_arm(void *queue, bool arm)
 {
 	struct link_rxq *rxq = queue;
 	struct link_receiver *receiver;
 
-	/* New rings begin with a nap, so a connection that this does not see wakes the queue too.
-	 */
+	/* New rings begin with a nap, so a connection that this misses wakes the queue too. */
 	atomic_store(&rxq->armed, arm);
 	receiver = atomic_load(&rxq->receiver);
 	if (!arm || receiver == NULL)

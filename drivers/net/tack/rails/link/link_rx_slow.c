@@ -182,8 +182,6 @@ link_rx_return_loan(void *address __rte_unused, void *context)
 	struct link_borrowing *borrowing = context;
 
 	link_return_ticket(borrowing->returned, borrowing->ticket);
-	/* Pairs with link_rx_borrow() and link_inbound_has_loans(): after this, all may be
-	 * unmapped.
-	 */
+	/* Pairs with link_rx_borrow() and find_loan(): after this, all may be unmapped. */
 	atomic_store_explicit(&borrowing->out, false, memory_order_release);
 }

@@ -8,8 +8,6 @@
  */
 
 #include <errno.h>
-#include <fcntl.h>
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,8 +20,12 @@
 /* Messages in one round, so that a chatty peer cannot keep the lock. */
 #define ROUND_MESSAGES 64
 
-/* The steps below return 0, -EPIPE if the peer has left, or this once they have said why. */
-#define REPORTED (-ECANCELED)
+static_assert(sizeof(struct tack_steering) <= LINK_MAX_TABLE, "any table fits");
+
+/* The steps below return 0, -EPIPE if the peer has left, or one of these once they have said why.
+ */
+#define SHORTAGE (-ECANCELED)
+#define PEER_AT_FAULT (-EPROTO)
 
 static int
 fail(struct link_rail *link, const char *what, int error)
@@ -31,14 +33,14 @@ fail(struct link_rail *link, const char *what, int error)
 	if (error == 0 || error == -EPIPE)
 		return error;
 	link_trouble(link, "cannot %s: %s", what, tack_shm_strerror(error));
-	return REPORTED;
+	return SHORTAGE;
 }
 
 static int
 nonsense(struct link_rail *link, const char *what)
 {
 	link_trouble(link, "the peer sent %s", what);
-	return REPORTED;
+	return PEER_AT_FAULT;
 }
 
 static int
@@ -128,41 +130,43 @@ on_rings(struct link_rail *link, const struct link_rings *rings, struct tack_shm
 		return fail(link, "map the peer's rings", error);
 	link_handshake_took_rings(&session->handshake);
 	link_post_requests(link);
+	/* A burst that began before this may leave `left_at` behind; the round's end corrects it.
+	 */
 	link_draining_relink(link);
+	if (link->draining != NULL)
+		link->rail->host->quiesce(link->rail);
 	return 0;
 }
 
 static int
-read_classifier(struct link_rail *link, int fd, size_t size, struct tack_classifier **classifier)
+read_classifier(struct link_rail *link, size_t size, struct tack_classifier **classifier)
 {
-	struct tack_shm_region table;
-	const char *why = "not sealed";
-	int error = tack_shm_region_attach(&table, fd, size);
+	const struct link_inbound *inbound = link->inbound;
+	const char *why = "";
+	/* It takes a copy before it checks anything. */
+	int error = tack_classifier_create(
+		inbound->memory.base + link_layout_table(&inbound->layout), size, classifier, &why);
 
-	if (error == 0) {
-		error = tack_classifier_create(table.base, size, classifier, &why);
-		tack_shm_region_unmap(&table);
-	}
 	if (error == 0 && RTE_MAX(tack_classifier_table(*classifier)->queue_count, 1) >
 				  RTE_MAX(link->session.handshake.theirs.rxq_count, 1)) {
 		tack_classifier_free(*classifier);
 		why = "it names queues that do not exist";
 		error = -EINVAL;
 	}
-	if (error != -EINVAL && error != -EPERM)
+	if (error != -EINVAL)
 		return fail(link, "read the peer's steering table", error);
 	link_trouble(link, "the peer sent a bad steering table: %s", why);
-	return REPORTED;
+	return PEER_AT_FAULT;
 }
 
 static int
-on_steering(struct link_rail *link, uint32_t size, const struct tack_shm_fds *fds)
+on_steering(struct link_rail *link, uint32_t size)
 {
 	struct link_outbound *outbound = link->session.outbound;
 	struct tack_classifier *classifier = NULL, *old;
 
 	if (size != 0) {
-		const int error = read_classifier(link, fds->fds[0], size, &classifier);
+		const int error = read_classifier(link, size, &classifier);
 
 		if (error != 0)
 			return error;
@@ -212,7 +216,7 @@ handle(struct link_rail *link, struct link_event *event)
 	case LINK_RINGS:
 		return on_rings(link, &message->rings, &event->fds);
 	case LINK_STEERING:
-		return on_steering(link, message->table_size, &event->fds);
+		return on_steering(link, message->table_size);
 	case LINK_MAP:
 	case LINK_UNMAP:
 		return on_memory(link, event);
@@ -244,7 +248,7 @@ receive_one(struct link_rail *link)
 		return -EAGAIN;
 	if (error == -EPROTO) {
 		link_trouble(link, "%s", link->session.handshake.fault);
-		return REPORTED;
+		return PEER_AT_FAULT;
 	}
 	if (error != 0)
 		return fail(link, "read from the peer", error);
@@ -253,26 +257,18 @@ receive_one(struct link_rail *link)
 	return error;
 }
 
+/* It needs no descriptor and no allocation. */
 static int
 send_steering(struct link_rail *link)
 {
-	struct tack_shm_region table;
-	int fd = -1, error;
+	const struct link_outbound *outbound = link->session.outbound;
 
-	if (link->steering != NULL) {
-		fd = tack_shm_region_create(&table, "tack-steering", link->steering_size);
-		if (fd < 0)
-			return fail(link, "pass on the steering table", fd);
-		memcpy(table.base, link->steering, link->steering_size);
-		tack_shm_region_unmap(&table);
-	}
+	memcpy(outbound->memory.base + link_layout_table(&outbound->layout), link->steering.base,
+	       link->steering_size);
 	if (link->spreads)
 		link_inbound_poll_every_ring(link->inbound);
-	error = sent(link, link_handshake_send_steering(&link->session.handshake, fd,
-							link->steering_size));
-	if (fd >= 0)
-		close(fd);
-	return error;
+	return sent(link,
+		    link_handshake_send_steering(&link->session.handshake, link->steering_size));
 }
 
 static void
@@ -339,12 +335,12 @@ check_health(struct link_rail *link)
 		return -EPIPE;
 	if (session->outbound == NULL && link_now() - session->began > HELLO_TIMEOUT_MS) {
 		link_trouble(link, "the peer does not answer");
-		return REPORTED;
+		return PEER_AT_FAULT;
 	}
 	if ((session->outbound != NULL && atomic_load(&session->outbound->broken)) ||
 	    (session->handshake.got_rings && atomic_load(&link->inbound->broken))) {
 		link_trouble(link, "the peer wrote nonsense into a ring");
-		return REPORTED;
+		return PEER_AT_FAULT;
 	}
 	return 0;
 }
@@ -375,7 +371,9 @@ link_session_run(struct link_rail *link)
 		link_watch_peer_queues(link);
 	}
 	if (error != 0)
-		link_session_end(link, error == -EPIPE ? LINK_ENDING_PEER_LEFT : LINK_ENDING_OURS);
+		link_session_end(link, error == -EPIPE	   ? LINK_ENDING_PEER_LEFT
+				       : error == SHORTAGE ? LINK_ENDING_SHORTAGE
+							   : LINK_ENDING_DISCARD);
 }
 
 void
@@ -402,21 +400,21 @@ link_session_begin(struct link_rail *link, int socket, int send_socket,
 		hello.lossy_rxqs[i / 32] |= (uint32_t)rxq->drop_when_full << i % 32;
 	}
 	*session = (struct link_session){ .began = link_now(), .peer = *peer };
-	error = link_handshake_begin(&session->handshake, socket, send_socket, &hello,
-				     sizeof(struct tack_steering));
+	error = link_handshake_begin(&session->handshake, socket, send_socket, &hello);
 	/* If the peer has left already, what it said first still tells why. */
-	if (sent(link, error) == REPORTED)
-		link_session_end(link, LINK_ENDING_OURS);
+	if (sent(link, error) == SHORTAGE)
+		link_session_end(link, LINK_ENDING_SHORTAGE);
 }
 
 void
 link_session_end(struct link_rail *link, enum link_ending ending)
 {
 	struct link_session *session = &link->session;
-	struct pollfd hangup = { .fd = session->handshake.socket };
 	const bool was_up = session->up;
-	/* An empty message reads as the end too, so ask the kernel. */
-	const bool peer_left = poll(&hangup, 1, 0) > 0 || peer_has_died(link);
+	/* A peer that has only hung up may go on reading. */
+	const bool reader_gone =
+		peer_has_died(link) ||
+		(session->outbound != NULL && link_outbound_is_released(session->outbound));
 	bool readable;
 
 	tack_shm_lifeline_release(&link->lifeline);
@@ -424,10 +422,10 @@ link_session_end(struct link_rail *link, enum link_ending ending)
 		atomic_store(&link->txqs[i]->sender, NULL);
 	link->rail->host->quiesce(link->rail);
 	link_export_destroy(session->export);
-	readable = session->outbound != NULL && link_outbound_finish(session->outbound, peer_left);
-	/* What a peer sent before it left is still delivered. */
+	readable =
+		session->outbound != NULL && link_outbound_finish(session->outbound, reader_gone);
 	if (session->handshake.got_rings)
-		link_draining_add(link, ending == LINK_ENDING_PEER_LEFT);
+		link_draining_add(link, ending);
 	/* A peer that writes nonsense might keep the queues waiting for good. */
 	if (readable && !atomic_load(&session->outbound->broken))
 		link_unread_add(link, session->outbound);

@@ -193,7 +193,7 @@ link_thread_stop(struct link_rail *link)
 	pthread_mutex_lock(&link->lock);
 	link->started = false;
 	if (link->session.handshake.socket >= 0)
-		link_session_end(link, LINK_ENDING_OURS);
+		link_session_end(link, LINK_ENDING_DISCARD);
 	link_draining_clear(link);
 	tack_shm_meeting_pause(&link->meeting);
 	link_update_state(link);

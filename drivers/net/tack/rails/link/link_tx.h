@@ -26,6 +26,7 @@ static_assert(TACK_MAX_FRAME == LINK_MAX_FRAME && TACK_MAX_QUEUES == LINK_MAX_QU
 #define LINK_MIN_LENT 512u
 /* Bytes of a ring that only the reports of a stopping queue's last packets may take. */
 #define LINK_LAST_ROOM 6144u
+#define LINK_OVERFLOW_SLOT LINK_LINES(TACK_MAX_FRAME)
 
 enum link_rung {
 	LINK_RUNG_POINTER,
@@ -54,7 +55,9 @@ struct link_tx_ring {
 	uint64_t effort;   /* as last seen */
 	uint64_t moved_at; /* when a look for room last saw progress */
 	uint32_t naps;	   /* the last that was answered */
-	bool lossy;	   /* when it is full, its packets are dropped */
+	bool lossy;	   /* when it has no slot left, its packets are dropped */
+	/* Bytes that ordinary groups leave free, for the reports of packets in the spare memory. */
+	uint32_t kept_room;
 
 	/* Packets sent by pointer, oldest first. Each is done once `read` passes its number. */
 	uint32_t held_in;
@@ -69,7 +72,7 @@ struct link_tx_ring {
 	uint32_t spare_until; /* packets before this one may need the spare memory */
 } __rte_cache_aligned;
 
-/* One Tx queue's part in a connection. */
+/* One Tx queue's part in a connection. The burst writes it; control clears `refused`. */
 struct link_sender {
 	struct link_outbound *outbound;
 	struct tack_tx_counters *counters;
@@ -86,16 +89,19 @@ struct link_sender {
 	uint32_t overdue; /* of all rings */
 	struct tack_pool_account account;
 
-	/* Copies of withdrawn packets, for which `hold_limit` leaves room, then the last packets.
+	/*
+	 * Copies of withdrawn packets, for which `hold_limit` leaves room; then the last packets;
+	 * and from `overflow_at`, if any ring is lossy, a whole frame for each slot of each ring.
 	 */
 	uint8_t *spare;
+	uint32_t overflow_at;
 	uint32_t last_used;
 	atomic_bool refused; /* a burst has met a full ring since link_watch.c looked */
 
 	struct link_tx_ring rings[]; /* by the peer's Rx queue */
 };
 
-/* All that this end sends in one connection. */
+/* All that this end sends in one connection. The control side writes it; bursts set `broken`. */
 struct link_outbound {
 	const struct link_spans *_Atomic spans;
 	struct tack_classifier *_Atomic classifier; /* the peer's steering, or NULL */
@@ -114,7 +120,7 @@ struct link_outbound {
 	struct tack_shm_region slots[TACK_MAX_QUEUES]; /* each one's held packets and loans */
 };
 
-/* Lasts from start to stop. */
+/* Lasts from start to stop. Only the control side writes it. */
 struct link_txq {
 	struct link_sender *_Atomic sender; /* NULL while the link is down */
 	struct tack_rail_txq *rail_txq;
@@ -160,7 +166,9 @@ void link_outbound_set_nodes(struct link_outbound *outbound, const struct tack_r
  * Gives back every mbuf that has not been borrowed, and counts what the peer will not. Returns
  * whether the peer may go on reading.
  */
-bool link_outbound_finish(struct link_outbound *outbound, bool peer_left);
+bool link_outbound_finish(struct link_outbound *outbound, bool reader_gone);
+/* Whether the peer needs no ring and no loan any more, or has died. */
+bool link_outbound_is_released(const struct link_outbound *outbound);
 /* After finish: frees the loans that have come back, and tells whether that was all. */
 bool link_outbound_collect(struct link_outbound *outbound);
 void link_outbound_destroy(struct link_outbound *outbound);
@@ -177,8 +185,7 @@ void link_sender_reap(struct link_sender *sender);
 uint32_t link_sender_reclaim(struct link_sender *sender, uint32_t most);
 
 /* link_tx_withdraw.c */
-/* Frees all but what is borrowed. With `deliver`, the receiver gets copies of what it has not read.
- */
+/* Frees all but what is borrowed. With `deliver`, the receiver gets copies of the unread. */
 void link_sender_withdraw(struct link_sender *sender, bool deliver);
 /* Afterwards it holds nothing of the pool but overdue loans. */
 void link_sender_withdraw_pool(struct link_sender *sender, const struct rte_mempool *pool);
@@ -186,10 +193,12 @@ void link_sender_withdraw_pool(struct link_sender *sender, const struct rte_memp
 bool link_tx_release_spare(struct link_sender *sender);
 uint16_t link_tx_take_last(void *queue, struct rte_mbuf **pkts, uint16_t count);
 
-/* link_tx_mixed.c: writes any packets, as far as they fit, and returns the set that did not. */
+/* link_tx_mixed.c: writes any packets, and returns those that did not fit. A lossy ring takes all.
+ */
 uint64_t link_tx_write_mixed(struct link_burst *burst, struct link_tx_ring *ring, uint64_t chosen);
 /* The length of a packet that can be sent, or 0. */
 uint32_t link_tx_length(const struct rte_mbuf *mbuf);
+void link_tx_flatten(uint8_t *to, const struct rte_mbuf *mbuf);
 /* The room that is sure to be enough for a packet, and that for the ring's end and a stop. */
 #define LINK_TX_ROOM_FOR(length, segments) ((length) + 3 * LINK_LINE + 8 * (segments))
 #define LINK_TX_SPARE_ROOM (TACK_MAX_FRAME + LINK_SLACK + LINK_LAST_ROOM)
@@ -208,7 +217,7 @@ uint32_t link_tx_meet_full_ring(struct link_sender *sender, struct link_tx_ring 
 uint32_t link_tx_fit_chains(const struct link_burst *burst, const struct link_tx_ring *ring,
 			    uint32_t count);
 uint32_t link_tx_fit(const struct link_burst *burst, uint32_t count, uint8_t *queues);
-/* In slot of a queue, from link_tx_fit(): the packet has been dropped and counted. */
+/* In place of a queue, from link_tx_fit(): the packet has been dropped and counted. */
 #define LINK_DROPPED UINT8_MAX
 uint32_t link_tx_prepare_sample(const struct link_tx_ring *ring, bool timed);
 int link_txq_in_flight(void *queue);

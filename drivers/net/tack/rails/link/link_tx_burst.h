@@ -248,7 +248,7 @@ link_write(struct link_burst *burst, struct link_tx_ring *ring, uint64_t chosen,
 	if (unlikely(!burst->simple || link_tx_requests(sender, ring) != 0 ||
 		     (hashed && (chosen & ~burst->placement->hashed) != 0) ||
 		     link_room_for(burst, count) > ring->writer.size - ring->writer.head ||
-		     link_room_for(burst, count) + LINK_LAST_ROOM >
+		     link_room_for(burst, count) + ring->kept_room >
 			     link_writer_room(&ring->writer)))
 		return link_tx_write_mixed(burst, ring, chosen);
 	if (burst->spans != NULL && burst->longest > setting->inline_up_to) {
@@ -440,7 +440,7 @@ link_turn_early(const struct link_burst *burst, struct link_tx_ring *ring)
 			ring->writer.depth * (LINK_LINES(burst->longest) + LINK_LINE / 4));
 
 	if (unlikely(ring->writer.head >= lap) && ring->writer.tail <= ring->writer.head &&
-	    ring->writer.tail >= lap / 2)
+	    ring->writer.tail >= lap / 2 + ring->kept_room)
 		link_writer_write_empty_group(&ring->writer, ring->writer.size - ring->writer.head);
 }
 

@@ -31,6 +31,13 @@ link_tx_length(const struct rte_mbuf *mbuf)
 	return length <= TACK_MAX_FRAME ? length : 0;
 }
 
+void
+link_tx_flatten(uint8_t *to, const struct rte_mbuf *mbuf)
+{
+	for (; mbuf != NULL; to += mbuf->data_len, mbuf = mbuf->next)
+		memcpy(to, rte_pktmbuf_mtod(mbuf, const void *), mbuf->data_len);
+}
+
 /* Writes the packet's pointers, leaving `gap` words after the first. Returns the words, or 0. */
 static uint32_t
 describe_segments(const struct link_spans *spans, const struct rte_mbuf *mbuf, uint32_t *words,
@@ -152,7 +159,7 @@ static uint32_t
 usable_room(const struct link_tx_ring *ring)
 {
 	return link_writer_room(&ring->writer) -
-	       link_min(link_writer_room(&ring->writer), LINK_LAST_ROOM);
+	       link_min(link_writer_room(&ring->writer), ring->kept_room);
 }
 
 /* Writes one group of up to `most` packets, and returns the set that is left. */
@@ -180,24 +187,59 @@ fill_group(struct link_burst *burst, struct link_tx_ring *ring, uint64_t chosen,
 	return chosen;
 }
 
+/*
+ * A lossy ring drops only for want of slots, since its bytes last longer on some rungs than on
+ * others. So a packet without room lies in its slot's spare memory, and takes one kept line.
+ */
+static void
+overflow(struct link_burst *burst, struct link_tx_ring *ring, uint32_t index)
+{
+	struct link_sender *sender = burst->sender;
+	const uint32_t hashed = burst->placement != NULL, depth = ring->writer.depth;
+	const uint32_t length = link_tx_length(burst->pkts[index]);
+	const uint32_t slot = (uint32_t)(ring - sender->rings) * depth + ring->writer.sent % depth;
+	const uint32_t offset = sender->overflow_at + slot * LINK_OVERFLOW_SLOT;
+	uint32_t words[LINK_MINI_MAX_WORDS];
+	const struct link_group group = { 1, link_report_spare(words, hashed, length, offset), 0,
+					  hashed ? LINK_KIND_HASHED : 0 };
+
+	if (hashed)
+		link_report_hash(words, (burst->placement->hashed >> index & 1) != 0,
+				 burst->placement->hash[index]);
+	link_tx_flatten(sender->spare + offset, burst->pkts[index]);
+	link_report_write_group(&ring->writer, &group, words);
+	burst->copied |= RTE_BIT64(index);
+	sender->counters->inlined++;
+	sender->counters->bytes += length;
+}
+
 uint64_t
 link_tx_write_mixed(struct link_burst *burst, struct link_tx_ring *ring, uint64_t chosen)
 {
 	const bool compress =
 		(link_tx_requests(burst->sender, ring) & LINK_REQUEST_FULL_REPORTS) == 0;
+	bool looked = false;
 
 	while (chosen != 0) {
 		const uint64_t left =
 			fill_group(burst, ring, chosen, compress ? LINK_MAX_GROUP : 1);
 
-		if (left == chosen) {
-			/* The packet does not fit before the ring's end: is there room after it? */
-			if (usable_room(ring) <= ring->writer.size - ring->writer.head)
-				break;
+		if (left != chosen) {
+			chosen = left;
+		} else if (usable_room(ring) > ring->writer.size - ring->writer.head) {
+			/* The packet does not fit before the ring's end, but there is room after
+			 * it. */
 			link_writer_write_empty_group(&ring->writer,
 						      ring->writer.size - ring->writer.head);
+		} else if (!ring->lossy) {
+			break;
+		} else if (!looked) {
+			link_tx_look(burst->sender, ring);
+			looked = true;
+		} else {
+			overflow(burst, ring, rte_bsf64(chosen));
+			chosen &= chosen - 1;
 		}
-		chosen = left;
 	}
 	return chosen;
 }

@@ -140,7 +140,7 @@ link_tx_fit(const struct link_burst *burst, uint32_t count, uint8_t *queues)
 		}
 		if ((link_tx_requests(sender, ring) & LINK_REQUEST_STOPPED) != 0) {
 			link_tx_drop(sender, &pkts[i], 1, TACK_TX_DROP_QUEUE_STOPPED);
-		} else if (room[queue] >= need &&
+		} else if ((ring->lossy || room[queue] >= need) &&
 			   find_slot(burst, ring, pkts[i], filled[queue], &spare)) {
 			room[queue] -= need;
 			filled[queue]++;
@@ -157,8 +157,7 @@ int
 link_txq_in_flight(void *queue)
 {
 	const struct link_txq *txq = queue;
-	/* Pairs with link_session_end(): packets join the second count before they leave the first.
-	 */
+	/* Pairs with link_session_end(): packets join the second count, then leave the first. */
 	const struct link_sender *sender = atomic_load(&txq->connected);
 	uint32_t in_flight = atomic_load(&txq->left_unread);
 
@@ -189,8 +188,7 @@ look_at_all(struct link_sender *sender)
 uint32_t
 link_tx_prepare_sample(const struct link_tx_ring *ring, bool timed)
 {
-	/* Indexes in slot of branches, or speculation would fetch the line before the clock
-	 * starts. */
+	/* With a branch, speculation would fetch the line before the clock starts. */
 	const _Atomic uint64_t *const lines[] = { &ring->writer.shared->effort,
 						  ring->writer.shared_tail };
 	uint64_t begin, effort;

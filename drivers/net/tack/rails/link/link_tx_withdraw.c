@@ -11,13 +11,6 @@
 
 #include "link_tx.h"
 
-static void
-flatten(uint8_t *to, const struct rte_mbuf *mbuf)
-{
-	for (; mbuf != NULL; to += mbuf->data_len, mbuf = mbuf->next)
-		memcpy(to, rte_pktmbuf_mtod(mbuf, const void *), mbuf->data_len);
-}
-
 /* For all that the ring has been given so far. */
 static void
 keep_spare(struct link_sender *sender, struct link_tx_ring *ring)
@@ -41,7 +34,7 @@ copy_held(struct link_sender *sender, struct link_tx_ring *ring, uint32_t offset
 			continue;
 		copy->packet = ring->held_number[at & ring->held_mask];
 		copy->length = length;
-		flatten(copy->bytes, mbuf);
+		link_tx_flatten(copy->bytes, mbuf);
 		offset += LINK_COPY_SIZE(length);
 	}
 	keep_spare(sender, ring);
@@ -105,9 +98,9 @@ add_packet(struct link_sender *sender, struct link_tx_ring *ring, struct last_gr
 	if (link_writer_in_flight(&ring->writer) + group->packets >=
 		    ring->writer.depth + LINK_MAX_LAST ||
 	    link_writer_room(&ring->writer) < 2 * link_report_bytes((group->packets + 1) * 3) ||
-	    offset + length > sender->outbound->layout.spare_size)
+	    offset + length > sender->overflow_at)
 		return false;
-	flatten(sender->spare + offset, mbuf);
+	link_tx_flatten(sender->spare + offset, mbuf);
 	rte_pktmbuf_free(mbuf);
 	sender->last_used += LINK_LINES(length);
 	link_report_spare(words, 1, length, offset);

@@ -2,7 +2,8 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* What the link's thread does about Rx queues that take no packets, at either end. */
+/* What the link's thread does about Rx queues that take no packets, at either end. Under the lock.
+ */
 
 #include "link_rail.h"
 #include "logs.h"

@@ -1,0 +1,21 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# Copyright(c) 2026 The Tack contributors
+
+failing_calls = []
+foreach call : ['aligned_alloc', 'calloc', 'malloc', 'sendmsg']
+    failing_calls += '-Wl,--wrap=' + call
+endforeach
+
+unit_tests += {
+    'link-endings': {
+        'sources': files('test_endings.c'),
+        'deps': [port_rig, declare_dependency(link_args: failing_calls)],
+    },
+    # It is given neither DPDK's headers nor its libraries.
+    'link-plain-end': {
+        'sources': files('test_plain_end.c'),
+        'deps': tack_link,
+        'args': [link_end, meson.project_build_root() / 'drivers'],
+    },
+    'link-reports': {'sources': files('test_reports.c'), 'deps': port_rig},
+}
