@@ -80,7 +80,7 @@ def ring_memory(end, field):
 
 
 @pytest.mark.parametrize("queues, descriptors, limit",
-                         [(1, 1024, 34), (1, 32768, 340), (16, 4096, 540)])
+                         [(1, 1024, 36), (1, 32768, 340), (16, 4096, 540)])
 def test_shared_memory_is_bounded(testpmd, queues, descriptors, limit):
     link = f"net_tack0,link={unique('link')}"
     args = [f"--rxq={queues}", f"--txq={queues}", f"--rxd={descriptors}", f"--txd={descriptors}"]

@@ -37,6 +37,7 @@ static char folder[] = "/tmp/tack-plain-XXXXXX";
 static char path[TACK_SHM_PATH_SIZE];
 static pid_t port;
 static int port_input;
+static FILE *port_output;
 static time_t deadline;
 
 static struct tack_shm_meeting meeting;
@@ -51,7 +52,7 @@ static int
 start_port(void **state)
 {
 	char devargs[sizeof(path) + 32], lcores[32];
-	int input[2], ledger;
+	int input[2], output[2], ledger;
 
 	(void)state;
 	assert_non_null(mkdtemp(folder));
@@ -60,7 +61,7 @@ start_port(void **state)
 	snprintf(lcores, sizeof(lcores), "--lcores=0@%d", sched_getcpu());
 	ledger = tack_shm_file_create("ledger", LINK_SLACK);
 	assert_true(ledger >= 0);
-	ok(pipe2(input, O_CLOEXEC));
+	ok(pipe2(input, O_CLOEXEC) | pipe2(output, O_CLOEXEC));
 	assert_true(dprintf(input[1], "forward\n") > 0);
 	port = fork();
 	if (port == 0) {
@@ -72,14 +73,16 @@ start_port(void **state)
 			_exit(EXIT_FAILURE);
 		setenv("LD_LIBRARY_PATH", libraries, 1);
 		dup2(input[0], STDIN_FILENO);
-		dup2(open("/dev/null", O_WRONLY), STDOUT_FILENO);
+		dup2(output[1], STDOUT_FILENO);
 		execl(program, program, lcores, "--no-pci", "--no-huge", "-m64", "--no-shconf",
 		      "--no-telemetry", "--log-level=lib.eal:4", "-d", "librte_net_tack.so",
 		      devargs, "--", ledger_path, NULL);
 		_exit(EXIT_FAILURE);
 	}
 	close(input[0]);
+	close(output[1]);
 	close(ledger);
+	port_output = fdopen(output[0], "r");
 	port_input = input[1];
 	deadline = time(NULL) + PATIENCE_S;
 	return port < 0;
@@ -93,6 +96,7 @@ stop_port(void **state)
 	(void)state;
 	close(port_input);
 	waitpid(port, &status, 0);
+	fclose(port_output);
 	tack_shm_meeting_leave(&meeting);
 	return rmdir(folder) != 0 || status != 0;
 }
@@ -103,6 +107,16 @@ idle(void)
 	assert_true(time(NULL) < deadline);
 	ok(waitpid(port, NULL, WNOHANG));
 	usleep(100);
+}
+
+/* It reports once when it has started, and again when it has taken its command. */
+static void
+await_forwarding(void)
+{
+	for (int reports = 0, letter; reports < 2; reports += letter == '}') {
+		letter = fgetc(port_output);
+		assert_int_not_equal(letter, EOF);
+	}
 }
 
 static void
@@ -137,13 +151,14 @@ take_rings(struct link_event *event)
 static void
 connect_to_port(void)
 {
-	const struct link_hello hello = { .txq_count = 1, .rxq_count = 1, .rx_descriptors = DEPTH };
+	struct link_hello hello = { .txq_count = 1, .rxq_count = 1, .rx_descriptors = DEPTH };
 	struct link_event event;
 	int socket;
 
 	ok(tack_shm_meeting_join(&meeting, path, LINK_GREETING));
 	while ((socket = tack_shm_meeting_try(&meeting)) == -EAGAIN)
 		idle();
+	hello.offers = link_memory_offers(&meeting.peer, false, false);
 	ok(link_handshake_begin(&handshake, socket, socket, &hello));
 	while (!link_handshake_is_done(&handshake)) {
 		const int error = link_handshake_next(&handshake, &event);
@@ -221,6 +236,7 @@ packets_go_to_a_port_and_come_back(void **state)
 	uint32_t sent = 0, received = 0, unseen;
 
 	(void)state;
+	await_forwarding();
 	connect_to_port();
 	while (received < PACKETS) {
 		while (sent < PACKETS && send_packet(sent))

@@ -325,8 +325,8 @@ link_take_some(struct link_rxq *rxq, struct link_receiver *receiver, struct link
 static inline void
 link_fetch(const uint8_t *from, uint32_t bytes)
 {
-	for (uint32_t at = 0; at < bytes; at += LINK_LINE)
-		rte_prefetch0(from + at);
+	for (const uint8_t *end = from + bytes; from < end; from += LINK_LINE)
+		rte_prefetch0(from);
 }
 
 /* Receives up to `count` of the packets that are ready. */
@@ -459,7 +459,7 @@ link_receive_one_behind(struct link_rxq *rxq, struct link_receiver *receiver, ui
 }
 
 /* While earlier connections have packets, a burst takes only those of the oldest. */
-static __rte_noinline uint32_t
+static __rte_noinline uint16_t
 link_receive_oldest(struct link_rxq *rxq, struct link_receiver *receiver, struct rte_mbuf **pkts,
 		    uint32_t count)
 {
