@@ -14,6 +14,7 @@
 
 #include "../port/rig.h"
 #include "link/link_rail.h"
+#include "tack_lock.h"
 #include "tack_port.h"
 
 #define LONGEST 1500
