@@ -32,6 +32,7 @@ PLACEMENTS = ("near", "far")
 FIXED = ("tack-never", "tack-always", "tack-stream")
 UNSEEN = "–"
 ENOUGH_TURNS = 10
+MOST_TRIES = 30
 TESTPMD_PATIENCE_S = 20
 
 Row = dict[str, str]
@@ -51,6 +52,11 @@ class Figures:
     def turns(self, placement: str) -> float:
         return statistics.median([int(row["turns"]) for row in self.select(placement=placement)
                                   if row["case"] != "cores"] or [0])
+
+    def is_placed(self) -> bool:
+        """A turn has no placement if the cores moved during it, or an end was kept waiting."""
+        rows = self.select(contender="tack") or [row for row in self.rows if row["case"] != "cores"]
+        return any(row["placement"] in PLACEMENTS for row in rows)
 
     def select(self, **wanted: str) -> list[Row]:
         return [row for row in self.rows if wanted.items() <= row.items()]
@@ -126,7 +132,11 @@ class Bench:
         return f"--seconds={max(1, round(seconds * self.scale))}"
 
     def link(self, seconds: int, *arguments: str) -> Figures:
-        return self.merge(arguments[0], self.run("link", self.length(seconds), *arguments))
+        for _ in range(MOST_TRIES):
+            figures = self.run("link", self.length(seconds), *arguments)
+            if figures.is_placed():
+                return self.merge(arguments[0], figures)
+        raise Failure("the machine was too busy to tell near from far")
 
     def placement(self) -> str:
         return self.run("cores").rows[0]["placement"]
@@ -136,8 +146,6 @@ class Bench:
 def plot(path: Path, figures: Figures) -> Iterator[list[tuple[str, Any]]]:
     """Gives a panel for each placement that was seen, and saves them."""
     seen = [p for p in PLACEMENTS if figures.select(contender="tack", placement=p)]
-    if not seen:
-        raise Failure("the machine was too busy to tell near from far")
     importlib.import_module("matplotlib").rcParams.update(
         {"svg.fonttype": "none", "svg.hashsalt": "tack"})
     figure = importlib.import_module("matplotlib.figure").Figure(
@@ -364,7 +372,7 @@ def testpmd_rounds(bench: Bench, scenario: tuple[str, int]) -> dict[str, list[Ra
             for name in random.sample(list(pairs), len(pairs)):
                 rates[name] = pairs[name].turn()
                 seen.add(bench.placement())
-            if len(seen) == 1:
+            if len(seen) == 1 and seen <= set(PLACEMENTS):
                 rounds[seen.pop()].append(rates)
     bench.lacking |= {placement for placement in rounds if len(rounds[placement]) < ENOUGH_TURNS}
     return rounds

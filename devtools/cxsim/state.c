@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Copyright(c) 2026 The Tack contributors
  *
- * Maps the shared state, and answers what both the launcher and the library ask of it.
+ * Maps the shared state, and answers what both the launcher and the library ask of it. One thread
+ * maps it, first; any may call the rest.
  */
 #include "state.h"
 

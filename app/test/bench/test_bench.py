@@ -210,6 +210,23 @@ def test_the_ends_do_not_outlive_a_killed_supervisor(running, scratch):
         shutil.rmtree(folder)
 
 
+def test_the_page_repeats_a_run_whose_turns_had_no_placement(tmp_path):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/tack-bench").write_text(f"""#!/bin/sh
+        [ -e {tmp_path}/ran ] && placement=near || placement=mixed
+        touch {tmp_path}/ran
+        echo case,contender,unit,median,placement,q1,q3,turns,speedup,best_peer
+        echo capture,memif,Mpps,2,near,2,2,1,,
+        echo capture,tack,Mpps,7.25,$placement,7,8,1,3.6,memif
+        """)
+    (tmp_path / "app/tack-bench").chmod(0o755)
+    page = tmp_path / "performance.md"
+    page.write_text("<!-- begin capture -->\n<!-- end capture -->")
+    subprocess.run([TOP / "devtools/performance.py", "--build", tmp_path, "--doc", tmp_path,
+                    "--limit=0", "--capture=in.pcap", "capture"], check=True)
+    assert "7.25 / – Mpps" in page.read_text(encoding="utf-8")
+
+
 @pytest.mark.full
 def test_one_command_rewrites_the_page_and_plots(tmp_path):
     page = tmp_path / "performance.md"
