@@ -139,7 +139,10 @@ class Bench:
         raise Failure("the machine was too busy to tell near from far")
 
     def placement(self) -> str:
-        return self.run("cores").rows[0]["placement"]
+        try:
+            return self.run("cores").rows[0]["placement"]
+        except Failure:  # other work kept one of the two threads waiting
+            return "mixed"
 
 
 @contextlib.contextmanager

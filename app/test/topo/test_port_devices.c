@@ -342,6 +342,24 @@ a_ring_keeps_the_packets_of_a_sender_that_stops_but_not_its_mbufs(void **state _
 }
 
 static void
+a_ring_reader_with_no_mbufs_keeps_none_of_a_sender_that_stops(void **state __rte_unused)
+{
+	struct rte_mempool *rx = new_pool(7), *tx = new_pool(63);
+	struct rte_mbuf *hoard[7], *pkts[8];
+	uint16_t port;
+
+	attach("net_ring0", "");
+	port = open_ring(rx);
+	assert_ok(rte_pktmbuf_alloc_bulk(rx, hoard, RTE_DIM(hoard)));
+	assert_int_equal(fill(port, tx, 100, 20), 20);
+	assert_int_equal(rte_eth_rx_burst(port, 0, pkts, RTE_DIM(pkts)), 0);
+	rte_pktmbuf_free_bulk(hoard, RTE_DIM(hoard));
+	assert_ok(rte_eth_dev_tx_queue_stop(port, 0));
+	assert_true(rte_mempool_full(tx));
+	expect_numbered(port, 100, 20);
+}
+
+static void
 a_ring_passes_on_no_request_that_the_port_does_not_offer(void **state __rte_unused)
 {
 	struct rte_mempool *pool = new_pool(63);
@@ -710,6 +728,7 @@ main(int argc, char **argv)
 		TEST(a_ring_that_is_not_read_drains_no_pool),
 		TEST(a_ring_counts_the_mbufs_behind_clones),
 		TEST(a_ring_keeps_the_packets_of_a_sender_that_stops_but_not_its_mbufs),
+		TEST(a_ring_reader_with_no_mbufs_keeps_none_of_a_sender_that_stops),
 		TEST(a_ring_passes_on_no_request_that_the_port_does_not_offer),
 		TEST(traffic_avoids_a_device_in_trouble_and_the_application_hears),
 		cmocka_unit_test(memifs_spare_queues_carry_nothing),

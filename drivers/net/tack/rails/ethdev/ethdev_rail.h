@@ -265,6 +265,8 @@ unsigned int ethdev_memif_unread(const struct ethdev_queue *txq);
 void ethdev_memif_count_lost(struct ethdev_device *device);
 
 /* ethdev_ring.c */
+/* Control and watch hold it to touch a queue's `held`, since a sender's stop may be doing so. */
+extern pthread_mutex_t ethdev_rings_lock;
 /* Once the device's queues are set up. A failure too must be followed by the stop. */
 int ethdev_ring_start(struct ethdev_device *device);
 void ethdev_ring_stop(struct ethdev_device *device);

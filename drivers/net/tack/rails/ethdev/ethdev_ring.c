@@ -7,7 +7,7 @@
  * against the queue's descriptors and their pool's budget, and a stop exchanges them for copies.
  *
  * ethdev_ring_send() belongs to the queue's burst. The rest is control side, with the device's
- * lock; `rings_lock` comes after that.
+ * lock; `ethdev_rings_lock` comes after that.
  */
 
 #include <stdlib.h>
@@ -25,6 +25,7 @@
 
 /* For packets that the budget does not cover. */
 #define SPARE_MBUFS 255
+#define NO_COPIES "no memory for copies: %u unread packets keep their mbufs"
 
 /* A pool of Tack's own. Its copies may outlive the queue, so it is freed once they are all back. */
 struct copies {
@@ -51,7 +52,7 @@ struct ethdev_ring {
 	struct batch batches[];
 };
 
-static pthread_mutex_t rings_lock = PTHREAD_MUTEX_INITIALIZER;
+pthread_mutex_t ethdev_rings_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ethdev_device *started[RTE_MAX_ETHPORTS];
 static SLIST_HEAD(, copies) retired;
 
@@ -212,7 +213,7 @@ new_copies(uint32_t mbufs, uint16_t room, int node)
 	return NULL;
 }
 
-/* With `rings_lock`. Also frees every retired pool that has become full. */
+/* With `ethdev_rings_lock`. Also frees every retired pool that has become full. */
 static void
 retire(struct copies *copies)
 {
@@ -259,23 +260,6 @@ ethdev_ring_unread(const struct ethdev_queue *txq)
 	return ring_exists(txq) ? rte_ring_count(txq->ring->ring) : 0;
 }
 
-/* With `rings_lock`. */
-static void
-bar_readers(const struct rte_ring *ring, bool bar)
-{
-	for (size_t id = 0; id < RTE_DIM(started); id++) {
-		const struct ethdev_device *device = started[id];
-
-		for (uint16_t i = 0; device != NULL && i < device->rxq_count; i++) {
-			if (device->rxqs[i]->source != ring)
-				continue;
-			device->rxqs[i]->barred = bar;
-			if (bar)
-				device->rail->host->quiesce(device->rail);
-		}
-	}
-}
-
 static struct rte_mbuf **
 slot_at(struct rte_ring *ring, uint32_t position)
 {
@@ -300,6 +284,59 @@ copy_of(const struct rte_mbuf *pkt, struct rte_mempool *pool)
 		pkt = pkt->next;
 	}
 	return copy;
+}
+
+static struct copies *
+room_for(const struct ethdev_queue *txq, uint32_t packets, uint32_t longest)
+{
+	struct copies *copies =
+		new_copies(packets, RTE_MIN(longest, UINT16_MAX - RTE_PKTMBUF_HEADROOM + 0U),
+			   txq->ring->spare->pool->socket_id);
+
+	if (copies == NULL)
+		ETHDEV_LOG(ERR, txq->device, NO_COPIES, packets);
+	return copies;
+}
+
+/* What a reader has taken from the ring, and has no mbufs of its own for yet. */
+static void
+exchange_held(const struct ethdev_queue *txq, struct ethdev_queue *rxq)
+{
+	const uint16_t count = rxq->held_count;
+	struct copies *copies;
+	uint32_t longest = 0;
+
+	for (uint16_t i = 0; i < count; i++)
+		longest = RTE_MAX(longest, rxq->held[i]->pkt_len);
+	copies = count > 0 ? room_for(txq, count, longest) : NULL;
+	for (uint16_t i = 0; copies != NULL && i < count; i++) {
+		struct rte_mbuf *copy = copy_of(rxq->held[i], copies->pool);
+
+		if (copy != NULL) {
+			rte_pktmbuf_free(rxq->held[i]);
+			rxq->held[i] = copy;
+		}
+	}
+	retire(copies);
+}
+
+/* With `ethdev_rings_lock`. */
+static void
+bar_readers(const struct ethdev_queue *txq, bool bar)
+{
+	for (size_t id = 0; id < RTE_DIM(started); id++) {
+		const struct ethdev_device *device = started[id];
+
+		for (uint16_t i = 0; device != NULL && i < device->rxq_count; i++) {
+			if (device->rxqs[i]->source != txq->ring->ring)
+				continue;
+			device->rxqs[i]->barred = bar;
+			if (bar) {
+				device->rail->host->quiesce(device->rail);
+				exchange_held(txq, device->rxqs[i]);
+			}
+		}
+	}
 }
 
 struct exchange {
@@ -339,30 +376,29 @@ exchange_entries(const struct ethdev_queue *txq, struct exchange *entries, uint3
 			rte_pktmbuf_free(entries[i].original);
 }
 
-/* With `rings_lock`, and Tack's readers barred. */
+/* With `ethdev_rings_lock`, and Tack's readers barred. */
 static void
 leave_copies(const struct ethdev_queue *txq)
 {
 	struct rte_ring *ring = txq->ring->ring;
 	const uint32_t end = tail_of(&ring->prod), first = claimed(ring), count = end - first;
-	struct copies *copies = NULL;
+	struct copies *copies;
 	struct exchange *entries;
 	uint32_t longest = 0;
 
 	if (has_reached(first, end))
 		return;
 	entries = calloc(count, sizeof(*entries));
-	for (uint32_t i = 0; entries != NULL && i < count; i++) {
+	if (entries == NULL) {
+		ETHDEV_LOG(ERR, txq->device, NO_COPIES, count);
+		return;
+	}
+	for (uint32_t i = 0; i < count; i++) {
 		entries[i].original = __atomic_load_n(slot_at(ring, first + i), __ATOMIC_RELAXED);
 		longest = RTE_MAX(longest, entries[i].original->pkt_len);
 	}
-	if (entries != NULL)
-		copies = new_copies(count, RTE_MIN(longest, UINT16_MAX - RTE_PKTMBUF_HEADROOM + 0U),
-				    txq->ring->spare->pool->socket_id);
-	if (copies == NULL) {
-		ETHDEV_LOG(ERR, txq->device, "no memory for copies: %u packets stay in ring %s",
-			   count, ring->name);
-	} else {
+	copies = room_for(txq, count, longest);
+	if (copies != NULL) {
 		for (uint32_t i = 0; i < count; i++)
 			if (has_reached(first + i, claimed(ring)))
 				entries[i].copy = copy_of(entries[i].original, copies->pool);
@@ -377,16 +413,15 @@ ethdev_ring_give_back(const struct ethdev_queue *txq)
 {
 	struct ethdev_ring *state = txq->ring;
 
+	pthread_mutex_lock(&ethdev_rings_lock);
+	bar_readers(txq, true);
 	if (ring_exists(txq)) {
 		credit_what_was_read(state);
-		if (state->oldest != state->next) {
-			pthread_mutex_lock(&rings_lock);
-			bar_readers(state->ring, true);
+		if (state->oldest != state->next)
 			leave_copies(txq);
-			bar_readers(state->ring, false);
-			pthread_mutex_unlock(&rings_lock);
-		}
 	}
+	bar_readers(txq, false);
+	pthread_mutex_unlock(&ethdev_rings_lock);
 	state->oldest = state->next;
 	tack_pool_settle(&state->account);
 }
@@ -422,12 +457,12 @@ ethdev_ring_start(struct ethdev_device *device)
 	for (uint16_t i = 0; ret == 0 && i < device->txq_count; i++)
 		if (device->txqs[i]->ring == NULL)
 			ret = prepare_txq(device, device->txqs[i], device->conf->txqs[i]->node);
-	pthread_mutex_lock(&rings_lock);
+	pthread_mutex_lock(&ethdev_rings_lock);
 	for (uint16_t i = 0; i < device->rxq_count; i++)
 		device->rxqs[i]->source =
 			ring_of(device, rte_eth_devices[device->id].data->rx_queues[i]);
 	started[device->id] = device;
-	pthread_mutex_unlock(&rings_lock);
+	pthread_mutex_unlock(&ethdev_rings_lock);
 	return ret;
 }
 
@@ -437,7 +472,7 @@ ethdev_ring_stop(struct ethdev_device *device)
 	for (uint16_t i = 0; i < device->txq_count; i++)
 		if (device->txqs[i]->ring != NULL)
 			ethdev_ring_give_back(device->txqs[i]);
-	pthread_mutex_lock(&rings_lock);
+	pthread_mutex_lock(&ethdev_rings_lock);
 	if (started[device->id] == device)
 		started[device->id] = NULL;
 	retire(NULL);
@@ -446,5 +481,5 @@ ethdev_ring_stop(struct ethdev_device *device)
 			retire(device->txqs[i]->ring->spare);
 		rte_free(device->txqs[i]->ring);
 	}
-	pthread_mutex_unlock(&rings_lock);
+	pthread_mutex_unlock(&ethdev_rings_lock);
 }

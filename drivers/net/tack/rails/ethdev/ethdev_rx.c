@@ -227,11 +227,14 @@ void
 ethdev_rxq_flush(struct ethdev_queue *rxq)
 {
 	const struct ethdev_device *device = rxq->device;
-	unsigned int flushed = held_count(rxq), count = FLUSH_BURST;
+	unsigned int flushed, count = FLUSH_BURST;
 	struct rte_mbuf *pkts[FLUSH_BURST];
 
+	pthread_mutex_lock(&ethdev_rings_lock);
+	flushed = held_count(rxq);
 	rte_pktmbuf_free_bulk(rxq->held, flushed);
 	set_held_count(rxq, 0);
+	pthread_mutex_unlock(&ethdev_rings_lock);
 	if (rxq->stopped || ethdev_has(device, ETHDEV_KEEPS_PACKETS) ||
 	    ethdev_is_blocked(rxq, ETHDEV_OUT_OF_REACH))
 		count = 0;
