@@ -270,7 +270,10 @@ spoil(struct input *input)
 static void
 skip_ahead(uint32_t short_by)
 {
-	const uint32_t room = link_writer_group_room(&rig.ring->writer);
+	/* A lossy ring counts on its kept room, which no real sender would fill with this. */
+	const uint32_t all = link_writer_room(&rig.ring->writer);
+	const uint32_t kept = rig.ring->lossy ? link_min(all, rig.ring->kept_room) : 0;
+	const uint32_t room = link_min(link_writer_group_room(&rig.ring->writer), all - kept);
 
 	if (room <= short_by)
 		return;

@@ -36,14 +36,17 @@ SEEDS = {
         bytes.fromhex("7403" + "00463f000000 0246" * 3),
         # Jumbo chains by pointer, across the ring's end, and a withdrawal.
         bytes.fromhex("cd01 0802 0200 000427230002 0202 09 0204"),
+        # A ring that drops has no bytes left, so its packets overflow; then they are received.
+        bytes.fromhex("b41b 0800 000a58020100 0246"),
     ],
 }
 # A harness that stopped at its first check would pass too, so the seeds must get this far.
 MILESTONES = {
-    "devargs": ["parse_boolean", "parse_number", "settle_rails"],
+    "devargs": ["parse_boolean", "parse_nodes", "settle_rails"],
     "messages": ["link_inbound_map", "link_inbound_unmap", "tack_classifier_create"],
     "pkt": ["tack_classify_tx", "tack_classify_rx", "tack_tx_offload"],
-    "ring": ["link_rx_allocate_fewer", "link_rx_break", "link_rx_return_loan", "link_rx_take"],
+    "ring": ["link_rx_allocate_fewer", "link_rx_break", "link_rx_return_loan", "link_rx_take",
+             "overflow"],
 }
 
 
