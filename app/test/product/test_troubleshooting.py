@@ -10,7 +10,7 @@ OTHERS = ("EAL: ", "Is another primary", "Bad arguments", "tack-top: ", "testpmd
 
 
 def test_quoted_messages_are_in_the_driver():
-    source = "".join(path.read_text() for folder in ("drivers", "lib/shm")
+    source = "".join(path.read_text() for folder in ("drivers", "lib/link", "lib/shm")
                      for path in (TOP / folder).rglob("*.c"))
     source = re.sub(r'"\s*\n\s*"', "", source)
     # The stretches of fixed text in the format strings.
