@@ -59,6 +59,7 @@ msg_layers = {
         'engine/receive.c',
         'engine/remote.c',
         'engine/rendezvous.c',
+        'engine/shortage.c',
         'engine/tagged.c',
     )],
     'store': [msg_store, files(

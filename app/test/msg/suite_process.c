@@ -254,6 +254,121 @@ close_owes_no_credits(void)
 	meet_outside();
 }
 
+/* Rank 1 has no room for what its unfinished operations would send, and owes rank 0 nothing. */
+static void
+close_abandons(void)
+{
+	char *buffer = filled(LONG_MESSAGE, 0);
+	struct tack_msg_completion done;
+	struct tack_msg_op op;
+
+	for (int i = 0; rank == 0 && i < 8; i++) {
+		tack_msg_prep_send(&op, 1, 0, buffer, LONG_MESSAGE);
+		submit(&op, 0);
+	}
+	barrier();
+	meet_outside();
+	if (rank == 1) {
+		tack_msg_prep_send(&op, 0, 0, buffer, LONG_MESSAGE);
+		for (int i = 0; i < 2000; i++)
+			submit(&op, 0);
+		CHECK_EQUAL(tack_msg_wait(msg, &done, 1, on_verbs() ? 500 : 0), 0);
+		tack_msg_prep_recv(&op, 0, 0, allocate(LONG_MESSAGE), LONG_MESSAGE);
+		for (int i = 0; i < 8; i++)
+			submit(&op, 0);
+		tack_msg_close(msg);
+		msg = NULL;
+	}
+	meet_outside();
+	if (rank == 0) {
+		collect(8, -ECONNRESET);
+		CHECK(!msg->peers[1].died);
+	}
+}
+
+static void
+prepare_any(struct tack_msg_op *op, struct tack_msg_window *window, char *buffer, uint64_t *seed)
+{
+	static const size_t lengths[] = { 8, 1000, 8000, LONG_MESSAGE / 8 * 8 };
+	size_t length = lengths[next_random(seed) % DIM(lengths)];
+	int peer = (int)(next_random(seed) % ranks), kind = (int)(next_random(seed) % 16);
+
+	if (kind < 7)
+		tack_msg_prep_send(op, peer, 0, buffer, length);
+	else if (kind < 11)
+		tack_msg_prep_recv(op, peer, 0, buffer, length);
+	else if (kind < 13)
+		tack_msg_prep_put(op, window, peer, kind == 11 ? 0 : TACK_MSG_TUNNEL_ADD, buffer,
+				  length);
+	else if (kind == 13)
+		tack_msg_prep_fetch_add(op, window, peer, 0, 1);
+	else if (kind == 14)
+		tack_msg_prep_fence(op, window);
+	else
+		tack_msg_prep_broadcast(op, 0, buffer, LONG_MESSAGE);
+}
+
+/* Every rank closes in the midst of random work, with its window still open. */
+static void
+close_at_any_time(void)
+{
+	char *buffer = allocate(LONG_MESSAGE), job[32], options[64];
+	struct tack_msg_completion done;
+	struct tack_msg_window *window;
+	uint64_t seed = rank;
+	struct tack_msg_op op;
+
+	for (int turn = 0; turn < (on_verbs() ? 3 : 8); turn++) {
+		snprintf(job, sizeof(job), "closing-%d-%d", (int)getppid(), turn);
+		snprintf(options, sizeof(options), "transport=%s,engine=%s,direct_copy=%d",
+			 tack_msg_transport(msg), has_thread() ? "thread" : "inline", turn % 2);
+		tack_msg_close(msg);
+		CHECK_OK(tack_msg_open(job, rank, ranks, options, &msg));
+		window = new_window(LONG_MESSAGE, TACK_MSG_WINDOW_TUNNEL);
+		for (uint64_t left = next_random(&seed) % 400; left > 0; left--) {
+			prepare_any(&op, window, buffer, &seed);
+			submit(&op, 0);
+			if (next_random(&seed) % 8 == 0)
+				tack_msg_poll(msg, &done, 1);
+		}
+	}
+}
+
+/* Rank 1 only computes, and has no room for more messages. One-sided work needs nothing of it. */
+static void
+absent_target(void)
+{
+	struct tack_msg_store_layout layout = {
+		.data = 1, .parity = 1, .block_size = 64, .stripes = 1
+	};
+	struct tack_msg_window *window = new_window(LONG_MESSAGE, 0);
+	char *back = allocate(LONG_MESSAGE);
+	struct tack_msg_completion done;
+	struct tack_msg_store *store;
+	struct tack_msg_op op;
+
+	meet_outside();
+	if (rank == 0) {
+		tack_msg_prep_send(&op, 1, 0, NULL, 0);
+		do
+			submit(&op, 0);
+		while (tack_msg_wait(msg, &done, 1, 100) == 1);
+		tack_msg_prep_put(&op, window, 1, 0, filled(LONG_MESSAGE, 1), LONG_MESSAGE);
+		CHECK_OK(run(&op));
+		CHECK_OK(fence(window));
+		tack_msg_prep_get(&op, window, 1, 0, back, LONG_MESSAGE);
+		CHECK_OK(run(&op));
+		CHECK(is_filled(back, LONG_MESSAGE, 1));
+		tack_msg_prep_fetch_add(&op, window, 1, 64, 1);
+		CHECK_OK(run(&op));
+		CHECK_OK(tack_msg_store_create(window, &layout, &store));
+		tack_msg_prep_store_write(&op, store, 0, filled(64, 2), 1);
+		CHECK_OK(run(&op));
+	}
+	meet_outside();
+	CHECK(rank != 1 || is_filled(tack_msg_window_base(window), 64, 2));
+}
+
 /* Under a launcher only. One rank is slow to close, so the others are by then opening again. */
 static void
 reopen(void)
@@ -317,6 +432,9 @@ const struct test_case process_cases[] = {
 	{ "process_close_waits", close_waits, OWN_JOB, 2, "engine=inline" },
 	{ "process_close_owes_no_credits", close_owes_no_credits, OWN_JOB, 2, "engine=inline" },
 	{ "process_close_outlives_its_peer", close_outlives_its_peer, OWN_JOB, 2, "engine=inline" },
+	{ "process_close_abandons", close_abandons, OWN_JOB, 2, "engine=inline,direct_copy=0" },
+	{ "process_close_at_any_time", close_at_any_time, OWN_JOB, 2, NULL },
+	{ "process_absent_target", absent_target, OWN_JOB, 2, "engine=inline" },
 	{ "process_absent_ranks", absent_ranks, OWN_JOB | NEEDS_VERBS, 6, "engine=inline" },
 	{ "process_hidden_from_peers", hidden_from_peers, OWN_JOB, 2, "engine=inline" },
 	{ NULL, NULL, 0, 0, NULL },

@@ -6,6 +6,7 @@
 
 #include <unistd.h>
 
+#include "msg.h"
 #include "suite.h"
 
 #define LENGTH 1000
@@ -103,7 +104,8 @@ for_a_while(void)
 	CHECK_OK(tack_msg_window_destroy(new_window(8, 0)));
 }
 
-/* Messages wait in the transport. A receive that would wait for ever fails, and nothing is lost. */
+/* Messages wait with their sender. A receive that would wait for ever fails, and nothing is lost.
+ */
 static void
 beyond_the_reserve(void)
 {
@@ -119,6 +121,156 @@ beyond_the_reserve(void)
 	out_of_heap = false;
 	for (int i = FLOOD - 1; i >= 0; i--)
 		receive_numbered(1, i);
+}
+
+/* Rank 1 submits more than rank 0 can keep. Rank 0 returns once its reserve is full. */
+static void
+flood_without_waiting(void)
+{
+	char *out = allocate((size_t)FLOOD * LENGTH);
+	struct tack_msg_completion none;
+	struct tack_msg_op op;
+
+	out_of_heap = rank == 0;
+	barrier();
+	for (int i = 0; rank == 1 && i < FLOOD; i++) {
+		fill(out + i * LENGTH, LENGTH, i);
+		tack_msg_prep_send(&op, 0, i, out + i * LENGTH, LENGTH);
+		op.flags = TACK_MSG_QUIET;
+		submit(&op, 0);
+	}
+	while (rank == 0 && stats().unexpected_bytes < RESERVE_SIZE - LENGTH)
+		CHECK_EQUAL(tack_msg_wait(msg, &none, 1, 1), 0);
+}
+
+/* Replies and collectives must get past the messages that cannot be kept. */
+static void
+behind_a_flood(void)
+{
+	char *buffer = filled(LONG_MESSAGE, rank);
+	struct tack_msg_completion none;
+
+	flood_without_waiting();
+	/* Rank 1 first fills the transport, so that its answers come behind. */
+	while (rank == 1 && tack_msg_probe(msg, 0, 0, 0, NULL) == 0)
+		CHECK_EQUAL(tack_msg_wait(msg, &none, 1, 1), 0);
+	if (rank == 0)
+		CHECK_OK(send_to(1, 0, buffer, LONG_MESSAGE));
+	if (rank == 1) {
+		CHECK_EQUAL(tack_msg_wait(msg, &none, 1, 20), 0);
+		CHECK_OK(receive_from(0, 0, buffer, LONG_MESSAGE));
+		CHECK(is_filled(buffer, LONG_MESSAGE, 0));
+	}
+	barrier();
+	out_of_heap = false;
+	for (int i = 0; rank == 0 && i < FLOOD; i++)
+		receive_numbered(1, i);
+	barrier();
+}
+
+/* Rank 0's barrier cannot fail alone, and waits for rank 1's sends; so one of those fails. */
+static void
+fails_the_sender(void)
+{
+	char out[LENGTH];
+	int sent = 0, status = 0;
+	struct tack_msg_op op;
+
+	out_of_heap = rank == 0;
+	barrier();
+	for (; rank == 1 && status == 0 && sent < 2 * FLOOD; sent += status == 0) {
+		fill(out, LENGTH, sent);
+		status = send_to(0, sent, out, LENGTH);
+	}
+	CHECK(rank != 1 || (status == -ENOMEM && strstr(tack_msg_error(), "rank 0") != NULL));
+	tack_msg_prep_broadcast(&op, 1, &sent, sizeof(sent));
+	CHECK_OK(run(&op));
+	out_of_heap = false;
+	if (rank == 1)
+		send_numbered(sent, 1);
+	for (int i = 0; rank == 0 && i <= sent; i++)
+		receive_numbered(1, i);
+	barrier();
+}
+
+/* A program that never blocks must hear of it too. */
+static void
+while_polling(void)
+{
+	struct tack_msg_completion done;
+	struct tack_msg_op op;
+	int found;
+
+	out_of_heap = rank == 0;
+	barrier();
+	if (rank == 1)
+		send_numbered(0, FLOOD + FLOOD / 2);
+	if (rank != 0)
+		return;
+	while ((found = tack_msg_probe(msg, 1, FLOOD + FLOOD / 2 - 1, TACK_MSG_EXACT, NULL)) == 0)
+		continue;
+	CHECK_EQUAL(found, -ENOMEM);
+	tack_msg_prep_recv(&op, 1, UINT64_MAX, NULL, 0);
+	submit(&op, 0);
+	while (tack_msg_poll(msg, &done, 1) == 0)
+		continue;
+	CHECK_EQUAL(done.status, -ENOMEM);
+	out_of_heap = false;
+	for (int i = 0; i < FLOOD + FLOOD / 2; i++)
+		receive_numbered(1, i);
+}
+
+/* Rank 1 dies with messages in the transport, for which rank 0's reserve has no room. */
+static void
+die_behind_messages(size_t reserve_used)
+{
+	struct tack_msg_op op;
+
+	barrier();
+	out_of_heap = rank == 0;
+	msg->engine.reserve.used = reserve_used;
+	msg->engine.reserve.blocks = 1;
+	meet_outside();
+	if (rank == 1) {
+		send_numbered(0, 20);
+		/* Over verbs, a send that has completed may not have left yet. */
+		tack_msg_wait(msg, &(struct tack_msg_completion){ 0 }, 1, on_verbs() ? 1000 : 0);
+		die();
+	}
+	while (tack_msg_peer_status(msg, 1) == 0)
+		tack_msg_wait(msg, &(struct tack_msg_completion){ 0 }, 1, 10);
+	tack_msg_prep_barrier(&op);
+	CHECK_EQUAL(run(&op), -ECONNRESET);
+}
+
+static void
+hides_no_death(void)
+{
+	die_behind_messages(RESERVE_SIZE);
+	for (int i = 0; rank == 0 && i < 20; i++)
+		receive_numbered(1, i);
+}
+
+static void
+with_nothing_left(void)
+{
+	die_behind_messages(msg->engine.reserve.size);
+	CHECK_EQUAL(receive_from(1, 0, NULL, 0), -ECONNRESET);
+}
+
+/* Rank 0's collective has failed already, which must not hide that it is the wrong one. */
+static void
+hides_no_mismatch(void)
+{
+	struct tack_msg_window *window = new_window(8, 0);
+	struct tack_msg_op op;
+	int64_t sum = 1;
+
+	out_of_heap = rank == 0;
+	tack_msg_prep_allreduce(&op, &sum, &sum, 1, TACK_MSG_INT64, TACK_MSG_SUM);
+	CHECK((rank == 0 ? run(&op) : tack_msg_window_destroy(window)) < 0);
+	out_of_heap = false;
+	CHECK_OK(tack_msg_window_destroy(window));
 }
 
 /* Rank 0 owes rank 1 more answers than its ring holds, and has nowhere to keep them. */
@@ -204,6 +356,13 @@ const struct test_case shortage_cases[] = {
 	{ "shortage_at_each_allocation", at_each_allocation, OWN_JOB | ON_REQUEST, 2, NULL },
 	{ "shortage_beyond_the_reserve", beyond_the_reserve, OWN_JOB | ON_REQUEST, 2,
 	  "unexpected=16m" },
+	{ "shortage_behind_a_flood", behind_a_flood, OWN_JOB | ON_REQUEST, 2, "unexpected=16m" },
+	{ "shortage_fails_the_sender", fails_the_sender, OWN_JOB | ON_REQUEST, 2,
+	  "unexpected=32m" },
+	{ "shortage_while_polling", while_polling, OWN_JOB | ON_REQUEST, 2, "unexpected=32m" },
+	{ "shortage_hides_no_death", hides_no_death, OWN_JOB | ON_REQUEST, 2, NULL },
+	{ "shortage_with_nothing_left", with_nothing_left, OWN_JOB | ON_REQUEST, 2, NULL },
+	{ "shortage_hides_no_mismatch", hides_no_mismatch, OWN_JOB, 2, NULL },
 	{ "shortage_with_answers_owed", with_answers_owed, OWN_JOB | ON_REQUEST, 2, "eager=0" },
 	{ NULL, NULL, 0, 0, NULL },
 };

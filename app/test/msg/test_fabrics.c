@@ -335,7 +335,8 @@ buffers_are_relaxed_and_survive_a_fork(void **state)
 
 	(void)state;
 	run_job(ranks, "i", "i", "");
-	assert_true(ranks[0].error == 0 && ranks[0].strict_regions == 0);
+	/* The one that is not holds the flags that peers write. */
+	assert_true(ranks[0].error == 0 && ranks[0].strict_regions == 1);
 	assert_true(ranks[0].fork_safe && !ranks[1].fork_safe);
 }
 

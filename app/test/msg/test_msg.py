@@ -84,7 +84,7 @@ def test_ranks_die_at_random_points_of_collective_calls(seed, trials, engine):
 
 @pytest.mark.parametrize("engine", ["inline", "thread"])
 def test_a_shortage_cuts_nobody_off(engine):
-    assert len(passed(run(SUITE, 2, f"engine={engine}", "shortage_"))) == 4
+    assert len(passed(run(SUITE, 2, f"engine={engine}", "shortage_"))) == 10
 
 
 def test_costs_do_not_depend_on_order():

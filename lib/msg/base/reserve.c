@@ -11,29 +11,42 @@
 #include "reserve.h"
 
 int
-tmsg_reserve_init(struct reserve *reserve)
+tmsg_reserve_init(struct reserve *reserve, size_t last_part)
 {
-	*reserve = (struct reserve){ .pages = tmsg_pages(RESERVE_SIZE) };
+	*reserve = (struct reserve){ .size = RESERVE_SIZE + last_part };
+	reserve->pages = tmsg_pages(reserve->size);
 	return reserve->pages == NULL ? -ENOMEM : 0;
 }
 
 void
 tmsg_reserve_free(struct reserve *reserve)
 {
-	tmsg_pages_free(reserve->pages, RESERVE_SIZE);
+	tmsg_pages_free(reserve->pages, reserve->size);
 }
 
-void *
-tmsg_block_take(struct reserve *reserve, size_t size)
+static inline void *
+take_within(struct reserve *reserve, size_t size, size_t limit)
 {
 	void *block = malloc(size);
 
-	if (likely(block != NULL) || size > RESERVE_SIZE - reserve->used)
+	if (likely(block != NULL) || reserve->used + size > limit)
 		return block;
 	block = reserve->pages + reserve->used;
 	reserve->used += roundup(size, _Alignof(max_align_t));
 	reserve->blocks++;
 	return block;
+}
+
+void *
+tmsg_block_take(struct reserve *reserve, size_t size)
+{
+	return take_within(reserve, size, RESERVE_SIZE);
+}
+
+void *
+tmsg_block_take_urgent(struct reserve *reserve, size_t size)
+{
+	return take_within(reserve, size, reserve->size);
 }
 
 bool

@@ -14,8 +14,6 @@
 /* A waiter reads the clock once in this many idle polls. */
 #define POLLS_PER_CLOCK 64
 #define POLLS_PER_YIELD 64
-/* A wait without end gives memory this long to come back, since only its caller may free some. */
-#define SHORTAGE_NS (1000 * NS_PER_MS)
 /* From this many on, a wide copy is worth its stall; see copy_completion(). */
 #define BULK_COMPLETIONS 8
 
@@ -168,20 +166,23 @@ tack_msg_queue_submit(struct tack_msg_queue *queue, const struct tack_msg_op *op
 }
 
 /* For calls on which a user may spin: on a crowded host it lets other ranks run. */
-static inline void
+static inline bool
 poll_once(struct tack_msg *msg)
 {
-	if (make_progress(msg))
+	if (make_progress(msg)) {
 		msg->caller.idle_polls = 0;
-	else if (unlikely(msg->crowded) && ++msg->caller.idle_polls % POLLS_PER_YIELD == 0)
+		return true;
+	}
+	if (unlikely(msg->crowded) && ++msg->caller.idle_polls % POLLS_PER_YIELD == 0)
 		sched_yield();
+	return false;
 }
 
 /* Makes progress until a condition holds or the time is up. */
 static inline void
 wait_until(struct tack_msg *msg, bool (*holds)(const struct caller *), int timeout_ms)
 {
-	uint64_t deadline = 0, idle_since = 0, patience = 0;
+	uint64_t deadline = 0, idle_since = 0;
 
 	for (unsigned int polls = 1; !holds(&msg->caller); polls++) {
 		uint64_t now;
@@ -190,18 +191,16 @@ wait_until(struct tack_msg *msg, bool (*holds)(const struct caller *), int timeo
 			idle_since = 0;
 		if (polls % POLLS_PER_CLOCK != 0 || holds(&msg->caller))
 			continue;
-		now = now_ns();
-		if (deadline == 0) {
-			deadline = timeout_ms < 0 ? UINT64_MAX : now + timeout_ms * NS_PER_MS;
-			patience = now + SHORTAGE_NS;
+		if (unlikely(msg->shortage_due)) {
+			tmsg_handle_shortage(msg);
+			if (holds(&msg->caller))
+				return;
 		}
+		now = now_ns();
+		if (deadline == 0)
+			deadline = timeout_ms < 0 ? UINT64_MAX : now + timeout_ms * NS_PER_MS;
 		if (now >= deadline)
 			return;
-		if (unlikely(now >= patience) && timeout_ms < 0) {
-			tmsg_handle_shortage(msg, now);
-			patience = now + SHORTAGE_NS;
-			continue;
-		}
 		if (idle_since == 0)
 			idle_since = now;
 		if (now - idle_since >= msg->spin_ns)
@@ -247,7 +246,8 @@ tack_msg_poll(struct tack_msg *msg, struct tack_msg_completion *completions, uns
 {
 	if (unlikely(msg->inherited))
 		return tmsg_fail_inherited();
-	poll_once(msg);
+	if (!poll_once(msg) && unlikely(msg->shortage_due))
+		tmsg_handle_shortage(msg);
 	return collect(&msg->caller, completions, max);
 }
 
@@ -298,6 +298,8 @@ explain(const struct tack_msg *msg, const struct tack_msg_op *op, int status)
 	if (op_is_collective(op) && status == -EINVAL)
 		return tmsg_fail(status, "the ranks started collectives that differ in kind, root, "
 					 "type, reduction or window");
+	if (op->opcode == TACK_MSG_OP_SEND && status == -ENOMEM)
+		return tmsg_fail(status, "rank %d has no memory for more early messages", op->peer);
 	return tmsg_fail_system(status, "the operation failed");
 }
 

@@ -264,7 +264,7 @@ tack_msg_close(struct tack_msg *msg)
 		take_over_engine(msg);
 	msg->endpoint.closing = true;
 	/* Only a peer's death or close excuses what we owe it, however long it computes. */
-	while (!(tmsg_controls_sent(msg) && msg->transport->leave(&msg->endpoint)))
+	while (!(tmsg_owed_controls_sent(msg) && msg->transport->leave(&msg->endpoint)))
 		tmsg_engine_sleep(msg, 1);
 	tmsg_fork_forget(msg);
 	context_free(msg);

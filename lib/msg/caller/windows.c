@@ -161,7 +161,8 @@ tack_msg_window_destroy(struct tack_msg_window *window)
 	tack_msg_run(msg, &op, NULL);
 	tack_msg_prep_barrier(&op);
 	error = run_own(msg, &op, window->key);
-	if (error == -EINVAL)
+	/* Any other error comes from a rank that is in another collective. */
+	if (error != 0 && error != -ECONNRESET && error != -EPROTO && error != -EIO)
 		return error;
 	return call_engine(msg, error == 0 ? withdraw : abandon, window);
 }

@@ -103,9 +103,9 @@ tmsg_credit_arrived(struct tack_msg *msg, const struct packet *packet)
 	if (packet->header.space >= SPACE_COUNT)
 		return false;
 	channel = &msg->peers[packet->source].channels[packet->header.space];
-	if (credits > msg->budget - channel->credits)
+	if (credits > msg->budget - channel->credits - channel->paused_credits)
 		return false;
-	channel->credits += credits;
+	*(channel->paused ? &channel->paused_credits : &channel->credits) += credits;
 	channel->stalled = false;
 	return true;
 }

@@ -31,9 +31,10 @@ dispatch(struct tack_msg *msg, const struct packet *packet)
 		return tmsg_remote_packet(msg, packet);
 	case PACKET_ABORT:
 		return tmsg_abort_arrived(msg, packet);
-	case PACKET_BYE:
-		tmsg_mark_gone(msg, packet->source, -ECONNRESET, false);
-		return true;
+	case PACKET_PAUSE:
+	case PACKET_REFUSE:
+	case PACKET_RESUME:
+		return tmsg_shortage_packet(msg, packet);
 	default:
 		return false;
 	}
@@ -47,7 +48,7 @@ tmsg_packet_arrived(struct endpoint *self, const struct packet *packet)
 	struct peer *peer = &msg->peers[packet->source];
 	enum verdict verdict;
 
-	if (unlikely(peer->status != 0 || (msg->endpoint.closing && kind != PACKET_BYE)))
+	if (unlikely(peer->status != 0 || self->closing))
 		return true;
 	if (kind == PACKET_EAGER || kind == PACKET_RNDV)
 		verdict = tmsg_message_arrived(msg, packet);
@@ -58,7 +59,7 @@ tmsg_packet_arrived(struct endpoint *self, const struct packet *packet)
 	if (unlikely(verdict == VERDICT_MALFORMED))
 		tmsg_refuse(msg, packet->source);
 	else if (unlikely(verdict == VERDICT_NO_MEMORY))
-		atomic_store_explicit(&peer->starved_at, now_ns(), memory_order_relaxed);
+		tmsg_shortage_note(msg, peer);
 	return verdict != VERDICT_NO_MEMORY;
 }
 

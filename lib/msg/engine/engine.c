@@ -33,7 +33,8 @@ tmsg_engine_init(struct tack_msg *msg)
 	tmsg_plan_init(&engine->group.plan, msg, msg->pool, tmsg_collective_round);
 	tmsg_boundary_init(&engine->boundary, msg->options.eager, msg->transport->max_payload,
 			   msg->rank);
-	if (tmsg_reserve_init(&engine->reserve) != 0 || !tmsg_control_assure(msg) ||
+	if (tmsg_reserve_init(&engine->reserve, tmsg_shortage_room(msg->size)) != 0 ||
+	    !tmsg_control_assure(msg) ||
 	    tmsg_back_init(&engine->queued, 0, msg->options.depth / 2) != 0)
 		return -ENOMEM;
 	return tmsg_front_init(&engine->front, msg->options.engine_tags);
@@ -102,6 +103,8 @@ watch_if_due(struct tack_msg *msg)
 		/* The coarse clock lags, and a full sleep must not end just short of the next. */
 		msg->engine.next_watch = now + msg->watch_ms * NS_PER_MS * 3 / 4;
 		msg->transport->watch(&msg->endpoint);
+		if (msg->engine.short_of_memory && !msg->endpoint.closing)
+			tmsg_shortage_watch(msg, now);
 		/* An abort may have lacked memory. */
 		if (msg->engine.group.plan.current == NULL)
 			tmsg_group_abort(msg);

@@ -48,7 +48,7 @@ bool tmsg_send_piece(struct tack_msg *msg, struct request *request);
 /* Has every step retry what waits to be sent to the peer. */
 void tmsg_peer_backlog(struct tack_msg *msg, struct peer *peer);
 bool tmsg_pump_controls(struct tack_msg *msg, struct peer *peer);
-bool tmsg_controls_sent(struct tack_msg *msg);
+bool tmsg_owed_controls_sent(struct tack_msg *msg);
 
 /* Parks a request until result.peer sends this kind of packet, or is gone. */
 void tmsg_await(struct tack_msg *msg, struct request *request, enum packet_kind kind);
@@ -149,6 +149,19 @@ bool tmsg_rendezvous_packet(struct tack_msg *msg, const struct packet *packet);
 
 /* remote.c is in window.h. */
 
+/* shortage.c */
+
+/* How large the last part of the reserve must be. */
+size_t tmsg_shortage_room(int ranks);
+/* For a peer's packet that the heap and the reserve have refused. NULL if it must wait. */
+void *tmsg_shortage_take(struct tack_msg *msg, struct peer *peer, size_t size);
+void tmsg_shortage_note(struct tack_msg *msg, struct peer *peer);
+void tmsg_shortage_watch(struct tack_msg *msg, uint64_t now);
+bool tmsg_shortage_packet(struct tack_msg *msg, const struct packet *packet);
+/* For call_engine(). The first sets a bool for each rank that is held up, and counts them. */
+int tmsg_shortage_survey(struct tack_msg *msg, void *held_up);
+int tmsg_shortage_fail_senders(struct tack_msg *msg, void *unused);
+
 /* tagged.c */
 
 enum verdict {
@@ -181,8 +194,8 @@ bool tmsg_withdraw(struct tack_msg *msg, struct match_entry *entry);
 int tmsg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
 	       struct tack_msg_completion *message);
 void tmsg_handle_gone(struct tack_msg *msg, int peer);
-/* For a wait without end: fails a receive whose message may lie behind one that has no memory. */
-void tmsg_handle_shortage(struct tack_msg *msg, uint64_t now);
+/* When shortage_due is set, and a call has nothing to report: has an operation fail. */
+void tmsg_handle_shortage(struct tack_msg *msg);
 /* False if there were none. */
 bool tmsg_caller_read_letters(struct tack_msg *msg);
 

@@ -111,12 +111,14 @@ TAILQ_HEAD(late_list, late);
 
 /* One space of one peer. */
 struct channel {
-	uint32_t credits;	   /* what we may still send */
-	uint32_t held;		   /* what it has sent that no receive has taken */
-	uint32_t owed;		   /* what has been taken, but not yet credited */
-	uint32_t offers;	   /* that it has made, and no receive has taken */
-	uint32_t fetched;	   /* what late payloads take up, counted likewise */
-	bool stalled;		   /* a payload has been held back, since credits last came */
+	uint32_t credits; /* what we may still send */
+	uint32_t held;	  /* what it has sent that no receive has taken */
+	uint32_t owed;	  /* what has been taken, but not yet credited */
+	uint32_t offers;  /* that it has made, and no receive has taken */
+	uint32_t fetched; /* what late payloads take up, counted likewise */
+	bool stalled;	  /* a payload has been held back, since credits last came */
+	bool paused;	  /* the peer is short of memory */
+	uint32_t paused_credits;
 	struct request_list sends; /* waiting for room */
 	struct late_list late;	   /* not yet asked for */
 };
@@ -135,8 +137,10 @@ struct peer {
 	struct request_list awaiting;
 	struct late_list asked;
 	struct request_list unanswered; /* receives whose answers found no memory */
-	_Atomic uint64_t starved_at;	/* when a packet of its own last found none */
-	int aborted;			/* not 0: it takes part in no more collectives */
+	bool starved;	      /* a packet of its own has found none, since the last watch */
+	bool paused;	      /* we have told it to */
+	size_t allowance;     /* what its packets may take of the last part of the reserve */
+	int aborted;	      /* not 0: it takes part in no more collectives */
 	uint64_t differed_in; /* the last collective in which its signature was not ours */
 	TAILQ_ENTRY(peer) in_backlog;
 	struct letter gone_letter;
@@ -261,6 +265,8 @@ struct engine {
 	struct match_back queued; /* matches SPACE_QUEUES */
 	struct reserve reserve;
 	struct control *spare_control; /* for when even that is spent */
+	bool short_of_memory;	       /* some peer is starved or paused */
+	uint64_t patience_ends;	       /* with that, or 0 */
 	int gone_count;
 	int death_count;
 	int deaths_received; /* as the caller's, for receives on queues */
@@ -294,6 +300,8 @@ struct tack_msg {
 	_Atomic uint64_t handled; /* the back's count of misses */
 	struct mailbox to_caller;
 	_Atomic uint32_t caller_asleep; /* the caller sets it, and either clears it */
+	atomic_bool shortage_due; /* the engine sets it when an operation is to fail; either clears
+				     it */
 
 	struct options options;
 	struct wireup wireup;

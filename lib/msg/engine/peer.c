@@ -46,8 +46,8 @@ tmsg_control_assure(struct tack_msg *msg)
 static struct control *
 control_new(struct engine *engine, size_t size)
 {
-	struct control *control =
-		tmsg_block_take(&engine->reserve, sizeof(*control) + MAX(size, CONTROL_ROOM));
+	struct control *control = tmsg_block_take_urgent(
+		&engine->reserve, sizeof(*control) + MAX(size, CONTROL_ROOM));
 
 	if (control == NULL && size <= CONTROL_ROOM) {
 		control = engine->spare_control;
@@ -129,16 +129,14 @@ tmsg_pump_controls(struct tack_msg *msg, struct peer *peer)
 	return peer->control_count != before;
 }
 
-/* Credits are of no use to a peer once we close. */
 bool
-tmsg_controls_sent(struct tack_msg *msg)
+tmsg_owed_controls_sent(struct tack_msg *msg)
 {
 	const struct control *control;
 
 	for (int peer = 0; peer < msg->size; peer++)
 		STAILQ_FOREACH(control, &msg->peers[peer].controls, entry)
-			if (msg->peers[peer].status == 0 &&
-			    header_kind(&control->header) != PACKET_CREDIT)
+			if (msg->peers[peer].status == 0 && header_is_owed(&control->header))
 				return false;
 	return true;
 }

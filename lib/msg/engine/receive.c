@@ -6,9 +6,6 @@
 
 #include "sides.h"
 
-/* A packet that has no memory is tried again at least at each watch. */
-#define WATCHES_PER_RETRY 4
-
 /*
  * The rank for whose sake a receive from this source must fail rather than wait, or -1. Any source
  * hears of each death in turn, which *heard counts, and fails for good when nobody else is left.
@@ -123,34 +120,48 @@ tmsg_handle_gone(struct tack_msg *msg, int peer)
 	tmsg_refill_front(msg);
 }
 
+/*
+ * Takes the news of a lasting shortage. False if it is over; else marks the ranks that it holds up.
+ */
 static bool
-is_starved(const struct tack_msg *msg, int peer, uint64_t now)
+survey_shortage(struct tack_msg *msg, bool *held_up)
 {
-	uint64_t at = atomic_load_explicit(&msg->peers[peer].starved_at, memory_order_relaxed);
-
-	return at != 0 && at + WATCHES_PER_RETRY * msg->watch_ms * NS_PER_MS > now;
+	return atomic_exchange(&msg->shortage_due, false) &&
+	       call_engine(msg, tmsg_shortage_survey, held_up) != 0;
 }
 
 void
-tmsg_handle_shortage(struct tack_msg *msg, uint64_t now)
+tmsg_handle_shortage(struct tack_msg *msg)
 {
 	struct caller *caller = &msg->caller;
-	int peer = 0;
+	bool held_up[TACK_MSG_MAX_RANKS];
 
-	while (peer < msg->size && !is_starved(msg, peer, now))
-		peer++;
-	if (peer == msg->size)
+	if (caller->room == (unsigned int)msg->options.depth || !survey_shortage(msg, held_up))
 		return;
 	for (struct match_entry *entry = match_back_first(&caller->back); entry != NULL;
 	     entry = match_back_next(&caller->back, entry)) {
 		if ((caller->awaited == NULL || caller->awaited == receive_of(entry)) &&
-		    (entry->source == TACK_MSG_ANY_SOURCE || is_starved(msg, entry->source, now)) &&
+		    (entry->source == TACK_MSG_ANY_SOURCE || held_up[entry->source]) &&
 		    tmsg_withdraw(msg, entry)) {
 			tmsg_end_unmatched(msg, entry, entry->source, -ENOMEM);
 			tmsg_refill_front(msg);
 			return;
 		}
 	}
+	/* What we wait for may in turn wait for a send that is paused. */
+	call_engine(msg, tmsg_shortage_fail_senders, NULL);
+}
+
+static int
+probe_in_shortage(struct tack_msg *msg, int source)
+{
+	bool held_up[TACK_MSG_MAX_RANKS];
+
+	if (!survey_shortage(msg, held_up))
+		return 0;
+	if (source == TACK_MSG_ANY_SOURCE || held_up[source])
+		return tmsg_fail_system(-ENOMEM, "cannot keep more early messages");
+	return call_engine(msg, tmsg_shortage_fail_senders, NULL);
 }
 
 bool
@@ -201,7 +212,7 @@ tmsg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
 	caller->deaths_probed = MAX(caller->deaths_probed, caller->deaths_received);
 	failed_rank = failed_source(msg, source, &caller->deaths_probed);
 	if (failed_rank < 0)
-		return 0;
+		return unlikely(msg->shortage_due) ? probe_in_shortage(msg, source) : 0;
 	if (message != NULL)
 		*message = (struct tack_msg_completion){ .peer = failed_rank,
 							 .status = caller->gone[failed_rank] };

@@ -59,7 +59,8 @@ try_send(struct tack_msg *msg, struct channel *channel, struct request *send)
 	const struct tack_msg_op *op = &send->op;
 
 	if (!goes_eagerly(msg, channel, op->length))
-		return send_offer(msg, channel, send) ? PACKET_RNDV : PACKET_NONE;
+		return !channel->paused && send_offer(msg, channel, send) ? PACKET_RNDV
+									  : PACKET_NONE;
 	if (!msg->transport->send(
 		    &msg->endpoint, op->peer,
 		    header_tagged(PACKET_EAGER, send->space, send->poison, 0, op->tag), op->src,
@@ -150,10 +151,10 @@ check_signature(struct tack_msg *msg, struct request *receive, int status)
 		msg->peers[receive->result.peer].differed_in = msg->engine.group.count;
 		receive->op.length = 0;
 	}
-	if (status != 0)
-		return status;
 	if (difference >> COUNT_BITS != 0)
 		return -EINVAL;
+	if (status != 0)
+		return status;
 	return difference != 0 || receive->result.length != receive->op.length ? -EMSGSIZE : 0;
 }
 
@@ -185,10 +186,11 @@ static inline struct arrival *
 arrival_new(struct tack_msg *msg, const struct packet *packet)
 {
 	bool late = is_late(packet);
-	struct arrival *arrival =
-		tmsg_block_take(&msg->engine.reserve,
-				sizeof(*arrival) + (late ? sizeof(struct late) : packet->size));
+	size_t size = sizeof(struct arrival) + (late ? sizeof(struct late) : packet->size);
+	struct arrival *arrival = tmsg_block_take(&msg->engine.reserve, size);
 
+	if (unlikely(arrival == NULL))
+		arrival = tmsg_shortage_take(msg, &msg->peers[packet->source], size);
 	if (arrival == NULL)
 		return NULL;
 	arrival->packet = *packet;

@@ -29,7 +29,10 @@ struct endpoint {
 	const struct options *options;
 	struct wireup *wireup;
 	struct tack_msg_stats *stats; /* the transport counts in it too */
-	bool closing;		      /* set once, later: start nothing new */
+
+	/* The engine sets these later. */
+	bool closing;	    /* start nothing new */
+	bool out_of_memory; /* for good: do not wait to pass on the packets of a peer that died */
 
 	/* The transport sets these in open(). */
 	bool has_atomics; /* access() takes them */

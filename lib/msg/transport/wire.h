@@ -10,6 +10,7 @@
 #include <assert.h>
 #include <endian.h>
 #include <infiniband/verbs.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include <infiniband/tm_types.h>
@@ -42,7 +43,9 @@ enum packet_kind {
 	PACKET_FLUSH,		      /* window key */
 	PACKET_FLUSHED,		      /* window key */
 	PACKET_ABORT,		      /* a rank that is gone */
-	PACKET_BYE,
+	PACKET_PAUSE,		      /* see shortage.c */
+	PACKET_REFUSE,
+	PACKET_RESUME,
 };
 
 /*
@@ -111,6 +114,16 @@ static inline enum packet_kind
 header_kind(const struct header *header)
 {
 	return header->opcode != IBV_TMH_NO_TAG ? header->opcode : header->kind;
+}
+
+/* Whether an operation may have completed on the strength of a packet, so that a close owes it. */
+static inline bool
+header_is_owed(const struct header *header)
+{
+	enum packet_kind kind = header_kind(header);
+
+	return kind == PACKET_EAGER || kind == PACKET_DATA || kind == PACKET_FIN ||
+	       kind == PACKET_TUNNEL;
 }
 
 #endif /* MSG_WIRE_H */

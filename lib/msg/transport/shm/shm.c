@@ -26,16 +26,17 @@ drain_departed(struct endpoint *self, int peer)
 	struct shm *shm = self->state;
 	struct shm_peer *other = &shm->peers[peer];
 	uint64_t end = other->reader.position + RING_SIZE;
+	bool died = atomic_load(&rank_info_of(shm, peer)->state) != RANK_CLOSED;
 	struct packet left;
 
 	tmsg_shm_find_writers(self);
 	while (other->heard && other->reader.position < end && read_ring(self, other, NULL))
 		continue;
 	/* Those that have found no memory wait for a later watch. */
-	if (other->heard && other->reader.position < end && ring_peek(&other->reader, &left))
+	if (other->heard && other->reader.position < end && ring_peek(&other->reader, &left) &&
+	    !(died && self->out_of_memory))
 		return;
-	tmsg_peer_lost(self, peer, -ECONNRESET,
-		       atomic_load(&rank_info_of(shm, peer)->state) != RANK_CLOSED);
+	tmsg_peer_lost(self, peer, -ECONNRESET, died);
 }
 
 static void

@@ -17,8 +17,8 @@ static bool
 verbs_send(struct endpoint *self, int peer, struct header header, const void *payload, size_t size)
 {
 	struct verbs *verbs = self->state;
-	struct work *work = tmsg_work_take(verbs, peer, VERBS_PEER_WORKS);
-	unsigned int lane = verbs->peers[peer].packet_lane;
+	struct work *work = tmsg_work_take(verbs, peer, WORK_PACKET, VERBS_PEER_WORKS);
+	unsigned int lane = verbs->peers[peer].main_lane;
 	struct ibv_sge packet;
 	struct ibv_send_wr wr = { .opcode = IBV_WR_SEND, .sg_list = &packet, .num_sge = 1 };
 
@@ -27,6 +27,8 @@ verbs_send(struct endpoint *self, int peer, struct header header, const void *pa
 	memcpy(work->buffer, &header, sizeof(header));
 	copy_bytes(work->buffer + sizeof(header), payload, size);
 	work->length = sizeof(header) + size;
+	work->owed = header_is_owed(&header);
+	verbs->peers[peer].owed += work->owed;
 	if (work->length <= verbs->peers[peer].max_inline)
 		wr.send_flags = IBV_SEND_INLINE;
 	packet = (struct ibv_sge){ (uintptr_t)work->buffer, work->length,
@@ -143,21 +145,24 @@ poll_nics(struct endpoint *self)
 	return worked;
 }
 
-/* What a peer sent before a lane failed, its goodbye too, may lie in another NIC's queue. */
+/* What a peer sent before it failed or closed may still lie in a completion queue. */
 static void
 report_failed(struct endpoint *self)
 {
 	struct verbs *verbs = self->state;
-	int polls = (VERBS_WORKS + VERBS_RECEIVES) / COMPLETIONS_PER_POLL;
+	int polls = howmany(VERBS_WORKS + VERBS_RECEIVES, COMPLETIONS_PER_POLL);
 
 	while (polls-- > 0 && poll_nics(self))
 		continue;
 	verbs->failures = false;
 	for (int peer = 0; peer < self->size; peer++) {
-		if (verbs->peers[peer].failure != 0 && verbs->peers[peer].parking)
+		int failure = verbs->peers[peer].failure;
+		bool died = !closed_flags(verbs)[peer];
+
+		if (failure != 0 && verbs->peers[peer].parking && !(died && self->out_of_memory))
 			verbs->failures = true;
-		else if (verbs->peers[peer].failure != 0)
-			tmsg_peer_lost(self, peer, verbs->peers[peer].failure, true);
+		else if (failure != 0)
+			tmsg_peer_lost(self, peer, died ? failure : -ECONNRESET, died);
 	}
 }
 
@@ -179,6 +184,11 @@ verbs_watch(struct endpoint *self)
 	struct verbs *verbs = self->state;
 	int turns = MAX(self->size, WATCHES_PER_PROBE);
 
+	for (int peer = 0; peer < self->size; peer++)
+		if (closed_flags(verbs)[peer])
+			tmsg_verbs_note_failure(verbs, peer, -ECONNRESET);
+	if (verbs->failures)
+		report_failed(self);
 	for (int i = 0; i < howmany(turns, WATCHES_PER_PROBE); i++) {
 		struct ibv_send_wr empty_write = { .opcode = IBV_WR_RDMA_WRITE };
 		int peer = verbs->next_probed = (verbs->next_probed + 1) % turns;
@@ -187,9 +197,9 @@ verbs_watch(struct endpoint *self)
 		if (peer >= self->size || peer == self->rank || tmsg_peer_status(self, peer) != 0 ||
 		    self->closing)
 			continue;
-		work = tmsg_work_take(verbs, peer, 1);
+		work = tmsg_work_take(verbs, peer, WORK_ACCESS, 1);
 		if (work != NULL)
-			tmsg_work_post(self, work, verbs->peers[peer].packet_lane, &empty_write);
+			tmsg_work_post(self, work, verbs->peers[peer].main_lane, &empty_write);
 	}
 }
 
@@ -201,25 +211,36 @@ verbs_disconnect(struct endpoint *self, int rank)
 
 	for (unsigned int lane = 0; lane < peer->lane_count; lane++)
 		ibv_modify_qp(peer->lanes[lane], &failed, IBV_QP_STATE);
+	ibv_modify_qp(peer->packets, &failed, IBV_QP_STATE);
 	ibv_modify_qp(peer->pager_lane, &failed, IBV_QP_STATE);
+}
+
+/* Once its NIC has all that we owe a peer, sets our flag there. True when that is done. */
+static bool
+leave_peer(struct endpoint *self, int rank)
+{
+	struct verbs *verbs = self->state;
+	struct verbs_peer *peer = &verbs->peers[rank];
+	struct work *work;
+
+	if (!peer->told_closed && peer->owed == 0) {
+		work = tmsg_work_take(verbs, rank, WORK_ACCESS, VERBS_PEER_WORKS);
+		peer->told_closed = work != NULL;
+		if (work != NULL)
+			tmsg_work_post_flag(self, work, peer->main_lane, IBV_WR_RDMA_WRITE);
+	}
+	return peer->told_closed && peer->in_flight[WORK_ACCESS] == 0;
 }
 
 static bool
 verbs_leave(struct endpoint *self)
 {
-	struct verbs *verbs = self->state;
 	bool over = true;
 
-	for (int rank = 0; rank < self->size; rank++) {
-		struct verbs_peer *peer = &verbs->peers[rank];
-
-		if (rank == self->rank || tmsg_peer_status(self, rank) != 0)
-			peer->told_bye = true;
-		if (!peer->told_bye)
-			peer->told_bye =
-				verbs_send(self, rank, header_plain(PACKET_BYE, 0, 0), NULL, 0);
-		over = over && peer->told_bye && peer->in_flight == 0;
-	}
+	for (int rank = 0; rank < self->size; rank++)
+		if (rank != self->rank && tmsg_peer_status(self, rank) == 0 &&
+		    !closed_flags(self->state)[rank])
+			over &= leave_peer(self, rank);
 	return over;
 }
 

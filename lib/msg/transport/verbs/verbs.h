@@ -5,8 +5,10 @@
 /*
  * The verbs transport's state. It belongs to the engine, except for the pager and its queue pairs.
  *
- * Two ranks are joined by as many reliable queue pairs, or lanes, as either has NICs. Packets keep
- * to one lane, and so stay in order. Long transfers are cut into pieces and dealt over all lanes.
+ * Two ranks are joined by one reliable queue pair for packets, and for one-sided transfers by as
+ * many more, or lanes, as either has NICs. Long transfers are cut into pieces and dealt over all
+ * lanes. A packet stalls its queue pair while the receiver has no room, so the two kinds share
+ * neither queue pairs nor works: a transfer never depends on its target's polling.
  */
 
 #ifndef MSG_VERBS_H
@@ -17,12 +19,19 @@
 #define VERBS_MAX_PAYLOAD (8 << 10)
 #define VERBS_BUFFER_SIZE (VERBS_MAX_PAYLOAD + CACHE_LINE)
 #define VERBS_RECEIVES 128 /* for each NIC, shared by all peers */
-#define VERBS_WORKS 192	   /* sends and pieces in flight, for all peers */
-/* Of those, for peers with none: a rank that computes keeps its works until it has done. */
-#define VERBS_FIRST_WORKS 64
-#define VERBS_PEER_WORKS 32
-#define VERBS_INLINE                                                                               \
-	64 /* a packet up to this long goes in its work request, where the NIC allows */
+/* Works in flight, for all peers. A third of each kind is kept for peers that have none. */
+#define VERBS_PACKET_WORKS 192
+#define VERBS_ACCESS_WORKS 72
+#define VERBS_WORKS (VERBS_PACKET_WORKS + VERBS_ACCESS_WORKS)
+#define VERBS_PEER_WORKS 32 /* of each kind */
+/* A packet up to this long goes in its work request, where the NIC allows. */
+#define VERBS_INLINE 64
+
+enum work_kind {
+	WORK_PACKET,
+	WORK_ACCESS,
+	WORK_KINDS,
+};
 
 struct nic {
 	char name[TACK_TOPO_NAME_SIZE];
@@ -44,12 +53,12 @@ struct nic_info {
 	uint8_t atomics;
 	uint8_t link;	/* a tack_topo_link */
 	uint8_t global; /* its packets need a global header */
-	uint32_t flush_key;
+	uint32_t flags_key;
 };
 
 struct verbs_hello {
 	uint64_t nic_count;
-	uint64_t flush_address; /* a byte that peers may read, to flush their writes */
+	uint64_t flags_address; /* of its closed_flags(); a flush reads one of them too */
 	struct nic_info nics[TACK_MSG_MAX_NICS];
 };
 
@@ -69,18 +78,22 @@ struct work {
 	void *copy_to;
 	uint32_t length;
 	int peer;
+	enum work_kind kind;
+	bool owed; /* a close must wait for it */
 };
 
 struct verbs_peer {
 	struct ibv_qp *lanes[TACK_MSG_MAX_NICS];
+	struct ibv_qp *packets;
 	struct ibv_qp *pager_lane;
 	unsigned int lane_count;
-	unsigned int packet_lane;
-	uint32_t max_inline; /* of that lane */
+	unsigned int main_lane; /* for ordered transfers; packets use its NIC too */
+	uint32_t max_inline;	/* of packets */
 	unsigned int next_lane;
-	unsigned int in_flight;
-	int failure; /* seen on a lane, but not yet acted on */
-	bool told_bye;
+	unsigned int in_flight[WORK_KINDS];
+	unsigned int owed; /* of those */
+	int failure;	   /* seen on a lane, but not yet acted on */
+	bool told_closed;
 	bool parking; /* it has parked packets */
 	struct transfer_list transfers;
 	struct transfer *issuing; /* the first of those with pieces left to post */
@@ -103,12 +116,12 @@ struct lane_name {
 struct verbs {
 	struct nic nics[TACK_MSG_MAX_NICS];
 	unsigned int nic_count;
-	char *buffers; /* the works', then each NIC's for receiving, then the byte for flushes */
+	char *buffers; /* the works', then each NIC's for receiving, then closed_flags() */
 	struct region *buffers_region;
-	struct region *flush_region;
+	struct region *flags_region;
 	struct work works[VERBS_WORKS];
 	SLIST_HEAD(, work) free_works;
-	unsigned int in_flight;
+	unsigned int in_flight[WORK_KINDS];
 	LIST_HEAD(, verbs_peer) busy; /* peers with transfers */
 	LIST_HEAD(, verbs_window) flushing;
 	LIST_HEAD(, region) regions; /* but for windows' */
@@ -140,7 +153,15 @@ struct verbs_window {
 static inline size_t
 verbs_buffers_size(const struct verbs *verbs)
 {
-	return (size_t)(VERBS_WORKS + verbs->nic_count * VERBS_RECEIVES) * VERBS_BUFFER_SIZE + 1;
+	return (size_t)(VERBS_WORKS + verbs->nic_count * VERBS_RECEIVES) * VERBS_BUFFER_SIZE +
+	       TACK_MSG_MAX_RANKS;
+}
+
+/* A byte for each rank, which that rank sets when it closes. That needs no room for a packet. */
+static inline volatile char *
+closed_flags(const struct verbs *verbs)
+{
+	return verbs->buffers + verbs_buffers_size(verbs) - TACK_MSG_MAX_RANKS;
 }
 
 /* verbs_choice.c: collective. Names this rank's NICs; returns the link layers that they may use. */
@@ -171,12 +192,18 @@ int tmsg_verbs_peer_of(const struct verbs *verbs, unsigned int nic, uint32_t num
 
 /* verbs_work.c */
 int tmsg_verbs_post_receive(struct verbs *verbs, unsigned int nic, unsigned int index);
-/* NULL if the peer, or all, have this many in flight. Its completion gives it back. */
-struct work *tmsg_work_take(struct verbs *verbs, int peer, unsigned int most);
+/*
+ * NULL if the peer has `most` of this kind in flight, or none is free. Its completion gives it
+ * back.
+ */
+struct work *tmsg_work_take(struct verbs *verbs, int peer, enum work_kind kind, unsigned int most);
 void tmsg_work_post(struct endpoint *self, struct work *work, unsigned int lane,
 		    struct ibv_send_wr *wr);
 void tmsg_work_end(struct verbs *verbs, struct work *work, int status);
 void tmsg_verbs_note_failure(struct verbs *verbs, int peer, int status);
+/* Reads or writes one of a peer's closed_flags(), through the work's buffer. */
+void tmsg_work_post_flag(struct endpoint *self, struct work *work, unsigned int lane,
+			 enum ibv_wr_opcode opcode);
 
 /* verbs_transfer.c */
 void tmsg_verbs_expose(struct endpoint *self, struct transfer *send);

@@ -18,6 +18,13 @@
 #define RNR_TIMER 12 /* 0.64 ms */
 #define HOP_LIMIT 64
 
+/* What a rank tells a peer: the numbers of the queue pairs that it has made for it. */
+enum {
+	ROW_PAGER,
+	ROW_PACKETS,
+	ROW_LANES,
+};
+
 static int
 compare_names(const void *a, const void *b)
 {
@@ -51,14 +58,14 @@ prepare_buffers(struct verbs *verbs, struct verbs_hello *hello)
 		verbs->buffers_region = tmsg_region_create(
 			verbs, verbs->buffers, verbs_buffers_size(verbs), IBV_ACCESS_LOCAL_WRITE);
 	if (verbs->buffers_region != NULL)
-		verbs->flush_region =
-			tmsg_region_create(verbs, verbs->buffers + verbs_buffers_size(verbs) - 1, 1,
-					   IBV_ACCESS_REMOTE_READ);
-	if (verbs->flush_region == NULL)
+		verbs->flags_region = tmsg_region_create(
+			verbs, (char *)closed_flags(verbs), TACK_MSG_MAX_RANKS,
+			IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
+	if (verbs->flags_region == NULL)
 		return tmsg_fail_system(-errno, "cannot register packet buffers (see ulimit -l)");
-	hello->flush_address = (uintptr_t)verbs->flush_region->mrs[0]->addr;
+	hello->flags_address = (uintptr_t)verbs->flags_region->mrs[0]->addr;
 	for (unsigned int nic = 0; nic < verbs->nic_count; nic++)
-		hello->nics[nic].flush_key = verbs->flush_region->mrs[nic]->rkey;
+		hello->nics[nic].flags_key = verbs->flags_region->mrs[nic]->rkey;
 	for (int i = 0; i < VERBS_WORKS; i++) {
 		verbs->works[i].buffer = verbs->buffers + i * VERBS_BUFFER_SIZE;
 		SLIST_INSERT_HEAD(&verbs->free_works, &verbs->works[i], entry);
@@ -109,7 +116,7 @@ exchange_nics(struct endpoint *self, const struct verbs_hello *mine)
 		}
 		peer->hello = hellos[rank];
 		peer->lane_count = MAX(verbs->nic_count, peer->hello.nic_count);
-		peer->packet_lane =
+		peer->main_lane =
 			tack_topo_deal(TACK_TOPO_ROUND_ROBIN, self->rank, rank, peer->lane_count);
 		TAILQ_INIT(&peer->transfers);
 		self->has_atomics &= peer->hello.nics[0].atomics != 0;
@@ -138,7 +145,7 @@ create_lane(const struct nic *nic, struct ibv_cq *cq, uint32_t max_inline)
 
 /* Verbs has no way to ask how much a NIC takes inline, but to try. */
 static struct ibv_qp *
-create_packet_lane(const struct nic *nic, struct verbs_peer *peer)
+create_packet_pair(const struct nic *nic, struct verbs_peer *peer)
 {
 	struct ibv_qp *lane = create_lane(nic, nic->cq, VERBS_INLINE);
 
@@ -146,27 +153,27 @@ create_packet_lane(const struct nic *nic, struct verbs_peer *peer)
 	return lane != NULL ? lane : create_lane(nic, nic->cq, 0);
 }
 
-/* Fills in a row of queue pair numbers: the pager's, and then those of the lanes. */
 static int
 create_lanes(struct verbs *verbs, int rank, uint32_t *row)
 {
 	struct verbs_peer *peer = &verbs->peers[rank];
+	unsigned int main_nic = peer->main_lane % verbs->nic_count;
 
 	peer->pager_lane = create_lane(&verbs->nics[0], verbs->pager_cq, 0);
-	if (peer->pager_lane == NULL)
+	if (peer->pager_lane != NULL)
+		peer->packets = create_packet_pair(&verbs->nics[main_nic], peer);
+	if (peer->packets == NULL)
 		return -errno;
-	row[0] = peer->pager_lane->qp_num;
+	row[ROW_PAGER] = peer->pager_lane->qp_num;
+	row[ROW_PACKETS] = peer->packets->qp_num;
+	verbs->names[verbs->name_count++] = name_of(main_nic, row[ROW_PACKETS], rank);
 	for (unsigned int lane = 0; lane < peer->lane_count; lane++) {
-		unsigned int nic = lane % verbs->nic_count;
+		const struct nic *nic = &verbs->nics[lane % verbs->nic_count];
 
-		if (lane == peer->packet_lane)
-			peer->lanes[lane] = create_packet_lane(&verbs->nics[nic], peer);
-		else
-			peer->lanes[lane] = create_lane(&verbs->nics[nic], verbs->nics[nic].cq, 0);
+		peer->lanes[lane] = create_lane(nic, nic->cq, 0);
 		if (peer->lanes[lane] == NULL)
 			return -errno;
-		row[1 + lane] = peer->lanes[lane]->qp_num;
-		verbs->names[verbs->name_count++] = name_of(nic, row[1 + lane], rank);
+		row[ROW_LANES + lane] = peer->lanes[lane]->qp_num;
 	}
 	return 0;
 }
@@ -252,13 +259,17 @@ connect_peer(struct endpoint *self, int rank, const uint32_t *row)
 
 	if (error != 0)
 		return error;
-	error = connect_lane(self->options, peer->pager_lane, verbs->nics, ours, theirs, row[0]);
+	error = connect_lane(self->options, peer->pager_lane, verbs->nics, ours, theirs,
+			     row[ROW_PAGER]);
 	for (unsigned int lane = 0; lane < peer->lane_count && error == 0; lane++) {
+		const struct nic_info *far = &theirs[lane % peer->hello.nic_count];
 		unsigned int nic = lane % verbs->nic_count;
 
 		error = connect_lane(self->options, peer->lanes[lane], &verbs->nics[nic],
-				     &ours[nic], &theirs[lane % peer->hello.nic_count],
-				     row[1 + lane]);
+				     &ours[nic], far, row[ROW_LANES + lane]);
+		if (error == 0 && lane == peer->main_lane)
+			error = connect_lane(self->options, peer->packets, &verbs->nics[nic],
+					     &ours[nic], far, row[ROW_PACKETS]);
 	}
 	snprintf(what, sizeof(what), "cannot connect to rank %d", rank);
 	return error == 0 ? 0 : tmsg_fail_system(error, what);
@@ -267,12 +278,12 @@ connect_peer(struct endpoint *self, int rank, const uint32_t *row)
 static int
 connect_all(struct endpoint *self, size_t lanes)
 {
-	size_t row = 1 + lanes, table = self->size * row;
+	size_t row = ROW_LANES + lanes, table = self->size * row;
 	uint32_t *mine = calloc((1 + self->size) * table, sizeof(*mine));
 	struct verbs *verbs = self->state;
 	int error = 0;
 
-	verbs->names = calloc(table, sizeof(*verbs->names));
+	verbs->names = calloc(self->size, sizeof(*verbs->names));
 	if (mine == NULL || verbs->names == NULL) {
 		free(mine);
 		return tmsg_fail_system(-ENOMEM, "cannot set up verbs");
@@ -335,6 +346,8 @@ tmsg_verbs_close(struct endpoint *self)
 	for (struct verbs_peer *peer = verbs->peers; peer < verbs->peers + self->size; peer++) {
 		for (int lane = 0; lane < TACK_MSG_MAX_NICS && peer->lanes[lane] != NULL; lane++)
 			ibv_destroy_qp(peer->lanes[lane]);
+		if (peer->packets != NULL)
+			ibv_destroy_qp(peer->packets);
 		if (peer->pager_lane != NULL)
 			ibv_destroy_qp(peer->pager_lane);
 	}
@@ -342,7 +355,7 @@ tmsg_verbs_close(struct endpoint *self)
 		LIST_REMOVE(region, entry);
 		tmsg_region_destroy(region);
 	}
-	tmsg_region_destroy(verbs->flush_region);
+	tmsg_region_destroy(verbs->flags_region);
 	tmsg_region_destroy(verbs->buffers_region);
 	if (verbs->pager_cq != NULL)
 		ibv_destroy_cq(verbs->pager_cq);

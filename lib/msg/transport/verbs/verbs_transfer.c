@@ -14,7 +14,7 @@
 
 #define MIN_PIECE ((size_t)32 << 10)
 #define MAX_PIECE ((size_t)256 << 10)
-/* Transfers leave some of a peer's works to its packets. */
+/* Transfers leave some of a peer's works to flushes. */
 #define TRANSFER_WORKS (VERBS_PEER_WORKS * 3 / 4)
 
 static struct region *
@@ -107,7 +107,7 @@ lane_for(struct verbs_peer *peer, const struct transfer *transfer)
 	if (is_atomic(transfer))
 		return 0;
 	if (transfer->ordered)
-		return peer->packet_lane;
+		return peer->main_lane;
 	return peer->next_lane++ % peer->lane_count;
 }
 
@@ -154,7 +154,7 @@ issue(struct endpoint *self, int rank)
 		if (tmsg_peer_status(self, rank) != 0) {
 			transfer->broken = true;
 		} else {
-			work = tmsg_work_take(verbs, rank, TRANSFER_WORKS);
+			work = tmsg_work_take(verbs, rank, WORK_ACCESS, TRANSFER_WORKS);
 			if (work == NULL)
 				return;
 			if (transfer->progress == 0 && transfer->length > VERBS_MAX_PAYLOAD)
@@ -229,31 +229,16 @@ static bool
 flush_peer(struct endpoint *self, struct verbs_window *state, int rank)
 {
 	struct verbs *verbs = self->state;
-	const struct verbs_hello *hello = &verbs->peers[rank].hello;
 	uint8_t *written = &state->written[rank];
 
 	for (; *written != 0 && tmsg_peer_status(self, rank) == 0; *written &= *written - 1) {
-		struct work *work = tmsg_work_take(verbs, rank, VERBS_PEER_WORKS);
-		unsigned int lane = __builtin_ctz(*written);
-		struct ibv_sge local;
-		struct ibv_send_wr wr = {
-			.opcode = IBV_WR_RDMA_READ,
-			.sg_list = &local,
-			.num_sge = 1,
-			.wr.rdma = { hello->flush_address,
-				     hello->nics[lane % hello->nic_count].flush_key },
-		};
+		struct work *work = tmsg_work_take(verbs, rank, WORK_ACCESS, VERBS_PEER_WORKS);
 
 		if (work == NULL)
 			return false;
 		work->flushing = state;
-		work->length = 1;
-		local = (struct ibv_sge){
-			(uintptr_t)work->buffer, work->length,
-			verbs->buffers_region->mrs[lane % verbs->nic_count]->lkey
-		};
 		state->reads++;
-		tmsg_work_post(self, work, lane, &wr);
+		tmsg_work_post_flag(self, work, __builtin_ctz(*written), IBV_WR_RDMA_READ);
 	}
 	*written = 0;
 	return true;

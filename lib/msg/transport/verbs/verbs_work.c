@@ -19,18 +19,18 @@ tmsg_verbs_post_receive(struct verbs *verbs, unsigned int nic, unsigned int inde
 }
 
 struct work *
-tmsg_work_take(struct verbs *verbs, int peer, unsigned int most)
+tmsg_work_take(struct verbs *verbs, int peer, enum work_kind kind, unsigned int most)
 {
 	struct work *work = SLIST_FIRST(&verbs->free_works);
-	unsigned int held = verbs->peers[peer].in_flight;
+	unsigned int all = kind == WORK_PACKET ? VERBS_PACKET_WORKS : VERBS_ACCESS_WORKS;
+	unsigned int held = verbs->peers[peer].in_flight[kind];
 
-	if (work == NULL || held >= most ||
-	    (held > 0 && verbs->in_flight >= VERBS_WORKS - VERBS_FIRST_WORKS))
+	if (held >= most || verbs->in_flight[kind] >= (held == 0 ? all : all - all / 3))
 		return NULL;
 	SLIST_REMOVE_HEAD(&verbs->free_works, entry);
-	verbs->in_flight++;
-	verbs->peers[peer].in_flight++;
-	*work = (struct work){ .buffer = work->buffer, .peer = peer };
+	verbs->in_flight[kind]++;
+	verbs->peers[peer].in_flight[kind]++;
+	*work = (struct work){ .buffer = work->buffer, .peer = peer, .kind = kind };
 	return work;
 }
 
@@ -56,8 +56,9 @@ tmsg_work_end(struct verbs *verbs, struct work *work, int status)
 	}
 	if (work->flushing != NULL)
 		work->flushing->reads--;
-	verbs->in_flight--;
-	verbs->peers[work->peer].in_flight--;
+	verbs->in_flight[work->kind]--;
+	verbs->peers[work->peer].in_flight[work->kind]--;
+	verbs->peers[work->peer].owed -= work->owed;
 	SLIST_INSERT_HEAD(&verbs->free_works, work, entry);
 }
 
@@ -65,10 +66,33 @@ void
 tmsg_work_post(struct endpoint *self, struct work *work, unsigned int lane, struct ibv_send_wr *wr)
 {
 	struct verbs *verbs = self->state;
+	struct verbs_peer *peer = &verbs->peers[work->peer];
 	struct ibv_send_wr *bad;
 
 	wr->wr_id = work - verbs->works;
 	self->stats->nic_bytes[lane % verbs->nic_count] += work->length;
-	if (ibv_post_send(verbs->peers[work->peer].lanes[lane], wr, &bad) != 0)
+	if (ibv_post_send(work->kind == WORK_PACKET ? peer->packets : peer->lanes[lane], wr,
+			  &bad) != 0)
 		tmsg_work_end(verbs, work, -EIO);
+}
+
+void
+tmsg_work_post_flag(struct endpoint *self, struct work *work, unsigned int lane,
+		    enum ibv_wr_opcode opcode)
+{
+	struct verbs *verbs = self->state;
+	const struct verbs_hello *hello = &verbs->peers[work->peer].hello;
+	struct ibv_sge local = { (uintptr_t)work->buffer, 1,
+				 verbs->buffers_region->mrs[lane % verbs->nic_count]->lkey };
+	struct ibv_send_wr wr = {
+		.opcode = opcode,
+		.sg_list = &local,
+		.num_sge = 1,
+		.wr.rdma = { hello->flags_address + self->rank,
+			     hello->nics[lane % hello->nic_count].flags_key },
+	};
+
+	work->buffer[0] = 1;
+	work->length = 1;
+	tmsg_work_post(self, work, lane, &wr);
 }
