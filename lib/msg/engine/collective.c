@@ -13,7 +13,6 @@
 
 #include <stdlib.h>
 
-#include "cube.h"
 #include "quick.h"
 
 /* From this size on, an allreduce shares out the arithmetic, at the price of twice the steps. */
@@ -133,7 +132,7 @@ add_reduction_step(struct schedule *schedule, int peer, struct span span)
 }
 
 /* Without memory the schedule still runs, poisoned, and then touches no buffer. */
-static void
+static inline void
 prepare_reduction(struct schedule *schedule, bool has_result)
 {
 	struct engine *engine = &schedule->plan->queue.msg->engine;
@@ -141,12 +140,12 @@ prepare_reduction(struct schedule *schedule, bool has_result)
 	size_t bytes = op->length * type_size(op->type), needed = has_result ? bytes : 2 * bytes;
 
 	schedule->unit = type_size(op->type);
-	if (needed >= engine->scratch_size) {
+	if (unlikely(needed >= engine->scratch_size)) {
 		free(engine->scratch);
 		engine->scratch = malloc(needed + 1);
 		engine->scratch_size = engine->scratch != NULL ? needed + 1 : 0;
 	}
-	if (engine->scratch == NULL) {
+	if (unlikely(engine->scratch == NULL)) {
 		schedule->plan->queue.poison = -ENOMEM;
 		has_result = true;
 	}
@@ -349,7 +348,7 @@ write_schedule(struct schedule *schedule)
 {
 	const struct tack_msg_op *op = schedule->op;
 
-	if (is_follower(schedule->cube, schedule->rank))
+	if (unlikely(schedule->plan->queue.msg->engine.group.follows))
 		follow(schedule);
 	else if (op->opcode == TACK_MSG_OP_BARRIER)
 		barrier(schedule);
@@ -365,43 +364,93 @@ write_schedule(struct schedule *schedule)
 		allreduce(schedule);
 }
 
-static void
-write_round(struct plan *plan)
+/* All that must be the same on every rank. */
+static inline uint64_t
+signature_of(const struct tack_msg_op *op)
 {
-	const struct tack_msg *msg = plan->queue.msg;
-	struct schedule schedule = {
-		.plan = plan,
-		.op = &plan->current->op,
-		.tag = msg->engine.group.signature,
-		.rank = msg->rank,
-		.cube = cube_of(msg),
-	};
+	uint64_t kind = op->opcode - TACK_MSG_OP_BARRIER, detail = 0;
 
-	schedule.corner = corner_of(schedule.cube, msg->rank);
-	if (plan->round == 0)
-		write_schedule(&schedule);
-	else if (!is_follower(schedule.cube, msg->rank))
-		gather_halves(&schedule);
+	if (op->opcode == TACK_MSG_OP_BROADCAST || op->opcode == TACK_MSG_OP_REDUCE)
+		detail = (uint64_t)op->peer << 16;
+	if (op->opcode == TACK_MSG_OP_REDUCE || op->opcode == TACK_MSG_OP_ALLREDUCE)
+		detail |= op->type << 8 | op->reduction;
+	if ((op->flags & OP_OWN) != 0) {
+		kind |= OWN_KIND;
+		detail ^= op->tag;
+	}
+	return (detail << KIND_BITS | kind) << COUNT_BITS |
+	       (op->opcode == TACK_MSG_OP_BARRIER ? 0 : op->length);
 }
 
-int
-tmsg_collective_round(struct plan *plan, int status)
+static inline struct schedule
+schedule_of(struct plan *plan)
 {
-	struct tack_msg *msg = plan->queue.msg;
-	struct group *group = &msg->engine.group;
+	const struct group *group = container_of(plan, struct group, plan);
 
-	if (plan->round == 0) {
-		group->count++;
-		group->signature = tmsg_group_signature(&plan->current->op);
-		status = group->lost;
-	} else {
-		plan->queue.poison = status;
-	}
-	if (plan->round == 0 ? status == 0 : plan->round == 1 && goes_by_halves(&plan->current->op))
-		write_round(plan);
+	return (struct schedule){
+		.plan = plan,
+		.op = &plan->current->op,
+		.tag = group->signature,
+		.rank = plan->queue.msg->rank,
+		.corner = group->corner,
+		.cube = group->cube,
+	};
+}
+
+static inline int
+end_round(struct plan *plan, int status)
+{
 	if (plan->used > 0)
 		return PLAN_MORE;
-	if (unlikely(group->lost != 0))
-		tmsg_group_abort(msg);
+	if (unlikely(container_of(plan, struct group, plan)->lost != 0))
+		tmsg_group_abort(plan->queue.msg);
 	return status;
+}
+
+/* The rounds are kept out of next_round(), which then ends a collective in a few instructions. */
+static __attribute__((noinline)) int
+first_round(struct plan *plan)
+{
+	struct group *group = container_of(plan, struct group, plan);
+	struct schedule schedule;
+
+	group->count++;
+	group->signature = signature_of(&plan->current->op);
+	if (unlikely(group->lost != 0))
+		return end_round(plan, group->lost);
+	schedule = schedule_of(plan);
+	write_schedule(&schedule);
+	return end_round(plan, 0);
+}
+
+static __attribute__((noinline)) int
+second_round(struct plan *plan, int status)
+{
+	struct schedule schedule = schedule_of(plan);
+
+	plan->queue.poison = status;
+	if (!container_of(plan, struct group, plan)->follows)
+		gather_halves(&schedule);
+	return end_round(plan, status);
+}
+
+static int
+next_round(struct plan *plan, int status)
+{
+	if (plan->round == 0)
+		return first_round(plan);
+	if (plan->round == 1 && goes_by_halves(&plan->current->op))
+		return second_round(plan, status);
+	return end_round(plan, status);
+}
+
+void
+tmsg_collectives_init(struct tack_msg *msg, struct request *items)
+{
+	struct group *group = &msg->engine.group;
+
+	group->cube = cube_of(msg->size);
+	group->corner = corner_of(group->cube, msg->rank);
+	group->follows = is_follower(group->cube, msg->rank);
+	tmsg_plan_init(&group->plan, msg, items, next_round);
 }

@@ -98,14 +98,17 @@ bool
 tmsg_credit_arrived(struct tack_msg *msg, const struct packet *packet)
 {
 	uint32_t credits = be32toh(packet->header.context);
+	struct peer *peer = &msg->peers[packet->source];
 	struct channel *channel;
+	uint32_t *balance;
 
 	if (packet->header.space >= SPACE_COUNT)
 		return false;
-	channel = &msg->peers[packet->source].channels[packet->header.space];
-	if (credits > msg->budget - channel->credits - channel->paused_credits)
+	channel = &peer->channels[packet->header.space];
+	balance = channel->paused ? &peer->paused_credits[packet->header.space] : &channel->credits;
+	if (credits > msg->budget - *balance)
 		return false;
-	*(channel->paused ? &channel->paused_credits : &channel->credits) += credits;
+	*balance += credits;
 	channel->stalled = false;
 	return true;
 }

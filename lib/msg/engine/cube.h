@@ -11,7 +11,7 @@
 #ifndef MSG_CUBE_H
 #define MSG_CUBE_H
 
-#include "msg.h"
+#include "os.h"
 
 #define MAX_PARTNERS 10
 
@@ -21,11 +21,11 @@ struct cube {
 };
 
 static inline struct cube
-cube_of(const struct tack_msg *msg)
+cube_of(int ranks)
 {
-	int corners = 1 << (31 - __builtin_clz(msg->size));
+	int corners = 1 << (31 - __builtin_clz(ranks));
 
-	return (struct cube){ corners, msg->size - corners };
+	return (struct cube){ corners, ranks - corners };
 }
 
 /* A follower shares its leader's. */

@@ -30,7 +30,7 @@ tmsg_engine_init(struct tack_msg *msg)
 		tmsg_peer_init(msg, &msg->peers[peer]);
 	STAILQ_INIT(&engine->ready);
 	TAILQ_INIT(&engine->backlog);
-	tmsg_plan_init(&engine->group.plan, msg, msg->pool, tmsg_collective_round);
+	tmsg_collectives_init(msg, msg->pool);
 	tmsg_boundary_init(&engine->boundary, msg->options.eager, msg->transport->max_payload,
 			   msg->rank);
 	if (tmsg_reserve_init(&engine->reserve, tmsg_shortage_room(msg->size)) != 0 ||

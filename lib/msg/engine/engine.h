@@ -208,8 +208,6 @@ bool tmsg_caller_read_letters(struct tack_msg *msg);
 
 static_assert(TACK_MSG_MAX_LENGTH >> COUNT_BITS == 0, "a signature holds any count");
 
-/* All that must be the same on every rank. */
-uint64_t tmsg_group_signature(const struct tack_msg_op *op);
 /* Starts a send or a receive of a schedule. */
 void tmsg_group_start(struct tack_msg *msg, struct request *item);
 bool tmsg_abort_arrived(struct tack_msg *msg, const struct packet *packet);
@@ -231,7 +229,6 @@ int tmsg_queue_forget(struct tack_msg *msg, void *idle);
 /* Either side, before the plan is used. */
 void tmsg_plan_init(struct plan *plan, struct tack_msg *msg, struct request *items,
 		    int (*next_round)(struct plan *, int));
-void tmsg_plan_start(struct plan *plan, struct request *request);
 /* Resumes the paused plans whose time has come. */
 void tmsg_plans_wake(struct tack_msg *msg);
 
@@ -253,7 +250,8 @@ queue_mark_ready(struct tack_msg_queue *queue)
 
 /* collective.c */
 
-int tmsg_collective_round(struct plan *plan, int status);
+/* Prepares the plan that runs collectives, with these items. */
+void tmsg_collectives_init(struct tack_msg *msg, struct request *items);
 
 /* dispatch.c, which also has what transports call */
 

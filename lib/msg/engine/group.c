@@ -14,25 +14,7 @@
  * in turn. So nobody waits for a survivor that has had its error and turned to other things.
  */
 
-#include "cube.h"
 #include "sides.h"
-
-uint64_t
-tmsg_group_signature(const struct tack_msg_op *op)
-{
-	uint64_t kind = op->opcode - TACK_MSG_OP_BARRIER, detail = 0;
-
-	if (op->opcode == TACK_MSG_OP_BROADCAST || op->opcode == TACK_MSG_OP_REDUCE)
-		detail = (uint64_t)op->peer << 16;
-	if (op->opcode == TACK_MSG_OP_REDUCE || op->opcode == TACK_MSG_OP_ALLREDUCE)
-		detail |= op->type << 8 | op->reduction;
-	if ((op->flags & OP_OWN) != 0) {
-		kind |= OWN_KIND;
-		detail ^= op->tag;
-	}
-	return (detail << KIND_BITS | kind) << COUNT_BITS |
-	       (op->opcode == TACK_MSG_OP_BARRIER ? 0 : op->length);
-}
 
 /* Why a partner will send and take nothing more, or 0. */
 static int
@@ -85,12 +67,12 @@ tmsg_abort_arrived(struct tack_msg *msg, const struct packet *packet)
 static int
 list_partners(const struct tack_msg *msg, int partners[MAX_PARTNERS])
 {
-	struct cube cube = cube_of(msg);
-	int corner = corner_of(cube, msg->rank), count = 0;
+	struct cube cube = msg->engine.group.cube;
+	int corner = msg->engine.group.corner, count = 0;
 
 	if (corner < cube.followers)
 		partners[count++] = msg->rank ^ 1;
-	for (int bit = 1; bit < cube.corners && !is_follower(cube, msg->rank); bit *= 2)
+	for (int bit = 1; bit < cube.corners && !msg->engine.group.follows; bit *= 2)
 		partners[count++] = rank_at(cube, corner ^ bit);
 	return count;
 }

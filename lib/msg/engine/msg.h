@@ -17,6 +17,7 @@
 #include <errno.h>
 #include <stdbool.h>
 
+#include "cube.h"
 #include "mailbox.h"
 #include "match.h"
 #include "options.h"
@@ -30,6 +31,9 @@
 #define CREDIT_LOTS 4
 /* Enough for the longest schedule of a collective. */
 #define PLAN_ITEMS 80
+
+/* A shortage pauses the spaces below this. A collective soon has a receive for each message. */
+#define PAUSED_SPACES SPACE_COLLECTIVES
 
 /* Marks a collective of the library's own, which matches only another with the same tag. */
 #define OP_OWN (1 << 7)
@@ -111,14 +115,13 @@ TAILQ_HEAD(late_list, late);
 
 /* One space of one peer. */
 struct channel {
-	uint32_t credits; /* what we may still send */
-	uint32_t held;	  /* what it has sent that no receive has taken */
-	uint32_t owed;	  /* what has been taken, but not yet credited */
-	uint32_t offers;  /* that it has made, and no receive has taken */
-	uint32_t fetched; /* what late payloads take up, counted likewise */
-	bool stalled;	  /* a payload has been held back, since credits last came */
-	bool paused;	  /* the peer is short of memory */
-	uint32_t paused_credits;
+	uint32_t credits;	   /* what we may still send */
+	uint32_t held;		   /* what it has sent that no receive has taken */
+	uint32_t owed;		   /* what has been taken, but not yet credited */
+	uint32_t offers;	   /* that it has made, and no receive has taken */
+	uint32_t fetched;	   /* what late payloads take up, counted likewise */
+	bool stalled;		   /* a payload has been held back, since credits last came */
+	bool paused;		   /* the peer is short of memory */
 	struct request_list sends; /* waiting for room */
 	struct late_list late;	   /* not yet asked for */
 };
@@ -133,14 +136,15 @@ struct peer {
 	bool refused; /* a write of its own, since its last flush */
 	STAILQ_HEAD(, control) controls;
 	unsigned int control_count;
+	int aborted; /* not 0: it takes part in no more collectives */
 	struct request_list streams;
 	struct request_list awaiting;
 	struct late_list asked;
-	struct request_list unanswered; /* receives whose answers found no memory */
-	bool starved;	      /* a packet of its own has found none, since the last watch */
+	struct request_list unanswered;		/* receives whose answers found no memory */
+	uint32_t paused_credits[PAUSED_SPACES]; /* set aside while it has paused us */
+	uint32_t allowance;   /* what its packets may take of the last part of the reserve */
+	bool starved;	      /* a packet of its own has found no memory, since the last watch */
 	bool paused;	      /* we have told it to */
-	size_t allowance;     /* what its packets may take of the last part of the reserve */
-	int aborted;	      /* not 0: it takes part in no more collectives */
 	uint64_t differed_in; /* the last collective in which its signature was not ours */
 	TAILQ_ENTRY(peer) in_backlog;
 	struct letter gone_letter;
@@ -194,6 +198,9 @@ struct group {
 	int lost;		 /* not 0: a rank is gone, so no more can begin */
 	bool aborted;
 	_Atomic int failed_rank; /* that rank */
+	struct cube cube;
+	int corner; /* ours */
+	bool follows;
 	struct plan plan;
 	struct unexpected early;
 };

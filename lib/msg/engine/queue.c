@@ -9,8 +9,11 @@
 /* Lets packets and the caller have their turn during a long schedule. */
 #define RUNS_PER_STEP 32
 
-static void
-run_locally(struct request *request)
+static void plan_start(struct plan *plan, struct request *request);
+
+/* Out of line, so that start_request() needs no frame. */
+static __attribute__((noinline)) void
+run_locally(struct tack_msg *msg, struct request *request)
 {
 	const struct tack_msg_op *op = &request->op;
 
@@ -18,9 +21,10 @@ run_locally(struct request *request)
 		tmsg_combine(op, request->left);
 	else if (op->opcode == TACK_MSG_OP_COPY && op->length != 0 && op->dst != op->src)
 		memmove(op->dst, op->src, op->length);
+	complete(msg, request, 0);
 }
 
-static void
+static inline __attribute__((always_inline)) void
 start_request(struct tack_msg *msg, struct request *request)
 {
 	const struct tack_msg_op *op = &request->op;
@@ -34,16 +38,15 @@ start_request(struct tack_msg *msg, struct request *request)
 		else
 			tmsg_receive_start(msg, request);
 	} else if (op_is_collective(op)) {
-		tmsg_plan_start(&msg->engine.group.plan, request);
+		plan_start(&msg->engine.group.plan, request);
 	} else if (request->poison != 0) {
 		complete(msg, request, request->poison);
 	} else if (op_uses_window(op)) {
 		tmsg_remote_start(msg, request);
 	} else if (op_uses_store(op)) {
-		tmsg_plan_start(store_head_of(op)->plan, request);
+		plan_start(store_head_of(op)->plan, request);
 	} else {
-		run_locally(request);
-		complete(msg, request, 0);
+		run_locally(msg, request);
 	}
 }
 
@@ -167,7 +170,7 @@ retire_items(struct tack_msg_queue *queue)
 }
 
 /* Starts a round: of the current operation, or else of the next that needs one. */
-static void
+static inline __attribute__((always_inline)) void
 plan_advance(struct plan *plan)
 {
 	struct tack_msg_queue *queue = &plan->queue;
@@ -190,10 +193,9 @@ plan_advance(struct plan *plan)
 	}
 }
 
-void
-tmsg_plan_start(struct plan *plan, struct request *request)
+static __attribute__((noinline)) void
+plan_start(struct plan *plan, struct request *request)
 {
-	request->progress = 0;
 	if (plan->current != NULL) {
 		TAILQ_INSERT_TAIL(&plan->waiting, request, entry);
 		return;

@@ -22,9 +22,6 @@
 #define ALLOWANCE ((size_t)640 << 10)
 #define MAX_LAST_PART ((size_t)64 << 20)
 
-/* Collectives are never paused: each has a receive for its messages soon enough. */
-#define PAUSED_SPACES SPACE_COLLECTIVES
-
 size_t
 tmsg_shortage_room(int ranks)
 {
@@ -139,17 +136,18 @@ bool
 tmsg_shortage_packet(struct tack_msg *msg, const struct packet *packet)
 {
 	enum packet_kind kind = header_kind(&packet->header);
-	struct channel *channels = msg->peers[packet->source].channels;
+	struct peer *peer = &msg->peers[packet->source];
 
-	if (channels->paused != (kind != PACKET_PAUSE))
+	if (peer->channels[SPACE_CALLER].paused != (kind != PACKET_PAUSE))
 		return false;
-	for (struct channel *channel = channels; channel < channels + PAUSED_SPACES; channel++) {
-		uint32_t credits = channel->credits + channel->paused_credits;
+	for (int space = 0; space < PAUSED_SPACES; space++) {
+		struct channel *channel = &peer->channels[space];
+		uint32_t credits = channel->credits + peer->paused_credits[space];
 		struct request *send;
 
 		channel->paused = kind != PACKET_RESUME;
 		channel->credits = channel->paused ? 0 : credits;
-		channel->paused_credits = credits - channel->credits;
+		peer->paused_credits[space] = credits - channel->credits;
 		while (kind == PACKET_REFUSE && (send = TAILQ_FIRST(&channel->sends)) != NULL) {
 			TAILQ_REMOVE(&channel->sends, send, entry);
 			tmsg_send_end(msg, send, -ENOMEM);
