@@ -197,8 +197,8 @@ int tack_msg_open(const char *job, int rank, int size, const char *options, stru
 /**
  * Delivers the sends that have completed, abandons unfinished operations, and frees the context
  * with its queues, windows and stores. Other ranks need not close at the same time. But if a rank
- * has no room for what is still owed to it, this waits, with no time limit, until that rank calls
- * the library, closes or dies. Takes NULL.
+ * has no room for what a completed operation still owes it, this waits, with no time limit, until
+ * that rank calls the library, closes or dies. Takes NULL.
  */
 void tack_msg_close(struct tack_msg *msg);
 
@@ -253,7 +253,8 @@ int tack_msg_run(struct tack_msg *msg, const struct tack_msg_op *op,
  * Makes progress, and describes the message that a receive would now take, without taking it.
  *
  * @return 1, 0 if there is none, or the error with which that receive would fail at once; then
- * message->peer is the rank that is gone. For any source, probes report each death once.
+ * message->peer is the rank that is gone. For any source, probes report each death once. -ENOMEM if
+ * a lasting shortage of memory holds the source's messages back.
  */
 int tack_msg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
 		   struct tack_msg_completion *message);
@@ -297,7 +298,8 @@ int tack_msg_window_create(struct tack_msg *msg, size_t size, unsigned int flags
 
 /**
  * Collective, but works after a death too. Takes NULL. The window stays after -EBUSY, while
- * operations or stores use it, and after -EINVAL, if other ranks made another collective call.
+ * operations or stores use it, and after any other error, mostly -EINVAL, which means that other
+ * ranks made another collective call or named another window.
  */
 int tack_msg_window_destroy(struct tack_msg_window *window);
 
