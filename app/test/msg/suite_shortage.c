@@ -134,8 +134,8 @@ flood_without_waiting(void)
 	out_of_heap = rank == 0;
 	barrier();
 	for (int i = 0; rank == 1 && i < FLOOD; i++) {
-		fill(out + i * LENGTH, LENGTH, i);
-		tack_msg_prep_send(&op, 0, i, out + i * LENGTH, LENGTH);
+		fill(out + (size_t)i * LENGTH, LENGTH, i);
+		tack_msg_prep_send(&op, 0, i, out + (size_t)i * LENGTH, LENGTH);
 		op.flags = TACK_MSG_QUIET;
 		submit(&op, 0);
 	}
@@ -190,6 +190,28 @@ fails_the_sender(void)
 		send_numbered(sent, 1);
 	for (int i = 0; rank == 0 && i <= sent; i++)
 		receive_numbered(1, i);
+	barrier();
+}
+
+/* Every rank waits in a send to a rank that cannot keep it. */
+static void
+on_all_ranks(void)
+{
+	int *counts = allocate(ranks * sizeof(int)), status = 0;
+	struct tack_msg_op op;
+	char out[LENGTH];
+
+	out_of_heap = true;
+	for (int *sent = &counts[rank]; status == 0; *sent += status == 0) {
+		fill(out, LENGTH, *sent);
+		status = send_to(next_rank, *sent, out, LENGTH);
+	}
+	CHECK_EQUAL(status, -ENOMEM);
+	tack_msg_prep_allgather(&op, counts, &counts[rank], sizeof(int));
+	CHECK_OK(run(&op));
+	out_of_heap = false;
+	for (int i = 0; i < counts[previous_rank]; i++)
+		receive_numbered(previous_rank, i);
 	barrier();
 }
 
@@ -359,7 +381,10 @@ const struct test_case shortage_cases[] = {
 	{ "shortage_behind_a_flood", behind_a_flood, OWN_JOB | ON_REQUEST, 2, "unexpected=16m" },
 	{ "shortage_fails_the_sender", fails_the_sender, OWN_JOB | ON_REQUEST, 2,
 	  "unexpected=32m" },
-	{ "shortage_while_polling", while_polling, OWN_JOB | ON_REQUEST, 2, "unexpected=32m" },
+	{ "lasting_shortage_on_all_ranks", on_all_ranks, OWN_JOB | ON_REQUEST, 2,
+	  "unexpected=32m" },
+	{ "lasting_shortage_while_polling", while_polling, OWN_JOB | ON_REQUEST, 2,
+	  "unexpected=32m" },
 	{ "shortage_hides_no_death", hides_no_death, OWN_JOB | ON_REQUEST, 2, NULL },
 	{ "shortage_with_nothing_left", with_nothing_left, OWN_JOB | ON_REQUEST, 2, NULL },
 	{ "shortage_hides_no_mismatch", hides_no_mismatch, OWN_JOB, 2, NULL },

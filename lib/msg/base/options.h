@@ -2,7 +2,7 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* A context's settings, and their parser. They do not change once the context is open. */
+/* A context's settings, and their parser. Any thread may read them once the context is open. */
 
 #ifndef MSG_OPTIONS_H
 #define MSG_OPTIONS_H

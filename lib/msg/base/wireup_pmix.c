@@ -3,8 +3,8 @@
  */
 
 /*
- * Ranks that mpirun or Slurm started meet through PMIx. Calls block. All ranks must open their
- * contexts in the same order, one at a time.
+ * Ranks that mpirun or Slurm started meet through PMIx. Calls block; the caller's thread only. All
+ * ranks must open their contexts in the same order, one at a time.
  */
 
 #include <errno.h>

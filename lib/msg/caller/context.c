@@ -260,7 +260,7 @@ tack_msg_close(struct tack_msg *msg)
 	/* A child's copy may have been made while the engine was changing it. */
 	if (msg == NULL || msg->inherited)
 		return;
-	if (msg->threaded)
+	if (!sides_are_one(msg))
 		take_over_engine(msg);
 	msg->endpoint.closing = true;
 	/* Only a peer's death or close excuses what we owe it, however long it computes. */

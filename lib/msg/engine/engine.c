@@ -115,7 +115,7 @@ bool
 tmsg_engine_step(struct tack_msg *msg)
 {
 	struct engine *engine = &msg->engine;
-	bool worked = msg->threaded && read_letters(msg);
+	bool worked = !sides_are_one(msg) && read_letters(msg);
 
 	if (msg->transport->poll(&msg->endpoint))
 		worked = true;
@@ -128,7 +128,7 @@ tmsg_engine_step(struct tack_msg *msg)
 		tmsg_fail_requests(msg);
 		worked = true;
 	}
-	if (unlikely(!LIST_EMPTY(&engine->paused)))
+	if (unlikely(!LIST_EMPTY(&engine->sleeping)))
 		tmsg_plans_wake(msg);
 	if (!STAILQ_EMPTY(&engine->ready) && !msg->endpoint.closing) {
 		tmsg_run_queues(msg);
@@ -149,8 +149,8 @@ tmsg_engine_sleep(struct tack_msg *msg, int timeout_ms)
 		last = now_ns() >= until;
 		worked = tmsg_engine_step(msg);
 	} while (!worked && !last);
-	/* Nobody wakes us for a paused plan. */
-	if (!LIST_EMPTY(&msg->engine.paused))
+	/* Nobody wakes us for a sleeping plan. */
+	if (!LIST_EMPTY(&msg->engine.sleeping))
 		timeout_ms = MIN(timeout_ms, 1);
 	msg->transport->sleep(&msg->endpoint, worked ? 0 : timeout_ms);
 }

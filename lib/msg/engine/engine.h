@@ -229,7 +229,7 @@ int tmsg_queue_forget(struct tack_msg *msg, void *idle);
 /* Either side, before the plan is used. */
 void tmsg_plan_init(struct plan *plan, struct tack_msg *msg, struct request *items,
 		    int (*next_round)(struct plan *, int));
-/* Resumes the paused plans whose time has come. */
+/* Resumes the sleeping plans whose time has come. */
 void tmsg_plans_wake(struct tack_msg *msg);
 
 /* The next item of a round. Prepare its op, and append it to the plan's queue. */

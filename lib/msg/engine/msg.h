@@ -182,11 +182,9 @@ struct plan {
 	struct request *items;
 	unsigned int used;
 	unsigned int round;
-	uint64_t wake_at; /* not 0: it is paused until then */
-	LIST_ENTRY(plan) in_paused;
-	/*
-	 * Given the last round's status, adds items and returns PLAN_MORE, or returns the result.
-	 */
+	uint64_t wake_at; /* not 0: it sleeps until then */
+	LIST_ENTRY(plan) in_sleeping;
+	/* Given the last round's status, adds items and returns PLAN_MORE, or gives the result. */
 	int (*next_round)(struct plan *plan, int status);
 };
 
@@ -226,7 +224,7 @@ struct cancel_index {
 	uint64_t next_serial; /* of the first receive that has not been entered */
 };
 
-/* Only the caller's side reads and writes this. */
+/* Only the caller's thread reads and writes this. */
 struct caller {
 	_Alignas(CACHE_LINE) struct tack_msg_completion *completions;
 	unsigned int head;
@@ -238,9 +236,9 @@ struct caller {
 	struct request *awaited;
 	struct tack_msg_completion awaited_result;
 	struct match_back back;
-	struct match_entry
-		*deferred; /* the first offloaded receive that the front lacks, or NULL */
-	int *gone;	   /* each peer's status, as of the last letter read */
+	/* The first offloaded receive that the front lacks, or NULL. */
+	struct match_entry *deferred;
+	int *gone; /* each peer's status, as of the last letter read */
 	int gone_count;
 	uint32_t window_keys;
 	unsigned int idle_polls;
@@ -253,12 +251,12 @@ struct caller {
 	int16_t deaths[TACK_MSG_MAX_RANKS];
 };
 
-/* Only the engine writes this. The caller's side reads it through call_engine(). */
+/* Only the engine writes this. The caller's side reads what changes through call_engine(). */
 struct engine {
 	_Alignas(CACHE_LINE) struct match_front front;
 	STAILQ_HEAD(, tack_msg_queue) ready;
 	TAILQ_HEAD(, peer) backlog;
-	LIST_HEAD(, plan) paused;
+	LIST_HEAD(, plan) sleeping;
 	bool failures_due;
 	bool stopping; /* its thread is to end */
 	unsigned int steps;
@@ -295,8 +293,7 @@ struct tack_msg {
 	struct request *pool;
 	unsigned int pool_size;
 	uint64_t spin_ns; /* how long to poll in vain before sleeping */
-	int watch_ms;	  /* how often the engine looks for dead peers, and so the longest that it
-			     sleeps */
+	int watch_ms; /* between looks for dead peers, and so the longest that the engine sleeps */
 	pthread_t thread;
 
 	struct caller caller;
@@ -307,8 +304,8 @@ struct tack_msg {
 	_Atomic uint64_t handled; /* the back's count of misses */
 	struct mailbox to_caller;
 	_Atomic uint32_t caller_asleep; /* the caller sets it, and either clears it */
-	atomic_bool shortage_due; /* the engine sets it when an operation is to fail; either clears
-				     it */
+	/* The engine sets this when an operation is to fail, and either clears it. */
+	atomic_bool shortage_due;
 
 	struct options options;
 	struct wireup wireup;

@@ -264,7 +264,7 @@ tmsg_plans_wake(struct tack_msg *msg)
 	uint64_t now = now_ns();
 	struct plan *plan;
 
-	LIST_FOREACH(plan, &msg->engine.paused, in_paused)
+	LIST_FOREACH(plan, &msg->engine.sleeping, in_sleeping)
 		if (now >= plan->wake_at)
 			queue_mark_ready(&plan->queue);
 }

@@ -86,7 +86,7 @@ tmsg_runner_pause(struct runner *runner, uint64_t until, runner_step *next)
 	runner->pausing = true;
 	runner->plan.wake_at = until;
 	if (until != 0)
-		LIST_INSERT_HEAD(&runner->msg->engine.paused, &runner->plan, in_paused);
+		LIST_INSERT_HEAD(&runner->msg->engine.sleeping, &runner->plan, in_sleeping);
 	else
 		queue_mark_ready(&runner->plan.queue);
 	return then(runner, next);
@@ -100,7 +100,7 @@ run_steps(struct plan *plan, int status)
 	if (runner->plan.wake_at != 0) {
 		if (now_ns() < runner->plan.wake_at)
 			return PLAN_MORE;
-		LIST_REMOVE(&runner->plan, in_paused);
+		LIST_REMOVE(&runner->plan, in_sleeping);
 	}
 	runner->plan.wake_at = 0;
 	runner->pausing = false;
@@ -187,7 +187,7 @@ void
 tmsg_runner_free(struct runner *runner)
 {
 	if (runner->plan.wake_at != 0)
-		LIST_REMOVE(&runner->plan, in_paused);
+		LIST_REMOVE(&runner->plan, in_sleeping);
 	tmsg_pages_free(runner->plan.items, items_size(runner->msg));
 	free(runner->lock.claims);
 	free(runner->membership);

@@ -122,7 +122,7 @@ share_rings(struct endpoint *self)
 	return error != 0 ? error : fd;
 }
 
-/* In the file, the rank infos are followed by a row of rings for each reader. */
+/* In the file, the array of rank_info is followed by a row of rings for each reader. */
 static int
 map_rings(struct endpoint *self, int fd)
 {

@@ -58,12 +58,12 @@ struct shm_peer {
 
 struct shm {
 	struct rank_info *rank_info; /* our own */
-	uint32_t writers_seen; /* may lag behind the next: a writer can die before it counts itself
-				*/
+	/* It may lag behind the next, since a writer can die before it counts itself. */
+	uint32_t writers_seen;
 	unsigned int heard_count;
 	unsigned int helped_count;
 	struct shm_peer *heard[TACK_MSG_MAX_RANKS]; /* those whose rings we poll */
-	struct tack_shm_region region; /* the rank_infos, the rings to us, and those from us */
+	struct tack_shm_region region; /* each rank_info, the rings to us, and those from us */
 	int lock_fd; /* holds a lock on our byte of the job's file for as long as we live */
 	int next_watched;
 	uint64_t proof;
