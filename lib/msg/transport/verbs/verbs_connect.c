@@ -160,8 +160,9 @@ create_lanes(struct verbs *verbs, int rank, uint32_t *row)
 	unsigned int main_nic = peer->main_lane % verbs->nic_count;
 
 	peer->pager_lane = create_lane(&verbs->nics[0], verbs->pager_cq, 0);
-	if (peer->pager_lane != NULL)
-		peer->packets = create_packet_pair(&verbs->nics[main_nic], peer);
+	if (peer->pager_lane == NULL)
+		return -errno;
+	peer->packets = create_packet_pair(&verbs->nics[main_nic], peer);
 	if (peer->packets == NULL)
 		return -errno;
 	row[ROW_PAGER] = peer->pager_lane->qp_num;
