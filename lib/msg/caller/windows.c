@@ -79,7 +79,7 @@ abandon(struct tack_msg *msg, void *idle)
 static int
 learn_parts(struct tack_msg_window *window, size_t size, unsigned int flags)
 {
-	struct part_info mine = { size, flags }, infos[TACK_MSG_MAX_RANKS];
+	struct part_info mine = { size, flags }, infos[TACK_MSG_MAX_RANKS] = { 0 };
 	int error = gather(window->msg, &mine, sizeof(mine), infos);
 
 	for (int peer = 0; peer < window->msg->size && error == 0; peer++) {
@@ -99,7 +99,7 @@ learn_parts(struct tack_msg_window *window, size_t size, unsigned int flags)
 static int
 attach(struct tack_msg_window *window)
 {
-	struct part_address mine = { 0 }, all[TACK_MSG_MAX_RANKS];
+	struct part_address mine = { 0 }, all[TACK_MSG_MAX_RANKS] = { 0 };
 	struct tack_msg *msg = window->msg;
 	int error =
 		agree(msg, msg->transport->window_prepare(&msg->endpoint, &window->memory, &mine));

@@ -84,8 +84,11 @@ void tmsg_code_update(struct code *code, unsigned int changed, uint8_t *differen
 void tmsg_code_follow(struct recipe *recipe, uint8_t **sources, size_t length, uint8_t *dst);
 
 /* member_list.c, for the engine. The last two are amendments, for tmsg_repair(). */
-/* Turns a new handle's `first` from its layout's ranks into its store's. -EINVAL if two fit. */
-int tmsg_member_list_identify(struct tack_msg *msg, void *store);
+/*
+ * For call_engine(), on a new handle: turns `first` from its layout's ranks into its store's.
+ * -EINVAL if two fit.
+ */
+int tmsg_member_list_identify(struct tack_msg *msg, void *argument);
 void tmsg_member_list_consult(struct tack_msg_store *store);
 int tmsg_member_list_replace(struct runner *runner);
 int tmsg_member_list_rebuilt(struct runner *runner);
