@@ -452,7 +452,7 @@ fewer_stripes(void)
 }
 
 static void
-full_book(void)
+full_membership(void)
 {
 	struct tack_msg_window *window = new_window(BLOCK, 0);
 
@@ -499,7 +499,7 @@ const struct test_case parity_cases[] = {
 	{ "parity_refusals", refusals, 0, 2, NULL },
 	{ "parity_side_by_side", side_by_side, 0, 3, NULL },
 	{ "parity_fewer_stripes", fewer_stripes, 0, 3, NULL },
-	{ "parity_full_book", full_book, 0, 2, NULL },
+	{ "parity_full_membership", full_membership, 0, 2, NULL },
 	{ "parity_absent_writer", absent_writer, NEEDS_FORK, 3, NULL },
 	{ "parity_death_unseen", death_unseen, OWN_JOB, 3, NULL },
 	{ "parity_members_move", members_move, OWN_JOB, 8, NULL },

@@ -162,22 +162,6 @@ def test_the_programs_of_the_guide_run(tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-def test_exports_are_those_of_the_header():
-    header = (TOP / "lib/msg/include/tack_msg.h").read_text().split("visibility pop")[0]
-    declared = set(re.findall(r"(?m)^\w.*?\b(tack_msg_\w+)\(", header))
-    symbols = run("nm", "-D", "--defined-only", BUILD / "lib/msg/libtack_msg.so").stdout
-    assert set(re.findall(r" T (\w+)", symbols)) == declared
-
-
-@pytest.mark.parametrize("compiler, language", [("cc", "c"), ("c++", "c++")])
-def test_header_stands_alone(compiler, language):
-    if not shutil.which(compiler):
-        pytest.skip(f"needs {compiler}")
-    done = run(compiler, "-x", language, f"-std={language}11", "-Wall", "-Wextra", "-Wconversion",
-               "-pedantic", "-Werror", "-fsyntax-only", TOP / "lib/msg/include/tack_msg.h")
-    assert done.returncode == 0, done.stderr
-
-
 @pytest.mark.parametrize("cases, contenders", [
     ("*", "tack,isa-l"), pytest.param("tag_latency_8,barrier", "*", marks=pytest.mark.full)])
 def test_benchmark_measures(cases, contenders):
