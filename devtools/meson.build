@@ -12,12 +12,14 @@ cxsim_layers = [
             'cxsim/card/device.c',
             'cxsim/card/faults.c',
             'cxsim/card/notify.c',
+            'cxsim/card/order.c',
             'cxsim/card/packet.c',
             'cxsim/card/receive.c',
             'cxsim/card/send.c',
             'cxsim/card/steer.c',
             'cxsim/card/switch.c',
             'cxsim/card/tables.c',
+            'cxsim/card/virtual_clock.c',
             'cxsim/card/wqe.c',
     )],
     ['kernel', files(
@@ -65,4 +67,6 @@ cxsim = executable('cxsim',
         override_options: ['b_sanitize=none'])
 
 programs += cxsim
-programs += executable('connectx-load', 'connectx-load.c', dependencies: tack_driver)
+programs += executable('connectx-load',
+        files('load/main.c', 'load/model.c', 'load/ports.c'),
+        dependencies: [cc.find_library('m'), dependency('dl'), tack_driver])

@@ -82,13 +82,21 @@ struct function {
 	struct cable inbound;
 };
 
+/* How a card shares itself between send queues. */
+enum order {
+	ORDER_WQE,   /* a WQE from each in turn */
+	ORDER_BYTES, /* as many bytes from each */
+	ORDER_QUEUE, /* in turn, all that each had posted when its turn came */
+};
+
 struct settings {
 	/* Fixed at the start. */
 	uint32_t functions, memlock;
+	atomic_bool dual_port, virtual_clock;
 	atomic_bool min_inline, no_empw, no_compression, no_net_raw, no_net_admin, strict_reset;
 	/* May change at any time. */
 	atomic_bool lossy, quiet_too_long, wrap, pad, sink, trace;
-	_Atomic uint32_t drop_every, flows, batch, cable_kib, reads;
+	_Atomic uint32_t drop_every, flows, batch, cable_kib, reads, order;
 	_Atomic double time_scale, pcie_gbps, wire_gbps, read_ns, cpu_packet_ns, cpu_copy_ns;
 };
 
@@ -104,6 +112,17 @@ extern struct state *state;
 /* These set `state`, and return 0 or a negative errno. */
 int state_create(void);
 int state_attach(const char *path);
+
+/* The lowest function that shares its PCIe link. */
+static inline int
+card_of(const struct function *function)
+{
+	return state->settings.dual_port ? function->number & ~1 : function->number;
+}
+
+#define PCI_ADDRESS_FORMAT "0000:%02x:00.%d"
+#define PCI_ADDRESS(function)                                                                      \
+	PCI_BUS_BASE + card_of(function), (function)->number - card_of(function)
 
 struct function *far_end(const struct function *function);
 bool has_carrier(const struct function *function);

@@ -19,17 +19,33 @@ struct resource {
 };
 
 static struct card {
-	struct resource pcie, reads, wire;
+	struct resource pcie, reads;
 	double done;
 } cards[MAX_FUNCTIONS];
 
+static struct resource wires[MAX_FUNCTIONS];
+
+double virtual_ns;
+
 double
-clock_ns(void)
+real_ns(void)
 {
 	struct timespec now;
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
+}
+
+double
+clock_ns(void)
+{
+	return state->settings.virtual_clock ? virtual_ns : real_ns();
+}
+
+double
+cost_free_at(int card)
+{
+	return cards[card].done;
 }
 
 static double
@@ -52,7 +68,7 @@ double
 cost_schedule(const struct object *qp, const struct demand *demand)
 {
 	const struct settings *s = &state->settings;
-	struct card *card = &cards[qp->context->function->number];
+	struct card *card = &cards[card_of(qp->context->function)];
 	struct counters *count = counters_of(qp);
 	double earliest = MAX(qp->queue.busy_since, card->done - RUN_AHEAD_NS * s->time_scale);
 	/* WQEs lie back to back, so neighbours share reads. */
@@ -66,7 +82,8 @@ cost_schedule(const struct object *qp, const struct demand *demand)
 	double pcie = occupy(&card->pcie, earliest, pcie_bits / s->pcie_gbps, &count->pcie_busy_ns);
 	double tags = occupy(&card->reads, earliest, reads * s->read_ns / s->reads,
 			     &count->reads_busy_ns);
-	double wire = occupy(&card->wire, earliest, wire_bits / s->wire_gbps, &count->wire_busy_ns);
+	double wire = occupy(&wires[qp->context->function->number], earliest,
+			     wire_bits / s->wire_gbps, &count->wire_busy_ns);
 	/* One round trip fetches the WQE, and a second what it points to. */
 	double latency = (demand->reads > 0 ? 2 : 1) * s->read_ns * s->time_scale;
 

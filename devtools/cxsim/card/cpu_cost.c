@@ -18,28 +18,11 @@
 
 #include "model.h"
 
-#ifdef __x86_64__
-
-#define MAX_TRAPS 256
 #define COPY_UNIT 64
-#define OWN_WORK_NS 30e3 /* the most that a burst and its trap take in real time */
-#define REX_W 0x48
-#define REX_R 0x04
-#define MOV_TO_MEMORY 0x89
-
-/* One for each page, in the driver's mapping, that has held a charged doorbell. */
-static struct trap {
-	uint8_t *page;
-	struct object *_Atomic qp;
-	uint8_t *writable; /* the same page in our own mapping */
-	double paid_until;
-} traps[MAX_TRAPS];
-
-static struct sigaction earlier_action;
 
 /* The record is written before the register, so the new WQEs are known. Returns modelled time. */
-static double
-charge(struct object *qp)
+double
+cpu_cost_charge(struct object *qp)
 {
 	struct queue *queue = &qp->queue;
 	uint16_t record = record_read(queue->sq.record);
@@ -56,6 +39,24 @@ charge(struct object *qp)
 	__atomic_fetch_add(&counters_of(qp)->cpu_busy_ns, (uint64_t)cost, __ATOMIC_RELAXED);
 	return cost;
 }
+
+#ifdef __x86_64__
+
+#define MAX_TRAPS 256
+#define OWN_WORK_NS 30e3 /* the most that a burst and its trap take in real time */
+#define REX_W 0x48
+#define REX_R 0x04
+#define MOV_TO_MEMORY 0x89
+
+/* One for each page, in the driver's mapping, that has held a charged doorbell. */
+static struct trap {
+	uint8_t *page;
+	struct object *_Atomic qp;
+	uint8_t *writable; /* the same page in our own mapping */
+	double paid_until;
+} traps[MAX_TRAPS];
+
+static struct sigaction earlier_action;
 
 /*
  * If the faulting instruction is a 64-bit MOV from a register, takes its value and skips it.
@@ -119,7 +120,7 @@ on_fault(int number, siginfo_t *info, void *frame)
 	/* What a busy sender really did since its last doorbell is a part of the modelled time. */
 	if (now - trap->paid_until > OWN_WORK_NS)
 		trap->paid_until = now;
-	trap->paid_until += charge(trap->qp) * state->settings.time_scale;
+	trap->paid_until += cpu_cost_charge(trap->qp) * state->settings.time_scale;
 	while (clock_ns() < trap->paid_until)
 		;
 	/* The driver's record, then the register; pairs with register_take(). */
@@ -200,7 +201,8 @@ cpu_cost_poll(struct object *qp)
 {
 	const struct settings *s = &state->settings;
 
-	if (qp->queue.trapped || s->time_scale == 0 || s->cpu_packet_ns + s->cpu_copy_ns == 0)
+	if (qp->queue.trapped || s->time_scale == 0 || s->virtual_clock ||
+	    s->cpu_packet_ns + s->cpu_copy_ns == 0)
 		return;
 	qp->queue.trapped = true;
 	qp->queue.charged = qp->queue.rung;

@@ -55,6 +55,8 @@ device_pass(void)
 		busy |= send_pass(object);
 		receive_flush(object);
 	}
+	if (state->settings.time_scale > 0 && !state->settings.virtual_clock)
+		busy |= send_under_model();
 	for (uint32_t i = 0; i < state->settings.functions; i++) {
 		if (function_is_ours(&state->function[i])) {
 			busy |= receive_pass(&state->function[i]);
@@ -82,9 +84,11 @@ device_thread(void *unused)
 		busy = device_pass();
 		device_unlock();
 		if (busy)
-			last_busy = clock_ns();
-		idle = busy ? 0 : clock_ns() - last_busy;
-		if (device_lock_is_wanted())
+			last_busy = real_ns();
+		idle = busy ? 0 : real_ns() - last_busy;
+		if (state->settings.virtual_clock)
+			usleep(SLEEP_US);
+		else if (device_lock_is_wanted())
 			usleep(NAP_US);
 		else if (idle > (state->settings.time_scale > 0 ? MODEL_SPIN_NS : SPIN_NS))
 			usleep(idle > NAP_NS ? SLEEP_US : NAP_US);

@@ -82,6 +82,7 @@ struct queue {
 	uint16_t rung;	       /* the record, as of the last doorbell */
 	/* The cost model, in real nanoseconds. */
 	double busy_since, due;
+	uint64_t served; /* bytes, as order.c counts them */
 	uint16_t charged;
 	bool trapped;
 };
@@ -225,8 +226,11 @@ void cq_gather(const struct ring *rq, const struct cqe *cqe);
 void cq_flush(struct object *object);
 bool cq_admit(struct object *object);
 
-/* send.c and wqe.c */
+/* send.c, order.c and wqe.c */
 bool send_pass(struct object *qp);
+bool send_under_model(void);
+void send_take_doorbell(struct object *qp);
+struct object *order_next(int card);
 void send_reset(struct object *qp);
 void wqe_survey(const struct ring *sq, uint16_t index, struct demand *demand);
 uint8_t wqe_execute(const struct object *qp, const struct send_wqe *wqe);
@@ -252,9 +256,22 @@ void receive_flush(struct object *object);
 /* cost.c and cpu_cost.c */
 #define READ_REQUEST_SIZE 512
 #define READ_COMPLETION_SIZE 256
-double clock_ns(void);
+extern double virtual_ns;
+double real_ns(void);
+double clock_ns(void); /* the cost model's: one of those two */
+double cost_free_at(int card);
 double cost_schedule(const struct object *qp, const struct demand *demand);
+double cpu_cost_charge(struct object *qp);
 void cpu_cost_poll(struct object *qp);
 void cpu_cost_forget(const struct object *qp);
+
+static inline bool
+send_is_blocked(const struct object *qp)
+{
+	/* Flushes wait for room: unsignalled WQEs get CQEs then, which no CQ is sized for. */
+	if (qp->queue.state == IBV_QPS_ERR)
+		return cq_full(qp->queue.sq.cq);
+	return qp->context->function->stalled || !cable_has_room(qp->context->function);
+}
 
 #endif

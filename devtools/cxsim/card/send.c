@@ -57,7 +57,6 @@ doorbell_take(struct object *qp, uint64_t value)
 static void
 doorbell_poll(struct object *qp, bool discard)
 {
-
 	for (int uncached = 0; uncached < 2; uncached++) {
 		uint8_t *start =
 			uar_page(qp->context, uncached, qp->queue.doorbell) + UAR_REGISTERS_AT;
@@ -69,6 +68,12 @@ doorbell_poll(struct object *qp, bool discard)
 				doorbell_take(qp, value);
 		}
 	}
+}
+
+void
+send_take_doorbell(struct object *qp)
+{
+	doorbell_poll(qp, false);
 }
 
 /* Forgets all that was posted, for a new QP or one that is reset. */
@@ -136,45 +141,72 @@ send_one(struct object *qp, const struct demand *demand)
 		complete(qp, &wqe, index, syndrome);
 }
 
-static bool
-is_blocked(const struct object *qp)
-{
-	/* Flushes wait for room: unsignalled WQEs get CQEs then, which no CQ is sized for. */
-	if (qp->queue.state == IBV_QPS_ERR)
-		return cq_full(qp->queue.sq.cq);
-	return qp->context->function->stalled || !cable_has_room(qp->context->function);
-}
-
-/* Returns true if there was work, or soon will be. */
+/* Works on a QP, unless the cost model paces it. Returns true if there was work. */
 bool
 send_pass(struct object *qp)
 {
 	struct queue *queue = &qp->queue;
-	double now = state->settings.time_scale > 0 ? clock_ns() : 0;
 	int n = 0;
 
 	if (queue->sq.size == 0)
 		return false;
 	cpu_cost_poll(qp);
-	doorbell_poll(qp, false);
-	for (; n < WQES_PER_PASS && queue->sq.consumed != queue->rung; n++) {
+	if (!state->settings.virtual_clock)
+		doorbell_poll(qp, false);
+	if (state->settings.time_scale > 0 && queue->state == IBV_QPS_RTS) {
+		/* The card does not make up for the time in which it was held. */
+		if (queue->sq.consumed != queue->rung && send_is_blocked(qp))
+			queue->busy_since = clock_ns();
+		return false;
+	}
+	for (; n < WQES_PER_PASS && queue->sq.consumed != queue->rung && !send_is_blocked(qp);
+	     n++) {
 		struct demand demand;
 
-		if (is_blocked(qp)) {
-			queue->busy_since = now;
-			break;
-		}
-		if (now > 0 && now < queue->due)
-			return true;
 		wqe_survey(&queue->sq, queue->sq.consumed, &demand);
-		if (now > 0 && queue->due == 0 && queue->state == IBV_QPS_RTS) {
-			queue->due = cost_schedule(qp, &demand);
-			if (now < queue->due)
-				return true;
-		}
 		if (!function_survives(qp->context->function, demand.packets))
 			break;
 		send_one(qp, &demand);
 	}
 	return n > 0;
+}
+
+/* Returns true if the card had work. */
+static bool
+serve_card(int card, double now)
+{
+	/* The real thread must let go of the lock now and then. */
+	uint32_t most = state->settings.virtual_clock ? UINT32_MAX : WQES_PER_PASS, n = 0;
+	struct object *qp;
+
+	while (n < most && (qp = order_next(card)) != NULL) {
+		struct queue *queue = &qp->queue;
+		struct demand demand;
+
+		n++;
+		if (now < queue->due)
+			break;
+		wqe_survey(&queue->sq, queue->sq.consumed, &demand);
+		if (queue->due == 0) {
+			queue->due = cost_schedule(qp, &demand);
+			queue->served += demand.wire_bytes;
+		}
+		if (now < queue->due || !function_survives(qp->context->function, demand.packets))
+			break;
+		send_one(qp, &demand);
+	}
+	return n > 0;
+}
+
+/* Sends the WQEs that are due by now. Returns true if there was work, or soon will be. */
+bool
+send_under_model(void)
+{
+	const double now = clock_ns();
+	bool busy = false;
+
+	for (int card = 0; card < (int)state->settings.functions; card++)
+		if (card_of(&state->function[card]) == card)
+			busy |= serve_card(card, now);
+	return busy;
 }

@@ -68,8 +68,7 @@ driver_info_get(const struct function *function, struct ethtool_drvinfo *info)
 					  .driver = "mlx5_core",
 					  .fw_version = "16.35.0000",
 					  .n_stats = COUNT_OF(statistics) };
-	snprintf(info->bus_info, sizeof(info->bus_info), "0000:%02x:00.0",
-		 PCI_BUS_BASE + function->number);
+	snprintf(info->bus_info, sizeof(info->bus_info), PCI_ADDRESS_FORMAT, PCI_ADDRESS(function));
 }
 
 static void

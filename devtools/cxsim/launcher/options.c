@@ -103,6 +103,19 @@ set_nodes(const struct choice *choice, const char *text)
 }
 
 static void
+set_order(const struct choice *choice, const char *text)
+{
+	static const char *const names[] = { "wqe", "bytes", "queue" };
+	uint32_t order = 0;
+
+	while (order < COUNT_OF(names) && strcmp(text, names[order]) != 0)
+		order++;
+	if (order == COUNT_OF(names))
+		errx(EXIT_CXSIM, "--%s: '%s' is not wqe, bytes or queue", choice->name, text);
+	state->settings.order = order;
+}
+
+static void
 set_flag(const struct choice *choice, const char *text)
 {
 	*(atomic_bool *)field(function_named(choice, text), choice) = true;
@@ -193,6 +206,9 @@ static const struct choice choices[] = {
 	{ HEADING("The machine (only at the start)") },
 	{ "functions", "N", "2 (default), 4, 6 or 8, cabled in pairs", OTHER(set_functions) },
 	{ "nodes", "N,N...", "each one's NUMA node (default 0,0,1,1...)", OTHER(set_nodes) },
+	{ "dual-port", NULL, "each pair is one card, on one PCIe link", SWITCH(dual_port) },
+	{ "virtual-clock", NULL, "the cost model runs on COMMAND's own clock",
+	  SWITCH(virtual_clock) },
 	{ "min-inline", NULL, "a ConnectX-4: 18 bytes must be inline; no eMPW",
 	  SWITCH(min_inline) },
 	{ "no-empw", NULL, "no enhanced multi-packet WQEs", SWITCH(no_empw) },
@@ -232,6 +248,8 @@ static const struct choice choices[] = {
 	{ HEADING("The cost model") },
 	{ "time-scale", "S", "a modelled ns lasts S real ones (0: no model)",
 	  REAL(time_scale, 0, 1e6) },
+	{ "order", "NAME", "how queues share a card: wqe (default), bytes or queue",
+	  OTHER(set_order) },
 	{ "pcie-gbps", "X", "PCIe rate towards the card (126)", REAL(pcie_gbps, 0.001, 1e6) },
 	{ "reads", "N", "outstanding PCIe reads (32)", INTEGER(reads, 1, 1e6) },
 	{ "read-ns", "X", "how long one is outstanding (500)", REAL(read_ns, 0, 1e6) },
@@ -363,4 +381,6 @@ options_parse(int argc, char **argv, struct invocation *invocation)
 		scan(argc, argv, visit_functions);
 	}
 	scan(argc, argv, visit_any);
+	if (state->settings.virtual_clock)
+		state->settings.time_scale = 1;
 }

@@ -44,21 +44,25 @@ object_open(FILE *xml, const char *type, int node, int cpu)
 }
 
 static void
-function_write(FILE *xml, int n)
+card_write(FILE *xml, int card)
 {
-	int bus = PCI_BUS_BASE + n;
-
 	fprintf(xml,
 		"<object type=\"Bridge\" bridge_type=\"0-1\" depth=\"0\""
-		" bridge_pci=\"0000:[%02x-%02x]\">\n"
-		"<object type=\"PCIDev\" pci_busid=\"0000:%02x:00.0\""
-		" pci_type=\"0200 [%04x:%04x] [%04x:0007] 00\" pci_link_speed=\"15.753846\">\n",
-		bus, bus, bus, VENDOR_ID, device_id(), VENDOR_ID);
-	fprintf(xml,
-		"<object type=\"OSDev\" name=\"" NETDEV_PREFIX "%d\" osdev_type=\"2\"/>\n"
-		"<object type=\"OSDev\" name=\"mlx5_%d\" osdev_type=\"3\"/>\n"
-		"</object>\n</object>\n",
-		n, n);
+		" bridge_pci=\"0000:[%02x-%02x]\">\n",
+		PCI_BUS_BASE + card, PCI_BUS_BASE + card);
+	for (int n = card; n < (int)state->settings.functions; n++) {
+		if (card_of(&state->function[n]) != card)
+			continue;
+		fprintf(xml,
+			"<object type=\"PCIDev\" pci_busid=\"" PCI_ADDRESS_FORMAT "\""
+			" pci_type=\"0200 [%04x:%04x] [%04x:0007] 00\""
+			" pci_link_speed=\"15.753846\">\n"
+			"<object type=\"OSDev\" name=\"" NETDEV_PREFIX "%d\" osdev_type=\"2\"/>\n"
+			"<object type=\"OSDev\" name=\"mlx5_%d\" osdev_type=\"3\"/>\n"
+			"</object>\n",
+			PCI_ADDRESS(&state->function[n]), VENDOR_ID, device_id(), VENDOR_ID, n, n);
+	}
+	fputs("</object>\n", xml);
 }
 
 static void
@@ -76,9 +80,9 @@ node_write(FILE *xml, int node)
 		snprintf(path, sizeof(path), "sys/devices/system/node/node%d/cpu%d", node, cpu);
 		tree_close(tree_open(path));
 	}
-	for (uint32_t i = 0; i < state->settings.functions; i++)
-		if (state->function[i].node == node)
-			function_write(xml, i);
+	for (int i = 0; i < (int)state->settings.functions; i++)
+		if (state->function[i].node == node && card_of(&state->function[i]) == i)
+			card_write(xml, i);
 	fputs("</object>\n", xml);
 }
 

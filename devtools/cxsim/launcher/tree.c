@@ -126,7 +126,7 @@ function_fill(const struct function *function)
 	int n = function->number;
 	char address[24];
 
-	snprintf(address, sizeof(address), "0000:%02x:00.0", PCI_BUS_BASE + n);
+	snprintf(address, sizeof(address), PCI_ADDRESS_FORMAT, PCI_ADDRESS(function));
 	pci_fill(function, address);
 
 	class_enter(address, "infiniband_verbs", "uverbs", n);
@@ -178,8 +178,9 @@ void
 tree_rename(const struct function *function, const char *name)
 {
 	char target[128], link[64], *old;
-	int length = snprintf(target, sizeof(target), "../../bus/pci/devices/0000:%02x:00.0/net/",
-			      PCI_BUS_BASE + function->number);
+	int length = snprintf(target, sizeof(target),
+			      "../../bus/pci/devices/" PCI_ADDRESS_FORMAT "/net/",
+			      PCI_ADDRESS(function));
 
 	old = strdupa(tree_path("sys/class/net/%s%s", target, function->interface));
 	snprintf(target + length, sizeof(target) - length, "%s", name);

@@ -10,6 +10,8 @@
  *	connectx-load EAL-OPTIONS -- rates DESCRIPTORS RUN...
  *		Sends flat out on port 0, which must be Tack's. Prints a line for each run, which
  *		is INLINE/SETTLING-MS/MEASURING-MS/SIZE,SIZE...
+ *	connectx-load EAL-OPTIONS -- model DESCRIPTORS QUEUES RUN...
+ *		Plays an lcore for each queue of each port, on cxsim's virtual clock; see model.c.
  */
 
 #include <stdio.h>
@@ -20,37 +22,19 @@
 
 #include <rte_cycles.h>
 #include <rte_ethdev.h>
-#include <rte_ip.h>
 #include <rte_string_fns.h>
-#include <rte_udp.h>
 
 #include <rte_pmd_tack.h>
 
-#define BURST 32
+#include "load.h"
+
 #define BURSTS_PER_ROUND 2
 #define WARMING_ROUNDS 32
-#define SMALL_PACKET 64
-#define MOST_SIZES 64
-#define PATIENCE_S 30
-
-struct headers {
-	struct rte_ether_hdr ether;
-	struct rte_ipv4_hdr ip;
-	struct rte_udp_hdr udp;
-} __attribute__((packed, aligned(2)));
-
-struct traffic {
-	uint16_t sizes[MOST_SIZES];
-	unsigned int size_count;
-	unsigned int turn;
-};
 
 struct tally {
 	double packets;
 	double cycles;
 };
-
-static struct rte_mempool *pool;
 
 /* Callgrind counts these two, so they must stay functions with these names. */
 uint16_t counted_tx(struct rte_mbuf **pkts);
@@ -66,77 +50,6 @@ __rte_noinline uint16_t
 counted_rx(struct rte_mbuf **pkts)
 {
 	return rte_eth_rx_burst(1, 0, pkts, BURST);
-}
-
-static void
-require(bool condition, const char *what)
-{
-	if (!condition)
-		rte_exit(EXIT_FAILURE, "cannot %s\n", what);
-}
-
-static uint64_t
-after_ms(uint64_t ms)
-{
-	return rte_rdtsc() + rte_get_tsc_hz() / MS_PER_S * ms;
-}
-
-static void
-start_port(uint16_t port, uint16_t descriptors, bool fast_free)
-{
-	struct rte_eth_conf conf = {
-		.txmode.offloads = fast_free ? RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE : 0,
-	};
-	uint64_t deadline = after_ms(PATIENCE_S * MS_PER_S);
-	struct rte_eth_link link;
-
-	require(rte_eth_dev_configure(port, 1, 1, &conf) == 0 &&
-			rte_eth_rx_queue_setup(port, 0, descriptors, 0, NULL, pool) == 0 &&
-			rte_eth_tx_queue_setup(port, 0, descriptors, 0, NULL) == 0 &&
-			rte_eth_dev_start(port) == 0,
-		"start a port");
-	while (rte_eth_link_get_nowait(port, &link) != 0 || link.link_status == 0) {
-		require(rte_rdtsc() < deadline, "get a link");
-		rte_delay_us_sleep(1000);
-	}
-}
-
-/* UDP to a unicast address; port 1's, if `to_peer`. */
-static void
-write_headers(struct rte_mempool *owner __rte_unused, void *to_peer, void *mbuf,
-	      unsigned int index __rte_unused)
-{
-	struct headers *headers = rte_pktmbuf_mtod((struct rte_mbuf *)mbuf, struct headers *);
-	struct rte_ether_addr peer = { { 0x02, 0, 0, 0, 0, 0x01 } };
-	struct rte_ipv4_hdr ip = {
-		.version_ihl = RTE_IPV4_VHL_DEF,
-		.total_length = RTE_BE16(SMALL_PACKET - sizeof(headers->ether)),
-		.time_to_live = 1,
-		.next_proto_id = IPPROTO_UDP,
-		.src_addr = RTE_BE32(RTE_IPV4(198, 18, 0, 1)),
-		.dst_addr = RTE_BE32(RTE_IPV4(198, 18, 0, 2)),
-	};
-
-	if (*(bool *)to_peer)
-		rte_eth_macaddr_get(1, &peer);
-	ip.hdr_checksum = rte_ipv4_cksum(&ip);
-	*headers = (struct headers){
-		.ether = { peer, { { 0x02 } }, RTE_BE16(RTE_ETHER_TYPE_IPV4) },
-		.ip = ip,
-		.udp = { RTE_BE16(9), RTE_BE16(9),
-			 RTE_BE16(SMALL_PACKET - offsetof(struct headers, udp)), 0 },
-	};
-}
-
-static void
-make_packets(struct traffic *traffic, struct rte_mbuf **pkts, uint16_t count)
-{
-	require(rte_pktmbuf_alloc_bulk(pool, pkts, count) == 0, "allocate mbufs");
-	for (uint16_t i = 0; i < count; i++) {
-		pkts[i]->pkt_len = pkts[i]->data_len = traffic->sizes[traffic->turn];
-		if (++traffic->turn == traffic->size_count)
-			traffic->turn = 0;
-	}
 }
 
 /* Valgrind runs one thread at a time, so this sleeps until a whole round can be received. */
@@ -166,8 +79,8 @@ run_round(bool counted)
 static void
 pass_bursts(bool fast_free, unsigned long rounds)
 {
-	start_port(0, 1024, fast_free);
-	start_port(1, 1024, fast_free);
+	start_port(0, 1, 1024, fast_free);
+	start_port(1, 1, 1024, fast_free);
 	for (unsigned long round = 0; round < WARMING_ROUNDS + rounds; round++)
 		run_round(round >= WARMING_ROUNDS);
 	printf("result\t%lu\n", rounds * BURSTS_PER_ROUND * BURST);
@@ -232,18 +145,14 @@ static void
 measure_run(char *run)
 {
 	struct rte_pmd_tack_txq_info before, after;
-	char *fields[4], *sizes[MOST_SIZES];
-	struct traffic traffic = { 0 };
+	char *fields[4];
+	struct traffic traffic;
 	double packets, rate;
 
 	require(rte_strsplit(run, strlen(run), fields, RTE_DIM(fields), '/') == RTE_DIM(fields) &&
 			rte_pmd_tack_set_inline(0, 0, fields[0]) == 0,
 		"understand a run");
-	traffic.size_count = rte_strsplit(fields[3], strlen(fields[3]), sizes, MOST_SIZES, ',');
-	for (unsigned int i = 0; i < traffic.size_count; i++) {
-		traffic.sizes[i] = strtoul(sizes[i], NULL, 0);
-		require(traffic.sizes[i] <= RTE_ETHER_MAX_LEN, "send a packet that long");
-	}
+	traffic = traffic_from(fields[3]);
 	send_for(&traffic, strtoul(fields[1], NULL, 0));
 	rte_pmd_tack_get_txq(0, 0, &before);
 	rate = send_and_time(&traffic, strtoul(fields[2], NULL, 0));
@@ -263,16 +172,15 @@ main(int argc, char **argv)
 	require(used >= 0 && argc - used >= 4, "understand the arguments");
 	argv += used + 1;
 	bursts = strcmp(argv[0], "bursts") == 0;
-	pool = rte_pktmbuf_pool_create("load", 8191, 256, 0, RTE_MBUF_DEFAULT_BUF_SIZE,
-				       SOCKET_ID_ANY);
-	require(pool != NULL, "create a pool");
-	rte_mempool_obj_iter(pool, write_headers, &bursts);
+	if (strcmp(argv[0], "model") == 0)
+		run_model(strtoul(argv[1], NULL, 0), strtoul(argv[2], NULL, 0), argv + 3);
+	create_pool(8191, bursts);
 	if (bursts) {
 		pass_bursts(strtoul(argv[1], NULL, 0) != 0, strtoul(argv[2], NULL, 0));
 		/* Under valgrind's scheduler, a close can spin for ever on one of EAL's locks. */
 		return EXIT_SUCCESS;
 	}
-	start_port(0, strtoul(argv[1], NULL, 0), true);
+	start_port(0, 1, strtoul(argv[1], NULL, 0), true);
 	for (argv += 2; *argv != NULL; argv++)
 		measure_run(*argv);
 	rte_pmd_tack_dump_history(0, stderr);
