@@ -9,31 +9,40 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 BUILD = Path(os.environ.get("TACK_BUILD", Path(__file__).resolve().parents[1] / "build"))
 CXSIM = str(BUILD / "devtools/cxsim")
 LEAST_RATIO = 0.95
-MOST_TRIAL_SHARE = 0.01
 TURNS = 5
-BURST = 32
 
 # Tack's inline mode, and devargs that make DPDK's driver do the same with 64-byte packets.
 TX_PATHS = {"pointer": ("never", ""), "inline": ("always", ",txqs_min_inline=0")}
+CARD_SIZES = (64, 128, 256, 512)
+
+# For the model. Times are in its microseconds.
+QUEUES = (1, 2, 4, 8, 16, 32)
+ORDERS = ("wqe", "bytes", "queue")
+DESCRIPTORS = 256
+LEARNING, MEASURING = 200_000, 50_000
+FIXED_SETTLING, FIXED_MEASURING = 3000, 6000
+PHASE = 50_000
+SILENCE = 1000
+BOUNDS = (0, 76, 140, 268, 524, 924)
+FAST_LINKS = "--wire-gbps 200 --pcie-gbps 252"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Case:
     title: str
-    sizes: list[int]
-    options: str = ""
-    scale: int = 1
-    """Real time over modelled time."""
-    shares: Sequence[int] = ()
-    """Fixed mixes to try, as inline packets in a burst."""
-    inlines: bool = True
+    traffic: str
+    """In the words of a run of connectx-load."""
+    options: str
+    """For cxsim."""
 
 
 @dataclass
@@ -41,21 +50,19 @@ class Rate:
     mpps: float
     inlined: float
     setting: str
+    note: str = ""
 
 
-FAST_LINKS = "--wire-gbps 200 --pcie-gbps 252"
-# Each scale is as large as leaves about 300,000 packets a real second. With fewer, a period of the
-# controller holds only a burst or two, as it would on no card at its limit.
-MODEL_CASES = {
-    "pcie": Case("PCIe", [64], "--wire-gbps 200", 200),
-    "cpu": Case("CPU", [256], "--cpu-packet-ns 30 --cpu-copy-ns 5", 100),
-    "share": Case("both, one size", [128], f"--cpu-packet-ns 6 --cpu-copy-ns 5 {FAST_LINKS}", 250,
-                  shares=range(10, 20, 2)),
-    "sizes": Case("both, two sizes", [64, 512], f"--cpu-packet-ns 6 --cpu-copy-ns 5 {FAST_LINKS}",
-                  200),
-    "wire": Case("wire", [64], "--wire-gbps 10", 40, inlines=False),
+CASES = {
+    "pcie": Case("PCIe", "sizes=64", "--wire-gbps 200"),
+    "cpu": Case("CPU", "sizes=256 cpu=30,5", ""),
+    "share": Case("both, one size", "sizes=128 cpu=6,5", FAST_LINKS),
+    "sizes": Case("both, two sizes", "sizes=64,512 cpu=6,5", FAST_LINKS),
+    "wire": Case("wire", "sizes=64", "--wire-gbps 10"),
 }
-CARD_CASES = [Case(f"{size} bytes", [size]) for size in (64, 128, 256, 512)]
+MIXED = Case("half the queues 64 bytes, half 512", "sizes=64/512 cpu=6,5", FAST_LINKS)
+# A copy is cheap while the packets are in the cache, and dear when they are not.
+PHASES = ("cpu=0,0", "cpu=10,40")
 
 
 def load(wrapper: Sequence[str], devices: Sequence[str], *arguments: object) -> list[list[str]]:
@@ -63,7 +70,7 @@ def load(wrapper: Sequence[str], devices: Sequence[str], *arguments: object) -> 
     cpus = ",".join(map(str, os.sched_getaffinity(0)))
     done = subprocess.run(
         [*wrapper, str(BUILD / "devtools/connectx-load"), f"--lcores=0@({cpus})", "--no-huge",
-         "-m", "128", "--no-shconf", "--no-telemetry", *devices, "--", *map(str, arguments)],
+         "-m", "256", "--no-shconf", "--no-telemetry", *devices, "--", *map(str, arguments)],
         capture_output=True, text=True, check=False, timeout=300)
     if done.returncode != 0 or "violation" in done.stderr:
         sys.exit(f"{done.stdout}{done.stderr}connectx-load failed")
@@ -112,53 +119,153 @@ def instructions(paths: Sequence[str]) -> Iterator[bool]:
     yield 0 < ours["rx"] <= theirs["rx"]
 
 
-def fixed_runs(case: Case) -> dict[str, tuple[object, list[int]]]:
-    """Each fixed setting's inline mode and sizes. A share is made of packets one byte shorter."""
-    size = case.sizes[0]
-    return {
-        "never": ("never", case.sizes),
-        "always": ("always", case.sizes),
-        **{f"inline={limit}": (limit, case.sizes) for limit in case.sizes[:-1]},
-        **{f"{share}/{BURST} inline": (size - 1, [size - 1] * share + [size] * (BURST - share))
-           for share in case.shares},
-    }
+def play(case: Case, queues: int, order: str, devices: Sequence[str],
+         runs: Sequence[str]) -> list[Rate]:
+    """Plays runs of the case on the virtual clock."""
+    wrapper = [CXSIM, "--sink", "--virtual-clock", f"--order={order}", *case.options.split(), "--"]
+    results = load(wrapper, devices, "model", DESCRIPTORS, queues, f"{case.traffic} {runs[0]}",
+                   *runs[1:])
+    return [Rate(int(sent) / float(time), int(inlined) / int(sent), *(settings[:2] or [""]))
+            for sent, time, inlined, *settings in results]
 
 
-def compare(case: Case, wrapper: Sequence[str], nic: str, descriptors: int) -> bool:
+def mlx5(devargs: str = "") -> list[str]:
+    return [f"-ac0:00.0,dv_flow_en=0{devargs}"]
+
+
+def fixed_settings(case: Case) -> list[str]:
+    """Every value of inline= that treats the case's packets in its own way."""
+    sizes = [int(size) for size in re.split("[,/]", case.traffic.split()[0].split("=")[1])]
+    settings = ["never"]
+    for low, high in zip(BOUNDS, BOUNDS[1:]):
+        if any(low < size <= high for size in sizes):
+            below = f"to{low}+" if low else ""
+            settings += [f"{below}{share}_to{high}" for share in ("quarter", "half", "3quarters")]
+            settings.append(f"to{high}")
+    return settings
+
+
+def fixed_runs(*changes: str, measuring: int = FIXED_MEASURING) -> list[str]:
+    return [run for change in changes
+            for run in (f"{change} for={FIXED_SETTLING}".strip(), f"for={measuring}")]
+
+
+@cache
+def auto_and_fixed(case: Case, queues: int, order: str) -> tuple[Rate, dict[str, Rate]]:
+    """auto starts from nothing, and its figure includes its trials."""
+    settings = fixed_settings(case)
+    auto, *fixed = play(case, queues, order, tack("mlx5_0"),
+                        [f"for={LEARNING}", f"for={MEASURING}",
+                         *fixed_runs(*(f"inline={setting}" for setting in settings))])[1::2]
+    return auto, dict(zip(settings, fixed))
+
+
+def over_best_fixed(case: Case, queues: int, order: str) -> float:
+    auto, fixed = auto_and_fixed(case, queues, order)
+    return auto.mpps / max(rate.mpps for rate in fixed.values())
+
+
+def over_mlx5(case: Case, queues: int, order: str) -> float:
+    theirs = play(case, queues, order, mlx5(), fixed_runs(""))[1]
+    return auto_and_fixed(case, queues, order)[0].mpps / theirs.mpps
+
+
+def with_silences(flood: int, queues: int, order: str) -> float:
+    case = CASES["pcie"]
+    return over_best_fixed(Case("", f"{case.traffic} on={flood} off={SILENCE}", case.options),
+                           queues, order)
+
+
+def shifting(queues: int, order: str) -> float:
+    """Over six phases, after two to warm up."""
+    case = CASES["pcie"]
+    settings = fixed_settings(case)
+    auto = play(case, queues, order, tack("mlx5_0"),
+                [f"{phase} for={PHASE}" for phase in PHASES * 4])[len(PHASES):]
+    fixed = play(case, queues, order, tack("mlx5_0"),
+                 fixed_runs(*(f"inline={s} {phase}" for s in settings for phase in PHASES)))[1::2]
+    best = max(sum(rate.mpps for rate in fixed[first:first + len(PHASES)]) / len(PHASES)
+               for first in range(0, len(fixed), len(PHASES)))
+    return sum(rate.mpps for rate in auto) / len(auto) / best
+
+
+@dataclass
+class Work:
+    name: str
+    title: str
+    target: float
+    measure: Callable[[int, str], float]
+    queues: Sequence[int] = QUEUES
+
+
+WORKS = [
+    *(Work(name, case.title, LEAST_RATIO, partial(over_best_fixed, case))
+      for name, case in CASES.items()),
+    *(Work("floods", f"floods of {title}", 0.9, partial(with_silences, flood))
+      for flood, title in ((50, "50 µs"), (150, "150 µs"), (1000, "1 ms"), (10_000, "10 ms"))),
+    Work("mixed", MIXED.title, 1, partial(over_best_fixed, MIXED), QUEUES[1:]),
+    # More lcores than one make the card the limit in both phases.
+    Work("shifting", "shifting between PCIe and CPU", 1.15, shifting, QUEUES[:1]),
+    *(Work("mlx5", f"{case.title}, over DPDK's mlx5", 0.97, partial(over_mlx5, case))
+      for case in CASES.values()),
+]
+
+
+def model(names: Sequence[str], queue_counts: Sequence[int],
+          orders: Sequence[str]) -> Iterator[bool]:
+    """Each cell is the lowest ratio of those under the orders of service."""
+    heading("Work, on a model", "Target",
+            *(f"{count} queue{'s' * (count > 1)}" for count in queue_counts))
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for work in (work for work in WORKS if work.name in names):
+            # A lone queue has nobody to take turns with.
+            runs = {count: [pool.submit(work.measure, count, order)
+                            for order in (orders if count > 1 else orders[:1])]
+                    for count in queue_counts if count in work.queues}
+            cells = {count: round(min(run.result() for run in runs[count]), 2) for count in runs}
+            row(work.title, f"{work.target:.2f}",
+                *(f"{cells[count]:.2f}" if count in cells else "" for count in queue_counts))
+            yield all(ratio >= work.target for ratio in cells.values())
+
+
+def rates() -> Iterator[bool]:
+    heading("Limit (a model's Mpps)", "`never`", "`always`", "`auto`", "Its setting", "Inlined")
+    for case in CASES.values():
+        auto, fixed = auto_and_fixed(case, 1, ORDERS[0])
+        never, *_, always = fixed.values()
+        row(case.title, never.mpps, always.mpps, auto.mpps, f"`{auto.setting}`",
+            f"{auto.inlined:.0%}")
+        yield auto.mpps >= LEAST_RATIO * max(never.mpps, always.mpps)
+
+
+def advice(names: Sequence[str]) -> Iterator[bool]:
+    """Runs DPDK's driver as Tack's note says. It must reach the rate that the note promises."""
+    heading("Limit, on a model", "Queues", "Tack's note", "That driver's share of Tack's rate")
+    for case, queues in ((CASES[name], queues) for name in names for queues in (1, 4)):
+        auto, _ = auto_and_fixed(case, queues, ORDERS[0])
+        theirs = play(case, queues, ORDERS[0], mlx5("," + auto.note.split()[2]), fixed_runs(""))[1]
+        promise = re.search(r"([\d.]+) of the rate", auto.note)
+        row(case.title, queues, auto.note, f"{theirs.mpps / auto.mpps:.2f}")
+        yield theirs.mpps / auto.mpps >= LEAST_RATIO * (float(promise[1]) if promise else 1)
+
+
+def compare_on_card(nic: str, size: int) -> bool:
     """The settings take turns, once auto has had time to learn, and each gets its median."""
-    def run(mode: object, sizes: list[int], milliseconds: int) -> str:
-        return f"{mode}/20/{milliseconds}/{','.join(map(str, sizes))}"
-
-    fixed = fixed_runs(case)
-    turn = [run("auto", case.sizes, 300), *(run(*setting, 100) for setting in fixed.values())]
-    results = [Rate(float(pps) * case.scale / 1e6, float(inlined), setting)
-               for pps, inlined, setting in load(wrapper, tack(nic), "rates", descriptors,
-                                                 run("auto", case.sizes, 1000), *turn * TURNS)]
-    auto, *others = (sorted(results[1 + n::len(turn)], key=lambda rate: rate.mpps)[TURNS // 2]
-                     for n in range(len(turn)))
-    rates = dict(zip(fixed, (rate.mpps for rate in others)))
-    best = max(rates, key=lambda name: rates[name])
-    row(case.title, rates["never"], rates["always"], f"{rates[best]:.1f} ({best})", auto.mpps,
-        f"{auto.mpps / rates[best]:.3f}", auto.setting, f"{auto.inlined:.0%}")
-    return auto.mpps >= LEAST_RATIO * rates[best] and (
-        case.inlines or auto.inlined < MOST_TRIAL_SHARE)
-
-
-def rates_heading(first: str) -> None:
-    heading(first, "never", "always", "best fixed", "auto", "auto / best", "its setting", "inlined")
-
-
-def model(names: Sequence[str]) -> Iterator[bool]:
-    rates_heading("Limit (a model's Mpps)")
-    for case in map(MODEL_CASES.__getitem__, names):
-        wrapper = [CXSIM, "--sink", f"--time-scale={case.scale}", *case.options.split(), "--"]
-        yield compare(case, wrapper, "mlx5_0", 256)
+    turn = [f"auto/20/300/{size}", f"never/20/100/{size}", f"always/20/100/{size}"]
+    results = [Rate(float(pps) / 1e6, float(inlined), setting) for pps, inlined, setting
+               in load([], tack(nic), "rates", 1024, f"auto/20/1000/{size}", *turn * TURNS)]
+    auto, never, always = (sorted(results[1 + n::len(turn)], key=lambda rate: rate.mpps)[TURNS // 2]
+                           for n in range(len(turn)))
+    ratio = auto.mpps / max(never.mpps, always.mpps)
+    row(f"{size} bytes", never.mpps, always.mpps, auto.mpps, f"{ratio:.3f}", auto.setting,
+        f"{auto.inlined:.0%}")
+    return ratio >= LEAST_RATIO
 
 
 def card(nic: str) -> Iterator[bool]:
-    rates_heading(f"Mpps on {nic}")
-    for case in CARD_CASES:
-        yield compare(case, [], nic, 1024)
+    heading(f"Mpps on {nic}", "never", "always", "auto", "auto / best", "its setting", "inlined")
+    for size in CARD_SIZES:
+        yield compare_on_card(nic, size)
 
 
 def main() -> int:
@@ -166,15 +273,25 @@ def main() -> int:
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("instructions", help="count them beside DPDK's driver, under cxsim") \
         .add_argument("--only", choices=TX_PATHS)
-    commands.add_parser("model", help="compare auto with fixed settings in cxsim's cost model") \
-        .add_argument("--only", choices=MODEL_CASES)
+    works = list(dict.fromkeys(work.name for work in WORKS))
+    table = commands.add_parser("model", help="compare auto with others in cxsim's cost model")
+    table.add_argument("--only", choices=works, nargs="+", default=works)
+    table.add_argument("--queues", choices=QUEUES, type=int, nargs="+", default=QUEUES)
+    table.add_argument("--orders", choices=ORDERS, nargs="+", default=ORDERS)
+    commands.add_parser("rates", help="give one queue's rates in that model")
+    commands.add_parser("advice", help="try Tack's advice on DPDK's driver, in that model") \
+        .add_argument("--only", choices=CASES, nargs="+", default=list(CASES))
     commands.add_parser("card", help="compare them on a device, by sending flat out") \
         .add_argument("nic")
     args = parser.parse_args()
     if args.command == "instructions":
         results = instructions([args.only] if args.only else list(TX_PATHS))
     elif args.command == "model":
-        results = model([args.only] if args.only else list(MODEL_CASES))
+        results = model(args.only, args.queues, args.orders)
+    elif args.command == "rates":
+        results = rates()
+    elif args.command == "advice":
+        results = advice(args.only)
     else:
         results = card(args.nic)
     return 0 if all(list(results)) else 1

@@ -65,8 +65,8 @@ WORD(word_queue, part, "rxq#txq");
 WORD(word_rail, part, "rail");
 NUMBER(number_port, port_id);
 NUMBER(number_index, index);
-VALUE(value_report, "history#topology");
-VALUE(value_inline, "auto#never#always#stream");
+VALUE(value_report, "why#history#devargs#topology");
+VALUE(value_inline, "auto#never#always#stream#hold");
 VALUE(value_switch, "on#off");
 VALUE(value_node, "auto");
 VALUE(value_state, "up#down");
@@ -136,11 +136,15 @@ show(void *parsed, __rte_unused struct cmdline *line, __rte_unused void *data)
 
 	if (value_is(words, ""))
 		ret = rte_pmd_tack_dump(words->port_id, stdout);
+	else if (value_is(words, "why"))
+		ret = rte_pmd_tack_dump_why(words->port_id, stdout);
+	else if (value_is(words, "devargs"))
+		ret = rte_pmd_tack_dump_devargs(words->port_id, stdout);
 	else if (value_is(words, "history"))
 		ret = rte_pmd_tack_dump_history(words->port_id, stdout);
 	else if (value_is(words, "topology"))
 		ret = rte_pmd_tack_dump_topology(words->port_id, stdout);
-	explain(words, ret, "the report", "history, topology or nothing");
+	explain(words, ret, "the report", "why, history, devargs, topology or nothing");
 }
 
 static void
@@ -149,7 +153,9 @@ set_inline(void *parsed, __rte_unused struct cmdline *line, __rte_unused void *d
 	const struct words *words = parsed;
 
 	explain(words, rte_pmd_tack_set_inline(words->port_id, queue_of(words), words->value),
-		"inline", "auto, never, always, stream or a length up to 65535");
+		"inline",
+		"auto, never, always, stream, hold, a length up to 65535, "
+		"or a setting of the port's rails");
 }
 
 static void
@@ -197,13 +203,15 @@ set_rail(void *parsed, __rte_unused struct cmdline *line, __rte_unused void *dat
 	}
 
 COMMAND(cmd_show, show, "show port <port_id> tack", word_show, NULL);
-COMMAND(cmd_report, show, "show port <port_id> tack history|topology", word_show, &value_report.hdr,
-	NULL);
-COMMAND(cmd_inline, set_inline, "set port <port_id> tack inline auto|never|always|stream|<bytes>",
-	word_set, &word_inline.hdr, &value_inline.hdr, NULL);
+COMMAND(cmd_report, show, "show port <port_id> tack why|history|devargs|topology", word_show,
+	&value_report.hdr, NULL);
+COMMAND(cmd_inline, set_inline,
+	"set port <port_id> tack inline auto|never|always|stream|hold|<bytes>|<setting>", word_set,
+	&word_inline.hdr, &value_inline.hdr, NULL);
 COMMAND(cmd_txq_inline, set_inline,
-	"set port <port_id> tack txq <queue_id> inline auto|never|always|stream|<bytes>", word_set,
-	&word_txq.hdr, &number_index.hdr, &word_inline.hdr, &value_inline.hdr, NULL);
+	"set port <port_id> tack txq <queue_id> inline "
+	"auto|never|always|stream|hold|<bytes>|<setting>",
+	word_set, &word_txq.hdr, &number_index.hdr, &word_inline.hdr, &value_inline.hdr, NULL);
 COMMAND(cmd_compression, set_compression, "set port <port_id> tack compression on|off", word_set,
 	&word_compression.hdr, &value_switch.hdr, NULL);
 COMMAND(cmd_node, set_node, "set port <port_id> tack rxq|txq <queue_id> node auto|<node>", word_set,
@@ -217,13 +225,14 @@ static struct testpmd_driver_commands tack_commands = { .commands = {
 	  "show port (port_id) tack\n"
 	  "    Show a Tack port's rails, and each queue's node, rail, mode and setting.\n" },
 	{ &cmd_report,
-	  "show port (port_id) tack (history|topology)\n"
-	  "    Show the controller's latest decisions, or where the machine's NICs are.\n" },
+	  "show port (port_id) tack (why|history|devargs|topology)\n"
+	  "    Show what each setting gains, the latest decisions, devargs that start the port\n"
+	  "    again as it is, or where the machine's NICs are.\n" },
 	{ &cmd_inline,
-	  "set port (port_id) tack inline (auto|never|always|stream|bytes)\n"
-	  "    Choose which packets every Tx queue copies into its ring.\n" },
+	  "set port (port_id) tack inline (auto|never|always|stream|hold|bytes|setting)\n"
+	  "    Choose which packets every Tx queue copies into its ring; hold keeps its choice.\n" },
 	{ &cmd_txq_inline,
-	  "set port (port_id) tack txq (queue_id) inline (auto|never|always|stream|bytes)\n"
+	  "set port (port_id) tack txq (queue_id) inline (auto|never|always|stream|hold|bytes|setting)\n"
 	  "    Choose which packets one Tx queue copies into its ring.\n" },
 	{ &cmd_compression,
 	  "set port (port_id) tack compression (on|off)\n"

@@ -16,7 +16,6 @@
 /* A packet's fixed work, as bytes. It keeps a shuffled mix of sizes from passing for noise. */
 #define PACKET_WEIGHT 256
 #define WARM_PERIODS 4 /* to learn the noise before the first trial */
-#define TRICKLE_RUN 2
 #define CLEAR_LOSS 0.1f
 
 enum phase {
@@ -51,22 +50,20 @@ announce(struct tack_adapt *adapt, unsigned int rung, enum tack_adapt_reason rea
 		.to = rung,
 	};
 
-	if (rung == decision.from && reason != TACK_ADAPT_START)
-		return;
 	if (evidence != NULL) {
 		decision.rate_ratio = adapt_ratio(adapt_evidence_mean(evidence, TACK_ADAPT_RATE));
 		decision.cost_ratio = adapt_ratio(-adapt_evidence_mean(evidence, TACK_ADAPT_COST));
 		decision.trials = evidence->trials;
 	}
-	adapt_history_add(&adapt->history, &decision);
+	adapt->decision = decision;
+	adapt->decisions++;
 	atomic_store_explicit(&adapt->best, rung, memory_order_relaxed);
 }
 
 int
 tack_adapt_init(struct tack_adapt *adapt, const struct tack_adapt_config *config)
 {
-	if (config->rungs > TACK_ADAPT_MAX_RUNGS || config->first >= config->rungs ||
-	    config->quickest >= config->rungs)
+	if (config->rungs > TACK_ADAPT_MAX_RUNGS || config->first >= config->rungs)
 		return -EINVAL;
 	*adapt = (struct tack_adapt){
 		.config = *config,
@@ -75,8 +72,8 @@ tack_adapt_init(struct tack_adapt *adapt, const struct tack_adapt_config *config
 		.holder = config->first,
 		.former = config->first,
 	};
-	adapt->available = all_rungs(adapt);
-	adapt_schedule_survey(adapt);
+	/* The first period makes the others available, and so due for a trial. */
+	adapt->available = UINT32_C(1) << config->first;
 	announce(adapt, adapt->holder, TACK_ADAPT_START, NULL);
 	return 0;
 }
@@ -91,7 +88,15 @@ static void
 start_again(struct tack_adapt *adapt)
 {
 	memset(adapt->evidence, 0, sizeof(adapt->evidence));
+	adapt->calm = 0;
 	adapt_schedule_survey(adapt);
+}
+
+static void
+forget_workload(struct tack_adapt *adapt)
+{
+	adapt->workloads++;
+	start_again(adapt);
 }
 
 /* The rival has won. Rungs that clearly lost to the old holder need no survey against the new. */
@@ -123,14 +128,18 @@ mean_of_known(float a, float b)
 	return a > 0 && b > 0 ? (a + b) / 2 : a + b;
 }
 
-/* The holder's two periods as one. If they disagree, the slower was probably interrupted. */
+/*
+ * The holder's two periods as one. If they disagree while it is flat out, the slower was probably
+ * interrupted.
+ */
 static struct tack_adapt_sample
 baseline(const struct tack_adapt *adapt, const struct tack_adapt_sample *after)
 {
 	struct tack_adapt_sample both = adapt->last;
 	float step = adapt_excess(after->value[TACK_ADAPT_RATE], both.value[TACK_ADAPT_RATE]);
 
-	if (adapt_watch_differs(&adapt->watch[TACK_ADAPT_RATE], step))
+	both.flat_out &= after->flat_out;
+	if (both.flat_out && adapt_watch_differs(&adapt->watch[TACK_ADAPT_RATE], step))
 		return step > 0 ? *after : both;
 	for (unsigned int i = 0; i < TACK_ADAPT_GOALS; i++)
 		both.value[i] = mean_of_known(both.value[i], after->value[i]);
@@ -139,22 +148,33 @@ baseline(const struct tack_adapt *adapt, const struct tack_adapt_sample *after)
 }
 
 static void
-close_trial(struct tack_adapt *adapt, const struct tack_adapt_sample *base)
+close_trial(struct tack_adapt *adapt, const struct tack_adapt_sample *after)
 {
-	const float *theirs = adapt->trial.value, *ours = base->value;
+	const struct tack_adapt_sample base = baseline(adapt, after);
+	const float *theirs = adapt->trial.value, *ours = base.value;
+	const float rate = theirs[TACK_ADAPT_RATE];
 	float gain[TACK_ADAPT_GOALS] = {
-		[TACK_ADAPT_RATE] = adapt_excess(theirs[TACK_ADAPT_RATE], ours[TACK_ADAPT_RATE]),
+		[TACK_ADAPT_RATE] = adapt_excess(rate, ours[TACK_ADAPT_RATE]),
 		[TACK_ADAPT_COST] = adapt_excess(ours[TACK_ADAPT_COST], theirs[TACK_ADAPT_COST]),
 	};
 	/* Under a paced load a trial loses no packets, but it may still waste cycles. */
-	float waste = (theirs[TACK_ADAPT_COST] - ours[TACK_ADAPT_COST]) * theirs[TACK_ADAPT_RATE];
+	float waste = (theirs[TACK_ADAPT_COST] - ours[TACK_ADAPT_COST]) * rate;
 	float loss = 1 - adapt->trial_work / adapt->trial_time / ours[TACK_ADAPT_RATE];
+	bool limited = base.flat_out || adapt->trial.flat_out;
 	enum tack_adapt_reason reason;
 
+	/* Against a mean of two, a load that comes in clumps would count against every rival. */
+	if (!base.flat_out)
+		gain[TACK_ADAPT_RATE] = (adapt_excess(rate, adapt->last.value[TACK_ADAPT_RATE]) +
+					 adapt_excess(rate, after->value[TACK_ADAPT_RATE])) /
+					2;
+	adapt->spent.trials += adapt->trial_time;
+	adapt->spent.lost += limited ? adapt_clamp(loss, 0, 1) * adapt->trial_time : 0;
 	adapt_schedule_charge(adapt, loss > CLEAR_LOSS ? loss : waste);
 	adapt->unsurveyed &= ~(UINT32_C(1) << adapt->rival);
-	adapt_evidence_add(adapt, adapt->rival, gain);
-	adapt->evidence[adapt->rival].backlogged = base->backlogged && adapt->trial.backlogged;
+	adapt_evidence_add(adapt, adapt->rival, gain, !base.flat_out);
+	adapt->evidence[adapt->rival].backlogged = base.backlogged && adapt->trial.backlogged;
+	adapt->last = *after;
 	if (adapt_evidence_wins(adapt, adapt->rival, &reason))
 		promote(adapt, reason);
 }
@@ -172,16 +192,15 @@ interrupt(struct tack_adapt *adapt)
 static void
 hold(struct tack_adapt *adapt, const struct tack_adapt_sample *sample)
 {
-	struct tack_adapt_sample base = baseline(adapt, sample);
-
 	if (adapt_watch_jumped(adapt, sample)) {
 		interrupt(adapt);
-		start_again(adapt);
+		forget_workload(adapt);
 	}
-	adapt->last = *sample;
 	adapt->has_last = true;
 	if (adapt->phase == CLOSING)
-		close_trial(adapt, &base);
+		close_trial(adapt, sample);
+	else
+		adapt->last = *sample;
 	adapt->phase = HOLDING;
 	adapt->trial_time = 0;
 	adapt->trial_work = 0;
@@ -194,11 +213,13 @@ measure(struct tack_adapt *adapt, const struct tack_adapt_period *period)
 {
 	float work = (float)period->bytes + (float)period->completed * PACKET_WEIGHT;
 	float time = (float)period->time + (float)period->settling;
-	struct tack_adapt_sample sample = { .backlogged = period->backlogged };
+	struct tack_adapt_sample sample = { .backlogged = period->backlogged,
+					    .flat_out = period->backlogged || period->busy };
 
 	sample.value[TACK_ADAPT_RATE] = work / period->time;
 	sample.value[TACK_ADAPT_COST] = period->cost / work;
 	sample.value[TACK_ADAPT_SIZE] = (float)period->bytes / period->completed;
+	adapt->spent.all += time;
 	adapt_schedule_earn(adapt, time);
 	adapt->trial_time += period->settling;
 	adapt->trial_work += period->settled != 0 ? work / period->completed * period->settled
@@ -246,36 +267,23 @@ update_ladder(struct tack_adapt *adapt, uint32_t unavailable)
 	return false;
 }
 
-/* Returns true if the period belongs to a trickle or ends one. The holder waits it out. */
-static bool
-follow_trickle(struct tack_adapt *adapt, const struct tack_adapt_period *period)
-{
-	bool was_away = tack_adapt_best(adapt) != adapt->holder;
-
-	if (period->trickle)
-		adapt->trickles += adapt->trickles < TRICKLE_RUN;
-	else if (period->time != 0)
-		adapt->trickles = 0;
-	if (adapt->trickles < TRICKLE_RUN)
-		announce(adapt, adapt->holder, TACK_ADAPT_RESUMED, NULL);
-	else if (is_available(adapt, adapt->config.quickest))
-		announce(adapt, adapt->config.quickest, TACK_ADAPT_TRICKLE, NULL);
-	else
-		announce(adapt, adapt->holder, TACK_ADAPT_UNAVAILABLE, NULL);
-	return period->trickle || was_away;
-}
-
 unsigned int
 tack_adapt_step(struct tack_adapt *adapt, const struct tack_adapt_period *period)
 {
 	bool usable = update_ladder(adapt, period->unavailable) && !period->changed;
 
 	if (period->changed)
-		start_again(adapt);
-	if (follow_trickle(adapt, period) || !usable || period->time == 0 || period->completed == 0)
+		forget_workload(adapt);
+	if (!usable || period->time == 0 || period->completed == 0)
 		interrupt(adapt);
 	else
 		measure(adapt, period);
 	adapt->steps++;
 	return adapt->phase == TRYING ? adapt->rival : tack_adapt_best(adapt);
+}
+
+bool
+tack_adapt_is_settled(const struct tack_adapt *adapt)
+{
+	return adapt->phase == HOLDING && adapt_schedule_is_idle(adapt);
 }

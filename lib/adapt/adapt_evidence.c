@@ -21,10 +21,11 @@
 
 #define LEAST_RATE_GAIN 0.01f
 #define LEAST_COST_GAIN 0.04f
-#define LEVEL_RATE_LOSS                                                                            \
-	0.005f	       /* under LEAST_RATE_GAIN, so two rungs cannot each beat the other           \
-			*/
-#define PACED_TRIALS 8 /* without a difference in a noisy rate, after which cost decides */
+/* Under LEAST_RATE_GAIN, so that two rungs cannot each beat the other. */
+#define LEVEL_RATE_LOSS 0.005f
+/* Where the load may set the rate: the trials after which it counts as level, or as higher. */
+#define PACED_TRIALS 8
+#define PACED_ERRORS 6.0f
 
 struct estimate {
 	float mean;
@@ -54,7 +55,7 @@ estimate(const struct tack_adapt *adapt, unsigned int rung, enum tack_adapt_sign
 }
 
 static void
-accumulate(struct tack_adapt_evidence *evidence, const float *gain)
+accumulate(struct tack_adapt_evidence *evidence, const float *gain, bool paced)
 {
 	float kept = evidence->trials == MEMORY ? 0.5f : 1;
 
@@ -65,6 +66,7 @@ accumulate(struct tack_adapt_evidence *evidence, const float *gain)
 		gains->squares = gains->squares * kept + gain[i] * gain[i];
 	}
 	evidence->trials = (uint8_t)(evidence->trials * kept) + 1;
+	evidence->paced = (uint8_t)(evidence->paced * kept) + paced;
 }
 
 /* Pulls outliers in. Returns 1 if one was too good, -1 if too bad, or 0; the rate goes first. */
@@ -88,7 +90,7 @@ clip(const struct tack_adapt *adapt, unsigned int rung, float *gain)
 
 /* One outlier is an accident. Two alike mean that the rung has changed, and replace its past. */
 void
-adapt_evidence_add(struct tack_adapt *adapt, unsigned int rung, const float *gain)
+adapt_evidence_add(struct tack_adapt *adapt, unsigned int rung, const float *gain, bool paced)
 {
 	struct tack_adapt_evidence *evidence = &adapt->evidence[rung];
 	float clipped[TACK_ADAPT_GOALS], held[TACK_ADAPT_GOALS];
@@ -102,11 +104,11 @@ adapt_evidence_add(struct tack_adapt *adapt, unsigned int rung, const float *gai
 	}
 	if (side != 0 && side == evidence->outlier) {
 		memset(evidence, 0, sizeof(*evidence));
-		accumulate(evidence, held);
-		accumulate(evidence, gain);
+		accumulate(evidence, held, paced);
+		accumulate(evidence, gain, paced);
 	} else {
 		evidence->outlier = side;
-		accumulate(evidence, clipped);
+		accumulate(evidence, clipped, paced);
 	}
 }
 
@@ -126,6 +128,19 @@ proven(struct estimate gain, float least, unsigned int trials)
 	float errors = trials < 4 ? 4.5f : 3.5f;
 
 	return gain.mean > least && gain.mean > least / 2 + errors * gain.error;
+}
+
+/*
+ * A holder that is not flat out may still be the limit, by what it costs the application. But the
+ * load's own ups and downs are far likelier, and are not normal noise, so that takes more proof.
+ */
+static bool
+is_faster(const struct tack_adapt_evidence *evidence, struct estimate rate)
+{
+	if (4 * evidence->paced > evidence->trials &&
+	    (evidence->trials < PACED_TRIALS || rate.mean < PACED_ERRORS * rate.error))
+		return false;
+	return proven(rate, LEAST_RATE_GAIN, evidence->trials);
 }
 
 /* A backlog shows that the rate is the device's own; otherwise its noise may be the load's. */
@@ -155,9 +170,9 @@ adapt_evidence_wins(const struct tack_adapt *adapt, unsigned int rung,
 	if (evidence->trials < 2 || evidence->outlier < 0)
 		return false;
 	*reason = TACK_ADAPT_FASTER;
-	if (proven(rate, LEAST_RATE_GAIN, evidence->trials))
+	if (is_faster(evidence, rate))
 		return true;
-	if (!rates_are_level(evidence, rate))
+	if (adapt->config.faster_only || !rates_are_level(evidence, rate))
 		return false;
 	if (adapt_evidence_device_limits(adapt, rung)) {
 		*reason = TACK_ADAPT_DEVICE_LIMIT;
@@ -179,7 +194,8 @@ last_trial_was_striking(const struct tack_adapt *adapt, unsigned int rung)
 		return false;
 	if (adapt_watch_differs(&watch[TACK_ADAPT_RATE], rate))
 		return rate > LEAST_OUTLIER;
-	return cost > STRIKING_GAIN && adapt_watch_differs(&watch[TACK_ADAPT_COST], cost);
+	return !adapt->config.faster_only && cost > STRIKING_GAIN &&
+	       adapt_watch_differs(&watch[TACK_ADAPT_COST], cost);
 }
 
 enum adapt_prospect
@@ -202,6 +218,8 @@ adapt_evidence_prospect(const struct tack_adapt *adapt, unsigned int rung)
 		return ADAPT_NO_PROSPECT;
 	if (best_case > 2 * LEAST_RATE_GAIN)
 		return ADAPT_UNDECIDED;
+	if (adapt->config.faster_only)
+		return ADAPT_NO_PROSPECT;
 	if (adapt_evidence_device_limits(adapt, rung) ? rung < adapt->holder
 						      : cost.mean > LEAST_COST_GAIN)
 		return ADAPT_UNDECIDED;

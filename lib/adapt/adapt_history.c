@@ -17,7 +17,8 @@
 static_assert(sizeof(struct tack_adapt_decision) % sizeof(uint64_t) == 0, "whole words");
 
 void
-adapt_history_add(struct tack_adapt_history *history, const struct tack_adapt_decision *decision)
+tack_adapt_history_add(struct tack_adapt_history *history,
+		       const struct tack_adapt_decision *decision)
 {
 	uint64_t index = atomic_load_explicit(&history->written, memory_order_relaxed);
 	uint64_t words[WORDS];
@@ -33,10 +34,9 @@ adapt_history_add(struct tack_adapt_history *history, const struct tack_adapt_de
 }
 
 unsigned int
-tack_adapt_history(const struct tack_adapt *adapt, struct tack_adapt_decision *decisions,
-		   unsigned int max)
+tack_adapt_history_read(const struct tack_adapt_history *history,
+			struct tack_adapt_decision *decisions, unsigned int max)
 {
-	const struct tack_adapt_history *history = &adapt->history;
 	uint64_t end = atomic_load_explicit(&history->written, memory_order_acquire);
 	uint64_t wanted = max < TACK_ADAPT_HISTORY ? max : TACK_ADAPT_HISTORY;
 	unsigned int count = 0;
@@ -69,6 +69,7 @@ tack_adapt_reason_name(enum tack_adapt_reason reason)
 		[TACK_ADAPT_TRICKLE] = "trickle",
 		[TACK_ADAPT_RESUMED] = "resumed",
 		[TACK_ADAPT_UNAVAILABLE] = "unavailable",
+		[TACK_ADAPT_JOINED] = "joined",
 	};
 
 	return (size_t)reason < sizeof(names) / sizeof(names[0]) ? names[reason] : "unknown";

@@ -45,7 +45,7 @@ adapt_ratio(float excess)
 }
 
 /* adapt_evidence.c */
-void adapt_evidence_add(struct tack_adapt *adapt, unsigned int rung, const float *gain);
+void adapt_evidence_add(struct tack_adapt *adapt, unsigned int rung, const float *gain, bool paced);
 void adapt_evidence_mirror(struct tack_adapt_evidence *evidence);
 float adapt_evidence_mean(const struct tack_adapt_evidence *evidence, enum tack_adapt_signal goal);
 bool adapt_evidence_wins(const struct tack_adapt *adapt, unsigned int rung,
@@ -53,16 +53,13 @@ bool adapt_evidence_wins(const struct tack_adapt *adapt, unsigned int rung,
 bool adapt_evidence_device_limits(const struct tack_adapt *adapt, unsigned int rung);
 enum adapt_prospect adapt_evidence_prospect(const struct tack_adapt *adapt, unsigned int rung);
 
-/* adapt_history.c */
-void adapt_history_add(struct tack_adapt_history *history,
-		       const struct tack_adapt_decision *decision);
-
 /* adapt_schedule.c */
 void adapt_schedule_survey(struct tack_adapt *adapt);
 void adapt_schedule_note_ceiling(struct tack_adapt *adapt, bool saturated);
 void adapt_schedule_earn(struct tack_adapt *adapt, float time);
 void adapt_schedule_charge(struct tack_adapt *adapt, float loss);
 bool adapt_schedule_trial(struct tack_adapt *adapt);
+bool adapt_schedule_is_idle(const struct tack_adapt *adapt);
 
 /* adapt_watch.c */
 bool adapt_watch_jumped(struct tack_adapt *adapt, const struct tack_adapt_sample *sample);

@@ -8,11 +8,12 @@
  * answers jumps and pursues likely winners. Stepping thread only.
  */
 
-#include <stdlib.h>
-
 #include "adapt_private.h"
 
 #define ROUTINE_SHARE 0.02f
+/* A controller that rests has half that share after so many trials, and at last an eighth. */
+#define CALM_TRIALS 4
+#define MOST_CALM (7 * CALM_TRIALS)
 #define URGENT_SHARE 0.015f
 #define URGENT_RESERVE 32 /* periods; undecided rungs may use half */
 #define LEAST_LOSS 0.1f	  /* even an equal rung costs two switches */
@@ -33,7 +34,9 @@ toss(struct tack_adapt *adapt)
 static unsigned int
 rungs_from_holder(const struct tack_adapt *adapt, unsigned int rung)
 {
-	return adapt->config.ordered ? abs((int)rung - adapt->holder) : 1;
+	const uint32_t between = ((UINT32_C(1) << rung) - 1) ^ ((UINT32_C(1) << adapt->holder) - 1);
+
+	return adapt->config.ordered ? __builtin_popcount(between & adapt->available) : 1;
 }
 
 void
@@ -62,7 +65,7 @@ adapt_schedule_survey(struct tack_adapt *adapt)
 	for (unsigned int rung = 0; rung < adapt->config.rungs; rung++) {
 		unsigned int gap = rungs_from_holder(adapt, rung);
 
-		if ((gap & (gap - 1)) == 0 || rung == 0 || rung + 1 == adapt->config.rungs ||
+		if ((gap & (gap - 1)) == 0 || rung == 0 || adapt->available >> rung == 1 ||
 		    rung == adapt->former)
 			adapt->unsurveyed |= UINT32_C(1) << rung;
 	}
@@ -71,9 +74,10 @@ adapt_schedule_survey(struct tack_adapt *adapt)
 void
 adapt_schedule_earn(struct tack_adapt *adapt, float time)
 {
+	const float share = ROUTINE_SHARE * CALM_TRIALS / (CALM_TRIALS + adapt->calm);
+
 	/* A little routine credit is kept, since a trial that is due waits for a toss. */
-	adapt->routine_debt =
-		adapt_max(adapt->routine_debt - ROUTINE_SHARE * time, -ROUTINE_SHARE * 4 * time);
+	adapt->routine_debt = adapt_max(adapt->routine_debt - share * time, -share * 4 * time);
 	adapt->urgent_debt = adapt_max(adapt->urgent_debt - URGENT_SHARE * time, 0);
 }
 
@@ -86,6 +90,7 @@ adapt_schedule_charge(struct tack_adapt *adapt, float loss)
 	*debt += adapt_clamp(loss, LEAST_LOSS, 1) *
 		 adapt_max(adapt->trial_time, adapt->period_time / 2);
 	adapt->tried_at[adapt->rival] = adapt->steps;
+	adapt->calm += adapt->config.rests && !adapt->urgent && adapt->calm < MOST_CALM;
 }
 
 static float
@@ -162,4 +167,13 @@ adapt_schedule_trial(struct tack_adapt *adapt)
 		       pick(adapt, rivals(adapt), staleness);
 	}
 	return adapt->urgent_debt <= reserve / 2 && pick(adapt, with[ADAPT_UNDECIDED], hope);
+}
+
+bool
+adapt_schedule_is_idle(const struct tack_adapt *adapt)
+{
+	for (uint32_t left = rivals(adapt); left != 0; left &= left - 1)
+		if (adapt_evidence_prospect(adapt, __builtin_ctz(left)) != ADAPT_NO_PROSPECT)
+			return false;
+	return (adapt->unsurveyed & rivals(adapt)) == 0;
 }

@@ -78,14 +78,20 @@ bool
 adapt_watch_jumped(struct tack_adapt *adapt, const struct tack_adapt_sample *sample)
 {
 	bool jumped = false;
+	struct tack_adapt_watch *rate = &adapt->watch[TACK_ADAPT_RATE];
 
 	if (adapt->has_last)
 		learn_noise(adapt, sample);
+	/* A rate that the load sets, before and after, says nothing of the rungs. */
+	if (rate->run != 0 && !sample->flat_out && !adapt->was_flat_out)
+		*rate = (struct tack_adapt_watch){ .noise = rate->noise };
 	for (unsigned int i = 0; i < TACK_ADAPT_SIGNALS; i++) {
 		follow(&adapt->watch[i], sample->value[i], jumps[i].least);
 		jumped |= abs(adapt->watch[i].run) >= jumps[i].periods;
 	}
 	if (jumped)
 		adapt_watch_rebase(adapt, sample);
+	if (rate->run == 0)
+		adapt->was_flat_out = sample->flat_out;
 	return jumped;
 }

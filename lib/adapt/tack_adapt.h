@@ -7,8 +7,8 @@
  * It has no clock, allocates nothing and holds no pointers, so it may live in shared memory,
  * and the same seed and periods always give the same rungs.
  *
- * One thread calls tack_adapt_init() and tack_adapt_step(). Any thread or process may call
- * tack_adapt_best() and tack_adapt_history() while it steps.
+ * One thread at a time calls these functions. Any thread or process may call tack_adapt_best()
+ * and tack_adapt_history_read() meanwhile.
  */
 
 #ifndef TACK_ADAPT_H
@@ -25,8 +25,9 @@ struct tack_adapt_config {
 	uint64_t seed;
 	uint8_t rungs;	  /* 1 to TACK_ADAPT_MAX_RUNGS */
 	uint8_t first;	  /* where to start */
-	uint8_t quickest; /* lowest in latency, for a trickle */
 	bool ordered;	  /* neighbours behave alike, and lower rungs ask less of the CPU */
+	bool rests;	  /* routine trials grow rare while nothing changes */
+	bool faster_only; /* nothing but a higher rate is a reason to move */
 };
 
 /* What was measured on the rung that the last step returned. Times are in any one unit. */
@@ -39,9 +40,9 @@ struct tack_adapt_period {
 	uint64_t cost;	      /* processor time spent on them, at both ends; 0 if unknown */
 	uint32_t unavailable; /* a bit for each rung that the next period cannot use */
 	bool backlogged;      /* the device refused work */
+	bool busy;	      /* the sender spent much of its time sending */
 	bool saturated;	      /* at a ceiling that no rung can raise, such as a wire's rate */
 	bool changed;	      /* the caller knows of a change that the figures may not show */
-	bool trickle;	      /* so little traffic that only latency matters */
 };
 
 enum tack_adapt_reason {
@@ -49,14 +50,17 @@ enum tack_adapt_reason {
 	TACK_ADAPT_FASTER,	 /* the new rung completed more */
 	TACK_ADAPT_CHEAPER,	 /* it completed as much in fewer cycles */
 	TACK_ADAPT_DEVICE_LIMIT, /* it is lower, and the device completed as much */
-	TACK_ADAPT_TRICKLE,
-	TACK_ADAPT_RESUMED,	/* the trickle ended */
-	TACK_ADAPT_UNAVAILABLE, /* the old rung was withdrawn */
+	TACK_ADAPT_UNAVAILABLE,	 /* the old rung was withdrawn */
+	/* The rest are for a caller that overrules the controller. */
+	TACK_ADAPT_TRICKLE, /* so little traffic that only latency matters */
+	TACK_ADAPT_RESUMED, /* the trickle ended */
+	TACK_ADAPT_JOINED,  /* it took up what others on its device had learned */
 };
 
 /* A change of the best rung. Trials are not recorded. */
 struct tack_adapt_decision {
 	uint64_t period;  /* steps taken before it */
+	uint64_t time;	  /* for the caller to fill in */
 	float rate_ratio; /* new rung over old; 1 where nothing was compared */
 	float cost_ratio;
 	uint32_t mean_bytes;
@@ -64,6 +68,13 @@ struct tack_adapt_decision {
 	uint8_t from;
 	uint8_t to;
 	uint8_t trials; /* behind the ratios */
+};
+
+/* Running totals of time. */
+struct tack_adapt_spending {
+	double all;
+	double trials;
+	double lost; /* in which the best rung would have made up for what trials completed less */
 };
 
 /* The structures from here on are private, and here only so that callers can embed them. */
@@ -81,6 +92,7 @@ enum tack_adapt_signal {
 struct tack_adapt_sample {
 	float value[TACK_ADAPT_SIGNALS];
 	bool backlogged;
+	bool flat_out; /* the device or the sending set the rate, and not the load */
 };
 
 /* One signal on the best rung. */
@@ -100,6 +112,7 @@ struct tack_adapt_gains {
 struct tack_adapt_evidence {
 	struct tack_adapt_gains goal[TACK_ADAPT_GOALS];
 	uint8_t trials;
+	uint8_t paced;	/* of those, trials beside which the holder was not flat out */
 	int8_t outlier; /* 1 if the held trial was far better than the rest, -1 if far worse */
 	bool backlogged;
 };
@@ -117,15 +130,16 @@ struct tack_adapt {
 	uint64_t steps;
 	uint32_t available;
 	uint32_t unsurveyed;  /* rungs to try as soon as possible */
-	_Atomic uint8_t best; /* the holder, or the quickest rung during a trickle */
+	_Atomic uint8_t best; /* the holder, for other threads */
 	uint8_t holder;	      /* the rung that trials challenge */
 	uint8_t former;	      /* the holder before it */
 	uint8_t rival;
 	uint8_t phase;
-	uint8_t watched;  /* periods behind the noise figures, up to their memory */
-	uint8_t trickles; /* in a row */
-	uint8_t ceiling;  /* rises with the holder's saturated periods, and falls with its others */
-	bool urgent;	  /* which budget pays for this trial */
+	uint8_t watched;   /* periods behind the noise figures, up to their memory */
+	uint8_t calm;	   /* routine trials since the last change, up to a limit */
+	bool was_flat_out; /* when the rate was last at its level */
+	uint8_t ceiling; /* rises with the holder's saturated periods, and falls with its others */
+	bool urgent;	 /* which budget pays for this trial */
 	bool has_last;
 	float routine_debt; /* time lost to trials and not yet earned back */
 	float urgent_debt;
@@ -137,7 +151,11 @@ struct tack_adapt {
 	struct tack_adapt_watch watch[TACK_ADAPT_SIGNALS];
 	uint64_t tried_at[TACK_ADAPT_MAX_RUNGS];
 	struct tack_adapt_evidence evidence[TACK_ADAPT_MAX_RUNGS];
-	struct tack_adapt_history history;
+	/* Callers may read these. */
+	struct tack_adapt_decision decision; /* the latest */
+	uint32_t decisions;
+	uint32_t workloads; /* how often it has forgotten all, since the work had changed */
+	struct tack_adapt_spending spent;
 };
 
 /* Returns 0, or -EINVAL if the configuration names a rung that does not exist. */
@@ -152,9 +170,16 @@ unsigned int tack_adapt_step(struct tack_adapt *adapt, const struct tack_adapt_p
 /* The rung in use between trials. */
 unsigned int tack_adapt_best(const struct tack_adapt *adapt);
 
+/* Whether it has tried what it should at once, and no rung looks like winning. */
+bool tack_adapt_is_settled(const struct tack_adapt *adapt);
+
+/* A zeroed history is empty. */
+void tack_adapt_history_add(struct tack_adapt_history *history,
+			    const struct tack_adapt_decision *decision);
+
 /* Copies up to max of the latest decisions, oldest first, and returns how many. */
-unsigned int tack_adapt_history(const struct tack_adapt *adapt,
-				struct tack_adapt_decision *decisions, unsigned int max);
+unsigned int tack_adapt_history_read(const struct tack_adapt_history *history,
+				     struct tack_adapt_decision *decisions, unsigned int max);
 
 /* One lower-case word, for logs and telemetry. */
 const char *tack_adapt_reason_name(enum tack_adapt_reason reason);

@@ -4,5 +4,6 @@
 unit_tests += {
     'adapt-choices': {'sources': files('model.c', 'test_choices.c'), 'deps': [tack_adapt]},
     'adapt-contract': {'sources': files('model.c', 'test_contract.c'), 'deps': [tack_adapt, threads]},
-    'adapt-tuner': {'sources': files('test_tuner.c'), 'deps': [tack_driver_internal]},
+    'adapt-team': {'sources': files('no_eal.c', 'test_team.c'), 'deps': [tack_driver_internal]},
+    'adapt-tuner': {'sources': files('no_eal.c', 'test_tuner.c'), 'deps': [tack_driver_internal]},
 }

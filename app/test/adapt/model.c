@@ -53,7 +53,8 @@ one_period(struct model *model, const struct workload *load, double mpps)
 		.cost = packets * load->cost[model->rung] * jitter(model, load->noise),
 		.unavailable = load->unavailable,
 		.backlogged = load->backlogged,
-		.saturated = load->wire > 0 && packets > 0.97 * load->wire * PERIOD / 1000,
+		.busy = load->offered == 0 || mpps<load->offered, .saturated = load->wire> 0 &&
+						      packets > 0.97 * load->wire * PERIOD / 1000,
 	};
 }
 

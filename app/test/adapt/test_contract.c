@@ -17,15 +17,12 @@
 #include "model.h"
 
 static const struct workload rising = { .mpps = { 5, 8, 10 }, .noise = 0.02, .bytes = 64 };
-static const struct tack_adapt_config three_rungs = { .rungs = 3, .quickest = 1 };
+static const struct tack_adapt_config three_rungs = { .rungs = 3 };
 
 static struct tack_adapt_decision
 latest(const struct tack_adapt *adapt)
 {
-	struct tack_adapt_decision decision;
-
-	assert_int_equal(tack_adapt_history(adapt, &decision, 1), 1);
-	return decision;
+	return adapt->decision;
 }
 
 static void
@@ -43,7 +40,6 @@ refuses_rungs_that_do_not_exist(void **state)
 		{ .rungs = 0 },
 		{ .rungs = TACK_ADAPT_MAX_RUNGS + 1 },
 		{ .rungs = 3, .first = 3 },
-		{ .rungs = 3, .quickest = 3 },
 	};
 	struct tack_adapt adapt;
 
@@ -66,23 +62,6 @@ records_what_it_measured(void **state)
 	assert_int_equal(latest(&model.adapt).mean_bytes, 64);
 	assert_int_equal(latest(&model.adapt).trials, 2);
 	assert_float_equal(latest(&model.adapt).rate_ratio, 1.6, 0.1);
-}
-
-static void
-a_trickle_takes_the_quickest_rung(void **state)
-{
-	const struct tack_adapt_period trickle = { .time = MS, .completed = 1, .trickle = true };
-	struct model model;
-
-	(void)state;
-	model_start(&model, &three_rungs);
-	model_run(&model, &rising, 20 * MS);
-	assert_int_equal(tack_adapt_step(&model.adapt, &trickle), 2);
-	for (unsigned int i = 0; i < 1000; i++)
-		assert_int_equal(tack_adapt_step(&model.adapt, &trickle), 1);
-	assert_latest(&model.adapt, "trickle", 1);
-	model_run(&model, &rising, 1);
-	assert_latest(&model.adapt, "resumed", 2);
 }
 
 static void
@@ -146,7 +125,7 @@ any_periods_give_an_available_rung_and_replay_alike(void **state)
 			period.completed = any_number(&model);
 			period.bytes = any_number(&model);
 			period.cost = any_number(&model);
-			period.trickle = model_uniform(&model) < 0.1;
+			period.busy = model_uniform(&model) < 0.1;
 			if (model_uniform(&model) < 0.02)
 				unavailable = model_uniform(&model) * UINT32_MAX;
 			period.unavailable = unavailable;
@@ -160,20 +139,21 @@ any_periods_give_an_available_rung_and_replay_alike(void **state)
 }
 
 struct race {
-	struct tack_adapt adapt;
+	struct tack_adapt_history history;
 	atomic_bool over;
 };
 
-/* Step n withdraws all rungs but n + 1, so every field of a decision follows from its number. */
+/* The fields of a decision follow from its number. */
 static void *
 decide_without_pause(void *argument)
 {
 	struct race *race = argument;
 
 	for (uint64_t step = 0; !atomic_load(&race->over); step++) {
-		const struct tack_adapt_period period = { .unavailable = ~(1u << (step + 1) % 31) };
+		const struct tack_adapt_decision decision = { .period = step,
+							      .to = (step + 1) % 31 };
 
-		tack_adapt_step(&race->adapt, &period);
+		tack_adapt_history_add(&race->history, &decision);
 	}
 	return NULL;
 }
@@ -187,11 +167,10 @@ another_thread_reads_whole_decisions_in_order(void **state)
 	pthread_t writer;
 
 	(void)state;
-	tack_adapt_init(&race.adapt, &(struct tack_adapt_config){ .rungs = 31 });
 	assert_int_equal(pthread_create(&writer, NULL, decide_without_pause, &race), 0);
 	for (unsigned int reads = 0; reads < 300000;) {
-		count = tack_adapt_history(&race.adapt, seen, TACK_ADAPT_HISTORY + 1);
-		if (count == 0 || seen[0].reason == TACK_ADAPT_START)
+		count = tack_adapt_history_read(&race.history, seen, TACK_ADAPT_HISTORY + 1);
+		if (count == 0)
 			continue;
 		reads++;
 		for (unsigned int i = 0; i < count; i++)
@@ -201,7 +180,7 @@ another_thread_reads_whole_decisions_in_order(void **state)
 	atomic_store(&race.over, true);
 	pthread_join(writer, NULL);
 	assert_int_equal(faults, 0);
-	assert_int_equal(tack_adapt_history(&race.adapt, seen, TACK_ADAPT_HISTORY + 1),
+	assert_int_equal(tack_adapt_history_read(&race.history, seen, TACK_ADAPT_HISTORY + 1),
 			 TACK_ADAPT_HISTORY);
 }
 
@@ -211,7 +190,6 @@ main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(refuses_rungs_that_do_not_exist),
 		cmocka_unit_test(records_what_it_measured),
-		cmocka_unit_test(a_trickle_takes_the_quickest_rung),
 		cmocka_unit_test(a_stall_changes_nothing),
 		cmocka_unit_test(leaves_a_withdrawn_rung_and_returns_to_it),
 		cmocka_unit_test(any_periods_give_an_available_rung_and_replay_alike),

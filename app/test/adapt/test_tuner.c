@@ -2,20 +2,21 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* The tuner between a modelled sender and device, on a clock that counts nanoseconds. */
+/* The tuner of one queue, between a modelled sender and device, on a clock that counts nanoseconds.
+ */
 
+#include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 
 #include <cmocka.h>
 
-#include <rte_cycles.h>
+#include "no_eal.h"
+#include "tuner_team.h"
 
-#include "tuner.h"
-
-#define MS UINT64_C(1000000)
 #define RUNGS 3
 #define RING 512
 #define EMPTY_BURST 20
@@ -23,6 +24,7 @@
 
 struct queue {
 	struct tack_tuner tuner;
+	struct tack_tuning tuning;
 	unsigned int sender[RUNGS]; /* time for a packet, in the burst */
 	unsigned int device[RUNGS];
 	unsigned int application[RUNGS]; /* and outside it */
@@ -47,30 +49,42 @@ struct queue {
 
 static struct queue queue;
 
-/* In place of EAL's, which needs EAL. */
-uint64_t
-rte_get_tsc_hz(void)
+static uint64_t
+read_clock(void)
 {
-	return 1000 * MS;
+	return queue.now;
+}
+
+static struct tack_adapt *
+controller(void)
+{
+	return &queue.tuner.member->team->adapt;
+}
+
+static int
+stop(void **state)
+{
+	(void)state;
+	tack_tuning_close(&queue.tuning);
+	return 0;
 }
 
 static int
 start(void **state)
 {
-	static const struct tack_ladder ladder = { .count = RUNGS,
-						   .quickest = 1,
-						   .warming = 1 << 0,
-						   .names = { "a", "b", "c" },
-						   .notes = { [2] = "note" } };
+	static const char *const names[] = { "a", "b", "c" };
 
-	(void)state;
-	queue = (struct queue){ .sender = { 20, 20, 20 },
-				.device = { 90, 70, 40 },
-				.burst = 32,
-				.usable = UINT32_MAX };
-	tack_tuner_start(&queue.tuner, &ladder);
-	queue.tuner.adapt.random = 1; /* in place of the address, which differs between runs */
-	return 0;
+	stop(state);
+	queue = (struct queue){
+		.tuning = { .ladder = { .count = RUNGS, .quickest = 1, .warming = 1 << 0 },
+			    .names = names },
+		.sender = { 20, 20, 20 },
+		.device = { 90, 70, 40 },
+		.burst = 32,
+		.usable = UINT32_MAX,
+		.now = MS,
+	};
+	return tack_tuner_start(&queue.tuner, &queue.tuning, 0, 0);
 }
 
 static uint16_t
@@ -98,7 +112,7 @@ enqueue(unsigned int rung)
 static void
 one_burst(void)
 {
-	bool due = tack_tuner_due(&queue.tuner);
+	bool due = tack_tuner_due(&queue.tuner) && tack_tuner_look(&queue.tuner, read_clock);
 	unsigned int rung = queue.tuner.rung == TACK_RUNG_FIXED ? 0 : queue.tuner.rung;
 	struct tack_tuner_sample sample = { .begin = queue.now, .usable = queue.usable };
 
@@ -107,7 +121,7 @@ one_burst(void)
 		sample.end = queue.now;
 		sample.in_flight = queue.sent - queue.completed;
 		sample.bytes = queue.sent * 64;
-		sample.glimpse = (struct tack_tuner_glimpse){ 1, queue.resending ? 0 : queue.sent,
+		sample.payload = (struct tack_tuner_payload){ 1, queue.resending ? 0 : queue.sent,
 							      queue.forwarding };
 		sample.distance = queue.tuner.wants_distance ? queue.distance : 0;
 		sample.peer_cycles = queue.device_time;
@@ -126,7 +140,7 @@ run(uint64_t duration)
 {
 	for (uint64_t end = queue.now + duration; queue.now < end;)
 		one_burst();
-	return tack_tuner_status(&queue.tuner).rung;
+	return tack_tuning_setting(&queue.tuning, 0);
 }
 
 static struct tack_adapt_decision
@@ -134,8 +148,14 @@ latest(void)
 {
 	struct tack_adapt_decision decision;
 
-	assert_int_equal(tack_tuner_history(&queue.tuner, &decision, 1), 1);
+	assert_int_equal(tack_tuning_history(&queue.tuning, 0, &decision, 1), 1);
 	return decision;
+}
+
+static unsigned int
+changes(void)
+{
+	return queue.tuner.member->history.written - 1;
 }
 
 static void
@@ -145,8 +165,6 @@ finds_the_rung_that_a_full_device_takes_fastest(void **state)
 	assert_int_equal(run(5 * MS), 2);
 	assert_int_equal(latest().reason, TACK_ADAPT_FASTER);
 	assert_float_equal(latest().rate_ratio, queue.device[latest().from] / 40.0, 0.05);
-	assert_string_equal(tack_tuner_status(&queue.tuner).name, "c");
-	assert_string_equal(tack_tuner_status(&queue.tuner).note, "note");
 	run(195 * MS);
 	assert_true(queue.sent > 0.97 * 200 * MS / 40);
 }
@@ -174,28 +192,78 @@ counts_both_ends_under_a_paced_load(void **state)
 	assert_float_equal(latest().cost_ratio, 95.0 / 110, 0.02);
 }
 
-/* Either end loses its core in every trial of the best rung but a few. */
+/* Either end loses its core in the middle of every trial of the best rung. */
 static void
-leaves_out_pauses(void **state)
+a_pause_does_not_count_against_a_rung(void **state)
 {
 	uint64_t *clocks[] = { &queue.now, &queue.device_free_at };
 
 	for (unsigned int end = 0; end < 2; end++) {
-		unsigned int pauses = 0;
-
 		start(state);
-		while (pauses < 5) {
-			one_burst();
+		for (unsigned int pauses = 0; pauses < 5 && run(1) != 2;) {
 			if (queue.tuner.rung == 2 && queue.by_rung[2] >= 2 * RING) {
 				*clocks[end] += 3 * MS;
 				pauses++;
-				run(3 * MS + MS / 20);
+				while (queue.tuner.rung == 2 && run(1) != 2)
+					continue;
+				run(MS / 20);
 				queue.by_rung[2] = 0;
-				assert_int_equal(queue.tuner.adapt.evidence[2].trials, 0);
+				assert_true(controller()->evidence[2].goal[TACK_ADAPT_RATE].sum >=
+					    0);
 			}
 		}
 		assert_int_equal(run(20 * MS), 2);
 	}
+}
+
+static void
+learns_from_floods_of_any_length(void **state)
+{
+	for (uint64_t flood = MS / 20; flood < 10 * MS; flood = flood * 3 / 2) {
+		start(state);
+		for (uint64_t sending = 0; sending < 30 * MS; sending += flood) {
+			run(flood);
+			queue.now += flood % 7 * MS + MS / 2;
+		}
+		assert_int_equal(run(1), 2);
+		assert_int_equal(latest().reason, TACK_ADAPT_FASTER);
+		assert_in_range(changes(), 1, 2);
+	}
+}
+
+/* Clumps at random moments, which every rung sends as they come. */
+static void
+a_rate_that_the_application_sets_is_never_called_faster(void **state)
+{
+	struct tack_adapt_decision made[TACK_ADAPT_HISTORY];
+
+	for (unsigned int seed = 0; seed < 10; seed++) {
+		start(state);
+		srand48(seed);
+		queue.interval = 3200;
+		for (unsigned int rung = 0; rung < RUNGS; rung++)
+			queue.sender[rung] = 5, queue.device[rung] = rung == 2 ? 20 : 40;
+		while (queue.now < 1000 * MS) {
+			one_burst();
+			if (drand48() < 1.0 / 48)
+				queue.now -= log(1 - drand48()) * MS / (1 + 10 * seed);
+		}
+		for (unsigned int i = tack_tuning_history(&queue.tuning, 0, made, RTE_DIM(made));
+		     i-- > 1;)
+			assert_int_equal(made[i].reason, TACK_ADAPT_CHEAPER);
+		assert_int_equal(run(1), 2);
+	}
+}
+
+static void
+a_gain_that_lands_in_the_application_is_found(void **state)
+{
+	(void)state;
+	queue.application[0] = queue.application[2] = 200;
+	queue.application[1] = 150;
+	queue.device[1] = 100;
+	assert_int_equal(run(30 * MS), 1);
+	assert_int_equal(latest().reason, TACK_ADAPT_FASTER);
 }
 
 /* The holder's rate stays as it was, and routine trials of so slow a rung are far apart. */
@@ -204,7 +272,7 @@ a_change_of_distance_is_answered_at_once(void **state)
 {
 	for (unsigned int seed = 0; seed < 20; seed++) {
 		start(state);
-		queue.tuner.adapt.random = seed;
+		controller()->random = seed;
 		queue.device[0] = queue.device[1] = 200;
 		queue.distance = 440;
 		assert_int_equal(run((100 + seed) * MS), 2);
@@ -219,13 +287,15 @@ a_lapping_rung_is_judged_after_its_lap(void **state)
 {
 	(void)state;
 	queue.device[0] = 45;
-	queue.tuner.ladder.warming = 0;
-	queue.tuner.adapt.holder = 2;
-	queue.tuner.adapt.best = 2;
+	queue.tuning.ladder.warming = 0;
+	queue.tuning.ladder.first = 2;
+	tack_tuning_close(&queue.tuning);
+	queue.tuner = (struct tack_tuner){ 0 };
+	tack_tuner_start(&queue.tuner, &queue.tuning, 0, 0);
 	queue.resending = true;
 	assert_int_equal(run(20 * MS), 2);
-	queue.tuner.ladder.lapping = 1 << 0;
-	queue.tuner.ladder.lap = WARM_AFTER * 64;
+	queue.tuner.member->team->lapping = 1 << 0;
+	queue.tuner.member->team->lap = WARM_AFTER * 64;
 	assert_int_equal(run(20 * MS), 0);
 }
 
@@ -246,7 +316,7 @@ waits_for_a_warming_rung_only_if_buffers_are_unchanged(void **state)
 {
 	for (unsigned int seed = 0; seed < 50; seed++) {
 		start(state);
-		queue.tuner.adapt.random = seed;
+		controller()->random = seed;
 		assert_int_equal(run(10 * MS), 2);
 		queue.longest_run = 0;
 		assert_int_equal(run(40 * MS), 2);
@@ -290,6 +360,35 @@ follows_a_trickle_and_its_end(void **state)
 }
 
 static void
+a_trickle_is_seen_within_twenty_packets(void **state)
+{
+	for (unsigned int seed = 0; seed < 20; seed++) {
+		start(state);
+		queue.burst = 1;
+		queue.sender[0] = queue.sender[1] = queue.sender[2] = 1;
+		assert_int_equal(run(10 * MS + seed * 100), 2);
+		queue.interval = 100 * MS;
+		assert_int_equal(run(20 * queue.interval), 1);
+	}
+}
+
+static void
+rests_at_any_steady_low_rate(void **state)
+{
+	for (double rate = 5000; rate < 100000; rate *= 1.2) {
+		start(state);
+		srand48((long)rate);
+		queue.burst = 1;
+		queue.device[0] = queue.device[1] = queue.device[2];
+		while (queue.now < 4000 * MS) {
+			one_burst();
+			queue.now -= log(1 - drand48()) * 1e9 / rate;
+		}
+		assert_in_range(changes(), rate < 18000, rate < 25000);
+	}
+}
+
+static void
 keeps_off_an_unusable_rung(void **state)
 {
 	(void)state;
@@ -303,25 +402,45 @@ keeps_off_an_unusable_rung(void **state)
 static void
 a_mode_holds_from_the_next_burst(void **state)
 {
-	struct tack_ladder ladder = queue.tuner.ladder;
-
 	(void)state;
 	assert_int_equal(run(10 * MS), 2);
-	tack_tuner_set_mode(&queue.tuner, (struct tack_inline_mode){ TACK_INLINE_UP_TO, 300 });
-	assert_int_equal(tack_tuner_status(&queue.tuner).mode.bytes, 300);
-	assert_true(tack_tuner_due(&queue.tuner));
+	tack_tuner_set_mode(&queue.tuner,
+			    (struct tack_inline_mode){ .kind = TACK_INLINE_UP_TO, .bytes = 300 });
+	one_burst();
 	assert_int_equal(queue.tuner.rung, TACK_RUNG_FIXED);
 	assert_int_equal(queue.tuner.mode.bytes, 300);
-	assert_int_equal(run(10 * MS), TACK_RUNG_FIXED);
+	run(10 * MS);
 	assert_int_equal(queue.tuner.rung, TACK_RUNG_FIXED);
 
-	tack_tuner_set_mode(&queue.tuner, (struct tack_inline_mode){ TACK_INLINE_AUTO, 0 });
+	tack_tuner_set_mode(&queue.tuner,
+			    (struct tack_inline_mode){ .kind = TACK_INLINE_RUNG, .rung = 1 });
+	queue.by_rung[0] = queue.by_rung[2] = 0;
+	run(10 * MS);
+	assert_int_equal(queue.by_rung[0] + queue.by_rung[2], 0);
+
+	tack_tuner_set_mode(&queue.tuner, (struct tack_inline_mode){ .kind = TACK_INLINE_AUTO });
 	one_burst();
 	assert_int_equal(queue.tuner.rung, 2);
+}
 
-	tack_tuner_set_mode(&queue.tuner, (struct tack_inline_mode){ TACK_INLINE_NEVER, 0 });
-	tack_tuner_start(&queue.tuner, &ladder);
-	assert_int_equal(queue.tuner.mode.kind, TACK_INLINE_NEVER);
+static void
+a_new_queue_in_its_place_keeps_what_was_learned(void **state)
+{
+	struct tack_findings found;
+	unsigned int before;
+
+	(void)state;
+	assert_int_equal(run(20 * MS), 2);
+	before = changes();
+	queue.tuner = (struct tack_tuner){ 0 };
+	queue.sent = queue.completed = queue.device_time = 0;
+	assert_int_equal(tack_tuner_start(&queue.tuner, &queue.tuning, 0, 0), 0);
+	assert_int_equal(queue.tuner.rung, 2);
+	assert_int_equal(run(20 * MS), 2);
+	assert_int_equal(changes(), before);
+	tack_tuning_findings(&queue.tuning, 0, &found);
+	for (unsigned int rung = 0; rung < RUNGS; rung++)
+		assert_float_equal(found.rungs[rung].rate * queue.device[rung] / 1e9, 1, 0.03);
 }
 
 static void
@@ -330,10 +449,12 @@ a_rail_with_no_ladder_is_left_alone(void **state)
 	struct tack_adapt_decision decision;
 
 	(void)state;
-	tack_tuner_start(&queue.tuner, &(struct tack_ladder){ 0 });
+	stop(state);
+	queue.tuning.ladder.count = 0;
+	tack_tuner_start(&queue.tuner, &queue.tuning, 0, 0);
 	assert_int_equal(run(10 * MS), TACK_RUNG_FIXED);
 	assert_int_equal(queue.by_rung[0], queue.sent);
-	assert_int_equal(tack_tuner_history(&queue.tuner, &decision, 1), 0);
+	assert_int_equal(tack_tuning_history(&queue.tuning, 0, &decision, 1), 0);
 }
 
 int
@@ -343,7 +464,13 @@ main(void)
 		cmocka_unit_test_setup(finds_the_rung_that_a_full_device_takes_fastest, start),
 		cmocka_unit_test_setup(sees_a_cost_that_lands_in_the_application, start),
 		cmocka_unit_test_setup(counts_both_ends_under_a_paced_load, start),
-		cmocka_unit_test(leaves_out_pauses),
+		cmocka_unit_test(a_pause_does_not_count_against_a_rung),
+		cmocka_unit_test(learns_from_floods_of_any_length),
+		cmocka_unit_test(a_rate_that_the_application_sets_is_never_called_faster),
+		cmocka_unit_test(a_trickle_is_seen_within_twenty_packets),
+		cmocka_unit_test(rests_at_any_steady_low_rate),
+		cmocka_unit_test_setup(a_gain_that_lands_in_the_application_is_found, start),
+		cmocka_unit_test_setup(a_new_queue_in_its_place_keeps_what_was_learned, start),
 		cmocka_unit_test_setup(a_change_of_distance_is_answered_at_once, start),
 		cmocka_unit_test_setup(a_lapping_rung_is_judged_after_its_lap, start),
 		cmocka_unit_test_setup(a_forwarded_buffer_counts_as_changed, start),
@@ -356,5 +483,5 @@ main(void)
 		cmocka_unit_test_setup(a_rail_with_no_ladder_is_left_alone, start),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return cmocka_run_group_tests(tests, NULL, stop);
 }

@@ -46,16 +46,18 @@ check_accepted(const struct tack_devargs *args, const char *text)
 		require_text(args->groups[i]);
 	require(rte_is_unicast_ether_addr(&args->address));
 
-	tack_inline_format(args->inline_mode, mode_text);
-	require(tack_inline_parse(mode_text, &mode) == 0);
-	require(mode.kind == args->inline_mode.kind && mode.bytes == args->inline_mode.bytes);
+	for (const struct tack_inline_mode *given = args->inline_modes;
+	     given < args->inline_modes + TACK_MAX_QUEUES; given++) {
+		tack_inline_format(*given, mode_text);
+		require(tack_inline_parse(mode_text, &mode) == 0);
+		require(mode.kind == given->kind && mode.bytes == given->bytes);
+	}
 }
 
 int
 LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	char *text = strndup((const char *)data, size), error[TACK_ERROR_SIZE] = "";
-	struct tack_inline_mode mode;
 	struct tack_devargs args;
 
 	require(text != NULL);
@@ -68,7 +70,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 			require(!iscntrl((unsigned char)*c));
 	}
 	/* Applications pass this one any text, too. */
-	tack_inline_parse(text, &mode);
+	tack_inline_parse_list(text, args.inline_modes);
 	free(text);
 	return 0;
 }

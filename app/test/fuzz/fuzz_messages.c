@@ -101,7 +101,8 @@ start_link(void)
 		rxqs[i].pool = pool;
 		rxqs[i].descriptors = txqs[i].descriptors = 64;
 		tack_tuner_set_mode(&txqs[i].tuner,
-				    (struct tack_inline_mode){ TACK_INLINE_NEVER, 0 });
+				    (struct tack_inline_mode){ .kind = TACK_INLINE_NEVER });
+		tack_tuner_start(&txqs[i].tuner, &(struct tack_tuning){ 0 }, i, 0);
 		conf.rxqs[i] = &rxqs[i];
 		conf.txqs[i] = &txqs[i];
 	}

@@ -90,7 +90,6 @@ open_ring(uint8_t terms, uint16_t descriptors, bool lossy)
 		.lend = (terms & TERM_SHARE) != 0 && (terms & TERM_LEND) != 0,
 	};
 	struct tack_classifier *classifier = NULL;
-	struct tack_ladder ladder;
 	int fds[2];
 
 	rig = (struct rig){ .send = link_tx_burst_portable, .receive = link_rx_burst_portable };
@@ -101,9 +100,9 @@ open_ring(uint8_t terms, uint16_t descriptors, bool lossy)
 	}
 #endif
 	rig.port_txq.descriptors = descriptors;
-	link_tx_ladder(&ladder, agreed.lend);
-	tack_tuner_set_mode(&rig.port_txq.tuner, (struct tack_inline_mode){ TACK_INLINE_NEVER, 0 });
-	tack_tuner_start(&rig.port_txq.tuner, &ladder);
+	tack_tuner_set_mode(&rig.port_txq.tuner,
+			    (struct tack_inline_mode){ .kind = TACK_INLINE_NEVER });
+	tack_tuner_start(&rig.port_txq.tuner, &(struct tack_tuning){ 0 }, 0, 0);
 	require(link_outbound_create(&conf, &agreed, &rig.outbound, fds) == 0);
 	require((terms & TERM_HASH) == 0 ||
 		tack_classifier_create(&hashing, tack_steering_size(&hashing), &classifier, NULL) ==

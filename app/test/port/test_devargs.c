@@ -42,7 +42,7 @@ no_devargs_mean_loopback_with_the_usual_defaults(__rte_unused void **state)
 		assert_int_equal(args.rail_count, 1);
 		assert_int_equal(args.rails[0].kind, LINK);
 		assert_string_equal(args.rails[0].name, "");
-		assert_int_equal(args.inline_mode.kind, TACK_INLINE_AUTO);
+		assert_int_equal(args.inline_modes[0].kind, TACK_INLINE_AUTO);
 		assert_int_equal(tack_devargs_option(&args, "share"), TACK_KEY_AUTO);
 		assert_int_equal(tack_devargs_option(&args, "min_inline"), TACK_KEY_AUTO);
 		assert_int_equal(args.rxq_nodes[0], SOCKET_ID_ANY);
@@ -77,8 +77,8 @@ spelling_is_forgiven(__rte_unused void **state)
 	assert_false(args.compress);
 	assert_true(tack_devargs_option(&args, "lend") && args.handoff);
 	assert_int_equal(tack_devargs_option(&args, "share"), 1);
-	assert_int_equal(args.inline_mode.kind, TACK_INLINE_UP_TO);
-	assert_int_equal(args.inline_mode.bytes, 128);
+	assert_int_equal(args.inline_modes[0].kind, TACK_INLINE_UP_TO);
+	assert_int_equal(args.inline_modes[0].bytes, 128);
 	assert_int_equal(tack_devargs_option(&args, "min_inline"), 18);
 	assert_int_equal(args.policy, TACK_TOPO_ROUND_ROBIN);
 	assert_int_equal(args.merge, TACK_TOPO_PHB);

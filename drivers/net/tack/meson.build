@@ -8,9 +8,12 @@ subdir('rails')
 tack_deps = [declare_dependency(include_directories: tack_includes), rail_deps, rail_libraries, tack_topo]
 tack_devargs_source = files('tack_devargs.c', 'tack_kinds.c')
 tack_sources = tack_devargs_source + files(
+        'report/devargs.c',
         'report/dump.c',
         'report/rte_pmd_tack.c',
         'report/telemetry.c',
+        'report/tuning.c',
+        'report/why.c',
         'steer/edit.c',
         'steer/filter.c',
         'steer/flow.c',
@@ -22,6 +25,7 @@ tack_sources = tack_devargs_source + files(
         'tack_events.c',
         'tack_gate.c',
         'tack_handoff.c',
+        'tack_inline.c',
         'tack_intr.c',
         'tack_lock.c',
         'tack_node.c',

@@ -42,6 +42,8 @@ extern "C" {
 #define RTE_PMD_TACK_MAX_NODES 128
 /** The most decisions that a Tx queue remembers on one rail. */
 #define RTE_PMD_TACK_HISTORY 16
+/** The most settings that a rail chooses from. */
+#define RTE_PMD_TACK_MAX_RUNGS 32
 
 /** Sizes of the text fields, which always end in a NUL. */
 #define RTE_PMD_TACK_WORD_SIZE 24
@@ -116,7 +118,8 @@ struct rte_pmd_tack_txq_info {
 
 /** A change of a Tx queue's setting. */
 struct rte_pmd_tack_decision {
-	uint64_t period; /**< Measuring periods between the port's start and the change. */
+	uint64_t period; /**< Measuring periods between the port's first start and the change. */
+	uint64_t time;	 /**< Nanoseconds since 1970, in UTC. */
 	char from[RTE_PMD_TACK_WORD_SIZE];
 	char to[RTE_PMD_TACK_WORD_SIZE];
 	char reason[RTE_PMD_TACK_WORD_SIZE];
@@ -126,11 +129,36 @@ struct rte_pmd_tack_decision {
 	float cost_ratio;    /**< Cycles a packet, new over old. */
 };
 
-/** These four return 0 on success. */
+/** What was measured on one setting since the traffic last changed. */
+struct rte_pmd_tack_rung {
+	char name[RTE_PMD_TACK_WORD_SIZE];
+	float rate; /**< Packets a second; 0 if it has not been measured. */
+	float cost; /**< Cycles a packet, those of a link's receiver included; 0 if unknown. */
+	uint32_t trials;
+	bool best; /**< Its figures are those of the settings in use. */
+};
+
+/** Why a Tx queue has its setting, and what that gains. */
+struct rte_pmd_tack_why {
+	char summary[RTE_PMD_TACK_TEXT_SIZE]; /**< A sentence for people. */
+	bool shared;	     /**< The figures are the total of all the queues on its card. */
+	bool paced;	     /**< The application sets the rate, so no setting gains any. */
+	uint16_t queues;     /**< That were sending. */
+	uint32_t mean_bytes; /**< Of their packets. */
+	float rate_gain;     /**< The rate over that of inline=never; 0 if it is not known yet. */
+	float cost_ratio;    /**< Likewise for the cycles a packet. */
+	float trial_share;   /**< Of the time of sending. */
+	float trial_loss;    /**< The share of the rate that trials have cost. */
+	uint16_t rung_count; /**< Those that could make a difference; 0 if nothing is measured. */
+	struct rte_pmd_tack_rung rungs[RTE_PMD_TACK_MAX_RUNGS];
+};
+
+/** These five return 0 on success. */
 int rte_pmd_tack_get_port(uint16_t port_id, struct rte_pmd_tack_port_info *info);
 int rte_pmd_tack_get_rail(uint16_t port_id, uint16_t rail, struct rte_pmd_tack_rail_info *info);
 int rte_pmd_tack_get_rxq(uint16_t port_id, uint16_t queue, struct rte_pmd_tack_rxq_info *info);
 int rte_pmd_tack_get_txq(uint16_t port_id, uint16_t queue, struct rte_pmd_tack_txq_info *info);
+int rte_pmd_tack_get_why(uint16_t port_id, uint16_t queue, struct rte_pmd_tack_why *why);
 
 /**
  * Stores up to max of a Tx queue's latest decisions on its present rail, oldest first.
@@ -144,7 +172,10 @@ int rte_pmd_tack_get_history(uint16_t port_id, uint16_t queue,
  * new queue set-ups. A queue may be RTE_PMD_TACK_ALL_QUEUES.
  */
 
-/** Takes a value of the inline devarg: auto, never, always, stream or a length in bytes. */
+/**
+ * Takes a value of the inline devarg: auto, never, always, stream, a length in bytes, a setting as
+ * reports show it, or for all queues a list. "hold" fixes each queue at its present setting.
+ */
 int rte_pmd_tack_set_inline(uint16_t port_id, uint16_t queue, const char *mode);
 
 /** Turns compressed completions on or off, as the cqe_comp devarg does. */
@@ -167,6 +198,12 @@ int rte_pmd_tack_dump(uint16_t port_id, FILE *file);
 
 /** Every Tx queue's latest decisions. */
 int rte_pmd_tack_dump_history(uint16_t port_id, FILE *file);
+
+/** Why each Tx queue has its setting, and what that gains. */
+int rte_pmd_tack_dump_why(uint16_t port_id, FILE *file);
+
+/** One line for --vdev that starts the port again, with the settings that it has now. */
+int rte_pmd_tack_dump_devargs(uint16_t port_id, FILE *file);
 
 /** The machine's nodes, PCIe tree and NICs, and the rails on which each node sends. */
 int rte_pmd_tack_dump_topology(uint16_t port_id, FILE *file);

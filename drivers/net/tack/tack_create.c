@@ -13,6 +13,7 @@
 #include "tack_control.h"
 #include "tack_create.h"
 #include "tack_events.h"
+#include "tack_inline.h"
 #include "tack_intr.h"
 #include "tack_lock.h"
 #include "tack_node.h"
@@ -57,6 +58,24 @@ starts_promiscuous(const struct tack_port *port)
 }
 
 static int
+check_inline(const struct tack_port *port)
+{
+	char text[TACK_MODE_TEXT_SIZE];
+
+	for (unsigned int i = 0; i < TACK_MAX_QUEUES; i++) {
+		if (tack_inline_suits(port, port->args.inline_modes[i]))
+			continue;
+		tack_inline_format(port->args.inline_modes[i], text);
+		TACK_PORT_LOG(ERR, port,
+			      "inline cannot be '%s': that is a setting of another kind of rail, "
+			      "or needs another devarg",
+			      text);
+		return -EINVAL;
+	}
+	return 0;
+}
+
+static int
 set_defaults(struct tack_port *port)
 {
 	struct rte_eth_dev_data *data = port->data;
@@ -68,9 +87,9 @@ set_defaults(struct tack_port *port)
 		.packet_types = true,
 	};
 
-	port->inline_mode = port->args.inline_mode;
+	port->inline_mode = port->args.inline_modes[TACK_MAX_QUEUES - 1];
 	for (unsigned int i = 0; i < TACK_MAX_QUEUES; i++) {
-		port->inline_modes[i] = port->inline_mode;
+		port->inline_modes[i] = port->args.inline_modes[i];
 		port->rxq_nodes[i] = port->args.rxq_nodes[i];
 		port->txq_nodes[i] = port->args.txq_nodes[i];
 	}
@@ -132,6 +151,7 @@ tack_port_create(struct rte_eth_dev *dev, const struct tack_devargs *args)
 	struct tack_port *port = tack_alloc_on_node(sizeof(*port), 0, SOCKET_ID_ANY);
 	struct tack_steering *steering = tack_alloc_on_node(sizeof(*steering), 0, SOCKET_ID_ANY);
 	struct rte_eth_dev_data *data = dev->data;
+	struct timespec now;
 	int ret = -ENOMEM;
 
 	data->dev_private = port;
@@ -150,7 +170,12 @@ tack_port_create(struct rte_eth_dev *dev, const struct tack_devargs *args)
 	port->args = *args;
 	port->steering = steering;
 	pthread_mutex_init(&port->queues_lock, NULL);
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	port->probed_tsc = rte_rdtsc();
+	port->probed_ns = (uint64_t)now.tv_sec * NS_PER_S + now.tv_nsec;
 	ret = open_rails(port);
+	if (ret == 0)
+		ret = check_inline(port);
 	if (ret == 0) {
 		port->caps = tack_rails_common_caps(port);
 		ret = set_defaults(port);

@@ -31,6 +31,9 @@
 #define NAME "a name of 1 to 127 bytes, optionally followed by @ and " NODE
 #define NODE_LIST                                                                                  \
 	"a list such as [0,1] with auto or " NODE " for up to " RTE_STR(TACK_MAX_QUEUES) " queues"
+#define INLINE                                                                                     \
+	"auto, never, always, stream, a length up to 65535, a setting as reports show it, "        \
+	"or a list such as [auto,never]"
 #define NIC_LIST                                                                                   \
 	"a list of NICs such as [mlx5_0,mlx5_1], shorter than " RTE_STR(TACK_LIST_SIZE) " bytes"
 
@@ -154,7 +157,7 @@ parse_option(const struct tack_rail_key *key, const char *text, int *value)
 static int
 parse_inline(struct tack_devargs *args, char *value)
 {
-	return tack_inline_parse(value, &args->inline_mode);
+	return tack_inline_parse_list(value, args->inline_modes);
 }
 
 static int
@@ -285,7 +288,7 @@ parse_mac(struct tack_devargs *args, char *value)
 }
 
 static const struct key keys[] = {
-	{ "inline", parse_inline, "auto, never, always, stream or a length up to 65535", false },
+	{ "inline", parse_inline, INLINE, false },
 	{ "cqe_comp", parse_compress, BOOLEAN, false },
 	{ "rxq_node", parse_rxq_nodes, NODE_LIST, false },
 	{ "txq_node", parse_txq_nodes, NODE_LIST, false },
@@ -513,6 +516,12 @@ tack_devargs_option(const struct tack_devargs *args, const char *key)
 	return args->options[meaning.kind].values[meaning.option];
 }
 
+static const char *
+rung_name(unsigned int rung)
+{
+	return tack_kind(rung / TACK_MAX_RUNGS)->rungs[rung % TACK_MAX_RUNGS];
+}
+
 int
 tack_inline_parse(const char *text, struct tack_inline_mode *mode)
 {
@@ -524,6 +533,17 @@ tack_inline_parse(const char *text, struct tack_inline_mode *mode)
 			return 0;
 		}
 	}
+	for (unsigned int rung = 0; rung < TACK_RAIL_KINDS * TACK_MAX_RUNGS; rung++) {
+		if (rung_name(rung) != NULL && tack_text_is(text, rung_name(rung))) {
+			*mode = (struct tack_inline_mode){ .kind = TACK_INLINE_RUNG, .rung = rung };
+			return 0;
+		}
+	}
+	/* Reports show this where the rail's own driver decides. */
+	if (tack_text_is(text, "none")) {
+		*mode = (struct tack_inline_mode){ .kind = TACK_INLINE_AUTO };
+		return 0;
+	}
 	bytes = tack_text_number(text, UINT16_MAX);
 	if (bytes < 0)
 		return -EINVAL;
@@ -531,11 +551,31 @@ tack_inline_parse(const char *text, struct tack_inline_mode *mode)
 	return 0;
 }
 
+int
+tack_inline_parse_list(char *text, struct tack_inline_mode modes[TACK_MAX_QUEUES])
+{
+	char *value = trim(text);
+	const bool lone = value[0] != '[';
+	char *list = open_list(value);
+	unsigned int count = 0;
+
+	memset(modes, 0, TACK_MAX_QUEUES * sizeof(modes[0]));
+	for (char *item; (item = next_item(&list)) != NULL; count++)
+		if (count == (lone ? 1 : TACK_MAX_QUEUES) ||
+		    tack_inline_parse(item, &modes[count]) != 0)
+			return -EINVAL;
+	for (unsigned int i = 1; lone && i < TACK_MAX_QUEUES; i++)
+		modes[i] = modes[0];
+	return count > 0 ? 0 : -EINVAL;
+}
+
 void
 tack_inline_format(struct tack_inline_mode mode, char text[TACK_MODE_TEXT_SIZE])
 {
 	if (mode.kind < RTE_DIM(inline_names))
 		rte_strscpy(text, inline_names[mode.kind], TACK_MODE_TEXT_SIZE);
+	else if (mode.kind == TACK_INLINE_RUNG)
+		rte_strscpy(text, rung_name(mode.rung), TACK_MODE_TEXT_SIZE);
 	else
 		snprintf(text, TACK_MODE_TEXT_SIZE, "%u", mode.bytes);
 }

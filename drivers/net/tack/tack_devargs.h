@@ -14,7 +14,7 @@
 #define TACK_MAX_RAILS 8
 #define TACK_MAX_NODES 128
 #define TACK_LIST_SIZE 512
-#define TACK_MODE_TEXT_SIZE 16
+#define TACK_MODE_TEXT_SIZE 24
 #define TACK_ERROR_SIZE 384
 
 struct tack_rail_spec {
@@ -29,7 +29,7 @@ struct tack_devargs {
 	struct tack_rail_options options[TACK_RAIL_KINDS];
 	uint32_t kinds_needed; /* a bit for each kind that a devarg is for */
 
-	struct tack_inline_mode inline_mode;
+	struct tack_inline_mode inline_modes[TACK_MAX_QUEUES];
 	bool compress;
 	bool handoff;
 	bool rx_drop;
@@ -55,8 +55,13 @@ int tack_devargs_parse(struct tack_devargs *args, const char *text, char error[T
 /* The value of a rail's own devarg, or 0 if no rail has such a key. */
 int tack_devargs_option(const struct tack_devargs *args, const char *key);
 
-/* A value of the inline devarg. Returns 0 or -EINVAL. */
+/*
+ * One value of the inline devarg. A rung is numbered through all the kinds of rail, since the port
+ * may have several. Returns 0 or -EINVAL.
+ */
 int tack_inline_parse(const char *text, struct tack_inline_mode *mode);
+/* A value for all queues, or a list for the first ones. It alters the text. */
+int tack_inline_parse_list(char *text, struct tack_inline_mode modes[TACK_MAX_QUEUES]);
 void tack_inline_format(struct tack_inline_mode mode, char text[TACK_MODE_TEXT_SIZE]);
 
 #endif /* TACK_DEVARGS_H */

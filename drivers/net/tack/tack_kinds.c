@@ -19,7 +19,8 @@ const struct tack_kind_entry tack_kinds[] = {
 /* clang-format off */
 #define TACK_DEVARGS_HELP \
 	LINK_NAME_HELP " " CX_NAME_HELP " " ETHDEV_NAME_HELP " " \
-	"inline=auto|never|always|stream|<bytes> " CX_KEYS_HELP " cqe_comp=0|1 " LINK_KEYS_HELP \
+	"inline=auto|never|always|stream|<bytes>|<setting>|[<value>,...] " \
+	CX_KEYS_HELP " cqe_comp=0|1 " LINK_KEYS_HELP \
 	" rxq_node=[<node>,...] txq_node=[<node>,...] merge=none|pix|pxb|phb|sys " \
 	"group=[<device>,...] allow=[<device>,...] block=[<device>,...] " \
 	"policy=local|round_robin steer=direct|handoff rx_drop=0|1 mac=<address>"

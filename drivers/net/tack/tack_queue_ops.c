@@ -9,6 +9,7 @@
 
 #include "memory.h"
 #include "tack_devargs.h"
+#include "tack_inline.h"
 #include "tack_lock.h"
 #include "tack_node.h"
 #include "tack_queue.h"
@@ -346,20 +347,16 @@ tack_txq_burst_mode(struct rte_eth_dev *dev, uint16_t index, struct rte_eth_burs
 {
 	struct tack_port *port = tack_port_lock(dev);
 	const struct tack_txq *txq = port->txqs[index];
-	unsigned int rail = txq != NULL ? atomic_load(&txq->rail) : 0;
+	const struct tack_inline_view view = tack_inline_view(port, index);
+	const unsigned int rail = view.rail;
 	char text[TACK_MODE_TEXT_SIZE];
 
 	tack_inline_format(port->inline_modes[index], text);
 	add_to_mode(mode, "%s", port->rails[rail].rail.burst_mode);
 	if (!tack_kind(port->rails[rail].kind)->has_own_driver)
 		add_to_mode(mode, ", inline=%s", text);
-	if (txq != NULL) {
-		struct tack_tuner_status status =
-			tack_tuner_status(&tack_txq_part(txq, rail)->tuner);
-
-		if (status.rung != TACK_RUNG_FIXED)
-			add_to_mode(mode, " (now %s)", status.name);
-	}
+	if (view.choosing)
+		add_to_mode(mode, " (now %s)", view.names[view.rung]);
 	if (txq != NULL && txq->shared[rail] != NULL)
 		add_to_mode(mode, ", shared queue");
 	if (tack_tx_in_software(port))

@@ -15,6 +15,7 @@
 #include "tack_notify.h"
 #include "tack_queue.h"
 #include "tack_rails.h"
+#include "trace.h"
 
 static struct tack_port_rail *
 owner_of(struct tack_rail *rail)
@@ -88,6 +89,9 @@ open_rail(struct tack_port *port, const struct tack_rail_spec *spec)
 	rail->ops = tack_kinds[spec->kind].ops;
 	rail->host = &host;
 	rail->node = spec->node;
+	rail->tuning = (struct tack_tuning){ .names = tack_kind(spec->kind)->rungs,
+					     .port_id = port->data->port_id,
+					     .rail = port->rail_count };
 	rte_strscpy(rail->name, spec->name, sizeof(rail->name));
 	ret = rail->ops->open(rail, &port->args.options[spec->kind]);
 	if (ret != 0) {
@@ -108,6 +112,7 @@ static void
 close_rail(struct tack_port_rail *owner)
 {
 	owner->rail.ops->close(&owner->rail);
+	tack_tuning_close(&owner->rail.tuning);
 	tack_claim_release(&owner->claim);
 }
 
@@ -174,6 +179,7 @@ log_change(const struct tack_port *port, unsigned int rail, const struct tack_ra
 {
 	TACK_PORT_LOG(INFO, port, "rail %u is %s: %s", rail, state->up ? "up" : "down",
 		      state->detail);
+	tack_trace_link(port->data->port_id, rail, state->up, state->speed);
 }
 
 void
@@ -234,6 +240,7 @@ tack_rails_retire(struct tack_port *port)
 			      rail->name);
 		close_rail(&port->rails[i]);
 		rail->ops = &tack_absent_rail;
+		rail->tuning.ladder.count = 0;
 		rail->caps.max_rx_queues = rail->caps.max_tx_queues = TACK_MAX_QUEUES;
 	}
 }

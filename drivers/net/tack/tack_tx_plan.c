@@ -6,6 +6,7 @@
 
 #include "tack_tx_plan.h"
 #include "memory.h"
+#include "tack_inline.h"
 #include "tack_node.h"
 #include "tack_queue.h"
 #include "tack_tx.h"
@@ -96,7 +97,12 @@ tack_tx_configure(struct tack_port *port, unsigned int rail)
 		part->mbufs = 0;
 		part->node = tack_home_node(port, rail, shared ? SOCKET_ID_ANY : port->txq_nodes[i],
 					    txq->socket);
-		tack_tuner_set_mode(&part->tuner, port->inline_modes[i]);
+		tack_tuner_set_mode(&part->tuner, tack_inline_on_rail(port, i, rail));
+		if (tack_tuner_start(&part->tuner, &port->rails[rail].rail.tuning, i, part->node) !=
+		    0) {
+			TACK_PORT_LOG(ERR, port, "no memory for Tx queue %u", i);
+			return -ENOMEM;
+		}
 		conf->txqs[i] = part;
 	}
 	return 0;

@@ -37,7 +37,6 @@ tmsg_boundary_init(struct boundary *boundary, int fixed, size_t ceiling, uint64_
 		boundary->floor = MIN(boundary->limit, LOWEST_LIMIT);
 		return;
 	}
-	config.quickest = config.first;
 	tack_adapt_init(&boundary->adapt, &config);
 	boundary->limit = LOWEST_LIMIT << config.first;
 	boundary->floor = LOWEST_LIMIT;

@@ -47,14 +47,10 @@ steer(__rte_unused struct tack_rail *rail, __rte_unused const struct tack_steeri
 static int
 start(__rte_unused struct tack_rail *rail, const struct tack_rail_conf *conf)
 {
-	static const struct tack_ladder no_choice;
-
 	for (uint16_t i = 0; i < conf->rxq_count; i++)
 		conf->rxqs[i]->burst = no_burst;
-	for (uint16_t i = 0; i < conf->txq_count; i++) {
+	for (uint16_t i = 0; i < conf->txq_count; i++)
 		conf->txqs[i]->burst = no_burst;
-		tack_tuner_start(&conf->txqs[i]->tuner, &no_choice);
-	}
 	return 0;
 }
 

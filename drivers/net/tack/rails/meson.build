@@ -12,7 +12,20 @@ rail_deps = [
 
 # name -> {'sources', and optionally 'deps' and 'c_args'}. Each rail's folder adds its own.
 rail_parts = {
-    'rails': {'sources': files('absent.c', 'ethtool.c', 'logs.c', 'memory.c', 'pool.c', 'tuner.c')},
+    'rails': {'sources': files(
+            'absent.c',
+            'ethtool.c',
+            'logs.c',
+            'memory.c',
+            'pool.c',
+            'trace.c',
+            'tuner.c',
+            'tuner_cohort.c',
+            'tuner_findings.c',
+            'tuner_lead.c',
+            'tuner_orders.c',
+            'tuner_team.c',
+    )},
 }
 subdir('link')
 if not link_only

@@ -28,7 +28,6 @@
 
 #include "tuner.h"
 
-#define TACK_MAX_QUEUES 64
 #define TACK_MAX_MTU 9600
 /* An Ethernet header and two VLAN tags. */
 #define TACK_FRAME_OVERHEAD (RTE_ETHER_HDR_LEN + 2 * RTE_VLAN_HLEN)
@@ -119,7 +118,7 @@ struct tack_rail_txq {
 
 	struct tack_tx_counters counters;
 
-	/* The port sets its mode; the rail's start gives it a ladder. */
+	/* The port starts it and sets its mode, and the burst runs it. */
 	struct tack_tuner tuner;
 
 	/* Set by the port before start. */
@@ -282,6 +281,7 @@ struct tack_rail {
 	/* Set by open. */
 	void *priv;
 	struct tack_rail_caps caps;
+	struct tack_tuning tuning;
 	struct rte_ether_addr address;	      /* the device's own, or all zero */
 	uint16_t mtu;			      /* that of a device which the kernel shares, or 0 */
 	char burst_mode[TACK_RAIL_NAME_SIZE]; /* such as "AVX2"; start may change it */
@@ -302,6 +302,7 @@ struct tack_rail_key {
 struct tack_rail_kind {
 	const char *name; /* the devarg that names such a rail */
 	struct tack_rail_key keys[TACK_RAIL_KEYS];
+	const char *rungs[TACK_MAX_RUNGS]; /* as reports show them and inline= takes them */
 	bool loops_back;	 /* a port that names no rail gets one of these, with no name */
 	bool chosen_by_topology; /* it takes the name "auto", and has the operation vet */
 	bool starts_promiscuous; /* a port does if all its rails do */

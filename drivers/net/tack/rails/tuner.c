@@ -3,49 +3,39 @@
  */
 
 /*
- * Turns a Tx queue's samples into periods for the controller. Its only clock is the samples'.
- * tack_tuner.h says which thread may call what.
+ * A Tx queue's own part of tuning: when to look at the clock and to sample, and what to tell its
+ * team. tuner.h says which thread may call what.
  */
 
 #include <stdlib.h>
 
-#include <rte_common.h>
 #include <rte_cycles.h>
 
-#include "tuner.h"
+#include "tuner_team.h"
 
-#define PERIODS_PER_SECOND 10000
+/* Times are in periods of 100 us, or parts of one. */
+#define LOOKS_PER_PERIOD 20
+#define MOST_BURSTS_PER_LOOK 15 /* bounds how long a fall in the rate goes unseen */
+#define RETRIES_PER_LOOK 8
+#define BURSTS_PER_IDLE_LOOK 4096 /* while nobody needs this queue's samples */
 #define SAMPLES_PER_PERIOD 4
-#define MOST_STRIDE 2048 /* bounds how long a fall in the rate goes unseen */
-#define FIXED_STRIDE (1 << 20)
-
-/* A period is stretched until it holds enough packets; these times are in periods. */
-#define ENOUGH_PACKETS 128
-#define FEW_PACKETS 16
-#define FEW_PACKETS_TIME 4
-#define LONGEST_PERIOD 20
-#define LONGEST_SETTLING 30
-#define LONGEST_PAUSE 10
+#define MOST_SAMPLES_PER_PERIOD 25
+#define SAMPLES_PER_FLOOD 6
+#define LONGEST_FLOOD 4 /* that is remembered */
+#define SILENCES_PER_PERIOD 5
+#define SILENT_GAPS 8	  /* so many usual gaps between looks make a silence */
+#define STALL_INTERVALS 6 /* and so many usual intervals between samples a stall */
 
 #define WARMING_PACKETS 6144 /* what it takes for the receiver's caches to hold the buffers */
 #define RESENDING_RUN 4
 #define MOVED_RUN 6 /* distances in a row that are twice the usual, or half */
+#define BUSY 0.3    /* of its time in bursts, at which a sender is taken not to be paced */
 
-/* Shares of the last period's rate under which a trial ends at once, or after one period. */
-#define FAR_BEHIND 0.7
-#define BEHIND 0.85
-#define BUSY 0.3 /* of its time in bursts, at which a sender is taken not to be paced */
-
-#define TRICKLE_PACKETS 2 /* fewer in a period's time: 20,000 a second */
-#define UNUSUAL_GAPS 6
-#define FULL_WIRE 0.97
-#define WIRE_OVERHEAD 24 /* preamble, CRC and gap */
-
-enum phase {
-	STARTING, /* no sample yet */
-	SETTLING, /* the last rung's packets are still on their way */
-	MEASURING,
-};
+/* Packets a period: a trickle begins under 20,000 a second, and ends above twice that. */
+#define TRICKLE_RATE 2.0f
+#define TRICKLE_END_RATE 4.0f
+#define TRICKLE_PROOF 160.0f /* packets short of the one rate, or beyond the other */
+#define MOST_FROM_ONE_GAP 64.0f
 
 static struct tack_inline_mode
 unpack_mode(uint32_t word)
@@ -60,136 +50,220 @@ tack_tuner_set_mode(struct tack_tuner *tuner, struct tack_inline_mode mode)
 			      memory_order_relaxed);
 }
 
-static bool
-is_choosing(const struct tack_tuner *tuner, struct tack_inline_mode mode)
-{
-	return mode.kind == TACK_INLINE_AUTO && tuner->ladder.count > 0;
-}
-
-struct tack_tuner_status
-tack_tuner_status(const struct tack_tuner *tuner)
-{
-	struct tack_tuner_status status = {
-		.mode = unpack_mode(
-			atomic_load_explicit(&tuner->wanted_mode, memory_order_relaxed)),
-		.rung = TACK_RUNG_FIXED,
-		.name = "",
-		.note = "",
-	};
-
-	if (is_choosing(tuner, status.mode)) {
-		status.rung = tack_adapt_best(&tuner->adapt);
-		status.name = tuner->ladder.names[status.rung];
-		status.note = tuner->ladder.notes[status.rung];
-	}
-	return status;
-}
-
-unsigned int
-tack_tuner_history(const struct tack_tuner *tuner, struct tack_adapt_decision *decisions,
-		   unsigned int max)
-{
-	return tuner->ladder.count > 0 ? tack_adapt_history(&tuner->adapt, decisions, max) : 0;
-}
-
-/* Tells the controller that the period under way is void. */
 static void
-abandon_period(struct tack_tuner *tuner, bool changed)
+publish(struct tack_tuner *tuner)
 {
-	const struct tack_adapt_period nothing = { .unavailable = ~tuner->usable,
-						   .changed = changed };
+	struct tack_member *member = tuner->member;
+	uint32_t sequence = atomic_load_explicit(&member->sequence, memory_order_relaxed);
+	uint64_t words[TACK_TALLY_WORDS];
 
-	tuner->rung = tack_adapt_step(&tuner->adapt, &nothing);
+	memcpy(words, &tuner->tally, sizeof(words));
+	atomic_store_explicit(&member->sequence, sequence + 1, memory_order_relaxed);
+	/* Releases, paired with read_tally(): whoever sees a new word also sees the odd sequence.
+	 */
+	for (size_t i = 0; i < TACK_TALLY_WORDS; i++)
+		atomic_store_explicit(&member->tally[i], words[i], memory_order_release);
+	atomic_store_explicit(&member->sequence, sequence + 2, memory_order_release);
 }
 
-void
-tack_tuner_apply_mode(struct tack_tuner *tuner)
+static void
+apply_mode(struct tack_tuner *tuner)
 {
+	struct tack_member *member = tuner->member;
+	bool choosing;
+
 	tuner->applied_mode = atomic_load_explicit(&tuner->wanted_mode, memory_order_relaxed);
 	tuner->mode = unpack_mode(tuner->applied_mode);
-	if (is_choosing(tuner, tuner->mode))
-		abandon_period(tuner, false);
+	choosing = tuner->mode.kind == TACK_INLINE_AUTO;
+	if (choosing)
+		tuner->rung = member != NULL ? atomic_load(&member->setting) : 0;
 	else
-		tuner->rung = tuner->mode.kind == TACK_INLINE_AUTO ? 0 : TACK_RUNG_FIXED;
-	tuner->phase = STARTING;
+		tuner->rung =
+			tuner->mode.kind == TACK_INLINE_RUNG ? tuner->mode.rung : TACK_RUNG_FIXED;
 	tuner->countdown = 0;
+	tuner->looks.sampling = true;
+	tuner->looks.silence = true;
+	if (member == NULL)
+		return;
+	atomic_fetch_add(&member->team->choosers, choosing - member->choosing);
+	member->choosing = choosing;
+	tuner->order = atomic_load_explicit(&member->order, memory_order_relaxed);
+	tuner->tally.fixed = !choosing;
+	tuner->tally.breaks++;
+	publish(tuner);
 }
 
-void
-tack_tuner_start(struct tack_tuner *tuner, const struct tack_ladder *ladder)
+int
+tack_tuner_start(struct tack_tuner *tuner, struct tack_tuning *tuning, uint16_t queue, int node)
 {
-	const struct tack_adapt_config config = {
-		.seed = (uintptr_t)tuner,
-		.rungs = ladder->count,
-		.first = ladder->first,
-		.quickest = ladder->quickest,
-		.ordered = ladder->ordered,
+	struct tack_member *member = NULL;
+	uint64_t words[TACK_TALLY_WORDS];
+
+	if (tuning->ladder.count > 0) {
+		member = tack_team_join(tuning, queue, node);
+		if (member == NULL)
+			return -ENOMEM;
+		/* Totals only grow, so they go on from where the last queue in this place left. */
+		for (size_t i = 0; i < TACK_TALLY_WORDS; i++)
+			words[i] = atomic_load_explicit(&member->tally[i], memory_order_relaxed);
+		memcpy(&tuner->tally, words, sizeof(words));
+	}
+	tuner->member = member;
+	tuner->period_cycles = rte_get_tsc_hz() / TACK_PERIODS_PER_SECOND;
+	tuner->random = queue;
+	tuner->looks = (struct tack_tuner_looks){
+		.packets = tuner->packets,
+		.usual_flood = LONGEST_FLOOD * tuner->period_cycles,
+		.bursts = 1,
 	};
-
-	tuner->ladder = *ladder;
-	if (tack_adapt_init(&tuner->adapt, &config) != 0)
-		tuner->ladder.count = 0;
-	tuner->packets = 0;
-	tuner->short_bursts = 0;
-	tuner->usable = UINT32_MAX;
-	tuner->stride = 1;
-	tuner->period_cycles = rte_get_tsc_hz() / PERIODS_PER_SECOND;
-	tuner->usual_gap = tuner->period_cycles / SAMPLES_PER_PERIOD;
-	tack_tuner_apply_mode(tuner);
+	tuner->usual_interval = tuner->period_cycles / SAMPLES_PER_PERIOD;
+	apply_mode(tuner);
+	return 0;
 }
 
-static struct tack_tuner_mark
-mark_of(const struct tack_tuner *tuner, const struct tack_tuner_sample *sample)
+/* From a half of `most` to all of it, or a rail's every nth burst could always be the timed one. */
+static uint64_t
+up_to(struct tack_tuner *tuner, uint64_t most)
 {
-	uint64_t sent = tuner->packets + sample->sent;
-
-	return (struct tack_tuner_mark){
-		.time = sample->end,
-		.sent = sent,
-		.completed = sent - RTE_MIN(sent, (uint64_t)sample->in_flight),
-		.bytes = sample->bytes,
-		.short_bursts = tuner->short_bursts,
-		.peer_cycles = sample->peer_cycles,
-		.peer_packets = sample->peer_packets,
-	};
+	tuner->random = tuner->random * 1664525 + 1013904223;
+	return most - (((tuner->random >> 16) * (most + 1)) >> 17);
 }
 
+static uint64_t
+least_silence(const struct tack_tuner *tuner)
+{
+	return RTE_MAX(SILENT_GAPS * tuner->looks.usual_gap,
+		       tuner->period_cycles / SILENCES_PER_PERIOD);
+}
+
+/* Floods that are short need samples that are close, since the ends of each go unmeasured. */
+static uint64_t
+sample_spacing(const struct tack_tuner *tuner, uint64_t now)
+{
+	uint64_t flood = RTE_MAX(tuner->looks.usual_flood, now - tuner->looks.flood_began);
+	uint64_t spacing =
+		RTE_MIN(flood / SAMPLES_PER_FLOOD, tuner->period_cycles / SAMPLES_PER_PERIOD);
+
+	return RTE_MAX(spacing, tuner->period_cycles / MOST_SAMPLES_PER_PERIOD);
+}
+
+/* The two rates lie apart, and one silence proves little, so that steady traffic rests. */
 static void
-begin(struct tack_tuner *tuner, enum phase phase, const struct tack_tuner_mark *now)
+watch_trickle(struct tack_tuner *tuner, uint64_t gap)
 {
-	tuner->period = (struct tack_tuner_period){ .begin = *now };
-	tuner->phase = phase;
+	struct tack_tuner_looks *looks = &tuner->looks;
+	const float packets = (float)(tuner->packets - looks->packets);
+	const float periods = (float)gap / (float)tuner->period_cycles;
+
+	if (tuner->tally.trickle)
+		looks->trickle_evidence += packets - TRICKLE_END_RATE * periods;
+	else if (tuner->short_bursts == looks->short_bursts)
+		looks->trickle_evidence +=
+			RTE_MIN(TRICKLE_RATE * periods - packets, MOST_FROM_ONE_GAP);
+	else
+		looks->trickle_evidence = 0;
+	looks->trickle_evidence = RTE_MAX(looks->trickle_evidence, 0.0f);
+	if (looks->trickle_evidence >= TRICKLE_PROOF) {
+		looks->trickle_evidence = 0;
+		tuner->tally.trickle = !tuner->tally.trickle;
+		looks->sampling = true;
+	}
 }
 
-/* Spaces the samples evenly in time. A pause spoils the period: an end was idle or descheduled. */
+/* Finds silences, in which the application sent nothing or was descheduled. */
 static void
-pace(struct tack_tuner *tuner, uint64_t now)
+note_time(struct tack_tuner *tuner, uint64_t now)
 {
-	uint64_t unusual = RTE_MAX(UNUSUAL_GAPS * tuner->usual_gap, tuner->period_cycles);
-	uint64_t gap = RTE_MAX(now - tuner->last_time, UINT64_C(1));
-	uint64_t traffic = tuner->counted_from - tuner->countdown;
-	uint64_t stride = traffic * (tuner->period_cycles / SAMPLES_PER_PERIOD) / gap;
+	struct tack_tuner_looks *looks = &tuner->looks;
+	const uint64_t gap = RTE_MAX(now - looks->time, UINT64_C(1));
+	const uint64_t silence = least_silence(tuner);
+	const uint64_t most_bursts = RTE_MIN(2 * looks->bursts + 1, MOST_BURSTS_PER_LOOK);
+	uint64_t bursts = looks->bursts * (tuner->period_cycles / LOOKS_PER_PERIOD) / gap;
 
-	tuner->period.spoiled |= gap > unusual;
-	tuner->usual_gap = (7 * tuner->usual_gap + RTE_MIN(gap, 2 * unusual)) / 8;
-	tuner->stride = RTE_MIN(stride, (uint64_t)MOST_STRIDE);
+	if (gap > silence) {
+		uint64_t flood = looks->time - looks->flood_began;
+
+		if (looks->time != 0)
+			looks->usual_flood =
+				(looks->usual_flood +
+				 RTE_MIN(flood, LONGEST_FLOOD * tuner->period_cycles)) /
+				2;
+		looks->flood_began = now;
+		looks->silence = true;
+	}
+	looks->sampling |= looks->silence || now >= looks->next_sample;
+	looks->usual_gap = (7 * looks->usual_gap + RTE_MIN(gap, 2 * silence)) / 8;
+	watch_trickle(tuner, gap);
+	bursts = RTE_MIN(bursts, most_bursts);
+	looks->bursts = RTE_MAX(bursts, UINT64_C(1));
+	looks->time = now;
+	looks->packets = tuner->packets;
+	looks->short_bursts = tuner->short_bursts;
+}
+
+/* `packets` is how many the queue has sent so far. Returns true if there was a new order. */
+static bool
+take_order(struct tack_tuner *tuner, uint64_t packets)
+{
+	const uint32_t order = atomic_load_explicit(&tuner->member->order, memory_order_relaxed);
+
+	if (order == tuner->order)
+		return false;
+	tuner->order = order;
+	if (!tuner->tally.fixed)
+		tuner->rung = order & TACK_ORDER_RUNG;
+	/* The new rung may be far slower. */
+	tuner->looks.bursts = 1;
+	tuner->packets_at_order = packets;
+	tuner->bytes_at_order = tuner->last[TACK_TOTAL_BYTES];
+	return true;
+}
+
+/* A queue with a fixed setting still counts towards the total by which the others are judged. */
+static bool
+is_needed(const struct tack_tuner *tuner)
+{
+	return tuner->member != NULL &&
+	       atomic_load_explicit(&tuner->member->team->choosers, memory_order_relaxed) != 0;
+}
+
+bool
+tack_tuner_look(struct tack_tuner *tuner, uint64_t (*clock)(void))
+{
+	struct tack_tuner_looks *looks = &tuner->looks;
+
+	if (atomic_load_explicit(&tuner->wanted_mode, memory_order_relaxed) != tuner->applied_mode)
+		apply_mode(tuner);
+	if (!is_needed(tuner)) {
+		tuner->countdown = BURSTS_PER_IDLE_LOOK;
+		return looks->sampling;
+	}
+	if (looks->sampling && !looks->silence && ++looks->retries < RETRIES_PER_LOOK) {
+		tuner->countdown = 0;
+		return true;
+	}
+	looks->retries = 0;
+	note_time(tuner, clock());
+	looks->sampling |= take_order(tuner, tuner->packets);
+	tuner->countdown = looks->sampling ? 0 : (int32_t)up_to(tuner, looks->bursts);
+	return looks->sampling;
 }
 
 /* Learns whether the application sends its buffers again unchanged. True if that has changed. */
 static bool
-watch_buffers(struct tack_tuner *tuner, struct tack_tuner_glimpse glimpse)
+watch_buffers(struct tack_tuner *tuner, struct tack_tuner_payload payload)
 {
-	uint32_t hash = (glimpse.buffer * UINT32_C(0x9e3779b1)) >> 16;
-	struct tack_tuner_glimpse *known = &tuner->glimpses[hash % TACK_TUNER_GLIMPSES];
+	uint32_t hash = (payload.buffer * UINT32_C(0x9e3779b1)) >> 16;
+	struct tack_tuner_payload *known = &tuner->payloads[hash % TACK_TUNER_PAYLOADS];
 	bool was_resending = tuner->resending;
 
-	if (glimpse.buffer == 0)
+	if (payload.buffer == 0)
 		return false;
-	if (known->buffer == glimpse.buffer && known->word == glimpse.word && !glimpse.received)
+	if (known->buffer == payload.buffer && known->word == payload.word && !payload.received)
 		tuner->unchanged += tuner->unchanged < RESENDING_RUN;
-	else if (known->buffer == glimpse.buffer)
+	else if (known->buffer == payload.buffer)
 		tuner->unchanged -= tuner->unchanged > 0;
-	*known = glimpse;
+	*known = payload;
 	if (tuner->unchanged == 0 || tuner->unchanged == RESENDING_RUN)
 		tuner->resending = tuner->unchanged != 0;
 	return tuner->resending != was_resending;
@@ -215,204 +289,103 @@ has_moved(struct tack_tuner *tuner, uint32_t distance)
 	return usual != 0;
 }
 
-/* Half the stride to one and a half, or a rail's every nth burst could always be the timed one. */
-static int32_t
-next_countdown(struct tack_tuner *tuner)
-{
-	tuner->random = tuner->random * 1664525 + 1013904223;
-	return tuner->stride / 2 + 1 + (((tuner->random >> 16) * tuner->stride) >> 16);
-}
-
 static bool
-is_on_trial(const struct tack_tuner *tuner)
+rung_is_in(const struct tack_tuner *tuner, uint32_t rungs)
 {
-	return tuner->rung != tack_adapt_best(&tuner->adapt);
+	return !tuner->tally.fixed && (rungs >> tuner->rung & 1) != 0;
 }
 
+/*
+ * Adds what has happened since the last sample to the totals, unless a silence lies between.
+ * Returns true if the device has stalled meanwhile.
+ */
 static bool
-is_warming(const struct tack_tuner *tuner)
+add_up(struct tack_tuner *tuner, const struct tack_tuner_sample *sample)
 {
-	return tuner->resending && (tuner->ladder.warming >> tuner->rung & 1) != 0;
-}
-
-static bool
-has_settled(const struct tack_tuner *tuner, const struct tack_tuner_mark *now)
-{
-	const struct tack_tuner_mark *then = &tuner->period.begin;
-
-	if (now->time - then->time > LONGEST_SETTLING * tuner->period_cycles)
-		return true;
-	if (is_on_trial(tuner) && (tuner->ladder.lapping >> tuner->rung & 1) != 0 &&
-	    now->bytes - then->bytes < tuner->ladder.lap)
-		return false;
-	return now->completed > then->sent + (is_warming(tuner) ? WARMING_PACKETS : 0);
-}
-
-static uint64_t
-completed_since(const struct tack_tuner_mark *then, const struct tack_tuner_mark *now)
-{
-	return now->completed - RTE_MIN(now->completed, then->completed);
-}
-
-static bool
-is_busy(const struct tack_tuner_period *period, const struct tack_tuner_mark *now)
-{
-	return (double)period->timed_cycles * (now->sent - period->begin.sent) >
-	       BUSY * period->timed_packets * (now->time - period->begin.time);
-}
-
-static bool
-lacks_peer_cost(const struct tack_tuner_period *period, const struct tack_tuner_mark *now)
-{
-	return now->peer_packets != 0 && now->peer_packets == period->begin.peer_packets;
-}
-
-static bool
-is_long_enough(const struct tack_tuner *tuner, const struct tack_tuner_mark *now)
-{
-	const struct tack_tuner_period *period = &tuner->period;
-	uint64_t completed = completed_since(&period->begin, now);
-	uint64_t time = now->time - period->begin.time;
-	unsigned int periods = completed >= ENOUGH_PACKETS ? 1 : FEW_PACKETS_TIME;
-	bool paced = now->short_bursts == period->begin.short_bursts && !is_busy(period, now) &&
-		     completed > BEHIND * tuner->last_rate * time;
-
-	/* A paced load is judged by its cost, and the receiver times only some of its bursts. */
-	if (completed < FEW_PACKETS || (paced && lacks_peer_cost(period, now)))
-		periods = LONGEST_PERIOD;
-	return time >= periods * tuner->period_cycles;
-}
-
-/* A trial is lost once either end, working flat out on the new rung, cannot keep the old rate. */
-static bool
-has_fallen_behind(const struct tack_tuner *tuner, const struct tack_tuner_mark *now)
-{
-	const struct tack_tuner_mark *then = &tuner->period.begin;
-	uint64_t time = now->time - then->time, sent = now->sent - then->sent;
-	uint64_t completed = completed_since(then, now);
-	double needed =
-		(time < tuner->period_cycles ? FAR_BEHIND : BEHIND) * tuner->last_rate * time;
-
-	if (!is_on_trial(tuner) || is_warming(tuner) || time < tuner->period_cycles / 3 ||
-	    RTE_MIN(sent, completed) < ENOUGH_PACKETS / 2)
-		return false;
-	if (tuner->phase == MEASURING && completed < BEHIND * sent)
-		return completed < needed;
-	return sent < needed && now->short_bursts == then->short_bursts &&
-	       is_busy(&tuner->period, now);
-}
-
-/* Cycles a packet at both ends, or 0 if an end that reports them has no figure this time. */
-static double
-packet_cost(const struct tack_tuner_period *period, const struct tack_tuner_mark *now)
-{
-	uint32_t peer_packets = now->peer_packets - period->begin.peer_packets;
-	uint32_t peer_cycles = now->peer_cycles - period->begin.peer_cycles;
-	double cost;
-
-	if (period->timed_packets == 0 || lacks_peer_cost(period, now))
-		return 0;
-	cost = (double)period->timed_cycles / period->timed_packets;
-	return peer_packets == 0 ? cost : cost + (double)peer_cycles / peer_packets;
-}
-
-static bool
-wire_is_full(const struct tack_tuner *tuner, const struct tack_adapt_period *period, uint32_t speed)
-{
-	double bits = 8.0 * (double)(period->bytes + WIRE_OVERHEAD * period->completed);
-	double seconds = (double)period->time / (double)tuner->period_cycles / PERIODS_PER_SECOND;
-
-	return speed != 0 && bits > FULL_WIRE * seconds * speed * 1e6;
-}
-
-static void
-end_period(struct tack_tuner *tuner, const struct tack_tuner_mark *now, uint32_t wire_speed)
-{
-	const struct tack_tuner_mark *then = &tuner->period.begin;
-	uint64_t sent = now->sent - then->sent;
-	uint8_t rung = tuner->rung;
-	struct tack_adapt_period period = {
-		.time = now->time - then->time,
-		.settling = tuner->period.settling,
-		.settled = tuner->period.settled,
-		/* A backlog that grows or shrinks flatters one of the two. */
-		.completed = RTE_MIN(sent, completed_since(then, now)),
-		.unavailable = ~tuner->usable,
-		.backlogged = now->short_bursts != then->short_bursts,
+	const uint64_t sent = tuner->packets + sample->sent, timed = sample->end - sample->begin;
+	const uint64_t completed = sent - RTE_MIN(sent, (uint64_t)sample->in_flight);
+	const uint64_t stall =
+		RTE_MAX(STALL_INTERVALS * tuner->usual_interval, tuner->period_cycles);
+	const uint64_t now[TACK_TOTALS] = {
+		[TACK_TOTAL_TIME] = sample->end,
+		[TACK_TOTAL_SENT] = sent,
+		[TACK_TOTAL_COMPLETED] = RTE_MAX(completed, tuner->last[TACK_TOTAL_COMPLETED]),
+		[TACK_TOTAL_BYTES] = sample->bytes,
+		[TACK_TOTAL_SHORT_BURSTS] = tuner->short_bursts,
+		[TACK_TOTAL_PEER_CYCLES] = sample->peer_cycles,
+		[TACK_TOTAL_PEER_PACKETS] = sample->peer_packets,
 	};
-	bool settle;
+	uint64_t more[TACK_TOTALS];
 
-	period.bytes = (double)(now->bytes - then->bytes) / sent * period.completed;
-	period.cost = packet_cost(&tuner->period, now) * period.completed;
-	period.saturated = wire_is_full(tuner, &period, wire_speed);
-	period.backlogged |= period.saturated;
-	period.trickle =
-		!period.backlogged && sent * tuner->period_cycles < TRICKLE_PACKETS * period.time;
-	tuner->last_rate = (double)period.completed / period.time;
-	if (tuner->period.spoiled)
-		period.time = 0;
-	tuner->rung = tack_adapt_step(&tuner->adapt, &period);
-	tuner->wants_distance = true;
-	/* Caches go cold in a pause. */
-	settle = tuner->rung != rung || (tuner->period.spoiled && is_warming(tuner));
-	begin(tuner, settle ? SETTLING : MEASURING, now);
-	/* The new rung may be far slower. */
-	if (tuner->rung != rung)
-		tuner->stride /= 3;
-}
-
-static void
-end_settling(struct tack_tuner *tuner, const struct tack_tuner_mark *now)
-{
-	const struct tack_tuner_period settling = tuner->period;
-	uint64_t time = now->time - settling.begin.time;
-
-	begin(tuner, MEASURING, now);
-	/* A short pause here is as likely to be the last rung's slow backlog, and so its cost. */
-	if (!settling.spoiled || time < LONGEST_PAUSE * tuner->period_cycles) {
-		tuner->period.settling = time;
-		tuner->period.settled = completed_since(&settling.begin, now);
+	for (unsigned int i = 0; i < TACK_TOTALS; i++)
+		more[i] = now[i] - tuner->last[i];
+	memcpy(tuner->last, now, sizeof(now));
+	if (tuner->looks.silence || sample->sent == 0 ||
+	    sample->end - tuner->looks.time > least_silence(tuner)) {
+		/* Caches go cold in a silence. */
+		tuner->tally.breaks += tuner->tally.warming;
+		return false;
 	}
+	more[TACK_TOTAL_PEER_CYCLES] &= UINT32_MAX;
+	more[TACK_TOTAL_PEER_PACKETS] &= UINT32_MAX;
+	more[TACK_TOTAL_TIMED_CYCLES] = timed;
+	more[TACK_TOTAL_TIMED_PACKETS] = sample->sent;
+	more[TACK_TOTAL_SAMPLES] = 1;
+	more[TACK_TOTAL_BUSY_SAMPLES] = (double)(timed * more[TACK_TOTAL_SENT]) >
+					BUSY * (double)(sample->sent * more[TACK_TOTAL_TIME]);
+	for (unsigned int i = 0; i < TACK_TOTALS; i++)
+		tuner->tally.totals[i] += more[i];
+	tuner->usual_interval =
+		(7 * tuner->usual_interval + RTE_MIN(more[TACK_TOTAL_TIME], 2 * stall)) / 8;
+	return more[TACK_TOTAL_TIME] > stall;
 }
 
-static void
-observe(struct tack_tuner *tuner, const struct tack_tuner_sample *sample,
-	const struct tack_tuner_mark *now)
+/* Whether the device has finished with all that was sent before the last order. */
+static bool
+has_settled(const struct tack_tuner *tuner)
 {
-	pace(tuner, now->time);
-	tuner->period.timed_cycles += sample->end - sample->begin;
-	tuner->period.timed_packets += sample->sent;
-	if (has_fallen_behind(tuner, now) ||
-	    (tuner->phase == MEASURING && is_long_enough(tuner, now)))
-		end_period(tuner, now, sample->wire_speed);
-	else if (tuner->phase == SETTLING && has_settled(tuner, now))
-		end_settling(tuner, now);
+	const struct tack_team *team = tuner->member->team;
+
+	if ((tuner->order & TACK_ORDER_TRIAL) != 0 && rung_is_in(tuner, team->lapping) &&
+	    tuner->last[TACK_TOTAL_BYTES] - tuner->bytes_at_order < team->lap)
+		return false;
+	return tuner->last[TACK_TOTAL_COMPLETED] >
+	       tuner->packets_at_order + (tuner->tally.warming ? WARMING_PACKETS : 0);
 }
 
 void
 tack_tuner_sample(struct tack_tuner *tuner, const struct tack_tuner_sample *sample)
 {
-	struct tack_tuner_mark now = mark_of(tuner, sample);
-	bool changed;
+	struct tack_tuner_looks *looks = &tuner->looks;
+	struct tack_tally *tally = &tuner->tally;
+	struct tack_team *team;
+	bool stalled;
 
-	if (!is_choosing(tuner, tuner->mode)) {
-		tuner->countdown = FIXED_STRIDE;
+	if (!is_needed(tuner)) {
+		looks->sampling = false;
 		return;
 	}
-	/* A full ring moves in steps, so all marks are put just after one, on a burst that sent. */
-	if (sample->sent == 0 && sample->usable == tuner->usable)
+	/* A full ring moves in steps, so all samples are put just after one, on a burst that sent.
+	 */
+	if (sample->sent == 0 && sample->usable == tally->usable)
 		return;
-	changed = watch_buffers(tuner, sample->glimpse);
-	changed |= has_moved(tuner, sample->distance);
-	if (changed || tuner->phase == STARTING || sample->usable != tuner->usable ||
-	    now.time < tuner->last_time) {
-		tuner->usable = sample->usable;
-		abandon_period(tuner, changed);
-		begin(tuner, SETTLING, &now);
-	} else {
-		observe(tuner, sample, &now);
-	}
-	tuner->last_time = now.time;
-	tuner->countdown = next_countdown(tuner);
-	tuner->counted_from = tuner->countdown;
+	team = tuner->member->team;
+	tally->changes += watch_buffers(tuner, sample->payload);
+	tally->changes += has_moved(tuner, sample->distance);
+	tally->warming = tuner->resending && rung_is_in(tuner, team->warming);
+	stalled = add_up(tuner, sample);
+	tally->usable = sample->usable;
+	tally->in_flight = sample->in_flight;
+	tally->wire_speed = sample->wire_speed;
+	if (has_settled(tuner))
+		tally->settled = tuner->order >> TACK_ORDER_NUMBER_SHIFT;
+	publish(tuner);
+	tack_team_lead(team, sample->end, stalled);
+	take_order(tuner, tuner->packets + sample->sent);
+
+	tuner->wants_distance |= tally->totals[TACK_TOTAL_SAMPLES] % SAMPLES_PER_PERIOD == 0;
+	looks->sampling = looks->silence = false;
+	looks->retries = 0;
+	looks->next_sample = sample->end + up_to(tuner, sample_spacing(tuner, sample->end) * 5 / 4);
+	tuner->countdown = (int32_t)up_to(tuner, looks->bursts);
 }

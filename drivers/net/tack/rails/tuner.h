@@ -3,10 +3,11 @@
  */
 
 /*
- * Joins a rail's Tx burst to the controller. The burst reads a rung and counts; now and then it
- * is asked to time itself and report on its device.
+ * Joins a rail's Tx burst to the controller. The burst reads a rung and counts. Every few bursts
+ * the tuner looks at the clock, and now and then has the burst time itself and report on its
+ *device.
  *
- *	if (likely(!tack_tuner_due(tuner))) {
+ *	if (likely(!tack_tuner_due(tuner)) || !tack_tuner_look(tuner, rte_rdtsc)) {
  *		sent = send(tuner->rung);
  *	} else {
  *		sample.begin = rte_rdtsc(); sent = send(tuner->rung); sample.end = rte_rdtsc();
@@ -15,7 +16,8 @@
  *	}
  *	tack_tuner_count(tuner, count, sent);
  *
- * It holds no pointers, so a secondary process can read it.
+ * Queues that share a device are tuned together, as a team (tuner_team.h). All of it lies in EAL's
+ * memory, so a secondary process can read it.
  */
 
 #ifndef TACK_TUNER_H
@@ -31,12 +33,12 @@
 
 #include <tack_adapt.h>
 
+#define TACK_MAX_QUEUES 64
 #define TACK_MAX_RUNGS TACK_ADAPT_MAX_RUNGS
-#define TACK_RUNG_NAME_SIZE 24
 #define TACK_RUNG_NOTE_SIZE 96
-#define TACK_TUNER_BURST_WEIGHT 3 /* traffic is packets, plus this for each burst */
-#define TACK_TUNER_GLIMPSES 64
-#define TACK_TUNER_GLIMPSE_AT 192 /* past any headers */
+#define TACK_CARD_NAME_SIZE 32
+#define TACK_TUNER_PAYLOADS 64
+#define TACK_TUNER_PAYLOAD_AT 192 /* past any headers */
 /* In place of a rung: the user has fixed the setting, and tuner->mode says how. */
 #define TACK_RUNG_FIXED UINT8_MAX
 
@@ -46,12 +48,16 @@ enum tack_inline_kind {
 	TACK_INLINE_ALWAYS,
 	TACK_INLINE_STREAM,
 	TACK_INLINE_UP_TO,
+	TACK_INLINE_RUNG,
 };
 
-/* A value of the inline devarg. */
+/* How a queue is to choose, on one rail. */
 struct tack_inline_mode {
-	uint16_t kind;	/* enum tack_inline_kind */
-	uint16_t bytes; /* for TACK_INLINE_UP_TO */
+	uint16_t kind; /* enum tack_inline_kind */
+	union {
+		uint16_t bytes; /* for TACK_INLINE_UP_TO */
+		uint16_t rung;	/* for TACK_INLINE_RUNG */
+	};
 };
 
 /* The settings that a rail offers. */
@@ -59,19 +65,45 @@ struct tack_ladder {
 	uint8_t count;	  /* 0: the rail has no choice to make */
 	uint8_t first;	  /* where to begin */
 	uint8_t quickest; /* the lowest in latency, for a trickle */
-	bool ordered;	  /* neighbouring rungs are alike, and rung 0 inlines least */
+	/*
+	 * Neighbouring rungs are alike, and rung 0 inlines least. Any rung may then be used, and
+	 * one that a sample does not call usable does the same as the next usable one below it.
+	 */
+	bool ordered;
 	/* A bit for each rung that gains, slowly, when buffers are sent again unchanged. */
 	uint32_t warming;
 	/* A bit for each rung that reaches its rate only once it has sent `lap` bytes. */
 	uint32_t lapping;
 	uint32_t lap;
-	char names[TACK_MAX_RUNGS][TACK_RUNG_NAME_SIZE];
-	/* More for the user, such as the equivalent devargs of another driver; may be empty. */
+	/* inline=never does what the lowest usable rung does, or this one to packets so long. */
+	struct {
+		uint8_t rung;
+		uint16_t from_bytes;
+	} never;
+	/* Another driver and its devargs that do the same, or empty where it cannot. */
 	char notes[TACK_MAX_RUNGS][TACK_RUNG_NOTE_SIZE];
 };
 
+struct tack_member;
+
+/* What a rail's Tx queues choose from, and what they have learned. It lasts from open to close. */
+struct tack_tuning {
+	/* Set by the rail's open. */
+	struct tack_ladder ladder;
+	/* Queues of rails with one name here share a bottleneck. If empty, each queue has its own.
+	 */
+	char card[TACK_CARD_NAME_SIZE];
+
+	/* Set by the port, for traces. */
+	const char *const *names; /* of the rungs; only the primary process may follow it */
+	uint16_t port_id, rail;
+
+	/* The tuner's own. */
+	struct tack_member *members[TACK_MAX_QUEUES];
+};
+
 /* A word from deep in a buffer. */
-struct tack_tuner_glimpse {
+struct tack_tuner_payload {
 	uint32_t buffer; /* 0: none */
 	uint32_t word;
 	bool received; /* a port wrote it, even if with the same bytes as before */
@@ -90,119 +122,174 @@ struct tack_tuner_sample {
 	uint32_t usable;		   /* a bit for each rung that may be used now */
 	uint32_t wire_speed;		   /* Mbit/s, or 0 where there is no wire */
 	uint32_t distance;		   /* cycles to fetch a line that the peer wrote, or 0 */
-	struct tack_tuner_glimpse glimpse; /* of its first packet, where a rung is warming */
+	struct tack_tuner_payload payload; /* of its first packet, where a rung is warming */
 };
 
-/* Running totals at one sample. Private to the tuner, as is the period. */
-struct tack_tuner_mark {
-	uint64_t time;
-	uint64_t sent;
-	uint64_t completed;
-	uint64_t bytes;
+/* What a queue's samples add up to. Each but the first two is the sum of what they say. */
+enum tack_total {
+	TACK_TOTAL_TIME, /* cycles, less those in which the application was silent */
+	TACK_TOTAL_SAMPLES,
+	TACK_TOTAL_BUSY_SAMPLES, /* before which bursts took much of the time */
+	TACK_TOTAL_SENT,
+	TACK_TOTAL_COMPLETED,
+	TACK_TOTAL_BYTES,
+	TACK_TOTAL_SHORT_BURSTS,
+	TACK_TOTAL_TIMED_CYCLES,
+	TACK_TOTAL_TIMED_PACKETS,
+	TACK_TOTAL_PEER_CYCLES,
+	TACK_TOTAL_PEER_PACKETS,
+	TACK_TOTALS
+};
+
+/* What a queue tells its team after each sample. */
+struct tack_tally {
+	uint64_t totals[TACK_TOTALS];
+	uint32_t usable; /* 0 until its first sample */
+	uint32_t in_flight;
+	uint32_t wire_speed;
+	uint16_t settled; /* the number of the last order whose rung has taken full effect */
+	uint8_t changes;  /* it counts those of the work that the figures may not show */
+	uint8_t breaks;	  /* and events that spoil a period */
+	bool fixed;
+	bool trickle;
+	bool warming;
+};
+
+/* What the tuner knows from looking at the clock. */
+struct tack_tuner_looks {
+	uint64_t time; /* these three are of the last look */
+	uint64_t packets;
 	uint64_t short_bursts;
-	uint32_t peer_cycles;
-	uint32_t peer_packets;
+	uint64_t usual_gap;
+	uint64_t flood_began; /* at the end of the last silence */
+	uint64_t usual_flood;
+	uint64_t next_sample;
+	float trickle_evidence; /* in packets; it is for the opposite of tally.trickle */
+	uint8_t bursts;		/* from the last look to the next */
+	uint8_t retries;	/* since the last look, while a sample waits for room */
+	bool sampling;
+	bool silence; /* since the last sample */
 };
 
-struct tack_tuner_period {
-	struct tack_tuner_mark begin;
-	uint64_t settling; /* cycles between the switch of rung and the beginning */
-	uint64_t settled;  /* packets completed in them */
-	uint64_t timed_cycles;
-	uint32_t timed_packets;
-	bool spoiled;
-};
-
+/* The burst alone writes it, but for wanted_mode. */
 struct tack_tuner {
-	/* For the burst. They change in tack_tuner_start, and around a burst that is due. */
+	/* For the rail. They change at a start, a look or a sample. */
 	uint8_t rung;
+	bool wants_distance; /* the next sample should have one */
 	struct tack_inline_mode mode;
 
-	int32_t countdown; /* traffic until the next sample */
+	int32_t countdown; /* bursts until the next look */
 	uint32_t applied_mode;
 	_Atomic uint32_t wanted_mode;
 	uint64_t packets;
 	uint64_t short_bursts;
 
-	uint8_t phase;
-	uint32_t usable;
-	uint32_t stride; /* traffic between samples, on average */
-	int32_t counted_from;
-	uint32_t random;
+	struct tack_member *member; /* NULL if there is no choice to make */
 	uint64_t period_cycles;
-	uint64_t last_time; /* at the last sample */
-	double last_rate;   /* packets a cycle, in the last period */
-	uint64_t usual_gap; /* between samples */
-	struct tack_tuner_period period;
+	uint32_t order; /* the last that it took */
+	uint32_t random;
+	struct tack_tuner_looks looks;
+
+	struct tack_tally tally;
+	uint64_t last[TACK_TOTALS]; /* the running counts behind the totals, at the last sample */
+	uint64_t usual_interval;    /* between samples */
+	uint64_t packets_at_order;
+	uint64_t bytes_at_order;
+
 	uint8_t unchanged; /* rises as buffers are seen unchanged, and falls as they are not */
 	bool resending;
-	bool wants_distance; /* for the burst: the next sample should have one */
 	int8_t distance_run; /* readings in a row far above the usual, or below if negative */
 	uint32_t usual_distance;
-	struct tack_tuner_glimpse glimpses[TACK_TUNER_GLIMPSES];
-	struct tack_adapt adapt;
-	struct tack_ladder ladder;
+	struct tack_tuner_payload payloads[TACK_TUNER_PAYLOADS];
 };
 
-/* What a queue is set to, for the user. */
-struct tack_tuner_status {
-	struct tack_inline_mode mode;
-	uint8_t rung; /* the best one, not one on trial; TACK_RUNG_FIXED if none is being chosen */
-	const char *name; /* these two are empty then; they point into the tuner */
-	const char *note;
+/* What was measured on one rung since the traffic last changed. */
+struct tack_rung_figures {
+	float rate; /* packets a second, of all the team's queues; 0 if it was not measured */
+	float cost; /* cycles a packet, a link's receiver's included; 0 if unknown */
+	uint32_t trials;
 };
+
+/* What a queue's team has found. */
+struct tack_findings {
+	struct tack_rung_figures rungs[TACK_MAX_RUNGS];
+	uint32_t usable;   /* a bit for each rung that the team can tell from the others */
+	uint8_t best;	   /* for the team; its figures are those of the settings in use */
+	bool own_setting;  /* this queue does better on another rung than the team's */
+	bool queues_apart; /* any of the team's does */
+	bool flat_out;	   /* the device or the sending sets the rate, and not the application */
+	bool wire_full;
+	bool trickle;	   /* this queue's traffic */
+	uint16_t queues;   /* that were sending */
+	float mean_bytes;  /* of their packets */
+	float trial_share; /* of the time of sending */
+	float lost_share;  /* of the packets that the best rung alone would have sent */
+};
+
+/* Control side. */
+
+/*
+ * Readies a queue, while no burst runs. It keeps its mode, and what was learned under that index.
+ * Returns 0 or -ENOMEM.
+ */
+int tack_tuner_start(struct tack_tuner *tuner, struct tack_tuning *tuning, uint16_t queue,
+		     int node);
+/* Forgets what was learned. None of the rail's queues may burst again without a start. */
+void tack_tuning_close(struct tack_tuning *tuning);
 
 /* Any thread, at any time. In force from the next burst. A zeroed tuner's mode is auto. */
 void tack_tuner_set_mode(struct tack_tuner *tuner, struct tack_inline_mode mode);
 
-/* Any thread or process, except during tack_tuner_start. */
-struct tack_tuner_status tack_tuner_status(const struct tack_tuner *tuner);
+/* Any thread or process, while neither of the first two runs for that rail. */
 
-/* Likewise. Up to max of the latest decisions, oldest first; their rungs index ladder.names. */
-unsigned int tack_tuner_history(const struct tack_tuner *tuner,
-				struct tack_adapt_decision *decisions, unsigned int max);
+/* The rung that auto uses between trials, or TACK_RUNG_FIXED if there is no choice. */
+uint8_t tack_tuning_setting(const struct tack_tuning *tuning, uint16_t queue);
+/* Up to max of the latest changes of that, oldest first. Their times are the TSC's. */
+unsigned int tack_tuning_history(const struct tack_tuning *tuning, uint16_t queue,
+				 struct tack_adapt_decision *decisions, unsigned int max);
+void tack_tuning_findings(const struct tack_tuning *tuning, uint16_t queue,
+			  struct tack_findings *findings);
 
-/* No burst may be running. Keeps the mode, and forgets what was learned. */
-void tack_tuner_start(struct tack_tuner *tuner, const struct tack_ladder *ladder);
+/* Burst side. */
 
-/* Burst side. May change the rung. */
-void tack_tuner_sample(struct tack_tuner *tuner, const struct tack_tuner_sample *sample);
-
-/* Only for tack_tuner_due. */
-void tack_tuner_apply_mode(struct tack_tuner *tuner);
-
-/* When this returns true the rung and the mode may have changed, so read them after it. */
 static inline bool
-tack_tuner_due(struct tack_tuner *tuner)
+tack_tuner_due(const struct tack_tuner *tuner)
 {
-	if (unlikely(atomic_load_explicit(&tuner->wanted_mode, memory_order_relaxed) !=
-		     tuner->applied_mode))
-		tack_tuner_apply_mode(tuner);
-	return tuner->countdown <= 0;
+	return atomic_load_explicit(&tuner->wanted_mode, memory_order_relaxed) !=
+		       tuner->applied_mode ||
+	       tuner->countdown <= 0;
 }
 
+/*
+ * For a burst that is due and not empty. If it returns true the rung and the mode may have changed,
+ * and the burst should be timed. One that is sure to send nothing need not be.
+ */
+bool tack_tuner_look(struct tack_tuner *tuner, uint64_t (*clock)(void));
+
+/* May change the rung. */
+void tack_tuner_sample(struct tack_tuner *tuner, const struct tack_tuner_sample *sample);
+
 /* Take it before the burst, which may free the packet. */
-static inline struct tack_tuner_glimpse
-tack_tuner_glimpse(const struct rte_mbuf *mbuf)
+static inline struct tack_tuner_payload
+tack_tuner_payload(const struct rte_mbuf *mbuf)
 {
-	struct tack_tuner_glimpse glimpse = { 0 };
+	struct tack_tuner_payload payload = { 0 };
 
-	if (mbuf->data_len >= TACK_TUNER_GLIMPSE_AT + sizeof(glimpse.word)) {
-		const char *at = rte_pktmbuf_mtod_offset(mbuf, const char *, TACK_TUNER_GLIMPSE_AT);
+	if (mbuf->data_len >= TACK_TUNER_PAYLOAD_AT + sizeof(payload.word)) {
+		const char *at = rte_pktmbuf_mtod_offset(mbuf, const char *, TACK_TUNER_PAYLOAD_AT);
 
-		glimpse.buffer = (uint32_t)(uintptr_t)at;
-		glimpse.received = mbuf->port != RTE_MBUF_PORT_INVALID;
-		memcpy(&glimpse.word, at, sizeof(glimpse.word));
+		payload.buffer = (uint32_t)(uintptr_t)at;
+		payload.received = mbuf->port != RTE_MBUF_PORT_INVALID;
+		memcpy(&payload.word, at, sizeof(payload.word));
 	}
-	return glimpse;
+	return payload;
 }
 
 static inline void
 tack_tuner_count(struct tack_tuner *tuner, uint16_t offered, uint16_t sent)
 {
 	tuner->packets += sent;
-	/* Retries on a full ring take no time to speak of, so they bring no sample nearer. */
-	tuner->countdown -= sent != 0 ? sent + TACK_TUNER_BURST_WEIGHT : 0;
+	tuner->countdown -= offered != 0;
 	tuner->short_bursts += sent < offered;
 }
 

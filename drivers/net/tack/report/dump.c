@@ -8,6 +8,7 @@
  */
 
 #include <inttypes.h>
+#include <time.h>
 
 #include "rte_pmd_tack.h"
 #include "tack_lock.h"
@@ -135,14 +136,33 @@ rte_pmd_tack_dump(uint16_t port_id, FILE *file)
 	return 0;
 }
 
+/* Local time, to the millisecond. */
+static void
+dump_time(uint64_t nanoseconds, FILE *file)
+{
+	const time_t seconds = (time_t)(nanoseconds / NS_PER_S);
+	char cell[CELL_SIZE];
+	struct tm parts;
+
+	strftime(cell, sizeof(cell), "%F %T", localtime_r(&seconds, &parts));
+	fprintf(file, "  %s.%03u", cell, (unsigned int)(nanoseconds / US_PER_S % MS_PER_S));
+}
+
 static void
 dump_decisions(const struct rte_pmd_tack_decision *decisions, int count, FILE *file)
 {
-	fprintf(file, "  %10s  %-14s %-14s %-13s %6s %6s %6s %6s\n", "period", "from", "to",
-		"reason", "trials", "rate", "cost", "bytes");
+	int width = (int)strlen("streamed");
+
 	for (const struct rte_pmd_tack_decision *d = decisions; d < decisions + count; d++) {
-		fprintf(file, "  %10" PRIu64 "  %-14s %-14s %-13s", d->period, d->from, d->to,
-			d->reason);
+		width = RTE_MAX(width, (int)strlen(d->from));
+		width = RTE_MAX(width, (int)strlen(d->to));
+	}
+	fprintf(file, "  %-23s %10s  %-*s %-*s %-12s %6s %6s %6s %6s\n", "time", "period", width,
+		"from", width, "to", "reason", "trials", "rate", "cost", "bytes");
+	for (const struct rte_pmd_tack_decision *d = decisions; d < decisions + count; d++) {
+		dump_time(d->time, file);
+		fprintf(file, " %10" PRIu64 "  %-*s %-*s %-12s", d->period, width, d->from, width,
+			d->to, d->reason);
 		if (d->trials > 0)
 			fprintf(file, " %6u %+5.0f%% %+5.0f%%", d->trials,
 				100.0 * (d->rate_ratio - 1), 100.0 * (d->cost_ratio - 1));

@@ -8,20 +8,23 @@
 
 #include <rte_string_fns.h>
 
+#include <tack_text.h>
+
 #include "rte_pmd_tack.h"
 #include "tack_control.h"
 #include "tack_devargs.h"
+#include "tack_inline.h"
 #include "tack_lock.h"
 #include "tack_node.h"
 #include "tack_queue.h"
 #include "tack_rails.h"
 #include "tack_rx_plan.h"
 #include "tack_stats.h"
+#include "tuning.h"
 
 #define SET_TEXT(field, text) rte_strscpy(field, text, sizeof(field))
 
 static_assert(RTE_PMD_TACK_MAX_NODES == TACK_MAX_NODES, "the header states the limit");
-static_assert(RTE_PMD_TACK_HISTORY == TACK_ADAPT_HISTORY, "the header states the limit");
 
 /* What an index counts. */
 enum part {
@@ -182,25 +185,6 @@ rte_pmd_tack_get_rxq(uint16_t port_id, uint16_t queue, struct rte_pmd_tack_rxq_i
 	return 0;
 }
 
-static const struct tack_tuner *
-tuner_of(const struct tack_txq *txq)
-{
-	return &tack_txq_part(txq, atomic_load(&txq->rail))->tuner;
-}
-
-static void
-describe_setting(const struct tack_txq *txq, struct rte_pmd_tack_txq_info *info)
-{
-	struct tack_tuner_status status = tack_tuner_status(tuner_of(txq));
-
-	if (status.rung != TACK_RUNG_FIXED) {
-		SET_TEXT(info->setting, status.name);
-		SET_TEXT(info->note, status.note);
-	} else if (status.mode.kind != TACK_INLINE_AUTO && tuner_of(txq)->ladder.count > 0) {
-		SET_TEXT(info->setting, info->mode);
-	}
-}
-
 int
 rte_pmd_tack_get_txq(uint16_t port_id, uint16_t queue, struct rte_pmd_tack_txq_info *info)
 {
@@ -218,7 +202,6 @@ rte_pmd_tack_get_txq(uint16_t port_id, uint16_t queue, struct rte_pmd_tack_txq_i
 		.node_fixed = port->txq_nodes[queue] != SOCKET_ID_ANY,
 		.started = port->data->tx_queue_state[queue] == RTE_ETH_QUEUE_STATE_STARTED,
 		.rail = txq != NULL ? atomic_load(&txq->rail) : 0,
-		.setting = "none",
 		.packets = counts.tx[TACK_TX_PACKETS],
 		.bytes = counts.tx[TACK_TX_BYTES],
 		.drops = tack_counts_tx_errors(&counts),
@@ -226,33 +209,9 @@ rte_pmd_tack_get_txq(uint16_t port_id, uint16_t queue, struct rte_pmd_tack_txq_i
 		.streamed_packets = counts.tx[TACK_TX_STREAMED],
 		.pointer_packets = counts.tx[TACK_TX_POINTERS],
 	};
-	tack_inline_format(port->inline_modes[queue], info->mode);
-	if (txq != NULL)
-		describe_setting(txq, info);
+	tack_report_setting(port, queue, info);
 	tack_port_unlock(port);
 	return 0;
-}
-
-static unsigned int
-copy_history(const struct tack_tuner *tuner, struct rte_pmd_tack_decision *decisions,
-	     unsigned int max)
-{
-	struct tack_adapt_decision made[RTE_PMD_TACK_HISTORY];
-	unsigned int count = tack_tuner_history(tuner, made, RTE_MIN(max, RTE_DIM(made)));
-
-	for (unsigned int i = 0; i < count; i++) {
-		decisions[i] = (struct rte_pmd_tack_decision){
-			.period = made[i].period,
-			.trials = made[i].trials,
-			.mean_bytes = made[i].mean_bytes,
-			.rate_ratio = made[i].rate_ratio,
-			.cost_ratio = made[i].cost_ratio,
-		};
-		SET_TEXT(decisions[i].from, tuner->ladder.names[made[i].from]);
-		SET_TEXT(decisions[i].to, tuner->ladder.names[made[i].to]);
-		SET_TEXT(decisions[i].reason, tack_adapt_reason_name(made[i].reason));
-	}
-	return count;
 }
 
 int
@@ -264,34 +223,62 @@ rte_pmd_tack_get_history(uint16_t port_id, uint16_t queue, struct rte_pmd_tack_d
 
 	if (ret != 0)
 		return ret;
-	if (port->txqs[queue] != NULL)
-		ret = (int)copy_history(tuner_of(port->txqs[queue]), decisions, max);
+	ret = (int)tack_report_history(port, queue, decisions, max);
 	tack_port_unlock(port);
 	return ret;
 }
 
 int
-rte_pmd_tack_set_inline(uint16_t port_id, uint16_t queue, const char *mode)
+rte_pmd_tack_get_why(uint16_t port_id, uint16_t queue, struct rte_pmd_tack_why *why)
 {
-	struct tack_inline_mode parsed = { 0 };
-	bool valid = mode != NULL && tack_inline_parse(mode, &parsed) == 0;
 	struct tack_port *port;
-	int ret = begin_change(port_id, TXQ, queue, valid, &port);
+	int ret = begin(port_id, TXQ, queue, why != NULL, &port);
 
 	if (ret != 0)
 		return ret;
-	if (queue == RTE_PMD_TACK_ALL_QUEUES)
-		port->inline_mode = parsed;
-	for (uint16_t i = 0; i < TACK_MAX_QUEUES; i++) {
-		if (!covers(queue, i))
-			continue;
-		port->inline_modes[i] = parsed;
-		for (unsigned int rail = 0; port->txqs[i] != NULL && rail < port->rail_count;
-		     rail++)
-			tack_tuner_set_mode(&tack_txq_part(port->txqs[i], rail)->tuner, parsed);
-	}
+	tack_report_why(port, queue, why);
 	tack_port_unlock(port);
 	return 0;
+}
+
+/* A list is only for all queues. */
+static int
+set_modes(struct tack_port *port, uint16_t queue, const char *value)
+{
+	struct tack_inline_mode modes[TACK_MAX_QUEUES];
+	char text[2 * TACK_MAX_QUEUES * TACK_MODE_TEXT_SIZE];
+
+	if (rte_strscpy(text, value, sizeof(text)) < 0 ||
+	    tack_inline_parse_list(text, modes) != 0 ||
+	    (queue != RTE_PMD_TACK_ALL_QUEUES && strchr(value, '[') != NULL))
+		return -EINVAL;
+	for (uint16_t i = 0; i < TACK_MAX_QUEUES; i++)
+		if (!tack_inline_suits(port, modes[i]))
+			return -EINVAL;
+	if (queue == RTE_PMD_TACK_ALL_QUEUES)
+		port->inline_mode = modes[TACK_MAX_QUEUES - 1];
+	for (uint16_t i = 0; i < TACK_MAX_QUEUES; i++)
+		if (covers(queue, i))
+			tack_inline_set(port, i, modes[i]);
+	return 0;
+}
+
+int
+rte_pmd_tack_set_inline(uint16_t port_id, uint16_t queue, const char *mode)
+{
+	struct tack_port *port;
+	int ret = begin_change(port_id, TXQ, queue, mode != NULL, &port);
+
+	if (ret != 0)
+		return ret;
+	if (!tack_text_is(mode, "hold"))
+		ret = set_modes(port, queue, mode);
+	else
+		for (uint16_t i = 0; i < port->data->nb_tx_queues; i++)
+			if (covers(queue, i))
+				tack_inline_hold(port, i);
+	tack_port_unlock(port);
+	return ret;
 }
 
 int

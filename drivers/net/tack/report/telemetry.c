@@ -250,6 +250,7 @@ reply_history(__rte_unused const char *command, const char *parameters, struct r
 		if (dict == NULL)
 			break;
 		ADD_COUNT(dict, decision, period);
+		rte_tel_data_add_dict_uint(dict, "time_ms", decision->time / US_PER_S);
 		ADD_TEXT(dict, decision, from);
 		ADD_TEXT(dict, decision, to);
 		ADD_TEXT(dict, decision, reason);
@@ -257,6 +258,48 @@ reply_history(__rte_unused const char *command, const char *parameters, struct r
 		ADD_COUNT(dict, decision, mean_bytes);
 		rte_tel_data_add_dict_int(dict, "rate_per_mille", per_mille(decision->rate_ratio));
 		rte_tel_data_add_dict_int(dict, "cost_per_mille", per_mille(decision->cost_ratio));
+	}
+	return 0;
+}
+
+static int
+reply_why(__rte_unused const char *command, const char *parameters, struct rte_tel_data *reply)
+{
+	struct rte_pmd_tack_txq_info txq;
+	struct rte_pmd_tack_why why;
+	uint16_t port_id, queue;
+
+	if (parse_ids(parameters, &port_id, &queue) != 0 ||
+	    rte_pmd_tack_get_txq(port_id, queue, &txq) != 0 ||
+	    rte_pmd_tack_get_why(port_id, queue, &why) != 0)
+		return -EINVAL;
+	rte_tel_data_start_dict(reply);
+	ADD_NUMBER(reply, &txq, rail);
+	ADD_TEXT(reply, &txq, mode);
+	ADD_TEXT(reply, &txq, setting);
+	ADD_TEXT(reply, &txq, note);
+	ADD_TEXT(reply, &why, summary);
+	ADD_NUMBER(reply, &why, shared);
+	ADD_NUMBER(reply, &why, paced);
+	ADD_NUMBER(reply, &why, queues);
+	ADD_COUNT(reply, &why, mean_bytes);
+	rte_tel_data_add_dict_int(reply, "rate_gain_per_mille", per_mille(why.rate_gain));
+	rte_tel_data_add_dict_int(reply, "cost_per_mille", per_mille(why.cost_ratio));
+	rte_tel_data_add_dict_int(reply, "trial_share_per_mille", per_mille(why.trial_share));
+	rte_tel_data_add_dict_int(reply, "trial_loss_per_mille", per_mille(why.trial_loss));
+	rte_tel_data_add_dict_int(reply, "rungs", why.rung_count);
+	for (unsigned int i = 0; i < why.rung_count; i++) {
+		const struct rte_pmd_tack_rung *rung = &why.rungs[i];
+		struct rte_tel_data *dict = add_dict(reply, "rung", i);
+
+		if (dict == NULL)
+			break;
+		ADD_TEXT(dict, rung, name);
+		ADD_NUMBER(dict, rung, best);
+		rte_tel_data_add_dict_uint(dict, "packets_per_second", (uint64_t)rung->rate);
+		rte_tel_data_add_dict_uint(dict, "cycles_per_packet",
+					   (uint64_t)(rung->cost + 0.5F));
+		ADD_COUNT(dict, rung, trials);
 	}
 	return 0;
 }
@@ -271,5 +314,8 @@ tack_telemetry_register(void)
 				   "Parameters: int port_id, int first_queue (optional)");
 	rte_telemetry_register_cmd("/tack/history", reply_history,
 				   "Returns a Tx queue's latest decisions. "
+				   "Parameters: int port_id, int queue_id (optional)");
+	rte_telemetry_register_cmd("/tack/why", reply_why,
+				   "Returns what a Tx queue has measured on each setting. "
 				   "Parameters: int port_id, int queue_id (optional)");
 }

@@ -6,6 +6,9 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+#include <rte_string_fns.h>
 
 #include <tack_steering.h>
 
@@ -85,6 +88,7 @@ query(struct cx_device *device, int min_inline)
 	if (ibv_is_qpt_supported(attr.tso_caps.supported_qpts, IBV_QPT_RAW_PACKET))
 		can->max_tso = attr.tso_caps.max_tso;
 	fill_caps(&device->rail->caps, &attr, can);
+	cx_ladder_describe(&device->rail->tuning.ladder, can->min_inline);
 	return 0;
 }
 
@@ -107,6 +111,22 @@ try_raw_queue(const struct cx_device *device)
 	if (cq != NULL)
 		ibv_destroy_cq(cq);
 	return ret;
+}
+
+/* A card's functions, the virtual ones too, share its PCIe link: all of an address but the last. */
+static void
+name_card(const struct cx_device *device, char name[TACK_CARD_NAME_SIZE])
+{
+	const char *verbs = device->context->device->ibdev_path;
+	char link[PATH_MAX], folder[PATH_MAX];
+
+	snprintf(link, sizeof(link), "%s/device/physfn", verbs);
+	if (access(link, F_OK) != 0)
+		*strrchr(link, '/') = '\0';
+	if (realpath(link, folder) == NULL)
+		rte_strlcpy(folder, verbs, sizeof(folder));
+	rte_strlcpy(name, strrchr(folder, '/') + 1, TACK_CARD_NAME_SIZE);
+	name[strcspn(name, ".")] = '\0';
 }
 
 static int
@@ -144,6 +164,7 @@ cx_device_open(struct cx_device *device, const struct tack_rail_options *options
 		ret = adopt_netdev(device);
 	if (ret != 0)
 		return ret;
+	name_card(device, device->rail->tuning.card);
 	device->pd = ibv_alloc_pd(device->context);
 	if (device->pd == NULL)
 		return cx_failed(device->name, "create a protection domain", cx_errno());

@@ -16,10 +16,18 @@ enum cx_devarg {
 #define CX_NAME_HELP "nic=<device>|auto"
 #define CX_KEYS_HELP "min_inline=<bytes>"
 
+/* The rungs that inline a growing share of the packets up to a length, and then all of them. */
+#define CX_RUNGS_TO(before, bytes)                                                                 \
+	before "quarter_to" #bytes, before "half_to" #bytes, before "3quarters_to" #bytes,         \
+		"to" #bytes
+
 static const struct tack_rail_kind tack_connectx_kind = {
 	.name = "nic",
 	.keys[CX_DEVARG_MIN_INLINE] = { "min_inline", "auto or a length up to 256", .most = 256,
-				     .has_auto = true },
+					.has_auto = true },
+	.rungs = { "pointer", CX_RUNGS_TO("", 76), CX_RUNGS_TO("to76+", 140),
+		   CX_RUNGS_TO("to140+", 268), CX_RUNGS_TO("to268+", 524),
+		   CX_RUNGS_TO("to524+", 924) },
 	.chosen_by_topology = true,
 };
 

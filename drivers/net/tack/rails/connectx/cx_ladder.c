@@ -21,42 +21,26 @@ static const uint16_t bounds[CX_SIZE_CLASSES + 1] = { 0, 76, 140, 268, 524, CX_M
 
 static_assert(CX_RUNGS <= TACK_MAX_RUNGS, "the ladder fits");
 
-static void
-describe_rung(struct tack_ladder *ladder, unsigned int rung, uint16_t min_inline)
-{
-	unsigned int whole = rung / CX_SHARES, share = rung % CX_SHARES;
-	/* That driver has no shares, so it gets the nearer length. */
-	unsigned int nearest = bounds[(rung + CX_SHARES / 2) / CX_SHARES];
-	char required[sizeof(",txq_inline_min=65535")] = "";
-
-	if (rung == 0)
-		snprintf(ladder->names[rung], TACK_RUNG_NAME_SIZE, "pointer");
-	else if (share == 0)
-		snprintf(ladder->names[rung], TACK_RUNG_NAME_SIZE, "to %u", bounds[whole]);
-	else if (whole == 0)
-		snprintf(ladder->names[rung], TACK_RUNG_NAME_SIZE, "%u%% to %u",
-			 100 * share / CX_SHARES, bounds[1]);
-	else
-		snprintf(ladder->names[rung], TACK_RUNG_NAME_SIZE, "to %u, %u%% to %u",
-			 bounds[whole], 100 * share / CX_SHARES, bounds[whole + 1]);
-	if (min_inline != 0)
-		snprintf(required, sizeof(required), ",txq_inline_min=%u", min_inline);
-	snprintf(ladder->notes[rung], TACK_RUNG_NOTE_SIZE,
-		 "%s mlx5 txqs_min_inline=0,txq_inline_mpw=%u,txq_inline_max=%u%s",
-		 share == 0 ? "as" : "near", nearest, nearest, required);
-}
+static_assert(CX_MAX_INLINE == 924, "cx_kind.h names the rungs by these lengths");
 
 void
 cx_ladder_describe(struct tack_ladder *ladder, uint16_t min_inline)
 {
+	char required[sizeof(",txq_inline_min=65535")] = "";
+
 	/* An inline packet saves the card a round trip, so the top rung is the quickest. */
 	*ladder = (struct tack_ladder){
 		.count = CX_RUNGS,
 		.quickest = CX_RUNGS - 1,
 		.ordered = true,
 	};
-	for (unsigned int rung = 0; rung < CX_RUNGS; rung++)
-		describe_rung(ladder, rung, min_inline);
+	if (min_inline != 0)
+		snprintf(required, sizeof(required), ",txq_inline_min=%u", min_inline);
+	/* That driver has no shares. */
+	for (unsigned int whole = 0; whole <= CX_SIZE_CLASSES; whole++)
+		snprintf(ladder->notes[(size_t)whole * CX_SHARES], TACK_RUNG_NOTE_SIZE,
+			 "mlx5 txqs_min_inline=0,txq_inline_mpw=%u,txq_inline_max=%u%s",
+			 bounds[whole], bounds[whole], required);
 }
 
 void
@@ -65,6 +49,7 @@ cx_chooser_follow(struct cx_chooser *chooser, const struct tack_tuner *tuner)
 	chooser->share = 0;
 	switch (tuner->mode.kind) {
 	case TACK_INLINE_AUTO:
+	case TACK_INLINE_RUNG:
 		chooser->limit = bounds[tuner->rung / CX_SHARES];
 		chooser->next_limit = bounds[(tuner->rung + CX_SHARES - 1) / CX_SHARES];
 		chooser->share = tuner->rung % CX_SHARES;
@@ -84,7 +69,7 @@ cx_chooser_follow(struct cx_chooser *chooser, const struct tack_tuner *tuner)
 uint32_t
 cx_chooser_observe(struct cx_chooser *chooser, struct rte_mbuf *const *pkts, uint16_t count)
 {
-	uint32_t usable = RTE_BIT32(0) | RTE_BIT32(CX_RUNGS - 1);
+	uint32_t usable = RTE_BIT32(0);
 
 	/* Classes start unseen, and an idle queue forgets none. */
 	if (chooser->samples == 0)

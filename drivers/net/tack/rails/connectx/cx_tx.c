@@ -227,6 +227,20 @@ transmit(struct cx_sq *sq, struct rte_mbuf **pkts, uint16_t count)
 	return taken;
 }
 
+static __rte_noinline bool
+should_be_timed(struct cx_sq *sq, uint16_t count)
+{
+	struct tack_tuner *tuner = &sq->txq->tuner;
+
+	if (count == 0 || !tack_tuner_look(tuner, rte_rdtsc))
+		return false;
+	cx_chooser_follow(&sq->chooser, tuner);
+	sq->streaming = tuner->mode.kind == TACK_INLINE_STREAM;
+	/* A full ring with no completion takes nothing. */
+	return in_flight(sq) < sq->descriptors ||
+	       cx_cq_peek(&sq->queue, sq->queue.cq_index) != NULL;
+}
+
 static __rte_noinline uint16_t
 transmit_timed(struct cx_sq *sq, struct rte_mbuf **pkts, uint16_t count)
 {
@@ -236,8 +250,6 @@ transmit_timed(struct cx_sq *sq, struct rte_mbuf **pkts, uint16_t count)
 		.wire_speed = atomic_load_explicit(&sq->speed, memory_order_relaxed),
 	};
 
-	cx_chooser_follow(&sq->chooser, tuner);
-	sq->streaming = tuner->mode.kind == TACK_INLINE_STREAM;
 	sample.begin = rte_rdtsc();
 	sample.sent = transmit(sq, pkts, count);
 	sample.end = rte_rdtsc();
@@ -253,8 +265,9 @@ cx_tx_burst(void *queue, struct rte_mbuf **pkts, uint16_t count)
 {
 	struct cx_sq *sq = queue;
 	struct tack_tuner *tuner = &sq->txq->tuner;
-	uint16_t taken = likely(!tack_tuner_due(tuner)) ? transmit(sq, pkts, count)
-							: transmit_timed(sq, pkts, count);
+	uint16_t taken = likely(!tack_tuner_due(tuner)) || !should_be_timed(sq, count)
+				 ? transmit(sq, pkts, count)
+				 : transmit_timed(sq, pkts, count);
 
 	tack_tuner_count(tuner, count, taken);
 	return taken;

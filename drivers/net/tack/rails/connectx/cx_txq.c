@@ -158,8 +158,6 @@ size_rings(struct cx_sq *sq, const struct cx_device *device)
 static void
 configure(struct cx_sq *sq, struct tack_rail_txq *txq, const struct cx_device *device)
 {
-	struct tack_ladder ladder;
-
 	sq->txq = txq;
 	sq->descriptors = txq->descriptors;
 	sq->requests = requests_of(txq->offloads);
@@ -169,8 +167,6 @@ configure(struct cx_sq *sq, struct tack_rail_txq *txq, const struct cx_device *d
 	sq->min_inline = device->can.min_inline;
 	sq->max_tso = device->can.max_tso;
 	sq->keys.memory = device->memory;
-	cx_ladder_describe(&ladder, sq->min_inline);
-	tack_tuner_start(&txq->tuner, &ladder);
 	size_rings(sq, device);
 	txq->burst = cx_tx_burst;
 	txq->queue = sq;

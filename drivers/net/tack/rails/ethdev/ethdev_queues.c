@@ -234,8 +234,6 @@ new_queue(const struct ethdev_device *device, uint16_t index, int node, size_t h
 static int
 make_queues(struct ethdev_device *device, const struct tack_rail_conf *conf)
 {
-	static const struct tack_ladder no_choice;
-
 	for (uint16_t i = 0; i < conf->rxq_count; i++) {
 		struct tack_rail_rxq *rxq = conf->rxqs[i];
 		struct ethdev_queue *queue = new_queue(device, i, rxq->node, ETHDEV_MOST_HELD);
@@ -263,7 +261,6 @@ make_queues(struct ethdev_device *device, const struct tack_rail_conf *conf)
 		queue->pool = conf->rxq_count > 0 ? conf->rxqs[0]->pool : NULL;
 		queue->sent_at_look = txq->counters.pointers;
 		txq->burst = ethdev_tx_choose(device, txq->offloads);
-		tack_tuner_start(&txq->tuner, &no_choice);
 	}
 	return 0;
 }

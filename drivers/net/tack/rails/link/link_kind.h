@@ -21,6 +21,7 @@ static const struct tack_rail_kind tack_link_kind = {
 	.name = "link",
 	.keys[LINK_KEY_SHARE] = { "share", "auto, 0 or 1", .most = 1, .has_auto = true },
 	.keys[LINK_KEY_LEND] = { "lend", "0 or 1", .most = 1 },
+	.rungs = { "pointer", "inline", "streamed", "lent" },
 	.loops_back = true,
 	.starts_promiscuous = true,
 };

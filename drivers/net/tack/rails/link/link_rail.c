@@ -112,6 +112,7 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options)
 		.packet_types = true,
 		.rx_interrupts = true,
 	};
+	link_tx_ladder(&rail->tuning.ladder, link->options.lend);
 	name_bursts(rail);
 	return 0;
 
@@ -236,7 +237,6 @@ make_queues(struct link_rail *link)
 {
 	const struct tack_rail_conf *conf = &link->conf;
 	tack_burst_t receive = link_rx_burst_portable, send = link_tx_burst_portable;
-	struct tack_ladder ladder;
 
 #ifdef RTE_ARCH_X86
 	if (use_avx2()) {
@@ -260,13 +260,11 @@ make_queues(struct link_rail *link)
 		conf->rxqs[i]->queue = link->rxqs[i];
 	}
 	apply_rx_settings(link);
-	link_tx_ladder(&ladder, link->options.lend);
 	for (uint16_t i = 0; i < conf->txq_count; i++) {
 		link->txqs[i] = link_alloc_apart(sizeof(struct link_txq));
 		if (link->txqs[i] == NULL)
 			return -ENOMEM;
 		link->txqs[i]->rail_txq = conf->txqs[i];
-		tack_tuner_start(&conf->txqs[i]->tuner, &ladder);
 		conf->txqs[i]->burst = send;
 		conf->txqs[i]->queue = link->txqs[i];
 	}

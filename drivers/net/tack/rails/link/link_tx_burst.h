@@ -536,7 +536,7 @@ link_tx_burst(struct link_txq *txq, struct rte_mbuf **pkts, uint16_t count)
 	/* Pairs with the store in link_session.c. */
 	struct link_sender *sender = atomic_load_explicit(&txq->sender, memory_order_acquire);
 	struct tack_tuner *tuner = &txq->rail_txq->tuner;
-	struct tack_tuner_glimpse glimpse = { 0 };
+	struct tack_tuner_payload payload = { 0 };
 	uint32_t distance = 0;
 	uint64_t begin = 0;
 	uint16_t sent, carried;
@@ -548,10 +548,10 @@ link_tx_burst(struct link_txq *txq, struct rte_mbuf **pkts, uint16_t count)
 			link_sender_reclaim(sender, UINT32_MAX);
 		return 0;
 	}
-	if (unlikely(tack_tuner_due(tuner))) {
+	if (unlikely(tack_tuner_due(tuner)) && tack_tuner_look(tuner, rte_rdtsc)) {
 		link_sender_choose(sender, tuner);
 		distance = link_tx_prepare_sample(sender->home, tuner->wants_distance);
-		glimpse = tack_tuner_glimpse(pkts[0]);
+		payload = tack_tuner_payload(pkts[0]);
 		begin = rte_rdtsc();
 	}
 	carried = sent = link_send(sender, pkts, count);
@@ -565,7 +565,7 @@ link_tx_burst(struct link_txq *txq, struct rte_mbuf **pkts, uint16_t count)
 						    .end = rte_rdtsc(),
 						    .sent = carried,
 						    .distance = distance,
-						    .glimpse = glimpse };
+						    .payload = payload };
 
 		link_tx_sample(txq, sender, &sample);
 	}

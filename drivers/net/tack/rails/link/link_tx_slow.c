@@ -216,7 +216,7 @@ link_tx_ladder(struct tack_ladder *ladder, bool lend)
 		/* The other rungs leave the ring out of the caches. */
 		.lapping = 1 << LINK_RUNG_INLINE,
 		.lap = LINK_MAX_RING,
-		.names = { "pointer", "inline", "streamed", "lent" },
+		.never = { LINK_RUNG_LENT, LINK_MIN_LENT },
 	};
 }
 
