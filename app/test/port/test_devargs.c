@@ -87,6 +87,27 @@ spelling_is_forgiven(__rte_unused void **state)
 }
 
 static void
+inline_takes_every_setting_and_a_list(__rte_unused void **state)
+{
+	struct tack_devargs args = parsed("inline=[ Half-To76, 100 ,none,lent,]");
+	static const char *const listed[] = { "half_to76", "100", "auto", "lent", "auto" };
+	char text[TACK_MODE_TEXT_SIZE], devarg[2 * TACK_MODE_TEXT_SIZE];
+
+	for (size_t i = 0; i < RTE_DIM(listed); i++) {
+		tack_inline_format(args.inline_modes[i], text);
+		assert_string_equal(text, listed[i]);
+	}
+	for (unsigned int kind = 0; kind < TACK_RAIL_KINDS; kind++) {
+		for (const char *const *name = tack_kind(kind)->rungs; *name != NULL; name++) {
+			snprintf(devarg, sizeof(devarg), "inline=%s", *name);
+			args = parsed(devarg);
+			tack_inline_format(args.inline_modes[TACK_MAX_QUEUES - 1], text);
+			assert_string_equal(text, *name);
+		}
+	}
+}
+
+static void
 addresses_come_in_the_usual_spellings(__rte_unused void **state)
 {
 	static const char *const texts[] = { "mac=02:0A:00:bc:0d:ef", "mac=2-a-0-BC-D-EF",
@@ -137,7 +158,11 @@ a_refusal_names_the_word(__rte_unused void **state)
 		{ "link=a@0,link=a@1", "'a@1' is given twice" },
 		{ "link=1,link=2,link=3,link=4,link=5,link=6,link=7,link=8,nic=9",
 		  "'9' is one too" },
-		{ "inline=sometimes", "'sometimes'; give auto, never, always, stream or" },
+		{ "inline=sometimes", "'sometimes'; give auto, never, always, stream, a length" },
+		{ "inline=[never,to77]", "'[never,to77]'" },
+		{ "inline=[never,,auto]", "'[never,,auto]'" },
+		{ "inline=[]", "'[]'" },
+		{ "inline=hold", "'hold'" },
 		{ "inline=-1", "'-1'" },
 		{ "inline=65536", "'65536'" },
 		{ "inline=18446744073709551617", "'18446744073709551617'" },
@@ -219,6 +244,7 @@ main(void)
 		cmocka_unit_test(no_devargs_mean_loopback_with_the_usual_defaults),
 		cmocka_unit_test(rails_keep_their_order_names_and_nodes),
 		cmocka_unit_test(spelling_is_forgiven),
+		cmocka_unit_test(inline_takes_every_setting_and_a_list),
 		cmocka_unit_test(addresses_come_in_the_usual_spellings),
 		cmocka_unit_test(lists_of_nics_imply_a_choice_by_topology),
 		cmocka_unit_test(a_refusal_names_the_word),

@@ -147,7 +147,7 @@ reports_cope_with_queues_that_are_not_set_up(__rte_unused void **state)
 	fclose(file);
 	assert_non_null(strstr(text, "-a, node 1, down: the port is stopped"));
 	assert_non_null(strstr(text, "5 (set)"));
-	assert_non_null(strstr(text, "Tx queue 1 on rail 0: mode auto, setting none"));
+	assert_non_null(strstr(text, "Tx queue 1 on rail 0: mode auto, setting inline"));
 	assert_non_null(strstr(text, "Node 0 sends on rail 0"));
 }
 

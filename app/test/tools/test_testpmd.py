@@ -3,6 +3,7 @@
 """Tack's commands, typed at a real tack-testpmd."""
 
 import re
+import time
 
 import pytest
 
@@ -116,6 +117,7 @@ def test_a_rail_goes_down_and_up(testpmd):
 
 
 def test_the_reports(testpmd):
+    began = time.time()
     app = testpmd("net_tack0", f"net_tack1,link={unique('alone')}",
                   args=[*TWO_QUEUES, "--portmask=1"], **OPTIONS)
     assert re.search(r"Rail 0: link=alone.*, down: .*peer", app.run("show port 1 tack"))
@@ -131,15 +133,18 @@ def test_the_reports(testpmd):
 
     shown = app.run("set port 0 tack inline auto", "show port 0 tack history")
     first = app.telemetry("/tack/history,0,0")["decision0"]
-    assert re.search(rf"Tx queue 0 on rail 0: mode auto, .*\n *period.*\n"
-                     rf" *{first['period']} +{first['from']} +{first['to']} +{first['reason']}",
+    assert began - 1 < first["time_ms"] / 1000 < time.time() + 1
+    day = time.strftime("%F", time.localtime(first["time_ms"] / 1000))
+    assert re.search(rf"Tx queue 0 on rail 0: mode auto, .*\n *time +period.*\n *{day} \S+"
+                     rf" +{first['period']} +{first['from']} +{first['to']} +{first['reason']}",
                      shown.replace("\r", ""))
     assert "Tx queue 1 on rail 0" in shown
     assert re.search(r"(?s)Rail 0: loopback.*Node \d+ sends on rail 0",
                      app.run("show port 0 tack topology"))
 
 
-SHOWS = ["show port {} tack", "show port {} tack history", "show port {} tack topology"]
+SHOWS = ["show port {} tack", "show port {} tack history", "show port {} tack topology",
+         "show port {} tack why", "show port {} tack devargs"]
 SETS = ["set port {} tack inline always", "set port {} tack txq 0 inline always",
         "set port {} tack compression off", "set port {} tack rxq 0 node 1",
         "set port {} tack txq 0 node 1", "set port {} tack rail 0 down"]
@@ -155,7 +160,11 @@ def test_a_wrong_port_is_refused(idle):
 
 
 @pytest.mark.parametrize("words, complaint", [
-    ("inline sometimes", "inline cannot be 'sometimes'; give auto, never, always, stream or"),
+    ("inline sometimes", "inline cannot be 'sometimes'; give auto, never, always, stream,"),
+    ("inline to76", "inline cannot be 'to76'"),
+    ("inline lent", "inline cannot be 'lent'"),
+    ("inline [never,sometimes]", "inline cannot be '[never,sometimes]'"),
+    ("txq 0 inline [never]", "inline cannot be '[never]'"),
     ("inline 65536", "inline cannot be '65536'"),
     ("inline -1", "inline cannot be '-1'"),
     ("inline %s%n", "inline cannot be '%s%n'"),
@@ -182,7 +191,7 @@ def test_a_wrong_value_is_refused_and_changes_nothing(idle, words, complaint):
 
 
 def test_a_wrong_report_is_refused(idle):
-    assert "cannot be 'histroy'; give history, topology" in idle.run("show port 0 tack histroy")
+    assert "cannot be 'histroy'; give why, history," in idle.run("show port 0 tack histroy")
 
 
 def test_tab_completes_commands_and_values(idle):

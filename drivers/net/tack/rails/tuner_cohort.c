@@ -15,7 +15,7 @@
 #define TURN_SHARE 0.002 /* of the time, that those may lose */
 #define LEAST_LOSS 0.02	 /* of a turn's time */
 #define LONGEST_TURN 256 /* periods */
-#define LIKE_RATES 1.5
+#define LIKE_RATES 1.2
 
 static bool
 is_candidate(const struct tack_member *member)

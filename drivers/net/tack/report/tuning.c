@@ -34,7 +34,7 @@ nearest_noted(const struct tack_ladder *ladder, const struct tack_findings *foun
 
 /*
  * Another driver takes one setting for a port. So the note is for the rung of the whole card, and
- * not for this queue's share of it, nor for what it does in a trickle.
+ * not for what this queue's packets make of it, nor for a trickle between floods.
  */
 static void
 write_note(const struct tack_inline_view *view, char note[RTE_PMD_TACK_TEXT_SIZE])
@@ -48,10 +48,12 @@ write_note(const struct tack_inline_view *view, char note[RTE_PMD_TACK_TEXT_SIZE
 	if (ladder->notes[0][0] == '\0')
 		return;
 	tack_tuning_findings(view->tuning, view->index, &found);
-	rung = view->choosing ? found.best : view->rung;
+	rung = view->choosing && (found.mean_bytes != 0 || !found.trickle) ? found.best
+									   : view->rung;
 	apart = view->choosing && found.queues_apart;
 	if (!apart && ladder->notes[rung][0] != '\0') {
-		snprintf(note, RTE_PMD_TACK_TEXT_SIZE, "as %s", ladder->notes[rung]);
+		snprintf(note, RTE_PMD_TACK_TEXT_SIZE, "as %s%s", ladder->notes[rung],
+			 found.trickle && rung != view->rung ? " for floods" : "");
 		return;
 	}
 	nearest = nearest_noted(ladder, &found, rung);
