@@ -52,7 +52,7 @@ def test_a_queue_with_a_fixed_setting_counts_in_the_total():
 
 
 def test_a_queue_with_time_to_spare_leaves_the_reads_to_one_without():
-    case = measure.Case("", "sizes=128/128 cpu=12,5 mpps=40/0", measure.FAST_LINKS + " --reads 24")
+    case = measure.Case("", "sizes=128/128 cpu=12,5 mpps=40/0", measure.FAST_LINKS + " --reads 28")
     single = max(rate.mpps for rate in measure.play(
         case, 2, "bytes", ONE_PORT,
         measure.fixed_runs(*(f"inline={each}" for each in measure.fixed_settings(case))))[1::2])

@@ -320,7 +320,7 @@ add_up(struct tack_tuner *tuner, const struct tack_tuner_sample *sample)
 	for (unsigned int i = 0; i < TACK_TOTALS; i++)
 		more[i] = now[i] - tuner->last[i];
 	memcpy(tuner->last, now, sizeof(now));
-	if (tuner->looks.silence || sample->sent == 0 ||
+	if (tuner->looks.silence || sample->sent == 0 || (int64_t)more[TACK_TOTAL_TIME] <= 0 ||
 	    sample->end - tuner->looks.time > least_silence(tuner)) {
 		/* Caches go cold in a silence. */
 		tuner->tally.breaks += tuner->tally.warming;

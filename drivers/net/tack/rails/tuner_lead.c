@@ -88,14 +88,32 @@ gather(struct tack_team *team)
 	return news;
 }
 
+/* The packets in the span that count: not those of a trickle. */
+static uint64_t
+sent_by(const struct tack_member *member)
+{
+	return member->rail != NULL && !member->seen.trickle
+		       ? tack_member_did(member, TACK_TOTAL_SENT)
+		       : 0;
+}
+
 static void
 add_member(struct span *span, const struct tack_member *member, uint64_t *wires)
 {
-	const uint64_t sent = tack_member_did(member, TACK_TOTAL_SENT);
+	const double time = (double)tack_member_did(member, TACK_TOTAL_TIME);
+	/* Its samples do not fall on the span's ends. One that was mostly silent counts as it is.
+	 */
+	const double stretch = 2 * time > span->time ? span->time / time : 1;
+	const uint64_t sent = (uint64_t)((double)sent_by(member) * stretch);
 
-	for (unsigned int i = 0; i < TACK_TOTALS; i++)
-		span->total[i] += tack_member_did(member, i);
-	span->time += (double)sent * (double)tack_member_did(member, TACK_TOTAL_TIME);
+	for (unsigned int i = 0; i < TACK_TOTALS; i++) {
+		const bool flows =
+			i == TACK_TOTAL_SENT || i == TACK_TOTAL_COMPLETED || i == TACK_TOTAL_BYTES;
+
+		span->total[i] +=
+			flows ? (uint64_t)((double)tack_member_did(member, i) * stretch + 0.5)
+			      : tack_member_did(member, i);
+	}
 	if (member->seen.settled != member->team->order_number)
 		span->unsettled += sent;
 	if (member->team->size > 1)
@@ -113,17 +131,19 @@ static void
 measure_span(const struct tack_team *team, struct span *span)
 {
 	uint64_t wires = 0;
+	double sent = 0;
 
 	*span = (struct span){ 0 };
 	for (uint16_t i = 0; i < team->size; i++) {
-		const struct tack_member *member = team->members[i];
+		const double own = (double)sent_by(team->members[i]);
 
-		if (member->rail != NULL && !member->seen.trickle &&
-		    tack_member_did(member, TACK_TOTAL_SENT) != 0)
-			add_member(span, member, &wires);
+		sent += own;
+		span->time += own * (double)tack_member_did(team->members[i], TACK_TOTAL_TIME);
 	}
-	if (span->queues != 0)
-		span->time /= (double)span->total[TACK_TOTAL_SENT];
+	span->time /= RTE_MAX(sent, 1.0);
+	for (uint16_t i = 0; i < team->size; i++)
+		if (sent_by(team->members[i]) != 0)
+			add_member(span, team->members[i], &wires);
 }
 
 static void
@@ -205,7 +225,8 @@ has_fallen_behind(const struct tack_team *team, const struct span *span)
 	const double share = lasts(team, span, 1) ? BEHIND : FAR_BEHIND;
 
 	if (team->trial == TACK_NO_RUNG || span->warming || !lasts(team, span, 1.0 / 3) ||
-	    RTE_MIN(sent, completed) < ENOUGH_PACKETS / 2 || !covers(span, SETTLING_ROUNDS))
+	    RTE_MIN(sent, completed) < ENOUGH_PACKETS / 2 || !covers(span, SETTLING_ROUNDS) ||
+	    span->queues < atomic_load_explicit(&team->figures.queues, memory_order_relaxed))
 		return false;
 	if (!team->settling && (double)completed < BEHIND * (double)sent)
 		return is_behind(team, span, completed, share);
