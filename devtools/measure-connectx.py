@@ -28,7 +28,8 @@ CARD_SIZES = (64, 128, 256, 512)
 QUEUES = (1, 2, 4, 8, 16, 32)
 ORDERS = ("wqe", "bytes", "queue")
 DESCRIPTORS = 256
-LEARNING, MEASURING = 200_000, 50_000
+LEARNING, MEASURING = 100_000, 50_000
+LEARNING_WITH_SILENCES = 200_000
 FIXED_SETTLING, FIXED_MEASURING = 3000, 6000
 PHASE = 50_000
 SILENCE = 1000
@@ -145,17 +146,18 @@ def fixed_settings(case: Case) -> list[str]:
     return settings
 
 
-def fixed_runs(*changes: str, measuring: int = FIXED_MEASURING) -> list[str]:
+def fixed_runs(*changes: str) -> list[str]:
     return [run for change in changes
-            for run in (f"{change} for={FIXED_SETTLING}".strip(), f"for={measuring}")]
+            for run in (f"{change} for={FIXED_SETTLING}".strip(), f"for={FIXED_MEASURING}")]
 
 
 @cache
 def auto_and_fixed(case: Case, queues: int, order: str) -> tuple[Rate, dict[str, Rate]]:
     """auto starts from nothing, and its figure includes its trials."""
     settings = fixed_settings(case)
+    learning = LEARNING_WITH_SILENCES if "off=" in case.traffic else LEARNING
     auto, *fixed = play(case, queues, order, tack("mlx5_0"),
-                        [f"for={LEARNING}", f"for={MEASURING}",
+                        [f"for={learning}", f"for={MEASURING}",
                          *fixed_runs(*(f"inline={setting}" for setting in settings))])[1::2]
     return auto, dict(zip(settings, fixed))
 

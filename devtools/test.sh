@@ -67,7 +67,7 @@ run_sanitizers() {
 	local driver="test_ethdev.py or test_faults.py or test_lending.py or test_random_control.py"
 
 	run_sanitized asan address,undefined . "$messaging or $driver"
-	run_sanitized tsan thread '^msg-local$' "$messaging or test_either_end_is_killed"
+	run_sanitized tsan thread '^(msg-local|adapt-team)$' "$messaging or test_either_end_is_killed"
 }
 
 run_ethdev_suite_under_asan() {

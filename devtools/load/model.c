@@ -206,6 +206,7 @@ run_model(uint16_t descriptors, uint16_t queues, char **runs)
 		"take the clock: that needs cxsim --virtual-clock, on x86-64");
 	for (; *runs != NULL; runs++)
 		play(*runs);
+	rte_pmd_tack_dump_why(0, stderr);
 	rte_pmd_tack_dump_history(0, stderr);
 	fflush(stdout);
 	/* A stop would wait for the card, whose clock now stands still. */
