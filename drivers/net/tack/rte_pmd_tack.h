@@ -124,7 +124,7 @@ struct rte_pmd_tack_decision {
 	char to[RTE_PMD_TACK_WORD_SIZE];
 	char reason[RTE_PMD_TACK_WORD_SIZE];
 	uint32_t trials;     /**< Comparisons behind the ratios; with none they are 1. */
-	uint32_t mean_bytes; /**< Of the packets at the time. */
+	uint32_t mean_bytes; /**< Of the packets in those comparisons. */
 	float rate_ratio;    /**< Packets a second, new over old. */
 	float cost_ratio;    /**< Cycles a packet, new over old. */
 };

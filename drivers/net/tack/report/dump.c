@@ -164,11 +164,11 @@ dump_decisions(const struct rte_pmd_tack_decision *decisions, int count, FILE *f
 		fprintf(file, " %10" PRIu64 "  %-*s %-*s %-12s", d->period, width, d->from, width,
 			d->to, d->reason);
 		if (d->trials > 0)
-			fprintf(file, " %6u %+5.0f%% %+5.0f%%", d->trials,
-				100.0 * (d->rate_ratio - 1), 100.0 * (d->cost_ratio - 1));
+			fprintf(file, " %6u %+5.0f%% %+5.0f%% %6u\n", d->trials,
+				100.0 * (d->rate_ratio - 1), 100.0 * (d->cost_ratio - 1),
+				d->mean_bytes);
 		else
-			fprintf(file, " %6s %6s %6s", "-", "-", "-");
-		fprintf(file, " %6u\n", d->mean_bytes);
+			fprintf(file, " %6s %6s %6s %6s\n", "-", "-", "-", "-");
 	}
 }
 
