@@ -90,6 +90,22 @@ add_port(const char *name, const char *devargs)
 	return port;
 }
 
+static inline struct rte_mempool *
+new_pool(const char *name, unsigned int queues, int node)
+{
+	unsigned int size = 4 * DESCRIPTORS * (queues + 1) - 1;
+	struct rte_mempool *made =
+		rte_pktmbuf_pool_create(name, size, POOL_CACHE, 0, RTE_MBUF_DEFAULT_BUF_SIZE, node);
+
+	/* A node may have lcores and no memory. */
+	if (made == NULL && node != SOCKET_ID_ANY)
+		made = rte_pktmbuf_pool_create(name, size, POOL_CACHE, 0, RTE_MBUF_DEFAULT_BUF_SIZE,
+					       SOCKET_ID_ANY);
+	if (made == NULL)
+		errx(EXIT_FAILURE, "no memory for packets: %s", rte_strerror(rte_errno));
+	return made;
+}
+
 /* Call it once all the ports exist. */
 static inline void
 make_pool(unsigned int queues)
@@ -98,15 +114,12 @@ make_pool(unsigned int queues)
 
 	if (ports == 0)
 		errx(EXIT_FAILURE, "there is no port; add one, as in --vdev net_tack0,link=NAME");
-	pool = rte_pktmbuf_pool_create("packets", 4 * DESCRIPTORS * (ports * queues + 1) - 1,
-				       POOL_CACHE, 0, RTE_MBUF_DEFAULT_BUF_SIZE, SOCKET_ID_ANY);
-	if (pool == NULL)
-		errx(EXIT_FAILURE, "no memory for packets: %s", rte_strerror(rte_errno));
+	pool = new_pool("packets", ports * queues, SOCKET_ID_ANY);
 }
 
-/* With several queues, RSS spreads the flows over them. */
+/* With several queues, RSS spreads the flows over them. `pools` has each one's, or is NULL. */
 static inline void
-start_port(uint16_t port, uint16_t queues)
+start_port_with(uint16_t port, uint16_t queues, struct rte_mempool *const *pools)
 {
 	struct rte_eth_conf conf = { 0 };
 	struct rte_eth_dev_info info;
@@ -120,11 +133,18 @@ start_port(uint16_t port, uint16_t queues)
 	}
 	MUST(rte_eth_dev_configure(port, queues, queues, &conf));
 	for (uint16_t queue = 0; queue < queues; queue++) {
-		MUST(rte_eth_rx_queue_setup(port, queue, DESCRIPTORS, SOCKET_ID_ANY, NULL, pool));
+		MUST(rte_eth_rx_queue_setup(port, queue, DESCRIPTORS, SOCKET_ID_ANY, NULL,
+					    pools != NULL ? pools[queue] : pool));
 		MUST(rte_eth_tx_queue_setup(port, queue, DESCRIPTORS, SOCKET_ID_ANY, NULL));
 	}
 	MUST(rte_eth_dev_start(port));
 	rte_eth_promiscuous_enable(port);
+}
+
+static inline void
+start_port(uint16_t port, uint16_t queues)
+{
+	start_port_with(port, queues, NULL);
 }
 
 static inline int

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 # SPDX-License-Identifier: BSD-3-Clause
 # Copyright(c) 2026 The Tack contributors
-"""Show the rates, settings and drops of every queue of the running Tack ports."""
+"""Show the rates, settings, crossings and drops of every queue of the running Tack ports."""
 
 import argparse
 import curses
@@ -21,6 +21,9 @@ VERSION = "@VERSION@"
 PATIENCE = 2  # seconds for a reply
 LONGEST_DELAY = 3600
 ROW = "{:<6} {:>4} {:>4} {:>8} {:>8} {:>7} {:>9} {:>7}  {}"
+# The counters of each way to cross sockets. A Tx queue has no hand-off.
+CROSSINGS = {"rail": ("remote_packets", "remote_handoff_packets"),
+             "pool": ("remote_pool_packets",), "lcore": ("remote_lcore_packets",)}
 
 Reply = dict[str, Any]
 
@@ -30,7 +33,7 @@ class Port:
     """One reading of a port."""
     state: Reply  # all pages of /tack/port
     read_at: dict[str, float]  # for each key of the state
-    drops: dict[str, int]  # by reason
+    totals: dict[str, int]  # of drops by reason, and of crossings
 
 
 # By file prefix, process and port id, so that a restarted process has no past.
@@ -72,8 +75,9 @@ class Telemetry:
             port.read_at |= dict.fromkeys(page, time.monotonic())
         for name, count in (self.ask("/ethdev/xstats", port_id) or {}).items():
             # rx_q0_... is one queue's part; rx_queue_... is a reason.
-            if name.endswith("_drops") and count != 0 and not name[4].isdigit():
-                port.drops[name] = count
+            wanted = name.endswith("_drops") or "_remote_" in name
+            if wanted and count != 0 and not name[4].isdigit():
+                port.totals[name] = count
         return port
 
 
@@ -115,16 +119,27 @@ def scaled(value: float) -> str:
     return f"{value:.3g}T"
 
 
+def crossings(now: Reply, then: Reply) -> str:
+    """What crossed sockets between two readings of a queue; empty if nothing did."""
+    packets, shares = now["packets"] - then["packets"], []
+    for cause, names in CROSSINGS.items():
+        count = sum(now.get(name, 0) - then.get(name, 0) for name in names)
+        if count > 0 and packets > 0:
+            shares.append(f"{cause} {min(max(count / packets, 0.01), 1):.0%}")
+    return f"crosses: {', '.join(shares)}" if shares else ""
+
+
 def queue_row(key: str, port: Port, before: Port | None) -> str:
     now = port.state[key]
     then = before.state.get(key) if before else None
     counts = ("packets", "bytes", "drops")
-    rates, share = ["-"] * len(counts), "-"
+    rates, share, crossed = ["-"] * len(counts), "-", ""
     # Counts that have fallen were reset, and give no rate.
     if before and then and all(now[name] >= then[name] for name in counts):
         seconds = port.read_at[key] - before.read_at[key]
         packets, size, drops = ((now[name] - then[name]) / seconds for name in counts)
         rates = [scaled(packets), scaled(8 * size), scaled(drops)]
+        crossed = crossings(now, then)
         if key.startswith("txq"):
             part, rest = (now[name] - then[name] for name in ("inline_packets", "pointer_packets"))
         else:
@@ -135,8 +150,8 @@ def queue_row(key: str, port: Port, before: Port | None) -> str:
     if now.get("drop_when_full"):
         setting = "drops when full"
     place = (now[name] if now[name] >= 0 else "-" for name in ("node", "rail"))
-    return ROW.format(key, *place, *rates, now["drops"], share,
-                      setting if now["started"] else "stopped").rstrip()
+    remarks = filter(None, [setting if now["started"] else "stopped", crossed])
+    return ROW.format(key, *place, *rates, now["drops"], share, "; ".join(remarks)).rstrip()
 
 
 def port_lines(port: Port, before: Port | None) -> Iterator[str]:
@@ -153,7 +168,7 @@ def port_lines(port: Port, before: Port | None) -> Iterator[str]:
         for key in (f"{way}q{index}" for index in range(state[f"{way}_queues"])):
             if key in state:
                 yield queue_row(key, port, before)
-    for name, count in port.drops.items():
+    for name, count in port.totals.items():
         yield f"{name}: {count}"
 
 
@@ -162,6 +177,8 @@ def screen_lines(ports: Ports, before: Ports, troubles: list[str]) -> list[str]:
     for (prefix, pid, port_id), port in ports.items():
         status = ("link up" if port.state["link_up"] else
                   "link down" if port.state["started"] else "stopped")
+        if port.state["steer"] != "direct":
+            status += f", steer={port.state['steer']}"
         lines += [f"{prefix} (process {pid}), port {port_id}, {port.state['name']}: {status}",
                   *port_lines(port, before.get((prefix, pid, port_id))), ""]
     # Names come from other processes, and must not steer the terminal.

@@ -169,7 +169,7 @@ place_key(const struct tack_classifier *classifier, const struct tack_flow_key *
 	unsigned int actions = rule != NULL ? rule->actions : 0;
 	bool own_rss = (actions & TACK_ACTION_RSS) != 0;
 	const struct tack_toeplitz *toeplitz = classifier->toeplitz[own_rss ? rule->rss : 0];
-	struct place place = { .queue = default_queue };
+	struct place place = { 0 };
 
 	place.hashed = toeplitz != NULL && tack_toeplitz_key(toeplitz, key, &place.hash);
 	if ((actions & TACK_ACTION_QUEUE) != 0)
@@ -177,6 +177,8 @@ place_key(const struct tack_classifier *classifier, const struct tack_flow_key *
 	/* A rule's packets stay among its queues, hash or none. */
 	else if (place.hashed || (own_rss && toeplitz != NULL))
 		place.queue = toeplitz->rss->table[place.hash % TACK_RSS_TABLE_SIZE];
+	else
+		place.queue = tack_steering_unplaced(classifier->table, default_queue);
 	return place;
 }
 

@@ -117,7 +117,7 @@ tack_steering_check(const struct tack_steering *table, size_t length)
 		return "the table has too many queues";
 	if (table->multicast_count > TACK_MAX_MULTICAST)
 		return "the table has too many multicast addresses";
-	if ((table->filters & ~FILTERS) != 0)
+	if ((table->filters & ~FILTERS) != 0 || table->confined > 1)
 		return "a filter is unknown";
 	for (unsigned int i = 0; i < TACK_MAX_RSS; i++) {
 		const char *fault = check_rss(table, &table->rss[i]);
@@ -135,6 +135,8 @@ tack_steering_jobs(const struct tack_steering *table)
 
 	if (table->rss[0].types != 0)
 		jobs |= TACK_JOB_QUEUE | TACK_JOB_HASH;
+	if (table->confined != 0)
+		jobs |= TACK_JOB_QUEUE;
 	if ((table->filters & TACK_FILTER_PROMISCUOUS) == 0)
 		jobs |= TACK_JOB_ADDRESS;
 	if ((table->filters & TACK_FILTER_VLAN) != 0)

@@ -45,7 +45,8 @@ struct tack_placement {
 
 /*
  * For a sender: finds each packet's queue and hash, and writes nothing to the mbufs. A packet that
- * neither a rule nor RSS places gets `default_queue`. Filters and drops are left to the receiver.
+ * neither a rule nor RSS places gets `default_queue`, through tack_steering_unplaced(). Filters
+ * and drops are left to the receiver.
  */
 void tack_classify_tx(const struct tack_classifier *classifier, struct rte_mbuf *const *pkts,
 		      uint16_t count, uint8_t default_queue, struct tack_placement *placement);

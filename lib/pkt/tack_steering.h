@@ -120,7 +120,9 @@ struct tack_steering {
 	uint32_t rule_count;
 	uint16_t queue_count; /* every queue named is below it, or is 0 */
 	uint16_t filters;
-	uint32_t multicast_count;
+	uint16_t multicast_count;
+	/* If 1, a packet that nothing places takes entry n of the port's RSS table, not queue n. */
+	uint16_t confined;
 	struct rte_ether_addr addresses[TACK_MAX_ADDRESSES]; /* all zero where unused */
 	struct rte_ether_addr multicast[TACK_MAX_MULTICAST];
 	uint8_t vlans[TACK_VLAN_IDS / 8];  /* bit id % 8 of byte id / 8 */
@@ -138,6 +140,13 @@ static inline bool
 tack_steering_has_vlan(const struct tack_steering *table, uint16_t id)
 {
 	return (table->vlans[id / 8] >> (id % 8) & 1) != 0;
+}
+
+/* The queue of a packet that neither a rule nor a hash places, and that would go to `usual`. */
+static inline uint8_t
+tack_steering_unplaced(const struct tack_steering *table, uint8_t usual)
+{
+	return table->confined != 0 ? table->rss[0].table[usual] : usual;
 }
 
 /* Work that a table may need. A rail takes some of it on, and the port does the rest. */

@@ -16,6 +16,7 @@ executable('two-nodes', 'two_nodes.c', dependencies: tack_driver_internal)
 
 unit_tests += {
     'churn': {'sources': files('test_churn.c'), 'deps': port_rig},
+    'crossings': {'sources': files('test_crossings.c'), 'deps': port_rig},
     'devargs': {'sources': files('test_devargs.c'), 'deps': tack_driver_internal},
     'handoff': {'sources': files('test_handoff.c'), 'deps': port_rig},
     'handoff-fenced': {
@@ -23,6 +24,7 @@ unit_tests += {
         'deps': port_rig,
         'args': ['--no-membarrier'],
     },
+    'local': {'sources': files('test_local.c'), 'deps': port_rig},
     'placement': {'sources': files('test_placement.c'), 'deps': port_rig},
     'port': {'sources': files('test_port.c'), 'deps': port_rig},
     'promises': {'sources': files('test_promises.c'), 'deps': port_rig},

@@ -329,11 +329,18 @@ change_compression(void)
 	ok(rte_pmd_tack_set_compression(below(2) == 0 ? from : to, below(2) == 0));
 }
 
-/* Only a link's sender can tell that the receiver's application has its last packets. */
+/*
+ * Only a link's sender can tell that the receiver's application has its last packets. Under
+ * steer=local a new rail means a new queue, whose thread may get to a packet before the old one's.
+ */
 static void
 keep_order_across_rails(void)
 {
-	if (rails > 1 && (medium != LINK || rig_rail(to, 0).handoff))
+	struct rte_pmd_tack_port_info receiver;
+
+	ok(rte_pmd_tack_get_port(to, &receiver));
+	if (rails > 1 &&
+	    (medium != LINK || rig_rail(to, 0).handoff || strcmp(receiver.steer, "local") == 0))
 		settle();
 }
 

@@ -219,7 +219,8 @@ rig_receive(struct rig_path *path, uint16_t queue)
 		unsigned int flow = frame->flow;
 
 		if (frame->number < path->received[flow] || pkts[i]->pool != info.mp ||
-		    (path->received[flow] > 0 && path->queue_of[flow] != queue))
+		    (path->received[flow] > 0 && path->queue_of[flow] != queue &&
+		     !path->flows_move))
 			path->faults++;
 		path->received[flow] = frame->number + 1;
 		path->queue_of[flow] = queue;

@@ -41,6 +41,7 @@ struct rig_path {
 	uint32_t sent[RIG_FLOWS];
 	uint32_t received[RIG_FLOWS];
 	uint16_t queue_of[RIG_FLOWS];
+	bool flows_move; /* a flow may change its queue */
 	_Atomic uint32_t total;
 	_Atomic uint32_t
 		faults; /* packets out of order, on a flow's second queue, or in a wrong pool */

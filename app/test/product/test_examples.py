@@ -115,13 +115,17 @@ QUEUE = (r"queue (\d) on node (\d+) got (\d+) from its own node and (\d+) from a
          r"and sent (\d+) on rail (\d)")
 
 
-def test_numa_sends_on_the_nearest_live_rail(example):
-    queues = numbers(QUEUE, example("numa").finish())
+def test_numa_crosses_nothing_until_a_rail_fails(example):
+    printed = example("numa").finish()
+    queues = numbers(QUEUE, printed)
     assert [(queue, node, rail) for queue, node, *_, rail in queues] == [
         (0, 0, 0), (1, 1, 1), (0, 0, 0), (1, 1, 0)]
     assert all(local + remote == sent for _, _, local, remote, sent, _ in queues)
     assert [(local > 0, remote > 0) for _, _, local, remote, *_ in queues] == [
-        (True, True), (True, True), (True, False), (False, True)]
+        (True, False), (True, False), (True, False), (False, True)]
+    strays = queues[3][3]
+    assert numbers(r"pool is on node (\d); (\d+) came in and (\d+) went out", printed) == [
+        [0, 0, 0], [1, 0, 0], [0, 0, 0], [1, strays, strays]]
     assert sum(sent for *_, sent, _ in queues) == 3 * 64000
 
 

@@ -77,6 +77,19 @@ def test_it_shows_settings_rates_and_drops_of_every_queue(testpmd):
     assert top().stderr.startswith("tack-top: no process shows a Tack port")
 
 
+def test_it_shows_what_crosses_sockets(testpmd):
+    """The two ends of a link, whose nodes are labels that the machine does not have."""
+    app = testpmd("net_tack0,link=a@100,steer=local,rxq_node=101,txq_node=100", "net_tack1,link=a")
+    wait_for(lambda: app.link_is_up(0) and app.link_is_up(1), "the link")
+    app.run("start tx_first")
+    text = wait_for(lambda: (seen := top().stdout).count("crosses") == 2 and seen, "traffic")
+    assert "net_tack0: link up, steer=local" in text
+    assert re.search(r"(?m)^rxq0 .* crosses: rail 100%, pool 100%, lcore 100%$", text)
+    assert re.search(r"(?m)^txq0 .* auto: \w+; crosses: pool 100%, lcore 100%$", text)
+    assert re.findall(r"(?m)^(\w+)_packets: ", text) == [
+        "rx_remote", "rx_remote_pool", "rx_remote_lcore", "tx_remote_pool", "tx_remote_lcore"]
+
+
 def test_rates_come_from_two_readings():
     names = runpy.run_path(str(PROGRAM))
 

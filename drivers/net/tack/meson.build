@@ -8,6 +8,7 @@ subdir('rails')
 tack_deps = [declare_dependency(include_directories: tack_includes), rail_deps, rail_libraries, tack_topo]
 tack_devargs_source = files('tack_devargs.c', 'tack_kinds.c')
 tack_sources = tack_devargs_source + files(
+        'report/crossings.c',
         'report/devargs.c',
         'report/dump.c',
         'report/rte_pmd_tack.c',
@@ -27,15 +28,18 @@ tack_sources = tack_devargs_source + files(
         'tack_handoff.c',
         'tack_inline.c',
         'tack_intr.c',
+        'tack_local.c',
         'tack_lock.c',
         'tack_node.c',
         'tack_notify.c',
         'tack_ops.c',
+        'tack_order.c',
         'tack_queue_ops.c',
         'tack_rails.c',
         'tack_rx.c',
         'tack_rx_plan.c',
         'tack_stats.c',
+        'tack_steer.c',
         'tack_tx.c',
         'tack_tx_move.c',
         'tack_tx_plan.c',

@@ -48,6 +48,7 @@ extern "C" {
 /** Sizes of the text fields, which always end in a NUL. */
 #define RTE_PMD_TACK_WORD_SIZE 24
 #define RTE_PMD_TACK_TEXT_SIZE 192
+#define RTE_PMD_TACK_POOL_NAME_SIZE 32
 
 struct rte_pmd_tack_port_info {
 	uint16_t rails;
@@ -83,6 +84,7 @@ struct rte_pmd_tack_rail_info {
 struct rte_pmd_tack_rxq_info {
 	int node;
 	bool node_fixed; /**< The user gave the node. */
+	int lcore_node;	 /**< Where its bursts are made. */
 	bool started;
 	bool drop_when_full; /**< By rx_drop_en or the rx_drop devarg. */
 	int rail;	     /**< The rail that it polls first, or -1 if it polls none. */
@@ -96,12 +98,20 @@ struct rte_pmd_tack_rxq_info {
 	uint64_t remote_packets;
 	uint64_t handoff_packets;
 	uint64_t lent_packets;
+	char pool[RTE_PMD_TACK_POOL_NAME_SIZE];
+	int pool_node;
+	/** Packets that crossed sockets: the remote ones, and those of the three counts below. */
+	uint64_t crossed_packets;
+	uint64_t remote_handoff_packets; /**< Handed off from a rail of another node. */
+	uint64_t remote_pool_packets;  /**< Received into a pool of another node than the rail's. */
+	uint64_t remote_lcore_packets; /**< Taken by an lcore of another node than the queue's. */
 };
 
 /** Counts are since the statistics were last reset. */
 struct rte_pmd_tack_txq_info {
 	int node;
 	bool node_fixed; /**< The user gave the node. */
+	int lcore_node;	 /**< Where its bursts are made. */
 	bool started;
 	int rail;			   /**< The rail of its last burst. */
 	char mode[RTE_PMD_TACK_WORD_SIZE]; /**< A value of the inline devarg. */
@@ -114,6 +124,11 @@ struct rte_pmd_tack_txq_info {
 	uint64_t inline_packets; /**< Streamed ones included. */
 	uint64_t streamed_packets;
 	uint64_t pointer_packets;
+	/** Packets that crossed sockets in any of the three ways below. */
+	uint64_t crossed_packets;
+	uint64_t remote_packets;       /**< Sent on a rail of another node than the queue's. */
+	uint64_t remote_pool_packets;  /**< Sent from a pool of another node than the rail's. */
+	uint64_t remote_lcore_packets; /**< Sent by an lcore of another node than the queue's. */
 };
 
 /** A change of a Tx queue's setting. */
@@ -199,7 +214,7 @@ int rte_pmd_tack_dump(uint16_t port_id, FILE *file);
 /** Every Tx queue's latest decisions. */
 int rte_pmd_tack_dump_history(uint16_t port_id, FILE *file);
 
-/** Why each Tx queue has its setting, and what that gains. */
+/** Why each Tx queue has its setting and what that gains, then what crosses sockets. */
 int rte_pmd_tack_dump_why(uint16_t port_id, FILE *file);
 
 /** One line for --vdev that starts the port again, with the settings that it has now. */

@@ -3,7 +3,7 @@
  */
 
 /*
- * The changes that must reach all of a port's rails or none: settings, steering, start and stop.
+ * The changes that must reach all of a port's rails or none: settings, start and stop.
  * The caller holds the port's lock.
  */
 
@@ -14,6 +14,7 @@
 #include "tack_rails.h"
 #include "tack_rx_plan.h"
 #include "tack_stats.h"
+#include "tack_steer.h"
 #include "tack_tx_plan.h"
 
 static int
@@ -65,74 +66,6 @@ tack_port_enable_rail(struct tack_port *port, unsigned int rail, bool enabled)
 		owner->enabled = before;
 	tack_port_refresh(port);
 	tack_tx_resume(port);
-	return ret;
-}
-
-static int
-steer_rails(struct tack_port *port, const struct tack_classifier *classifier)
-{
-	for (unsigned int i = 0; i < port->rail_count; i++) {
-		struct tack_rail *rail = &port->rails[i].rail;
-		bool queues =
-			!port->args.handoff && rail->caps.max_rx_queues >= port->data->nb_rx_queues;
-		int steers = rail->ops->steer(rail, tack_classifier_table(classifier), queues);
-
-		if (steers < 0)
-			return steers;
-		port->rails[i].steers = queues ? steers : steers & ~TACK_JOB_QUEUE;
-	}
-	return 0;
-}
-
-static int
-swap_classifier(struct tack_port *port, struct tack_classifier *classifier)
-{
-	int ret = steer_rails(port, classifier);
-
-	tack_rx_pause(port);
-	port->classifier = classifier;
-	if (ret == 0)
-		ret = tack_rx_plan(port);
-	return ret;
-}
-
-static bool
-is_in_force(const struct tack_port *port)
-{
-	const struct tack_steering *table;
-	size_t size = tack_steering_size(port->steering);
-
-	if (port->classifier == NULL)
-		return false;
-	table = tack_classifier_table(port->classifier);
-	return tack_steering_size(table) == size && memcmp(table, port->steering, size) == 0;
-}
-
-int
-tack_port_steer(struct tack_port *port)
-{
-	struct tack_classifier *old = port->classifier, *fresh;
-	const char *why = "";
-	int ret;
-
-	if (is_in_force(port))
-		return 0;
-	ret = tack_classifier_create(port->steering, tack_steering_size(port->steering), &fresh,
-				     &why);
-	if (ret != 0) {
-		TACK_PORT_LOG(ERR, port, "cannot steer: %s", why);
-		return ret;
-	}
-	if (port->started) {
-		/* After a failure the queues stay paused until the old table is back. */
-		ret = swap_classifier(port, fresh);
-		if (ret != 0)
-			swap_classifier(port, old);
-		tack_rx_resume(port);
-	} else {
-		port->classifier = fresh;
-	}
-	tack_classifier_free(ret == 0 ? old : fresh);
 	return ret;
 }
 
@@ -203,8 +136,6 @@ tack_port_start(struct tack_port *port)
 	tack_rails_retire(port);
 	if (ret == 0)
 		ret = tack_port_steer(port);
-	if (ret == 0)
-		ret = steer_rails(port, port->classifier);
 	if (ret != 0)
 		return ret;
 
@@ -214,14 +145,16 @@ tack_port_start(struct tack_port *port)
 		if (!port->rxqs[i]->deferred)
 			port->running_rxqs |= RTE_BIT64(i);
 	}
-	ret = tack_rx_check_pools(port);
+	ret = tack_steer_start(port);
+	if (ret == 0)
+		ret = tack_rx_check_pools(port);
 	if (ret == 0)
 		ret = start_rails(port);
 	if (ret != 0)
 		return ret;
 	port->started = true;
 	/* Some devices can take steering on only once they run. */
-	ret = steer_rails(port, port->classifier);
+	ret = tack_steer_start(port);
 	if (ret == 0)
 		ret = tack_rx_plan(port);
 	if (ret != 0) {

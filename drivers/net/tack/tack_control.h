@@ -15,8 +15,6 @@
 /* Gives every rail new settings and stores them. On failure the old ones stay. */
 int tack_port_set(struct tack_port *port, const struct tack_rail_settings *settings);
 int tack_port_enable_rail(struct tack_port *port, unsigned int rail, bool enabled);
-/* Puts port->steering into force. On failure the old table stays in force. */
-int tack_port_steer(struct tack_port *port);
 
 int tack_port_start(struct tack_port *port);
 void tack_port_stop(struct tack_port *port);

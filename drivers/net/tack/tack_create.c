@@ -20,6 +20,7 @@
 #include "tack_queue_ops.h"
 #include "tack_rails.h"
 #include "tack_stats.h"
+#include "tack_steer.h"
 #include "tack_topology.h"
 
 /* Applications make their pools on this node, so it must have memory. */
@@ -121,7 +122,7 @@ destroy_port(struct rte_eth_dev *dev)
 	}
 	tack_rails_close(port, 0);
 	tack_intr_setup(port, 0);
-	tack_classifier_free(port->classifier);
+	tack_steer_free(port);
 	free(port->flows);
 	rte_free(port->steering);
 	pthread_mutex_destroy(&port->queues_lock);

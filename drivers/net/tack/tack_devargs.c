@@ -258,7 +258,8 @@ static int
 parse_steer(struct tack_devargs *args, char *value)
 {
 	args->handoff = tack_text_is(value, "handoff") || tack_text_is(value, "hand_off");
-	return args->handoff || tack_text_is(value, "direct") ? 0 : -EINVAL;
+	args->local = tack_text_is(value, "local");
+	return args->handoff || args->local || tack_text_is(value, "direct") ? 0 : -EINVAL;
 }
 
 /* Six groups of one or two digits, three of up to four, two of six or one of twelve. */
@@ -297,7 +298,7 @@ static const struct key keys[] = {
 	{ "allow", parse_allow, NIC_LIST, false },
 	{ "block", parse_block, NIC_LIST, false },
 	{ "policy", parse_policy, "local or round_robin", false },
-	{ "steer", parse_steer, "direct or handoff", false },
+	{ "steer", parse_steer, "direct, local or handoff", false },
 	{ "rx_drop", parse_rx_drop, BOOLEAN, false },
 	{ "mac", parse_mac, "a unicast address such as 02:00:00:00:00:01", false },
 };

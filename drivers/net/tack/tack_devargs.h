@@ -31,7 +31,8 @@ struct tack_devargs {
 
 	struct tack_inline_mode inline_modes[TACK_MAX_QUEUES];
 	bool compress;
-	bool handoff;
+	bool handoff; /* these two are steer=; with neither it is direct */
+	bool local;
 	bool rx_drop;
 	struct rte_ether_addr address;	/* or all zero */
 	int rxq_nodes[TACK_MAX_QUEUES]; /* SOCKET_ID_ANY: that of the lcore */

@@ -26,6 +26,8 @@ enum tack_stage {
 	TACK_STAGE_MOVE = 1 << 5,    /* Tx: another rail may be better now */
 	TACK_STAGE_LOOK = 1 << 6,    /* the queue has just started */
 	TACK_STAGE_RECLAIM = 1 << 7, /* Tx: a rail that it has left still holds mbufs */
+	TACK_STAGE_ORDER = 1 << 8,   /* Rx: flows are changing queues */
+	TACK_STAGE_POOL = 1 << 9,    /* Tx: the last look had no packet whose pool it could see */
 	TACK_STAGE_HALTED = TACK_STAGE_STOPPED | TACK_STAGE_PAUSED,
 };
 

@@ -114,6 +114,9 @@ pass(struct tack_rxq *poller, struct tack_source *source, unsigned int queue,
 	passed = owner == poller ? ready
 				 : rte_ring_mp_rts_enqueue_burst(port->inboxes[queue],
 								 (void **)pkts, ready, NULL);
+	if (owner != poller && source->handed_crossings[queue] != 0)
+		atomic_fetch_add_explicit(&owner->handed_across[source->handed_crossings[queue]],
+					  passed, memory_order_relaxed);
 	if (unlikely(passed < ready))
 		put_off(source, owner, TACK_LOSS_HANDOFF_FULL, pkts + passed, ready - passed);
 	if (unlikely(unready < count))
@@ -201,6 +204,21 @@ tack_handoff_retry(struct tack_rxq *rxq, struct tack_source *source, struct rte_
 		tack_port_notify(rxq->port, TACK_EVENT_HELD_UP);
 	}
 	return kept;
+}
+
+void
+tack_handoff_redirect(struct tack_port *port)
+{
+	for (unsigned int rail = 0; rail < port->rail_count; rail++) {
+		for (uint16_t i = 0; i < port->rails[rail].conf.rxq_count; i++) {
+			struct tack_source *source = port->rxqs[i]->sources[rail];
+			struct tack_rx_classify placing = { .jobs = TACK_JOB_QUEUE,
+							    .default_queue = source->index };
+
+			tack_classify_rx(port->tables.rails[rail], &placing, source->held,
+					 tack_held_count(source), source->held_for);
+		}
+	}
 }
 
 void

@@ -29,6 +29,8 @@ int tack_handoff_prepare(struct tack_rxq *rxq);
 unsigned int tack_handoff_batch(const struct tack_rxq *rxq);
 /* While halted. The most mbufs that hand-off holds for the queue. */
 unsigned int tack_handoff_mbufs(const struct tack_rxq *rxq);
+/* While halted. Sends the packets that sources hold where their rails' tables now say. */
+void tack_handoff_redirect(struct tack_port *port);
 /* While halted. Frees an inbox, which must be empty. */
 void tack_handoff_release(struct tack_rxq *rxq);
 /* With the port's lock. Names the queues that hold rails up. */

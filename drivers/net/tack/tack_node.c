@@ -51,15 +51,9 @@ tack_thread_node(void)
 }
 
 bool
-tack_learned_observe(struct tack_learned *learned, int value)
+tack_learned_doubt(struct tack_learned *learned, int value)
 {
-	int known = tack_learned_value(learned);
-
-	if (value == known || value == UNKNOWN) {
-		learned->mismatches = 0;
-		return false;
-	}
-	if (known != UNKNOWN) {
+	if (tack_learned_value(learned) != UNKNOWN) {
 		if (++learned->mismatches < learned->patience)
 			return false;
 		/* A queue that several threads share must come to rest. */

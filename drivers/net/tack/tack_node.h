@@ -10,6 +10,8 @@
 #ifndef TACK_NODE_H
 #define TACK_NODE_H
 
+#include <rte_memzone.h>
+
 #include "tack_port.h"
 
 /* A fact about the thread that makes a queue's bursts. The burst writes it; others read `value`. */
@@ -47,6 +49,22 @@ tack_nodes_differ(int a, int b)
 	return a != b && a != SOCKET_ID_ANY && b != SOCKET_ID_ANY;
 }
 
+/* Whether the user has fixed the queue's node, and its bursts come from another. */
+static inline bool
+tack_lcore_is_remote(const struct tack_queue_node *node)
+{
+	return tack_nodes_differ(tack_node_of(node), tack_learned_value(&node->learned));
+}
+
+/* A pool that was made for any node is where EAL found room. An external heap has no node. */
+static inline int
+tack_pool_node(const struct rte_mempool *pool)
+{
+	int node = pool->socket_id != SOCKET_ID_ANY ? pool->socket_id : pool->mz->socket_id;
+
+	return node >= 0 && node < TACK_MAX_NODES ? node : SOCKET_ID_ANY;
+}
+
 static inline const struct tack_node_view *
 tack_view_from(const struct tack_port *port, int node)
 {
@@ -58,8 +76,18 @@ void tack_node_init(struct tack_queue_node *node, int fixed);
 
 void tack_learned_init(struct tack_learned *learned);
 
+/* For the function below. */
+bool tack_learned_doubt(struct tack_learned *learned, int value);
+
 /* Burst side. Notes what a look has found, and returns whether the value has changed. */
-bool tack_learned_observe(struct tack_learned *learned, int value);
+static inline bool
+tack_learned_observe(struct tack_learned *learned, int value)
+{
+	if (unlikely(value != tack_learned_value(learned)) && value != SOCKET_ID_ANY)
+		return tack_learned_doubt(learned, value);
+	learned->mismatches = 0;
+	return false;
+}
 
 /* The calling thread's node, below TACK_MAX_NODES, or SOCKET_ID_ANY. */
 int tack_thread_node(void);

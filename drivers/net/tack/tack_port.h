@@ -50,9 +50,17 @@ struct tack_node_view {
 	uint8_t chosen; /* a bit for each rail that the node's Tx queues use while it is up */
 };
 
+/* The steering that is in force. */
+struct tack_tables {
+	struct tack_classifier *common; /* as the application has asked */
+	/* While started. They are `common` itself, except under steer=local. */
+	struct tack_classifier *rails[TACK_MAX_RAILS];
+};
+
 struct tack_port {
 	/* Bursts read these. They change only while the Rx queues are paused or stopped. */
-	struct tack_classifier *classifier;
+	struct tack_tables tables;
+	uint64_t resteer_at; /* the TSC from which steer=local has more to do, or 0 */
 	struct rte_ring *inboxes[TACK_MAX_QUEUES]; /* for hand-off; NULL until it is needed */
 	uint64_t running_rxqs;
 	uint64_t watched_pollers; /* Rx queues that poll for others, and must hold none up */
@@ -81,6 +89,7 @@ struct tack_port {
 		_Atomic uint64_t armed_rxqs;
 		_Atomic uint64_t paused_rxqs;  /* watched pollers that have stopped polling */
 		_Atomic uint64_t holding_rxqs; /* for TACK_EVENT_HELD_UP */
+		_Atomic uint64_t owing_rxqs;   /* see tack_order.h */
 	} __rte_cache_aligned;
 
 	/* These two change under both the port's lock and queues_lock. */
@@ -104,6 +113,7 @@ struct tack_port {
 	/* Each Rx queue's burst counts in its own array what the rules match in software. */
 	struct tack_rule_hits *rule_hits[TACK_MAX_QUEUES];
 	struct tack_stats_offsets offsets;
+	uint8_t resteer_failures; /* in a row */
 	bool started;
 
 	/* What the interrupt thread has told the application, and has yet to do. */

@@ -28,12 +28,12 @@
 #define TACK_BACKLOG_SIZE (TACK_BACKLOG_BURST + TACK_TSO_MAX_FRAMES)
 #define TACK_LEAST_DESCRIPTORS 32
 
-/* How a packet reached its queue. */
-enum tack_path {
-	TACK_PATH_LOCAL,
-	TACK_PATH_REMOTE, /* from a rail on another node */
-	TACK_PATH_HANDOFF,
-	TACK_PATHS
+/* The ways in which a packet crosses sockets. Counters are kept for each set of these. */
+enum tack_crossing {
+	TACK_CROSS_RAIL = 1 << 0,  /* its rail is on another node than its queue */
+	TACK_CROSS_POOL = 1 << 1,  /* its pool is on another node than its rail */
+	TACK_CROSS_LCORE = 1 << 2, /* its lcore is on another node than its queue */
+	TACK_CROSSING_SETS = 1 << 3
 };
 
 /* Packets that the port itself loses. All count in imissed. */
@@ -66,7 +66,10 @@ struct tack_source {
 	uint8_t jobs;  /* TACK_JOB_* */
 	uint8_t batch; /* the most packets that it hands off, and so may hold, at a time */
 	bool running;
+	uint8_t handed_crossings[TACK_MAX_QUEUES]; /* of what it hands off to each queue */
 	struct tack_ptype_cache types;
+	uint8_t crossings;   /* of what its poller keeps */
+	uint64_t owed_until; /* its count of packets at which its poller owes none of them */
 
 	/* Packets that wait for room in another queue's inbox. The rail is not polled meanwhile. */
 	_Atomic uint16_t held_count;
@@ -75,19 +78,30 @@ struct tack_source {
 	uint8_t held_for[TACK_HANDOFF_BURST];
 };
 
+/* See tack_order.h. Other queues' bursts read all of it; the queue's own writes the atomic fields.
+ */
+struct tack_rx_order {
+	uint64_t awaited;	  /* the queues that it waits for, while they owe */
+	uint64_t deadline;	  /* the TSC until which it is waited for */
+	_Atomic uintptr_t holder; /* the thread that its last burst gave packets, or 0 */
+	_Atomic bool drained;	  /* its bursts have returned all that it owes */
+};
+
 struct tack_rxq {
 	/* All that the plain path touches. */
 	struct tack_gate gate;
-	uint32_t path; /* of the one source */
+	uint32_t crossings; /* of the one source */
 	tack_burst_t burst;
 	void *queue;
-	uint64_t packets[TACK_PATHS];
+	uint64_t packets[TACK_CROSSING_SETS]; /* from its sources */
 
 	struct tack_port *port;
+	uint64_t handed; /* packets from its inbox */
 	uint64_t bytes;
 	struct tack_source *plain; /* the one source, while its rail counts the bytes, or NULL */
 	uint64_t plain_bytes;	   /* that count when it began to */
 	struct tack_queue_node node;
+	struct tack_rx_order order;
 	struct tack_rx_classify classify;
 	struct rte_ring *inbox; /* any Rx queue's burst adds to it */
 	uint32_t inbox_first;	/* packets in it that are older than any in the sources */
@@ -101,6 +115,9 @@ struct tack_rxq {
 	int socket; /* as the application gave it */
 	int inbox_node;
 	struct rte_mempool *pool;
+	/* Copies, since a report may come after a stopped port's pool has been freed. */
+	int pool_node;
+	char pool_name[RTE_MEMPOOL_NAMESIZE];
 
 	/* When it last looked at the watched pollers, and their gates' sequences then. */
 	uint64_t watched_at;
@@ -113,6 +130,7 @@ struct tack_rxq {
 	struct {
 		_Atomic uint64_t losses[TACK_LOSSES];
 		_Atomic uint64_t no_mbuf; /* failed copies into its pool */
+		_Atomic uint64_t handed_across[TACK_CROSSING_SETS]; /* but for the empty set */
 	} __rte_cache_aligned;
 };
 
@@ -158,6 +176,12 @@ struct tack_txq {
 	uint16_t most_mbufs; /* on its rail and in the backlog */
 	struct tack_tx_move move;
 
+	/* While any of these is set, `burst` also counts the packets that cross. */
+	uint8_t crossings;		     /* TACK_CROSS_POOL stands for "some may" */
+	bool saw_far_pool;		     /* since the last look */
+	const struct rte_mempool *near_pool; /* one that needs no second look, or NULL */
+	uint64_t crossed[TACK_CROSSING_SETS];
+
 	uint64_t moves;
 	uint64_t bad_offloads;
 	uint64_t flushed; /* from the backlog */
@@ -175,11 +199,16 @@ struct tack_txq {
 	struct rte_mbuf *backlog[TACK_BACKLOG_SIZE];
 } __rte_cache_aligned;
 
-static inline enum tack_path
-tack_rx_path(const struct tack_rxq *rxq, const struct tack_source *source)
+/* Of a packet that goes from a source to a queue. It lands in the pools of both. */
+static inline unsigned int
+tack_rx_crossings(const struct tack_rxq *rxq, const struct tack_source *source)
 {
-	return tack_nodes_differ(source->node, tack_node_of(&rxq->node)) ? TACK_PATH_REMOTE
-									 : TACK_PATH_LOCAL;
+	bool far_pool = tack_nodes_differ(source->node, rxq->pool_node) ||
+			tack_nodes_differ(source->node, rxq->port->rxqs[source->index]->pool_node);
+
+	return (tack_nodes_differ(source->node, tack_node_of(&rxq->node)) ? TACK_CROSS_RAIL : 0) |
+	       (far_pool ? TACK_CROSS_POOL : 0) |
+	       (tack_lcore_is_remote(&rxq->node) ? TACK_CROSS_LCORE : 0);
 }
 
 /* The rail's queue that a Tx queue sends on. */

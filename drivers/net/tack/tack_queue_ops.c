@@ -16,6 +16,7 @@
 #include "tack_queue_ops.h"
 #include "tack_rx_plan.h"
 #include "tack_stats.h"
+#include "tack_steer.h"
 #include "tack_tx_plan.h"
 
 static void
@@ -63,6 +64,8 @@ make_rxq(struct tack_port *port, uint16_t index, int socket, struct rte_mempool 
 	tack_node_init(&rxq->node, fixed);
 	rxq->port = port;
 	rxq->pool = pool;
+	rxq->pool_node = tack_pool_node(pool);
+	rte_strscpy(rxq->pool_name, pool->name, sizeof(rxq->pool_name));
 	rxq->index = index;
 	rxq->socket = socket;
 	return rxq;
@@ -183,6 +186,9 @@ run_rxq(struct rte_eth_dev *dev, uint16_t index, bool run)
 	uint64_t before = port->running_rxqs;
 	int ret;
 
+	/* Its flows leave first, so that a stop loses no more than what already waits. */
+	if (!run)
+		tack_steer_follow(port, before & ~RTE_BIT64(index));
 	tack_rx_pause(port);
 	port->running_rxqs = run ? before | RTE_BIT64(index) : before & ~RTE_BIT64(index);
 	ret = tack_rx_plan(port);
@@ -197,6 +203,7 @@ run_rxq(struct rte_eth_dev *dev, uint16_t index, bool run)
 		dev->data->rx_queue_state[index] = RTE_ETH_QUEUE_STATE_STOPPED;
 	}
 	tack_rx_resume(port);
+	tack_steer_follow(port, port->running_rxqs);
 	tack_port_unlock(port);
 	return ret;
 }

@@ -15,6 +15,7 @@
 #include "tack_notify.h"
 #include "tack_queue.h"
 #include "tack_rails.h"
+#include "tack_steer.h"
 #include "trace.h"
 
 static struct tack_port_rail *
@@ -221,6 +222,7 @@ tack_port_refresh(struct tack_port *port)
 		tack_port_notify(port, TACK_EVENT_STATE);
 		tack_port_notify(port, TACK_EVENT_BACKLOG);
 	}
+	tack_steer_follow(port, port->running_rxqs);
 	/* Last, so that whoever sees the link up can send on it. */
 	rte_eth_linkstatus_set(&rte_eth_devices[port->data->port_id], &link);
 }

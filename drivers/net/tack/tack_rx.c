@@ -12,6 +12,7 @@
 #include "tack_handoff.h"
 #include "tack_node.h"
 #include "tack_notify.h"
+#include "tack_order.h"
 #include "tack_queue.h"
 #include "tack_rx.h"
 
@@ -22,7 +23,7 @@ static inline uint16_t
 receive_plain(struct tack_rxq *rxq, struct rte_mbuf **pkts, uint16_t count)
 {
 	count = rxq->burst(rxq->queue, pkts, count);
-	rxq->packets[rxq->path] += count;
+	rxq->packets[rxq->crossings] += count;
 	return count;
 }
 
@@ -78,7 +79,8 @@ run_stages(struct tack_rxq *rxq, struct tack_source *source, struct rte_mbuf **p
 		return count;
 	rxq->classify.jobs = source->jobs;
 	rxq->classify.default_queue = source->index;
-	return tack_classify_rx(rxq->port->classifier, &rxq->classify, pkts, count, queues);
+	return tack_classify_rx(rxq->port->tables.rails[source->rail_index], &rxq->classify, pkts,
+				count, queues);
 }
 
 static uint16_t
@@ -116,7 +118,7 @@ poll_source(struct tack_rxq *rxq, struct tack_source *source, struct rte_mbuf **
 		if (count > 0)
 			count = run_stages(rxq, source, pkts, count, NULL);
 	}
-	rxq->packets[tack_rx_path(rxq, source)] += count;
+	rxq->packets[source->crossings] += count;
 	return count;
 }
 
@@ -129,7 +131,7 @@ poll_inbox(struct tack_rxq *rxq, struct rte_mbuf **pkts, uint16_t room)
 	for (uint16_t i = 0; i < count; i++)
 		rte_prefetch0(pkts[i]);
 	rxq->inbox_first -= RTE_MIN(rxq->inbox_first, count);
-	rxq->packets[TACK_PATH_HANDOFF] += count;
+	rxq->handed += count;
 	return count;
 }
 
@@ -186,7 +188,7 @@ poll_all(struct tack_rxq *rxq, struct rte_mbuf **pkts, uint16_t room)
 }
 
 void
-tack_rx_sort_sources(struct tack_rxq *rxq)
+tack_rx_place_sources(struct tack_rxq *rxq)
 {
 	const uint8_t *distances = tack_view_from(rxq->port, tack_node_of(&rxq->node))->distances;
 	struct tack_source **polled = rxq->polled;
@@ -201,44 +203,66 @@ tack_rx_sort_sources(struct tack_rxq *rxq)
 			polled[at] = polled[at - 1];
 		polled[at] = source;
 	}
+	for (unsigned int i = 0; i < rxq->polled_count; i++)
+		polled[i]->crossings = tack_rx_crossings(rxq, polled[i]);
+	if (rxq->plain != NULL)
+		rxq->crossings = rxq->plain->crossings;
 }
 
 static void
 look_around(struct tack_rxq *rxq)
 {
-	int before = tack_node_of(&rxq->node);
-
 	if (rxq->inbox != NULL)
 		tack_handoff_watch(rxq);
-	if (!tack_learned_observe(&rxq->node.learned, tack_thread_node()) ||
-	    tack_node_of(&rxq->node) == before)
+	if (!tack_learned_observe(&rxq->node.learned, tack_thread_node()))
 		return;
-	tack_rx_sort_sources(rxq);
-	if (rxq->plain != NULL)
-		rxq->path = tack_rx_path(rxq, rxq->plain);
-	/* Only under hand-off does a queue's node decide what other queues poll. */
+	tack_rx_place_sources(rxq);
+	/* Only under hand-off does a queue's node matter to the queues that poll for it. */
 	if (rxq->inbox != NULL)
 		tack_port_notify(rxq->port, TACK_EVENT_REPLAN);
+	if (rxq->port->args.local)
+		tack_port_notify(rxq->port, TACK_EVENT_STATE);
+}
+
+static uint16_t
+receive_from_sources(struct tack_rxq *rxq, struct rte_mbuf **pkts, uint16_t count)
+{
+	uint64_t bytes = 0;
+
+	count = poll_all(rxq, pkts, count);
+	for (uint16_t i = 0; i < count; i++)
+		bytes += pkts[i]->pkt_len;
+	rxq->bytes += bytes;
+	if (rxq->port->args.local)
+		tack_order_note_holder(rxq, count);
+	return count;
+}
+
+static __rte_noinline uint16_t
+receive_in_order(struct tack_rxq *rxq, struct rte_mbuf **pkts, uint16_t count)
+{
+	if (!tack_order_admits(rxq) || count == 0)
+		return 0;
+	count = rxq->plain != NULL ? receive_plain(rxq, pkts, count)
+				   : receive_from_sources(rxq, pkts, count);
+	tack_order_received(rxq, count);
+	return count;
 }
 
 static __rte_noinline uint16_t
 receive_staged(struct tack_rxq *rxq, struct rte_mbuf **pkts, uint16_t count, uint32_t sequence)
 {
 	uint32_t stages = tack_gate_stages(&rxq->gate);
-	uint64_t bytes = 0;
 
 	if ((stages & TACK_STAGE_HALTED) != 0)
 		return 0;
 	if (tack_gate_take_look(&rxq->gate, stages, sequence))
 		look_around(rxq);
-	if ((stages & TACK_STAGE_SOURCES) == 0)
+	if ((stages & (TACK_STAGE_SOURCES | TACK_STAGE_ORDER)) == 0)
 		return receive_plain(rxq, pkts, count);
-
-	count = poll_all(rxq, pkts, count);
-	for (uint16_t i = 0; i < count; i++)
-		bytes += pkts[i]->pkt_len;
-	rxq->bytes += bytes;
-	return count;
+	if (unlikely((stages & TACK_STAGE_ORDER) != 0))
+		return receive_in_order(rxq, pkts, count);
+	return receive_from_sources(rxq, pkts, count);
 }
 
 uint16_t

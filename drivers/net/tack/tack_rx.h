@@ -13,8 +13,8 @@
 #include "tack_queue.h"
 
 uint16_t tack_rx_burst(void *queue, struct rte_mbuf **pkts, uint16_t count);
-/* Also while halted. Puts the nearest first. */
-void tack_rx_sort_sources(struct tack_rxq *rxq);
+/* Also while halted. Puts the nearest first, and notes how their packets cross sockets. */
+void tack_rx_place_sources(struct tack_rxq *rxq);
 int tack_rx_waiting(void *queue);
 int tack_rx_descriptor_status(void *queue, uint16_t offset);
 

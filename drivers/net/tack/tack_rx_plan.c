@@ -14,6 +14,7 @@
 #include "tack_handoff.h"
 #include "tack_intr.h"
 #include "tack_node.h"
+#include "tack_order.h"
 #include "tack_queue.h"
 #include "tack_rx.h"
 #include "tack_rx_plan.h"
@@ -21,7 +22,7 @@
 static unsigned int
 software_jobs(const struct tack_port *port, unsigned int rail)
 {
-	return tack_classifier_jobs(port->classifier) & ~port->rails[rail].steers;
+	return tack_classifier_jobs(port->tables.rails[rail]) & ~port->rails[rail].steers;
 }
 
 /* Whether the port, and not the rail, takes the rail's packets to their queues. */
@@ -232,6 +233,8 @@ plan_source(struct tack_port *port, unsigned int rail, uint16_t index)
 	    (source->rail.offloads & RTE_ETH_RX_OFFLOAD_SCATTER) != 0)
 		source->work |= TACK_RX_NO_CHAINS;
 	source->batch = tack_handoff_batch(port->rxqs[index]);
+	for (uint16_t i = 0; owner->hands_off && i < port->data->nb_rx_queues; i++)
+		source->handed_crossings[i] = tack_rx_crossings(port->rxqs[i], source);
 	poller = port->rxqs[choose_poller(port, rail, index)];
 	poller->polled[poller->polled_count++] = source;
 	atomic_store(&owner->pollers[index], poller->index);
@@ -276,13 +279,13 @@ finish_queue(struct tack_rxq *rxq, bool inboxes)
 		tack_handoff_release(rxq);
 	rxq->most_mbufs =
 		RTE_MIN(tack_rx_posted(rxq) + tack_handoff_mbufs(rxq), (unsigned int)UINT16_MAX);
-	tack_rx_sort_sources(rxq);
+	tack_rx_place_sources(rxq);
 	rxq->inbox_first = rxq->inbox != NULL ? rte_ring_count(rxq->inbox) : 0;
 	if (rxq->polled_count != 1 || rxq->inbox != NULL || source->jobs != 0 || source->work != 0)
 		return;
 	rxq->plain = source;
 	rxq->plain_bytes = source->rail.counters.bytes;
-	rxq->path = tack_rx_path(rxq, source);
+	rxq->crossings = source->crossings;
 	rxq->burst = source->rail.burst;
 	rxq->queue = source->rail.queue;
 	tack_gate_clear(&rxq->gate, TACK_STAGE_SOURCES);
@@ -322,6 +325,7 @@ tack_rx_plan(struct tack_port *port)
 		}
 	}
 
+	tack_order_forget(port, ~port->running_rxqs);
 	port->watched_pollers = 0;
 	for (uint16_t i = 0; i < queues; i++)
 		clear_queue(port->rxqs[i]);
@@ -366,5 +370,6 @@ tack_rx_end(struct tack_port *port)
 	}
 	port->running_rxqs = 0;
 	atomic_store(&port->paused_rxqs, 0);
+	tack_order_forget(port, UINT64_MAX);
 	tack_rx_resume(port);
 }

@@ -24,6 +24,10 @@ static const char *const rx_names[TACK_RX_RAIL_PACKETS] = {
 	[TACK_RX_LOCAL] = "local_packets",
 	[TACK_RX_REMOTE] = "remote_packets",
 	[TACK_RX_HANDOFF] = "handoff_packets",
+	[TACK_RX_CROSSED] = "crossed_packets",
+	[TACK_RX_REMOTE_HANDOFF] = "remote_handoff_packets",
+	[TACK_RX_REMOTE_POOL] = "remote_pool_packets",
+	[TACK_RX_REMOTE_LCORE] = "remote_lcore_packets",
 	[TACK_RX_LENT] = "lent_packets",
 	[TACK_RX_ADDRESS_FILTERED] = "address_filtered_packets",
 	[TACK_RX_VLAN_FILTERED] = "vlan_filtered_packets",
@@ -46,6 +50,10 @@ static const char *const tx_names[TACK_TX_RAIL_PACKETS] = {
 	[TACK_TX_STREAMED] = "streamed_packets",
 	[TACK_TX_POINTERS] = "pointer_packets",
 	[TACK_TX_MOVES] = "rail_moves",
+	[TACK_TX_CROSSED] = "crossed_packets",
+	[TACK_TX_REMOTE] = "remote_packets",
+	[TACK_TX_REMOTE_POOL] = "remote_pool_packets",
+	[TACK_TX_REMOTE_LCORE] = "remote_lcore_packets",
 	[TACK_TX_BAD_OFFLOAD] = "bad_offload_drops",
 	[TACK_TX_RAIL_DROPS + TACK_TX_DROP_BAD_PACKET] = "bad_packet_drops",
 	[TACK_TX_RAIL_DROPS + TACK_TX_DROP_FLUSHED] = "flushed_drops",
@@ -84,19 +92,33 @@ add_source(const struct tack_source *source, uint64_t *rx)
 		rx[TACK_RX_RAIL_DROPS + i] += atomic_load(&counters->drops[i]);
 }
 
+/* Adds the packets that crossed sockets in one set of ways. */
+static void
+add_rx_crossings(const struct tack_rxq *rxq, unsigned int set, uint64_t *rx)
+{
+	uint64_t own = peek(&rxq->packets[set]), handed = atomic_load(&rxq->handed_across[set]);
+
+	rx[TACK_RX_PACKETS] += own;
+	rx[(set & TACK_CROSS_RAIL) != 0 ? TACK_RX_REMOTE : TACK_RX_LOCAL] += own;
+	rx[TACK_RX_CROSSED] += set != 0 ? own + handed : 0;
+	rx[TACK_RX_REMOTE_HANDOFF] += (set & TACK_CROSS_RAIL) != 0 ? handed : 0;
+	rx[TACK_RX_REMOTE_POOL] += (set & TACK_CROSS_POOL) != 0 ? own + handed : 0;
+	rx[TACK_RX_REMOTE_LCORE] += (set & TACK_CROSS_LCORE) != 0 ? own + handed : 0;
+}
+
 static void
 add_rxq(const struct tack_rxq *rxq, uint64_t *rx)
 {
 	const struct tack_source *plain;
+	uint64_t handed;
 
 	if (rxq == NULL)
 		return;
-	for (unsigned int path = 0; path < TACK_PATHS; path++) {
-		uint64_t packets = peek(&rxq->packets[path]);
-
-		rx[TACK_RX_LOCAL + path] += packets;
-		rx[TACK_RX_PACKETS] += packets;
-	}
+	for (unsigned int set = 0; set < TACK_CROSSING_SETS; set++)
+		add_rx_crossings(rxq, set, rx);
+	handed = peek(&rxq->handed);
+	rx[TACK_RX_HANDOFF] += handed;
+	rx[TACK_RX_PACKETS] += handed;
 	rx[TACK_RX_BYTES] += peek(&rxq->bytes);
 	plain = rxq->plain;
 	if (plain != NULL)
@@ -123,6 +145,14 @@ add_txq(const struct tack_txq *txq, uint64_t *tx)
 {
 	if (txq == NULL)
 		return;
+	for (unsigned int set = 1; set < TACK_CROSSING_SETS; set++) {
+		uint64_t packets = peek(&txq->crossed[set]);
+
+		tx[TACK_TX_CROSSED] += packets;
+		tx[TACK_TX_REMOTE] += (set & TACK_CROSS_RAIL) != 0 ? packets : 0;
+		tx[TACK_TX_REMOTE_POOL] += (set & TACK_CROSS_POOL) != 0 ? packets : 0;
+		tx[TACK_TX_REMOTE_LCORE] += (set & TACK_CROSS_LCORE) != 0 ? packets : 0;
+	}
 	tx[TACK_TX_MOVES] += peek(&txq->moves);
 	tx[TACK_TX_BAD_OFFLOAD] += peek(&txq->bad_offloads);
 	tx[TACK_TX_RAIL_DROPS + TACK_TX_DROP_FLUSHED] += peek(&txq->flushed);
@@ -329,28 +359,39 @@ list_totals(const struct tack_port *port, struct listing *listing)
 	}
 }
 
+/* Lists one of the two ways' statistics from `first` to before `end`, for each queue in turn. */
+static void
+list_queues(const struct tack_port *port, struct listing *listing, bool rx, unsigned int first,
+	    unsigned int end)
+{
+	uint16_t queues = rx ? port->data->nb_rx_queues : port->data->nb_tx_queues;
+	char prefix[sizeof("rx_q65535")];
+	struct tack_counts counts;
+
+	for (uint16_t queue = 0; queue < queues; queue++) {
+		tack_stats_of_queue(port, queue, &counts);
+		snprintf(prefix, sizeof(prefix), "%s_q%u", rx ? "rx" : "tx", queue);
+		for (unsigned int i = first; i < end; i++)
+			list(listing, prefix, rx ? rx_names[i] : tx_names[i],
+			     rx ? counts.rx[i] : counts.tx[i]);
+	}
+}
+
+/* Telemetry shows only the first 256, so those that matter most come first. */
 static int
 list_all(struct rte_eth_dev *dev, struct listing *listing)
 {
 	struct tack_port *port = tack_port_lock(dev);
-	struct tack_counts counts;
-	char prefix[sizeof("rx_q65535")];
 
 	if (listing->values != NULL)
 		tack_stats_update(port);
 	list_totals(port, listing);
-	for (uint16_t queue = 0; queue < dev->data->nb_rx_queues; queue++) {
-		tack_stats_of_queue(port, queue, &counts);
-		snprintf(prefix, sizeof(prefix), "rx_q%u", queue);
-		for (unsigned int i = 0; i < RTE_DIM(rx_names); i++)
-			list(listing, prefix, rx_names[i], counts.rx[i]);
-	}
-	for (uint16_t queue = 0; queue < dev->data->nb_tx_queues; queue++) {
-		tack_stats_of_queue(port, queue, &counts);
-		snprintf(prefix, sizeof(prefix), "tx_q%u", queue);
-		for (unsigned int i = 0; i < RTE_DIM(tx_names); i++)
-			list(listing, prefix, tx_names[i], counts.tx[i]);
-	}
+	list_queues(port, listing, true, TACK_RX_PACKETS, TACK_RX_PACKETS + 1);
+	list_queues(port, listing, false, TACK_TX_PACKETS, TACK_TX_PACKETS + 1);
+	list_queues(port, listing, true, TACK_RX_BYTES, TACK_RX_BYTES + 1);
+	list_queues(port, listing, false, TACK_TX_BYTES, TACK_TX_BYTES + 1);
+	list_queues(port, listing, true, TACK_RX_BYTES + 1, RTE_DIM(rx_names));
+	list_queues(port, listing, false, TACK_TX_BYTES + 1, RTE_DIM(tx_names));
 	tack_port_unlock(port);
 	return (int)listing->count;
 }

@@ -106,7 +106,8 @@ send_last(struct tack_txq *txq)
 	if (send_backlog(txq) || ops->txq_take_last == NULL || txq->shared[rail] != NULL)
 		return;
 	count = tack_backlog_count(txq);
-	taken = ops->txq_take_last(txq->queue, txq->backlog, count);
+	taken = tack_tx_count_crossings(txq, ops->txq_take_last, txq->rails[rail]->queue,
+					txq->backlog, count);
 	memmove(txq->backlog, txq->backlog + taken, (count - taken) * sizeof(txq->backlog[0]));
 	txq->overfull |= taken > 0;
 	set_backlog(txq, count - taken);
@@ -266,6 +267,19 @@ look_around(struct tack_txq *txq)
 	return tack_learned_observe(&txq->turn, tack_lcore_turn(txq->port, node)) || moved;
 }
 
+/* An empty burst leaves this to the next that has packets. */
+static void
+look_at_pool(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count)
+{
+	if (likely(count > 0)) {
+		if (unlikely(pkts[0]->pool != txq->near_pool))
+			tack_tx_look_at_pool(txq, pkts[0]);
+	} else if (txq->near_pool == NULL &&
+		   txq->port->rails[tack_txq_rail(txq)].rail.node != SOCKET_ID_ANY) {
+		tack_gate_set(&txq->gate, TACK_STAGE_POOL);
+	}
+}
+
 static __rte_noinline uint16_t
 send_staged(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count, uint32_t sequence)
 {
@@ -273,10 +287,20 @@ send_staged(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count, uint32
 
 	if ((stages & TACK_STAGE_HALTED) != 0)
 		return 0;
-	if (tack_gate_take_look(&txq->gate, stages, sequence) && look_around(txq))
-		stages |= TACK_STAGE_MOVE;
-	if ((stages & TACK_STAGE_MOVE) != 0 && !tack_tx_move(txq))
-		return 0;
+	if (tack_gate_take_look(&txq->gate, stages, sequence)) {
+		if (look_around(txq))
+			stages |= TACK_STAGE_MOVE;
+		else
+			look_at_pool(txq, pkts, count);
+	}
+	if (unlikely((stages & (TACK_STAGE_MOVE | TACK_STAGE_POOL)) != 0)) {
+		if ((stages & TACK_STAGE_MOVE) != 0 && !tack_tx_move(txq))
+			return 0;
+		if (count > 0)
+			tack_gate_clear(&txq->gate, TACK_STAGE_POOL);
+		if (count > 0 || (stages & TACK_STAGE_POOL) == 0)
+			look_at_pool(txq, pkts, count);
+	}
 	if (txq->move.left_rails != 0)
 		tack_tx_reclaim_left(txq);
 	if ((stages & TACK_STAGE_BACKLOG) != 0)

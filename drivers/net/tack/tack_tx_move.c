@@ -4,6 +4,7 @@
 
 /*
  * Which rail a Tx queue sends on. A queue changes rail only once no packet can overtake another.
+ * What that rail takes across sockets is counted here too.
  * All of this belongs to the queue's burst, or to whoever has halted it.
  */
 
@@ -100,12 +101,82 @@ best_rail(const struct tack_txq *txq)
 				atomic_load(&port->live_rails), turn);
 }
 
+static int
+node_of_rail(const struct tack_txq *txq)
+{
+	return txq->port->rails[tack_txq_rail(txq)].rail.node;
+}
+
+static unsigned int
+count_far_pools(const struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count)
+{
+	unsigned int far = 0;
+
+	for (uint16_t i = 0; (txq->crossings & TACK_CROSS_POOL) != 0 && i < count; i++)
+		far += tack_nodes_differ(tack_pool_node(pkts[i]->pool), node_of_rail(txq));
+	return far;
+}
+
+uint16_t
+tack_tx_count_crossings(struct tack_txq *txq, tack_burst_t burst, void *queue,
+			struct rte_mbuf **pkts, uint16_t count)
+{
+	const struct tack_tx_counters *counters = &txq->rails[tack_txq_rail(txq)]->counters;
+	uint64_t before = counters->inlined + counters->pointers, sent, far;
+	uint16_t taken;
+
+	/* First, since the rail may free what it takes. */
+	far = count_far_pools(txq, pkts, count);
+	taken = burst(queue, pkts, count);
+	txq->saw_far_pool |= far > 0;
+	far -= count_far_pools(txq, pkts + taken, count - taken);
+	/* It takes bad packets too, and sends none of those. */
+	sent = counters->inlined + counters->pointers - before;
+	far = RTE_MIN(far, sent);
+	txq->crossed[txq->crossings] += far;
+	txq->crossed[txq->crossings & ~TACK_CROSS_POOL] += sent - far;
+	return taken;
+}
+
+/* Takes the place of a rail's burst. */
+static uint16_t
+send_across(void *queue, struct rte_mbuf **pkts, uint16_t count)
+{
+	struct tack_txq *txq = queue;
+	const struct tack_rail_txq *part = txq->rails[tack_txq_rail(txq)];
+
+	if (txq->shared[tack_txq_rail(txq)] != NULL)
+		return tack_tx_count_crossings(txq, send_shared, txq, pkts, count);
+	return tack_tx_count_crossings(txq, part->burst, part->queue, pkts, count);
+}
+
+/* Also after a change of the queue's node or its lcore's. */
 static void
 use_rail(struct tack_txq *txq, unsigned int rail)
 {
 	atomic_store_explicit(&txq->rail, rail, memory_order_relaxed);
+	txq->near_pool = NULL;
+	txq->crossings &= TACK_CROSS_POOL;
+	if (tack_nodes_differ(node_of_rail(txq), tack_node_of(&txq->node)))
+		txq->crossings |= TACK_CROSS_RAIL;
+	if (tack_lcore_is_remote(&txq->node))
+		txq->crossings |= TACK_CROSS_LCORE;
 	txq->burst = txq->shared[rail] != NULL ? send_shared : txq->rails[rail]->burst;
-	txq->queue = txq->shared[rail] != NULL ? txq : txq->rails[rail]->queue;
+	if (txq->crossings != 0)
+		txq->burst = send_across;
+	txq->queue = txq->burst == txq->rails[rail]->burst ? txq->rails[rail]->queue : txq;
+}
+
+void
+tack_tx_look_at_pool(struct tack_txq *txq, const struct rte_mbuf *pkt)
+{
+	bool far = txq->saw_far_pool ||
+		   tack_nodes_differ(tack_pool_node(pkt->pool), node_of_rail(txq));
+
+	txq->saw_far_pool = false;
+	txq->crossings = far ? TACK_CROSS_POOL : 0;
+	use_rail(txq, tack_txq_rail(txq));
+	txq->near_pool = far ? NULL : pkt->pool;
 }
 
 void
@@ -205,6 +276,7 @@ tack_tx_move(struct tack_txq *txq)
 
 	/* Clear, then read the rails: otherwise a change in between would be lost. */
 	tack_gate_clear(&txq->gate, TACK_STAGE_MOVE);
+	use_rail(txq, old);
 	/* With no rail up there is nowhere to go, and it must remember where its packets are. */
 	if (atomic_load(&txq->port->live_rails) == 0 && has_used_a_rail(txq))
 		return true;

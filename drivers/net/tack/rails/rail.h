@@ -285,6 +285,9 @@ struct tack_rail {
 	struct rte_ether_addr address;	      /* the device's own, or all zero */
 	uint16_t mtu;			      /* that of a device which the kernel shares, or 0 */
 	char burst_mode[TACK_RAIL_NAME_SIZE]; /* such as "AVX2"; start may change it */
+
+	/* Set by start and steer: the size of the device's RSS table, or 0 if it holds any. */
+	uint16_t rss_entries;
 };
 
 /* A devarg of one kind of rail. It holds for all the port's rails of that kind. */

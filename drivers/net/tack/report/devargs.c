@@ -119,6 +119,8 @@ write_devargs(FILE *line, const struct tack_port *port)
 	write_policy(line, &port->args);
 	if (port->args.handoff)
 		fputs(",steer=handoff", line);
+	if (port->args.local)
+		fputs(",steer=local", line);
 	if (port->args.rx_drop)
 		fputs(",rx_drop=1", line);
 	write_address(line, port);

@@ -42,7 +42,21 @@ rails_cell(char cell[CELL_SIZE], int first, uint32_t rails)
 static double
 percent(uint64_t part, uint64_t whole)
 {
-	return whole == 0 ? 0 : 100.0 * (double)part / (double)whole;
+	return whole == 0 ? 0 : 100.0 * (double)RTE_MIN(part, whole) / (double)whole;
+}
+
+#define CROSSING_HEADINGS "  local  remote far-pool far-lcore"
+
+/* A packet is local only if it crossed sockets in none of the three ways. */
+static void
+dump_crossings(uint64_t packets, uint64_t crossed, uint64_t by_rail, uint64_t by_pool,
+	       uint64_t by_lcore, FILE *file)
+{
+	double local = percent(packets - RTE_MIN(crossed, packets), packets);
+
+	fprintf(file, " %6.1f%% %6.1f%% %7.1f%% %8.1f%%",
+		crossed > 0 ? RTE_MIN(local, 99.9) : local, percent(by_rail, packets),
+		percent(by_pool, packets), percent(by_lcore, packets));
 }
 
 static void
@@ -72,17 +86,16 @@ dump_rxqs(uint16_t port_id, FILE *file)
 
 	for (uint16_t i = 0; rte_pmd_tack_get_rxq(port_id, i, &rxq) == 0; i++) {
 		if (i == 0)
-			fprintf(file, "%-8s %-8s %-8s %14s %10s %7s %7s %9s %10s\n", "Rx queue",
-				"node", "rails", "packets", "drops", "local", "remote", "hand-off",
+			fprintf(file, "%-8s %-8s %-8s %14s %10s %s %9s %10s\n", "Rx queue", "node",
+				"rails", "packets", "drops", CROSSING_HEADINGS, "hand-off",
 				"compressed");
-		fprintf(file,
-			"%-8u %-8s %-8s %14" PRIu64 " %10" PRIu64
-			" %6.1f%% %6.1f%% %8.1f%% %9.1f%%%s\n",
-			i, node_cell(node, rxq.node, rxq.node_fixed),
-			rails_cell(rails, rxq.rail, rxq.rail_mask), rxq.packets, rxq.drops,
-			percent(rxq.local_packets, rxq.packets),
-			percent(rxq.remote_packets, rxq.packets),
-			percent(rxq.handoff_packets, rxq.packets),
+		fprintf(file, "%-8u %-8s %-8s %14" PRIu64 " %10" PRIu64, i,
+			node_cell(node, rxq.node, rxq.node_fixed),
+			rails_cell(rails, rxq.rail, rxq.rail_mask), rxq.packets, rxq.drops);
+		dump_crossings(rxq.packets, rxq.crossed_packets,
+			       rxq.remote_packets + rxq.remote_handoff_packets,
+			       rxq.remote_pool_packets, rxq.remote_lcore_packets, file);
+		fprintf(file, " %8.1f%% %9.1f%%%s\n", percent(rxq.handoff_packets, rxq.packets),
 			percent(rxq.mini_cqes, rxq.mini_cqes + rxq.full_cqes),
 			!rxq.started	     ? "  stopped"
 			: rxq.drop_when_full ? "  drops when full"
@@ -98,11 +111,16 @@ dump_txqs(uint16_t port_id, FILE *file)
 
 	for (uint16_t i = 0; rte_pmd_tack_get_txq(port_id, i, &txq) == 0; i++) {
 		if (i == 0)
-			fprintf(file, "%-8s %-8s %-8s %14s %10s %7s  %-7s %s\n", "Tx queue", "node",
-				"rail", "packets", "drops", "inline", "mode", "setting");
-		fprintf(file, "%-8u %-8s %-8d %14" PRIu64 " %10" PRIu64 " %6.1f%%  %-7s %s", i,
-			node_cell(node, txq.node, txq.node_fixed), txq.rail, txq.packets, txq.drops,
-			percent(txq.inline_packets, txq.packets), txq.mode, txq.setting);
+			fprintf(file, "%-8s %-8s %-8s %14s %10s %s %7s  %-7s %s\n", "Tx queue",
+				"node", "rail", "packets", "drops", CROSSING_HEADINGS, "inline",
+				"mode", "setting");
+		fprintf(file, "%-8u %-8s %-8d %14" PRIu64 " %10" PRIu64, i,
+			node_cell(node, txq.node, txq.node_fixed), txq.rail, txq.packets,
+			txq.drops);
+		dump_crossings(txq.packets, txq.crossed_packets, txq.remote_packets,
+			       txq.remote_pool_packets, txq.remote_lcore_packets, file);
+		fprintf(file, " %6.1f%%  %-7s %s", percent(txq.inline_packets, txq.packets),
+			txq.mode, txq.setting);
 		if (txq.note[0] != '\0')
 			fprintf(file, " (%s)", txq.note);
 		fputs(txq.started ? "\n" : "  stopped\n", file);

@@ -20,6 +20,7 @@
 #include "tack_rails.h"
 #include "tack_rx_plan.h"
 #include "tack_stats.h"
+#include "tack_steer.h"
 #include "tuning.h"
 
 #define SET_TEXT(field, text) rte_strscpy(field, text, sizeof(field))
@@ -103,7 +104,9 @@ rte_pmd_tack_get_port(uint16_t port_id, struct rte_pmd_tack_port_info *info)
 	tack_inline_format(port->inline_mode, info->inline_mode);
 	share = tack_devargs_option(&port->args, "share");
 	SET_TEXT(info->share, share == TACK_KEY_AUTO ? "auto" : share != 0 ? "1" : "0");
-	SET_TEXT(info->steer, port->args.handoff ? "handoff" : "direct");
+	SET_TEXT(info->steer, port->args.handoff ? "handoff"
+			      : port->args.local ? "local"
+						 : "direct");
 	SET_TEXT(info->policy, port->args.policy == TACK_TOPO_LOCAL ? "local" : "round_robin");
 	tack_port_unlock(port);
 	return 0;
@@ -166,6 +169,7 @@ rte_pmd_tack_get_rxq(uint16_t port_id, uint16_t queue, struct rte_pmd_tack_rxq_i
 	*info = (struct rte_pmd_tack_rxq_info){
 		.node = rxq != NULL ? tack_node_of(&rxq->node) : port->rxq_nodes[queue],
 		.node_fixed = port->rxq_nodes[queue] != SOCKET_ID_ANY,
+		.lcore_node = rxq != NULL ? tack_learned_value(&rxq->node.learned) : SOCKET_ID_ANY,
 		.started = port->data->rx_queue_state[queue] == RTE_ETH_QUEUE_STATE_STARTED,
 		.drop_when_full = rxq != NULL && rxq->drop_when_full,
 		.rail = rxq != NULL && rxq->polled_count > 0 ? rxq->polled[0]->rail_index : -1,
@@ -178,7 +182,14 @@ rte_pmd_tack_get_rxq(uint16_t port_id, uint16_t queue, struct rte_pmd_tack_rxq_i
 		.remote_packets = counts.rx[TACK_RX_REMOTE],
 		.handoff_packets = counts.rx[TACK_RX_HANDOFF],
 		.lent_packets = counts.rx[TACK_RX_LENT],
+		.pool_node = rxq != NULL ? rxq->pool_node : SOCKET_ID_ANY,
+		.crossed_packets = counts.rx[TACK_RX_CROSSED],
+		.remote_handoff_packets = counts.rx[TACK_RX_REMOTE_HANDOFF],
+		.remote_pool_packets = counts.rx[TACK_RX_REMOTE_POOL],
+		.remote_lcore_packets = counts.rx[TACK_RX_REMOTE_LCORE],
 	};
+	if (rxq != NULL)
+		SET_TEXT(info->pool, rxq->pool_name);
 	for (unsigned int i = 0; rxq != NULL && i < rxq->polled_count; i++)
 		info->rail_mask |= RTE_BIT32(rxq->polled[i]->rail_index);
 	tack_port_unlock(port);
@@ -200,6 +211,7 @@ rte_pmd_tack_get_txq(uint16_t port_id, uint16_t queue, struct rte_pmd_tack_txq_i
 	*info = (struct rte_pmd_tack_txq_info){
 		.node = txq != NULL ? tack_node_of(&txq->node) : port->txq_nodes[queue],
 		.node_fixed = port->txq_nodes[queue] != SOCKET_ID_ANY,
+		.lcore_node = txq != NULL ? tack_learned_value(&txq->node.learned) : SOCKET_ID_ANY,
 		.started = port->data->tx_queue_state[queue] == RTE_ETH_QUEUE_STATE_STARTED,
 		.rail = txq != NULL ? atomic_load(&txq->rail) : 0,
 		.packets = counts.tx[TACK_TX_PACKETS],
@@ -208,6 +220,10 @@ rte_pmd_tack_get_txq(uint16_t port_id, uint16_t queue, struct rte_pmd_tack_txq_i
 		.inline_packets = counts.tx[TACK_TX_INLINED],
 		.streamed_packets = counts.tx[TACK_TX_STREAMED],
 		.pointer_packets = counts.tx[TACK_TX_POINTERS],
+		.crossed_packets = counts.tx[TACK_TX_CROSSED],
+		.remote_packets = counts.tx[TACK_TX_REMOTE],
+		.remote_pool_packets = counts.tx[TACK_TX_REMOTE_POOL],
+		.remote_lcore_packets = counts.tx[TACK_TX_REMOTE_LCORE],
 	};
 	tack_report_setting(port, queue, info);
 	tack_port_unlock(port);
@@ -317,8 +333,10 @@ set_node(uint16_t port_id, enum part part, uint16_t queue, int node)
 			tack_gate_set(&port->txqs[i]->gate, TACK_STAGE_MOVE);
 		}
 	}
-	if (part == RXQ)
+	if (part == RXQ) {
 		tack_rx_replan(port);
+		tack_steer_follow(port, port->running_rxqs);
+	}
 	tack_port_unlock(port);
 	return 0;
 }

@@ -11,6 +11,7 @@
 #include <stdlib.h>
 
 #include "compat.h"
+#include "crossings.h"
 #include "rte_pmd_tack.h"
 #include "tack_stats.h"
 #include "telemetry.h"
@@ -132,6 +133,7 @@ add_rxq(struct rte_tel_data *reply, uint16_t port_id, uint16_t index)
 	ADD_NUMBER(dict, &rxq, drop_when_full);
 	ADD_NUMBER(dict, &rxq, node);
 	ADD_NUMBER(dict, &rxq, node_fixed);
+	ADD_NUMBER(dict, &rxq, lcore_node);
 	ADD_NUMBER(dict, &rxq, rail);
 	ADD_NUMBER(dict, &rxq, rail_mask);
 	ADD_COUNT(dict, &rxq, packets);
@@ -143,6 +145,12 @@ add_rxq(struct rte_tel_data *reply, uint16_t port_id, uint16_t index)
 	ADD_COUNT(dict, &rxq, remote_packets);
 	ADD_COUNT(dict, &rxq, handoff_packets);
 	ADD_COUNT(dict, &rxq, lent_packets);
+	ADD_TEXT(dict, &rxq, pool);
+	ADD_NUMBER(dict, &rxq, pool_node);
+	ADD_COUNT(dict, &rxq, crossed_packets);
+	ADD_COUNT(dict, &rxq, remote_handoff_packets);
+	ADD_COUNT(dict, &rxq, remote_pool_packets);
+	ADD_COUNT(dict, &rxq, remote_lcore_packets);
 }
 
 static void
@@ -157,6 +165,7 @@ add_txq(struct rte_tel_data *reply, uint16_t port_id, uint16_t index)
 	ADD_NUMBER(dict, &txq, started);
 	ADD_NUMBER(dict, &txq, node);
 	ADD_NUMBER(dict, &txq, node_fixed);
+	ADD_NUMBER(dict, &txq, lcore_node);
 	ADD_NUMBER(dict, &txq, rail);
 	ADD_TEXT(dict, &txq, mode);
 	ADD_TEXT(dict, &txq, setting);
@@ -167,6 +176,10 @@ add_txq(struct rte_tel_data *reply, uint16_t port_id, uint16_t index)
 	ADD_COUNT(dict, &txq, inline_packets);
 	ADD_COUNT(dict, &txq, streamed_packets);
 	ADD_COUNT(dict, &txq, pointer_packets);
+	ADD_COUNT(dict, &txq, crossed_packets);
+	ADD_COUNT(dict, &txq, remote_packets);
+	ADD_COUNT(dict, &txq, remote_pool_packets);
+	ADD_COUNT(dict, &txq, remote_lcore_packets);
 }
 
 static int
@@ -263,17 +276,43 @@ reply_history(__rte_unused const char *command, const char *parameters, struct r
 }
 
 static int
+add_crossings(struct rte_tel_data *reply, uint16_t port_id)
+{
+	struct tack_advice advice;
+	struct rte_tel_data *lines;
+	int ret = tack_crossings_advise(port_id, &advice);
+
+	if (ret != 0)
+		return ret;
+	lines = rte_tel_data_alloc();
+	if (lines == NULL)
+		return -ENOMEM;
+	rte_tel_data_start_array(lines, RTE_TEL_STRING_VAL);
+	for (unsigned int i = 0; i < advice.count; i++)
+		rte_tel_data_add_array_string(lines, advice.lines[i]);
+	ret = rte_tel_data_add_dict_container(reply, "crossings", lines, 0);
+	if (ret < 0)
+		rte_tel_data_free(lines);
+	return RTE_MIN(ret, 0);
+}
+
+static int
 reply_why(__rte_unused const char *command, const char *parameters, struct rte_tel_data *reply)
 {
+	struct rte_pmd_tack_port_info port;
 	struct rte_pmd_tack_txq_info txq;
 	struct rte_pmd_tack_why why;
 	uint16_t port_id, queue;
 
 	if (parse_ids(parameters, &port_id, &queue) != 0 ||
-	    rte_pmd_tack_get_txq(port_id, queue, &txq) != 0 ||
-	    rte_pmd_tack_get_why(port_id, queue, &why) != 0)
+	    rte_pmd_tack_get_port(port_id, &port) != 0)
 		return -EINVAL;
 	rte_tel_data_start_dict(reply);
+	if (port.tx_queues == 0 && queue == 0)
+		return add_crossings(reply, port_id);
+	if (rte_pmd_tack_get_txq(port_id, queue, &txq) != 0 ||
+	    rte_pmd_tack_get_why(port_id, queue, &why) != 0)
+		return -EINVAL;
 	ADD_NUMBER(reply, &txq, rail);
 	ADD_TEXT(reply, &txq, mode);
 	ADD_TEXT(reply, &txq, setting);
@@ -301,7 +340,7 @@ reply_why(__rte_unused const char *command, const char *parameters, struct rte_t
 					   (uint64_t)(rung->cost + 0.5F));
 		ADD_COUNT(dict, rung, trials);
 	}
-	return 0;
+	return add_crossings(reply, port_id);
 }
 
 void
@@ -316,6 +355,6 @@ tack_telemetry_register(void)
 				   "Returns a Tx queue's latest decisions. "
 				   "Parameters: int port_id, int queue_id (optional)");
 	rte_telemetry_register_cmd("/tack/why", reply_why,
-				   "Returns what a Tx queue has measured on each setting. "
+				   "Returns a Tx queue's measurements, and what crosses sockets. "
 				   "Parameters: int port_id, int queue_id (optional)");
 }

@@ -2,12 +2,17 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* The report that says why each Tx queue has its setting. Any thread: it uses public functions. */
+/*
+ * The report that says why each Tx queue has its setting, and what crosses sockets. Any thread: it
+ * uses public functions.
+ */
 
 #include "rte_pmd_tack.h"
 
 #include <errno.h>
 #include <string.h>
+
+#include "crossings.h"
 
 static void
 write_rungs(const struct rte_pmd_tack_why *why, FILE *file)
@@ -74,6 +79,20 @@ tells_the_same(uint16_t port_id, uint16_t queue, const struct rte_pmd_tack_txq_i
 	       strcmp(its.summary, why->summary) == 0;
 }
 
+static int
+write_crossings(uint16_t port_id, FILE *file)
+{
+	struct tack_advice advice;
+	int ret = tack_crossings_advise(port_id, &advice);
+
+	if (ret != 0)
+		return ret;
+	fputs("Sockets:\n", file);
+	for (unsigned int i = 0; i < advice.count; i++)
+		fprintf(file, "  %s.\n", advice.lines[i]);
+	return 0;
+}
+
 int
 rte_pmd_tack_dump_why(uint16_t port_id, FILE *file)
 {
@@ -101,5 +120,5 @@ rte_pmd_tack_dump_why(uint16_t port_id, FILE *file)
 		if (txq.note[0] != '\0')
 			fprintf(file, "  With DPDK's driver: %s\n", txq.note);
 	}
-	return 0;
+	return write_crossings(port_id, file);
 }

@@ -8,6 +8,7 @@
 #include "tack_control.h"
 #include "tack_lock.h"
 #include "tack_stats.h"
+#include "tack_steer.h"
 
 struct tack_steering *
 tack_edit_begin(struct tack_edit *edit, struct rte_eth_dev *dev)

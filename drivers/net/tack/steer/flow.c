@@ -7,9 +7,9 @@
 #include "flow.h"
 #include "edit.h"
 #include "flow_parse.h"
-#include "tack_control.h"
 #include "tack_lock.h"
 #include "tack_stats.h"
+#include "tack_steer.h"
 
 #include <stdlib.h>
 

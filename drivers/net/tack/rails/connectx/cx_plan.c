@@ -190,7 +190,9 @@ add_rule(struct planner *planner, const struct tack_rule *rule, struct cx_flow f
 	flow.target.queue = (actions & TACK_ACTION_QUEUE) != 0 ? rule->queue : CX_WHOLE_TABLE;
 	if ((actions & TACK_ACTION_RSS) == 0)
 		return add_hashed(planner, &flow,
-				  (actions & TACK_ACTION_QUEUE) != 0 ? rule->queue : 0);
+				  (actions & TACK_ACTION_QUEUE) != 0
+					  ? rule->queue
+					  : tack_steering_unplaced(planner->table, 0));
 	flow.target.rss = rule->rss;
 	return add_hashed(planner, &flow, planner->table->rss[rule->rss].table[0]);
 }
@@ -242,7 +244,7 @@ add_default(struct planner *planner)
 		.level = CX_LEVELS - RSS_LEVELS,
 	};
 
-	add_hashed(planner, &flow, 0);
+	add_hashed(planner, &flow, tack_steering_unplaced(planner->table, 0));
 }
 
 static void

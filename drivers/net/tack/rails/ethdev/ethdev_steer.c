@@ -180,6 +180,7 @@ set_table(struct ethdev_device *device, bool new_hash)
 	size = info.reta_size;
 	if (!rte_is_power_of_2(size) || size > MAX_RETA_SIZE)
 		return false;
+	device->rail->rss_entries = size;
 	for (unsigned int i = 0; i < size; i++) {
 		struct rte_eth_rss_reta_entry64 *group = &wanted[i / RTE_ETH_RETA_GROUP_SIZE];
 		uint16_t queue = rss->types != 0 ? rss->table[i % TACK_RSS_TABLE_SIZE] : 0;
