@@ -4,7 +4,7 @@
 
 /*
  * Teams whose members run on real threads, and come and go. What they choose is tested on cxsim's
- * cost model, in test_tuning.py.
+ * cost model, in test_on_the_model.py.
  */
 
 #include <pthread.h>
@@ -131,6 +131,30 @@ a_late_queue_starts_on_what_the_team_has_learned(void **state)
 	tack_tuning_close(&second);
 }
 
+static void
+a_fixed_queue_teaches_nothing_while_the_choosers_are_silent(void **state)
+{
+	struct tack_tuning stopped = rail_on("x"), running = rail_on("x");
+	struct tack_findings before, after;
+	struct lcore lcores[2] = { 0 };
+
+	(void)state;
+	tack_tuner_start(&lcores[0].tuner, &stopped, 0, 0);
+	for (uint64_t end = card_time + 10 * MS; card_time < end;)
+		one_burst(&lcores[0]);
+	tack_tuning_findings(&stopped, 0, &before);
+	tack_tuner_set_mode(&lcores[1].tuner,
+			    (struct tack_inline_mode){ .kind = TACK_INLINE_RUNG, .rung = 1 });
+	tack_tuner_start(&lcores[1].tuner, &running, 0, 0);
+	for (uint64_t end = card_time + 200 * MS; card_time < end;)
+		one_burst(&lcores[1]);
+	tack_tuning_findings(&stopped, 0, &after);
+	assert_int_equal(tack_tuning_setting(&stopped, 0), RUNGS - 1);
+	assert_memory_equal(after.rungs, before.rungs, sizeof(after.rungs));
+	tack_tuning_close(&stopped);
+	tack_tuning_close(&running);
+}
+
 /* It ends once the team has found the best rung, and is chiefly for the sanitizers. */
 static void
 another_port_may_come_and_go_while_threads_send(void **state)
@@ -174,6 +198,7 @@ main(void)
 		cmocka_unit_test(rails_of_one_card_form_one_team),
 		cmocka_unit_test(queues_beyond_a_full_team_form_another),
 		cmocka_unit_test(a_late_queue_starts_on_what_the_team_has_learned),
+		cmocka_unit_test(a_fixed_queue_teaches_nothing_while_the_choosers_are_silent),
 		cmocka_unit_test(another_port_may_come_and_go_while_threads_send),
 	};
 

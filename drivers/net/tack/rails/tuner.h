@@ -5,7 +5,7 @@
 /*
  * Joins a rail's Tx burst to the controller. The burst reads a rung and counts. Every few bursts
  * the tuner looks at the clock, and now and then has the burst time itself and report on its
- *device.
+ * device.
  *
  *	if (likely(!tack_tuner_due(tuner)) || !tack_tuner_look(tuner, rte_rdtsc)) {
  *		sent = send(tuner->rung);

@@ -38,6 +38,7 @@ struct span {
 	uint64_t round;	    /* what those that have sent hold in flight; 0 in a team of one */
 	uint64_t wire_speed;
 	uint16_t queues;
+	bool has_chooser; /* among those queues */
 	bool warming;
 	bool lacks_peer_cost;
 };
@@ -122,6 +123,7 @@ add_member(struct span *span, const struct tack_member *member, uint64_t *wires)
 		span->wire_speed += member->seen.wire_speed;
 	*wires |= RTE_BIT64(member->wire);
 	span->queues++;
+	span->has_chooser |= tack_member_takes_orders(member);
 	span->warming |= member->seen.warming;
 	span->lacks_peer_cost |= member->seen.totals[TACK_TOTAL_PEER_PACKETS] != 0 &&
 				 tack_member_did(member, TACK_TOTAL_PEER_PACKETS) == 0;
@@ -311,6 +313,12 @@ lead(struct tack_team *team, uint64_t now, bool stalled)
 	measure_span(team, &span);
 	if (span.queues == 0)
 		return;
+	/* Queues that follow no orders would make every rung look the same. */
+	if (!span.has_chooser) {
+		if (is_long_enough(team, &span))
+			begin_phase(team, team->settling);
+		return;
+	}
 	if (has_fallen_behind(team, &span) || (!team->settling && is_long_enough(team, &span)))
 		end_period(team, &span, now);
 	else if (team->settling && has_settled(team, &span))
