@@ -8,6 +8,7 @@
 #define LOAD_H
 
 #include <stdbool.h>
+#include <stdlib.h>
 
 #include <rte_mbuf.h>
 
@@ -23,8 +24,14 @@ struct traffic {
 	unsigned int turn;
 };
 
+static inline void
+require(bool condition, const char *what)
+{
+	if (!condition)
+		rte_exit(EXIT_FAILURE, "cannot %s\n", what);
+}
+
 /* ports.c */
-void require(bool condition, const char *what);
 uint64_t after_ms(uint64_t ms);
 void create_pool(unsigned int mbufs, bool to_peer);
 void start_port(uint16_t port, uint16_t queues, uint16_t descriptors, bool fast_free);

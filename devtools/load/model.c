@@ -8,7 +8,7 @@
  *
  * A run is KEY=VALUE pairs, separated by spaces. A key keeps its value in later runs. Where a value
  * is a list separated by "/", the queues take its items in turn. Times are in modelled
- *microseconds.
+ * microseconds.
  *
  *	inline=MODE/...		for Tack's ports
  *	sizes=SIZE,SIZE/...

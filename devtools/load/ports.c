@@ -23,13 +23,6 @@ struct headers {
 
 static struct rte_mempool *pool;
 
-void
-require(bool condition, const char *what)
-{
-	if (!condition)
-		rte_exit(EXIT_FAILURE, "cannot %s\n", what);
-}
-
 uint64_t
 after_ms(uint64_t ms)
 {
