@@ -44,7 +44,7 @@ announce(struct tack_adapt *adapt, unsigned int rung, enum tack_adapt_reason rea
 		.period = adapt->steps,
 		.rate_ratio = 1,
 		.cost_ratio = 1,
-		.mean_bytes = adapt_clamp(adapt->last.value[TACK_ADAPT_SIZE], 0, INT32_MAX),
+		.mean_bytes = adapt_clamp(adapt->last.value[TACK_ADAPT_SIZE] + 0.5f, 0, INT32_MAX),
 		.reason = reason,
 		.from = tack_adapt_best(adapt),
 		.to = rung,

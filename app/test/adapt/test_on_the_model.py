@@ -4,6 +4,7 @@
 
 import importlib.util
 import os
+import re
 import subprocess
 
 import pytest
@@ -21,7 +22,8 @@ pytestmark = pytest.mark.skipif(os.uname().machine != "x86_64", reason="only on 
 
 
 def learned(case, queues, order="wqe", devices=ONE_PORT, first="", time=20_000):
-    return measure.play(case, queues, order, devices, [f"{first} for={time}".strip(), "for=5000"])[1]
+    runs = [f"{first} for={time}".strip(), "for=5000"]
+    return measure.play(case, queues, order, devices, runs)[1]
 
 
 @pytest.mark.parametrize("order, small_share", [("wqe", 11 / 43), ("bytes", 8 / 9),
@@ -70,6 +72,22 @@ def test_the_advice_for_a_share_says_what_it_keeps():
     assert rate.note.startswith("near mlx5 ") and "cannot match" in rate.note
     theirs = learned(BOTH, 1, devices=measure.mlx5("," + rate.note.split()[2]), time=1000)
     assert theirs.mpps / rate.mpps == pytest.approx(float(rate.note.split()[-4]), abs=0.05)
+
+
+def test_the_advice_is_for_the_whole_port_after_a_hold():
+    """The first queue's packets are too long for the card's rung, so it shows `pointer`."""
+    case = measure.Case("", "sizes=1000" + "/64" * 7 + " mpps=0.1" + "/0" * 7, PCIE.options)
+    auto, held, other = measure.play(case, 8, "wqe", ONE_PORT, [
+        "for=10000", "inline=hold for=100", "inline=pointer/to140 for=100"])
+    assert auto.setting == held.setting == "pointer"
+    assert auto.note == held.note and held.note.endswith("txq_inline_max=76")
+    assert other.note.endswith("cannot match settings for each queue")
+
+
+def test_the_history_gives_the_size_of_the_packets(monkeypatch, capsys):
+    monkeypatch.setenv("TACK_VERBOSE", "1")
+    learned(PCIE, 2, time=5000)
+    assert re.findall(r"(?m) faster .* (\d+)$", capsys.readouterr().err) == ["64", "64"]
 
 
 @pytest.mark.full

@@ -32,25 +32,53 @@ nearest_noted(const struct tack_ladder *ladder, const struct tack_findings *foun
 	return rung;
 }
 
+/* How the port's Tx queues on one rail stand beside one of them. */
+struct company {
+	bool unlike;	 /* another is fixed differently, or only one of the two is fixed */
+	bool as_learned; /* each is auto, or fixed at what auto last gave it */
+};
+
+static struct company
+company_of(const struct tack_port *port, const struct tack_inline_view *view)
+{
+	struct company company = { .as_learned = true };
+
+	for (uint16_t queue = 0; queue < port->data->nb_tx_queues; queue++) {
+		const struct tack_inline_view other = tack_inline_view(port, queue);
+
+		if (other.rail != view->rail)
+			continue;
+		company.unlike |= other.choosing != view->choosing ||
+				  (!other.choosing && other.rung != view->rung);
+		company.as_learned &= other.choosing ||
+				      other.rung == tack_tuning_setting(other.tuning, other.index);
+	}
+	return company;
+}
+
 /*
  * Another driver takes one setting for a port. So the note is for the rung of the whole card, and
  * not for what this queue's packets make of it, nor for a trickle between floods.
  */
 static void
-write_note(const struct tack_inline_view *view, char note[RTE_PMD_TACK_TEXT_SIZE])
+write_note(const struct tack_port *port, const struct tack_inline_view *view,
+	   char note[RTE_PMD_TACK_TEXT_SIZE])
 {
 	const struct tack_ladder *ladder = &view->tuning->ladder;
 	struct tack_findings found;
 	unsigned int rung, nearest;
-	bool apart;
+	struct company company;
+	bool learned, apart;
 	int length;
 
 	if (ladder->notes[0][0] == '\0')
 		return;
 	tack_tuning_findings(view->tuning, view->index, &found);
-	rung = view->choosing && (found.mean_bytes != 0 || !found.trickle) ? found.best
-									   : view->rung;
-	apart = view->choosing && found.queues_apart;
+	company = company_of(port, view);
+	/* Queues that were held on unlike rungs may still all do what the card's rung does. */
+	learned = view->choosing || (company.unlike && company.as_learned && found.mean_bytes != 0);
+	rung = learned && (found.mean_bytes != 0 || !found.trickle) ? found.best : view->rung;
+	apart = learned ? found.queues_apart || !company.as_learned : company.unlike;
 	if (!apart && ladder->notes[rung][0] != '\0') {
 		snprintf(note, RTE_PMD_TACK_TEXT_SIZE, "as %s%s", ladder->notes[rung],
 			 found.trickle && rung != view->rung ? " for floods" : "");
@@ -59,6 +87,9 @@ write_note(const struct tack_inline_view *view, char note[RTE_PMD_TACK_TEXT_SIZE
 	nearest = nearest_noted(ladder, &found, rung);
 	length = snprintf(note, RTE_PMD_TACK_TEXT_SIZE, "near %s but it cannot match %s",
 			  ladder->notes[nearest], apart ? "settings for each queue" : "a share");
+	/* A mix that the user made was never measured. */
+	if (company.unlike && !company.as_learned)
+		return;
 	if (found.flat_out && nearest != rung && found.rungs[nearest].rate != 0 &&
 	    found.rungs[rung].rate != 0)
 		snprintf(note + length, RTE_PMD_TACK_TEXT_SIZE - length, ": %.2f of the rate",
@@ -74,7 +105,7 @@ tack_report_setting(const struct tack_port *port, uint16_t queue,
 	tack_inline_format(port->inline_modes[queue], info->mode);
 	if (view.rung != TACK_RUNG_FIXED) {
 		SET_TEXT(info->setting, view.names[view.rung]);
-		write_note(&view, info->note);
+		write_note(port, &view, info->note);
 	} else {
 		SET_TEXT(info->setting, view.tuning->ladder.count > 0 ? info->mode : "none");
 	}
@@ -130,10 +161,13 @@ summary_of(const struct tack_inline_view *view, const struct tack_findings *foun
 {
 	if (view->tuning->ladder.count == 0)
 		return "The rail's own driver decides what goes inline.";
+	if (!view->choosing && !measured)
+		return "The setting is fixed, so nothing is measured.";
 	if (!view->choosing)
-		return measured
-			       ? "The setting is fixed. The figures are from when it was last auto."
-			       : "The setting is fixed, so nothing is measured.";
+		return view->tuning->card[0] != '\0' ? "The setting is fixed. The figures are from "
+						       "the last trials on its card."
+						     : "The setting is fixed. The figures are from "
+						       "when it was last auto.";
 	if (found->trickle)
 		return "It sends under 20,000 packets a second, so it takes the least latency.";
 	if (!measured)
