@@ -125,6 +125,12 @@ def test_the_printed_devargs_name_every_rail(testpmd, tmp_path):
                               args=TWO_QUEUES, **OPTIONS)) == line
 
 
+def test_the_port_is_not_shown_as_auto_after_a_hold(testpmd):
+    app = testpmd("net_tack0", **OPTIONS)
+    app.run("set port 0 tack inline hold")
+    assert [app.telemetry("/tack/port,0")["inline_mode"]] == queues_of(app, "mode") != ["auto"]
+
+
 def test_a_setting_of_another_rail_is_refused(testpmd):
     app = testpmd("net_tack0", **OPTIONS)
     assert "inline cannot be 'to76'" in app.run("port attach net_tack1,inline=to76")

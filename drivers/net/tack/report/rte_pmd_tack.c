@@ -279,6 +279,16 @@ set_modes(struct tack_port *port, uint16_t queue, const char *value)
 	return 0;
 }
 
+static void
+hold_modes(struct tack_port *port, uint16_t queue)
+{
+	for (uint16_t i = 0; i < port->data->nb_tx_queues; i++)
+		if (covers(queue, i))
+			tack_inline_hold(port, i);
+	if (queue == RTE_PMD_TACK_ALL_QUEUES && port->inline_mode.kind == TACK_INLINE_AUTO)
+		port->inline_mode = port->inline_modes[0];
+}
+
 int
 rte_pmd_tack_set_inline(uint16_t port_id, uint16_t queue, const char *mode)
 {
@@ -290,9 +300,7 @@ rte_pmd_tack_set_inline(uint16_t port_id, uint16_t queue, const char *mode)
 	if (!tack_text_is(mode, "hold"))
 		ret = set_modes(port, queue, mode);
 	else
-		for (uint16_t i = 0; i < port->data->nb_tx_queues; i++)
-			if (covers(queue, i))
-				tack_inline_hold(port, i);
+		hold_modes(port, queue);
 	tack_port_unlock(port);
 	return ret;
 }
