@@ -142,7 +142,7 @@ demo(void)
 int
 main(int argc, char **argv)
 {
-	int nodes[RTE_MAX_LCORE];
+	int nodes[RTE_MAX_LCORE] = { 0 };
 	unsigned int lcore;
 
 	if (argc == 1) {

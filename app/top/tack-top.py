@@ -150,7 +150,7 @@ def queue_row(key: str, port: Port, before: Port | None) -> str:
     if now.get("drop_when_full"):
         setting = "drops when full"
     place = (now[name] if now[name] >= 0 else "-" for name in ("node", "rail"))
-    remarks = filter(None, [setting if now["started"] else "stopped", crossed])
+    remarks = [text for text in (setting if now["started"] else "stopped", crossed) if text]
     return ROW.format(key, *place, *rates, now["drops"], share, "; ".join(remarks)).rstrip()
 
 

@@ -102,7 +102,7 @@ make_packet(uint32_t flow, uint32_t number)
 	struct rte_mbuf *head = NULL;
 	struct header *header;
 
-	for (unsigned int at = 0; at < length; at += SEGMENT) {
+	for (unsigned int at = 0; head == NULL || at < length; at += SEGMENT) {
 		struct rte_mbuf *seg = rte_pktmbuf_alloc(rig_pool);
 		unsigned int part = RTE_MIN(length - at, (unsigned int)SEGMENT);
 		uint8_t *bytes;

@@ -14,6 +14,7 @@
 
 #include "rig.h"
 #include "tack_local.h"
+#include "tack_lock.h"
 #include "tack_queue.h"
 
 #define QUEUES 8
@@ -326,6 +327,36 @@ a_queue_that_is_not_polled_is_not_awaited_for_ever(__rte_unused void **state)
 	wait_until(poll_on_its_lcore(0) > 0);
 }
 
+static int
+refuse_to_steer(__rte_unused struct tack_rail *rail, __rte_unused const struct tack_steering *table,
+		__rte_unused bool queues)
+{
+	return -ENOMEM;
+}
+
+static void
+a_change_that_a_rail_refuses_is_made_later(__rte_unused void **state)
+{
+	static struct tack_rail_ops refusing;
+	const struct tack_rail_ops *ops;
+	struct tack_port *port;
+
+	connect_ports(FIXED, &rig_rss);
+	port = tack_port_lock(&rte_eth_devices[path.to]);
+	ops = port->rails[1].rail.ops;
+	refusing = *ops;
+	refusing.steer = refuse_to_steer;
+	port->rails[1].rail.ops = &refusing;
+	tack_port_unlock(port);
+	ok(rte_pmd_tack_set_rxq_node(path.to, 3, 1));
+	expect_queues(NODE_0, NODE_1);
+
+	tack_port_lock(&rte_eth_devices[path.to])->rails[1].rail.ops = ops;
+	tack_port_unlock(port);
+	wait_until(poll_on_its_lcore(0) == 0 && port->resteer_at == 0);
+	expect_queues(0x07, 0xf8);
+}
+
 static void *
 poll_two_queues(void *first)
 {
@@ -432,6 +463,7 @@ main(int argc, char **argv)
 		RIG_TEST(flows_stay_in_order_when_a_rail_returns),
 		RIG_TEST(queues_that_swap_flows_do_so_in_two_steps),
 		RIG_TEST(a_queue_that_is_not_polled_is_not_awaited_for_ever),
+		RIG_TEST(a_change_that_a_rail_refuses_is_made_later),
 		RIG_TEST(flows_stay_in_order_under_random_changes),
 		RIG_TEST(a_rail_that_cannot_steer_hands_off_within_its_node),
 		RIG_TEST(shares_are_even_and_few_entries_move),

@@ -204,7 +204,7 @@ next_attempt(struct tack_port *port, const struct step *step, bool failed)
 static int
 steer_locally(struct tack_port *port, struct tack_classifier *common, uint64_t rxqs)
 {
-	struct step step;
+	struct step step = { 0 };
 	bool owing = false;
 	int ret = 0;
 
