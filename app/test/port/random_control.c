@@ -323,10 +323,19 @@ change_inlining(void)
 	ok(rte_pmd_tack_set_inline(from, below(TX_QUEUES), modes[below(RTE_DIM(modes))]));
 }
 
+/* Frames that reach a NIC's old ring during a change are held beside the new one, until read. */
+static void
+read_the_old_rings(void)
+{
+	if (medium == WIRE)
+		settle();
+}
+
 static void
 change_compression(void)
 {
 	ok(rte_pmd_tack_set_compression(below(2) == 0 ? from : to, below(2) == 0));
+	read_the_old_rings();
 }
 
 /*
@@ -383,6 +392,7 @@ static void
 change_mtu(void)
 {
 	ok(rte_eth_dev_set_mtu(below(2) == 0 ? from : to, MTU - below(2) * 500));
+	read_the_old_rings();
 }
 
 static void
@@ -450,6 +460,7 @@ lower_mtu(void)
 	ok(rte_eth_dev_set_mtu(to, SMALL_MTU));
 	usleep(below(2000));
 	ok(rte_eth_dev_set_mtu(to, MTU));
+	read_the_old_rings();
 }
 
 static void

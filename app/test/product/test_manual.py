@@ -84,7 +84,7 @@ def test_two_terminals_make_a_link_and_poll_on_different_cpus(desk, page):
 def test_a_port_is_steered_and_watched(desk):
     page = "doc/testpmd.md"
     console = desk.testpmd(block(page, "build/app/tack-testpmd"))
-    assert re.search(r"(?m)^1 .* never +never", console.run(*typed(page, "testpmd> ")))
+    assert re.search(r"(?m)^1 .* never +never", console.run(*typed(page, "txq 1 inline")))
     live, once = commands(page, "build/app/tack-top")
     assert re.search(r"(?m)^txq1 .* never", desk.run(once))
     desk.start(live).expect("port 0, net_tack0: link up")
