@@ -557,6 +557,24 @@ virtio_tags_a_shared_packet_without_writing_to_it(void **state __rte_unused)
 	rte_pktmbuf_free(pkt);
 }
 
+/* The driver keeps what it has sent until it needs the descriptors, and all that is unread. */
+static void
+virtio_drains_no_pool(void **state __rte_unused)
+{
+	struct rte_mempool *rx = new_pool(2 * RING), *small = new_pool(127);
+	uint16_t peer, port = start(open_virtio(&peer, rx), rx);
+
+	for (unsigned int turn = 0; turn < 3; turn++) {
+		const unsigned int sent = fill(port, small, 100, UINT_MAX);
+
+		assert_true(sent > small->size);
+		assert_true(rte_mempool_in_use_count(small) <= small->size / 2);
+		expect_numbered(peer, 100, sent);
+	}
+	assert_ok(rte_eth_dev_stop(port));
+	assert_ok(rte_eth_dev_close(port));
+}
+
 static void
 virtio_does_not_sleep_through_a_packet(void **state __rte_unused)
 {
@@ -656,6 +674,21 @@ mlx5_holds_no_more_than_asked_and_looks_full_when_it_is(void **state __rte_unuse
 }
 
 static void
+mlx5_drains_no_pool_while_the_card_stalls(void **state __rte_unused)
+{
+	struct rte_mempool *small = new_pool(127);
+	unsigned int sent;
+
+	open_cards(with_mtu(1500), with_mtu(1500), 2 * RING);
+	cxsim("--stall 0");
+	sent = fill(a, small, 1000, UINT_MAX);
+	assert_true(sent > small->size);
+	assert_true(rte_mempool_in_use_count(small) <= small->size / 2);
+	cxsim("--resume 0");
+	expect_numbered(b, 1000, sent);
+}
+
+static void
 mlx5_stops_a_queue(void **state __rte_unused)
 {
 	struct rte_mempool *pool = open_cards(with_mtu(1500), (struct rte_eth_conf){ 0 }, RING);
@@ -740,6 +773,7 @@ main(int argc, char **argv)
 		cmocka_unit_test(a_memif_client_that_never_polled_has_lost_nothing),
 		TEST(virtio_gives_its_mbufs_back_for_a_new_pool_and_at_the_close),
 		TEST(virtio_tags_a_shared_packet_without_writing_to_it),
+		TEST(virtio_drains_no_pool),
 		cmocka_unit_test(virtio_does_not_sleep_through_a_packet),
 	};
 	const struct CMUnitTest mlx5[] = {
@@ -747,6 +781,7 @@ main(int argc, char **argv)
 		TEST(mlx5_takes_an_mtu_that_outgrows_its_buffers),
 		TEST(mlx5_counts_what_a_pulled_cable_loses),
 		TEST(mlx5_holds_no_more_than_asked_and_looks_full_when_it_is),
+		TEST(mlx5_drains_no_pool_while_the_card_stalls),
 		TEST(mlx5_stops_a_queue),
 		TEST(mlx5_loses_nothing_while_its_filters_change),
 		TEST(mlx5_may_be_detached_under_a_stopped_port),

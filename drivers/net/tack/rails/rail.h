@@ -238,7 +238,8 @@ struct tack_rail_ops {
 	int (*rxq_arm)(void *queue, bool arm);
 	/*
 	 * Likewise: packets that the device has not finished with. A rail that names its peer also
-	 * counts those from before a stop, for as long as that peer may still read them.
+	 * counts those from before a stop, until that peer has read them or will read them first
+	 * (left_at).
 	 */
 	int (*txq_in_flight)(void *queue);
 	/*

@@ -277,8 +277,10 @@ free_queues(struct ethdev_device *device)
 			tack_pool_post(rxq->pool, -rxq->posted);
 		rte_free(rxq);
 	}
-	while (device->txq_count > 0)
-		rte_free(device->txqs[--device->txq_count]);
+	while (device->txq_count > 0) {
+		ethdev_budget_stop(device->txqs[--device->txq_count]);
+		rte_free(device->txqs[device->txq_count]);
+	}
 	device->conf = NULL;
 }
 
@@ -366,8 +368,10 @@ ethdev_start(struct ethdev_device *device, const struct tack_rail_conf *conf)
 		ret = launch(device);
 	if (ret == 0)
 		report_rings(device);
-	else
-		free_queues(device);
+	for (uint16_t i = 0; ret == 0 && ethdev_needs_budget(device) && i < device->txq_count; i++)
+		ret = ethdev_budget_start(device, device->txqs[i]);
+	if (ret != 0)
+		ethdev_stop(device);
 	return ret;
 }
 

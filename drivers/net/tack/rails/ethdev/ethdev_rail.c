@@ -160,6 +160,7 @@ rail_close(struct tack_rail *rail)
 		rte_eth_dev_owner_unset(device->id, device->owner);
 		ethdev_take_mbufs_back(device);
 	}
+	ethdev_copies_retire(NULL);
 	free_device(device);
 }
 

@@ -14,6 +14,7 @@
 #define TACK_ETHDEV_RAIL_H
 
 #include <pthread.h>
+#include <sys/queue.h>
 
 #include <tack_steering.h>
 
@@ -100,6 +101,7 @@ struct ethdev_queue {
 	int wake_fd;	 /* the device's, with Rx interrupts */
 
 	struct ethdev_ring *ring;     /* Tx over net_ring, or NULL */
+	struct ethdev_budget *budget; /* Tx over a driver that keeps what it sends, or NULL */
 	_Atomic(const void *) sender; /* stands for the thread that sent last */
 	uint64_t sent_at_start;
 	_Atomic uint64_t sent_at_look; /* when the packets in flight were last seen to grow */
@@ -110,6 +112,11 @@ struct ethdev_queue {
 	/* Rx only: packets that have left the device, and wait for room or for an mbuf. */
 	struct rte_mbuf *held[];
 } __rte_cache_aligned;
+
+struct ethdev_copies {
+	struct rte_mempool *pool;
+	SLIST_ENTRY(ethdev_copies) entry;
+};
 
 /* What the port's steering table asks of the device. */
 struct ethdev_wishes {
@@ -205,6 +212,13 @@ ethdev_has(const struct ethdev_device *device, unsigned int traits)
 	return (device->traits & traits) != 0;
 }
 
+/* Whether its Tx ring keeps mbufs, and does not itself see to their pools' budgets. */
+static inline bool
+ethdev_needs_budget(const struct ethdev_device *device)
+{
+	return !ethdev_has(device, ETHDEV_POSTS_NOTHING | ETHDEV_TACK);
+}
+
 /* ethdev_rx.c */
 /* Fits a queue that has its pool to the offloads, and returns its burst. */
 tack_burst_t ethdev_rx_prepare(struct ethdev_queue *rxq, uint64_t offloads);
@@ -231,7 +245,20 @@ uint16_t ethdev_mtu_for(const struct ethdev_device *device, uint16_t mtu);
 /* Tells the bursts of device->settings.mtu. */
 void ethdev_limit_frames(struct ethdev_device *device);
 
+/* ethdev_copies.c */
+struct ethdev_copies *ethdev_copies_new(uint32_t mbufs, uint16_t room, int node);
+/* Takes NULL too. Frees every retired pool that has become full. */
+void ethdev_copies_retire(struct ethdev_copies *copies);
+
 /* For the rest, the caller holds the lock. */
+
+/* ethdev_budget.c */
+/* Once the size of the queue's ring is known. */
+int ethdev_budget_start(const struct ethdev_device *device, struct ethdev_queue *txq);
+void ethdev_budget_stop(struct ethdev_queue *txq);
+/* Burst side, with no lock. With a pool, every packet is one direct mbuf of it. */
+uint16_t ethdev_budget_send(const struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count,
+			    const struct rte_mempool *pool);
 
 /* ethdev_count.c */
 void ethdev_count_from_now(struct ethdev_device *device);

@@ -12,7 +12,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/queue.h>
 
 #include <ethdev_driver.h>
 #include <rte_errno.h>
@@ -26,12 +25,6 @@
 /* For packets that the budget does not cover. */
 #define SPARE_MBUFS 255
 #define NO_COPIES "no memory for copies: %u unread packets keep their mbufs"
-
-/* A pool of Tack's own. Its copies may outlive the queue, so it is freed once they are all back. */
-struct copies {
-	struct rte_mempool *pool;
-	SLIST_ENTRY(copies) entry;
-};
 
 /* Mbufs that are the reader's once it has passed a position. They cannot be looked at by then. */
 struct batch {
@@ -47,14 +40,13 @@ struct ethdev_ring {
 	uint32_t next;
 	uint32_t mask;
 	struct tack_pool_account account;
-	struct copies *spare;
+	struct ethdev_copies *spare;
 	char name[RTE_RING_NAMESIZE]; /* empty if rte_ring_lookup() does not know it */
 	struct batch batches[];
 };
 
 pthread_mutex_t ethdev_rings_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ethdev_device *started[RTE_MAX_ETHPORTS];
-static SLIST_HEAD(, copies) retired;
 
 /* Pairs with the ring's own release of a tail. */
 static inline uint32_t
@@ -193,45 +185,6 @@ ethdev_ring_send(const struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_
 	return sent;
 }
 
-static struct copies *
-new_copies(uint32_t mbufs, uint16_t room, int node)
-{
-	static atomic_uint made;
-	struct copies *copies = malloc(sizeof(*copies));
-	char name[RTE_MEMPOOL_NAMESIZE];
-
-	if (copies == NULL)
-		return NULL;
-	snprintf(name, sizeof(name), "tack_copies%u", made++);
-	room += RTE_PKTMBUF_HEADROOM;
-	copies->pool = rte_pktmbuf_pool_create(name, mbufs, 0, 0, room, node);
-	if (copies->pool == NULL && node != SOCKET_ID_ANY)
-		copies->pool = rte_pktmbuf_pool_create(name, mbufs, 0, 0, room, SOCKET_ID_ANY);
-	if (copies->pool != NULL)
-		return copies;
-	free(copies);
-	return NULL;
-}
-
-/* With `ethdev_rings_lock`. Also frees every retired pool that has become full. */
-static void
-retire(struct copies *copies)
-{
-	struct copies **at = &SLIST_FIRST(&retired);
-
-	if (copies != NULL)
-		SLIST_INSERT_HEAD(&retired, copies, entry);
-	while ((copies = *at) != NULL) {
-		if (!rte_mempool_full(copies->pool)) {
-			at = &SLIST_NEXT(copies, entry);
-			continue;
-		}
-		*at = SLIST_NEXT(copies, entry);
-		rte_mempool_free(copies->pool);
-		free(copies);
-	}
-}
-
 /* The driver shows a queue's ring only by the address to watch for its packets. */
 static struct rte_ring *
 ring_of(const struct ethdev_device *device, void *queue)
@@ -286,12 +239,12 @@ copy_of(const struct rte_mbuf *pkt, struct rte_mempool *pool)
 	return copy;
 }
 
-static struct copies *
+static struct ethdev_copies *
 room_for(const struct ethdev_queue *txq, uint32_t packets, uint32_t longest)
 {
-	struct copies *copies =
-		new_copies(packets, RTE_MIN(longest, UINT16_MAX - RTE_PKTMBUF_HEADROOM + 0U),
-			   txq->ring->spare->pool->socket_id);
+	struct ethdev_copies *copies =
+		ethdev_copies_new(packets, RTE_MIN(longest, UINT16_MAX - RTE_PKTMBUF_HEADROOM + 0U),
+				  txq->ring->spare->pool->socket_id);
 
 	if (copies == NULL)
 		ETHDEV_LOG(ERR, txq->device, NO_COPIES, packets);
@@ -303,7 +256,7 @@ static void
 exchange_held(const struct ethdev_queue *txq, struct ethdev_queue *rxq)
 {
 	const uint16_t count = rxq->held_count;
-	struct copies *copies;
+	struct ethdev_copies *copies;
 	uint32_t longest = 0;
 
 	for (uint16_t i = 0; i < count; i++)
@@ -317,7 +270,7 @@ exchange_held(const struct ethdev_queue *txq, struct ethdev_queue *rxq)
 			rxq->held[i] = copy;
 		}
 	}
-	retire(copies);
+	ethdev_copies_retire(copies);
 }
 
 /* With `ethdev_rings_lock`. */
@@ -382,7 +335,7 @@ leave_copies(const struct ethdev_queue *txq)
 {
 	struct rte_ring *ring = txq->ring->ring;
 	const uint32_t end = tail_of(&ring->prod), first = claimed(ring), count = end - first;
-	struct copies *copies;
+	struct ethdev_copies *copies;
 	struct exchange *entries;
 	uint32_t longest = 0;
 
@@ -403,7 +356,7 @@ leave_copies(const struct ethdev_queue *txq)
 			if (has_reached(first + i, claimed(ring)))
 				entries[i].copy = copy_of(entries[i].original, copies->pool);
 		exchange_entries(txq, entries, first, count);
-		retire(copies);
+		ethdev_copies_retire(copies);
 	}
 	free(entries);
 }
@@ -434,7 +387,7 @@ prepare_txq(const struct ethdev_device *device, struct ethdev_queue *txq, int no
 		tack_alloc_on_node(sizeof(*state) + batches * sizeof(struct batch), 0, node);
 
 	if (state != NULL)
-		state->spare = new_copies(SPARE_MBUFS, RTE_MBUF_DEFAULT_DATAROOM, node);
+		state->spare = ethdev_copies_new(SPARE_MBUFS, RTE_MBUF_DEFAULT_DATAROOM, node);
 	if (state == NULL || state->spare == NULL) {
 		ETHDEV_LOG(ERR, device, "cannot set up its queues: %s", rte_strerror(ENOMEM));
 		rte_free(state);
@@ -475,10 +428,10 @@ ethdev_ring_stop(struct ethdev_device *device)
 	pthread_mutex_lock(&ethdev_rings_lock);
 	if (started[device->id] == device)
 		started[device->id] = NULL;
-	retire(NULL);
+	ethdev_copies_retire(NULL);
 	for (uint16_t i = 0; i < device->txq_count; i++) {
 		if (device->txqs[i]->ring != NULL)
-			retire(device->txqs[i]->ring->spare);
+			ethdev_copies_retire(device->txqs[i]->ring->spare);
 		rte_free(device->txqs[i]->ring);
 	}
 	pthread_mutex_unlock(&ethdev_rings_lock);

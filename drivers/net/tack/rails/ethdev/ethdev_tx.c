@@ -80,10 +80,31 @@ count_sent(struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count, uin
 	return sent;
 }
 
-static inline uint16_t
-send_to_device(struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count)
+/* Who keeps the mbufs that were sent. */
+enum keeper {
+	NOBODY, /* or a Tack port, which has budgets of its own */
+	RING,
+	DRIVER,
+};
+
+static inline enum keeper
+keeper_of(const struct ethdev_device *device)
 {
+	if (ethdev_has(device, ETHDEV_HANDS_OVER))
+		return RING;
+	return ethdev_needs_budget(device) ? DRIVER : NOBODY;
+}
+
+/* With a pool, every packet is one direct mbuf of it. */
+static __rte_always_inline uint16_t
+send_to_device(struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count, enum keeper keeper,
+	       const struct rte_mempool *pool)
+{
+	if (keeper == RING)
+		return ethdev_ring_send(txq, pkts, count, pool);
 	atomic_store_explicit(&txq->sender, this_thread(), memory_order_relaxed);
+	if (keeper == DRIVER)
+		return ethdev_budget_send(txq, pkts, count, pool);
 	return rte_eth_tx_burst(txq->device_id, txq->index, pkts, count);
 }
 
@@ -122,8 +143,7 @@ send_sound(struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count, boo
 		}
 	}
 	bytes = total_length(pkts, ready);
-	sent = txq->ring != NULL ? ethdev_ring_send(txq, pkts, ready, NULL)
-				 : send_to_device(txq, pkts, ready);
+	sent = send_to_device(txq, pkts, ready, keeper_of(txq->device), NULL);
 	*full = sent < ready;
 	return count_sent(txq, pkts, ready, sent, bytes);
 }
@@ -168,44 +188,49 @@ send_with_care(struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count,
 
 /* One pass over the packets tells whether all can go as they are. */
 static __rte_always_inline uint16_t
-send_burst(struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count, bool ring)
+send_burst(struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count, enum keeper keeper)
 {
 	const struct ethdev_device *device = txq->device;
+	const bool kept = keeper != NOBODY;
 	/* SCTP's bit is in UDP's request too, which then only takes the slower way. */
 	const uint64_t odd_flags =
-		TACK_TX_UNOFFERED | RTE_MBUF_F_TX_SCTP_CKSUM | (ring ? RTE_MBUF_F_INDIRECT : 0);
+		TACK_TX_UNOFFERED | RTE_MBUF_F_TX_SCTP_CKSUM | (kept ? RTE_MBUF_F_INDIRECT : 0);
 	struct ethdev_summary all;
 
 	if (unlikely(ethdev_is_blocked(txq, ~0U)))
 		return 0;
 
-	const struct rte_mempool *pool = ring && count > 0 ? pkts[0]->pool : NULL;
+	const struct rte_mempool *pool = kept && count > 0 ? pkts[0]->pool : NULL;
 
-	if (unlikely(!ethdev_summarize(&all, pkts, count, ring ? ETHDEV_CHECK_POOL : 0, pool, 0)))
+	if (unlikely(!ethdev_summarize(&all, pkts, count, kept ? ETHDEV_CHECK_POOL : 0, pool, 0)))
 		return send_with_care(txq, pkts, count, false);
 	/* With the second limit, the sum of the lengths fits its lane. */
 	if (unlikely(all.longest >
 			     atomic_load_explicit(&device->longest_tx, memory_order_relaxed) ||
 		     all.longest > UINT16_MAX || all.shortest < device->shortest_tx ||
-		     all.segments > (ring ? 1 : device->max_segments) ||
+		     all.segments > (kept ? 1 : device->max_segments) ||
 		     (all.flags & odd_flags) != 0))
 		return send_with_care(txq, pkts, count, false);
-	return count_sent(txq, pkts, count,
-			  ring ? ethdev_ring_send(txq, pkts, count, pool)
-			       : send_to_device(txq, pkts, count),
+	return count_sent(txq, pkts, count, send_to_device(txq, pkts, count, keeper, pool),
 			  all.bytes);
 }
 
 static uint16_t
 send_plain(void *queue, struct rte_mbuf **pkts, uint16_t count)
 {
-	return send_burst(queue, pkts, count, false);
+	return send_burst(queue, pkts, count, NOBODY);
 }
 
 static uint16_t
 send_over_ring(void *queue, struct rte_mbuf **pkts, uint16_t count)
 {
-	return send_burst(queue, pkts, count, true);
+	return send_burst(queue, pkts, count, RING);
+}
+
+static uint16_t
+send_within_budget(void *queue, struct rte_mbuf **pkts, uint16_t count)
+{
+	return send_burst(queue, pkts, count, DRIVER);
 }
 
 static uint16_t
@@ -219,9 +244,13 @@ send_prepared(void *queue, struct rte_mbuf **pkts, uint16_t count)
 tack_burst_t
 ethdev_tx_choose(const struct ethdev_device *device, uint64_t offloads)
 {
-	if ((offloads & ETHDEV_TX_REQUESTS) != 0)
-		return send_prepared;
-	return ethdev_has(device, ETHDEV_HANDS_OVER) ? send_over_ring : send_plain;
+	static const tack_burst_t bursts[] = {
+		[NOBODY] = send_plain,
+		[RING] = send_over_ring,
+		[DRIVER] = send_within_budget,
+	};
+
+	return (offloads & ETHDEV_TX_REQUESTS) != 0 ? send_prepared : bursts[keeper_of(device)];
 }
 
 /* To the nearest batch. Drivers count offsets from different ends, so it samples all over. */

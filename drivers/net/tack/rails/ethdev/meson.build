@@ -2,7 +2,9 @@
 # Copyright(c) 2026 The Tack contributors
 
 ethdev_sources = files(
+        'ethdev_budget.c',
         'ethdev_caps.c',
+        'ethdev_copies.c',
         'ethdev_count.c',
         'ethdev_intr.c',
         'ethdev_mbufs.c',
