@@ -66,6 +66,20 @@ receive_numbered(int peer, int number)
 	CHECK(is_filled(in, LENGTH, number));
 }
 
+static size_t
+all_reserves(void)
+{
+	return RESERVE_SIZE + msg->engine.reserve.second.size;
+}
+
+/* As if it were full of messages that nobody receives. */
+static void
+spend(struct reserve_part *part)
+{
+	part->used = part->size;
+	part->blocks = 1;
+}
+
 /* Messages, cancelling and collectives go on; what must allocate fails on all ranks, and once. */
 static void
 for_a_while(void)
@@ -242,16 +256,116 @@ while_polling(void)
 		receive_numbered(1, i);
 }
 
+/* The reply to each long send comes behind the early message of a collective. */
+static void
+through_many_collectives(void)
+{
+	enum {
+		SHORT = 30000,
+		LONG = 40000
+	};
+	char *shared = allocate(SHORT), *buffer = filled(LONG, 0);
+	struct tack_msg_op op;
+
+	out_of_heap = rank == 0;
+	barrier();
+	if (rank == 1)
+		send_numbered(0, 1);
+	for (size_t round = 0; round <= all_reserves() / SHORT; round++) {
+		fill(shared, rank == 1 ? SHORT : 0, round);
+		if (rank == 0)
+			CHECK_OK(send_to(1, 0, buffer, LONG));
+		tack_msg_prep_broadcast(&op, 1, shared, SHORT);
+		submit(&op, 0);
+		if (rank == 1)
+			CHECK_OK(receive_from(0, 0, buffer, LONG));
+		collect(1, 0);
+		CHECK(is_filled(shared, SHORT, round));
+	}
+	if (rank == 0)
+		receive_numbered(1, 0);
+}
+
+/* Takes what has come, as far as it can. */
+static void
+keep_up(void)
+{
+	do
+		CHECK_EQUAL(tack_msg_wait(msg, NULL, 0, 0), 0);
+	while (msg->peers[1].starved && !msg->endpoint.out_of_memory);
+}
+
+/* Rank 1 never fills the transport, and so has no cause to poll and hear of its pause. */
+static void
+with_a_slow_sender(void)
+{
+	const int count = all_reserves() / LENGTH;
+	char *out = filled(LENGTH, 1), *in = allocate(LENGTH);
+	struct tack_msg_op op;
+	int sent = 0;
+
+	out_of_heap = rank == 0;
+	for (int i = 0; i < count; i++) {
+		tack_msg_prep_send(&op, 0, i, out, LENGTH);
+		if (rank == 1)
+			submit(&op, 0);
+		if (i % 20 == 0)
+			meet_outside();
+		if (i % 20 == 0 && rank == 0)
+			keep_up();
+	}
+	barrier();
+	out_of_heap = false;
+	/* If the barrier took a second, the paused sends have failed. */
+	for (int i = 0; rank == 1 && i < count; i++)
+		sent += next_completion().status == 0;
+	tack_msg_prep_broadcast(&op, 1, &sent, sizeof(sent));
+	CHECK_OK(run(&op));
+	for (int i = 0; rank == 0 && i < sent; i++)
+		CHECK(receive_from(1, i, in, LENGTH) == 0 && is_filled(in, LENGTH, 1));
+}
+
+/* Each shortage leaves messages in the reserve, and nothing receives them before the next. */
+static void
+again_and_again(void)
+{
+	enum {
+		EACH = 1500
+	};
+	struct tack_msg_op op;
+	int sent = 0;
+
+	spend(&msg->engine.reserve.first);
+	while (sent * sizeof(struct arrival) < all_reserves() - RESERVE_SIZE) {
+		out_of_heap = rank == 0;
+		meet_outside();
+		for (int i = 0; rank == 1 && i < EACH && send_to(0, sent, NULL, 0) == 0; i++)
+			sent++;
+		tack_msg_prep_broadcast(&op, 1, &sent, sizeof(sent));
+		CHECK_OK(run(&op));
+		barrier();
+		out_of_heap = false;
+		/* Rank 1 has now heard of its pause, so its next send waits until that is over. */
+		while (rank == 1 && send_to(0, UINT64_MAX, NULL, 0) == -ENOMEM)
+			continue;
+		if (rank == 0)
+			CHECK_OK(receive_from(1, UINT64_MAX, NULL, 0));
+	}
+	for (int i = 0; rank == 0 && i < sent; i++)
+		CHECK_OK(receive_from(1, i, NULL, 0));
+}
+
 /* Rank 1 dies with messages in the transport, for which rank 0's reserve has no room. */
 static void
-die_behind_messages(size_t reserve_used)
+die_behind_messages(bool nor_the_second)
 {
 	struct tack_msg_op op;
 
 	barrier();
 	out_of_heap = rank == 0;
-	msg->engine.reserve.used = reserve_used;
-	msg->engine.reserve.blocks = 1;
+	spend(&msg->engine.reserve.first);
+	if (nor_the_second)
+		spend(&msg->engine.reserve.second);
 	meet_outside();
 	if (rank == 1) {
 		send_numbered(0, 20);
@@ -268,7 +382,7 @@ die_behind_messages(size_t reserve_used)
 static void
 hides_no_death(void)
 {
-	die_behind_messages(RESERVE_SIZE);
+	die_behind_messages(false);
 	for (int i = 0; rank == 0 && i < 20; i++)
 		receive_numbered(1, i);
 }
@@ -276,7 +390,7 @@ hides_no_death(void)
 static void
 with_nothing_left(void)
 {
-	die_behind_messages(msg->engine.reserve.size);
+	die_behind_messages(true);
 	CHECK_EQUAL(receive_from(1, 0, NULL, 0), -ECONNRESET);
 }
 
@@ -385,6 +499,12 @@ const struct test_case shortage_cases[] = {
 	  "unexpected=32m" },
 	{ "lasting_shortage_while_polling", while_polling, OWN_JOB | ON_REQUEST, 2,
 	  "unexpected=32m" },
+	{ "shortage_through_many_collectives", through_many_collectives, OWN_JOB | ON_REQUEST, 2,
+	  "eager=32k" },
+	{ "shortage_with_a_slow_sender", with_a_slow_sender, OWN_JOB | ON_REQUEST, 2,
+	  "unexpected=32m,engine=inline" },
+	{ "lasting_shortage_again_and_again", again_and_again, OWN_JOB | ON_REQUEST, 2,
+	  "unexpected=16m,engine=inline" },
 	{ "shortage_hides_no_death", hides_no_death, OWN_JOB | ON_REQUEST, 2, NULL },
 	{ "shortage_with_nothing_left", with_nothing_left, OWN_JOB | ON_REQUEST, 2, NULL },
 	{ "shortage_hides_no_mismatch", hides_no_mismatch, OWN_JOB, 2, NULL },

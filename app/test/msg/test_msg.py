@@ -84,13 +84,13 @@ def test_ranks_die_at_random_points_of_collective_calls(seed, trials, engine):
 
 @pytest.mark.parametrize("engine", ["inline", "thread"])
 def test_a_shortage_cuts_nobody_off(engine):
-    assert len(passed(run(SUITE, 2, f"engine={engine}", "shortage_"))) == 9
+    assert len(passed(run(SUITE, 2, f"engine={engine}", "shortage_"))) == 11
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("ranks, engine", [(2, "inline"), (3, "thread")])
 def test_a_lasting_shortage_hangs_nobody(ranks, engine):
-    assert len(passed(run(SUITE, ranks, f"engine={engine}", "lasting_shortage_"))) == 2
+    assert len(passed(run(SUITE, ranks, f"engine={engine}", "lasting_shortage_"))) == 3
 
 
 def test_costs_do_not_depend_on_order():

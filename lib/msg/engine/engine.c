@@ -33,8 +33,7 @@ tmsg_engine_init(struct tack_msg *msg)
 	tmsg_collectives_init(msg, msg->pool);
 	tmsg_boundary_init(&engine->boundary, msg->options.eager, msg->transport->max_payload,
 			   msg->rank);
-	if (tmsg_reserve_init(&engine->reserve, tmsg_shortage_room(msg->size)) != 0 ||
-	    !tmsg_control_assure(msg) ||
+	if (tmsg_shortage_init(msg) != 0 || !tmsg_control_assure(msg) ||
 	    tmsg_back_init(&engine->queued, 0, msg->options.depth / 2) != 0)
 		return -ENOMEM;
 	return tmsg_front_init(&engine->front, msg->options.engine_tags);

@@ -151,8 +151,8 @@ bool tmsg_rendezvous_packet(struct tack_msg *msg, const struct packet *packet);
 
 /* shortage.c */
 
-/* How large the last part of the reserve must be. */
-size_t tmsg_shortage_room(int ranks);
+/* Sets the reserve aside. */
+int tmsg_shortage_init(struct tack_msg *msg);
 /* For a peer's packet that the heap and the reserve have refused. NULL if it must wait. */
 void *tmsg_shortage_take(struct tack_msg *msg, struct peer *peer, size_t size);
 void tmsg_shortage_note(struct tack_msg *msg, struct peer *peer);

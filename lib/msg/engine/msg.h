@@ -29,6 +29,9 @@
 #define CREDIT_OVERHEAD 160
 /* Credits go back in lots of this share of the budget. */
 #define CREDIT_LOTS 4
+/* A rank polls after sending so much, which bounds what it sends in ignorance of a pause. */
+#define CREDITS_PER_POLL (128U << 10)
+#define OFFERS_PER_POLL 512
 /* Enough for the longest schedule of a collective. */
 #define PLAN_ITEMS 80
 
@@ -142,7 +145,7 @@ struct peer {
 	struct late_list asked;
 	struct request_list unanswered;		/* receives whose answers found no memory */
 	uint32_t paused_credits[PAUSED_SPACES]; /* set aside while it has paused us */
-	uint32_t allowance;   /* what its packets may take of the last part of the reserve */
+	uint32_t allowance;   /* what its packets may take of the second part of the reserve */
 	bool starved;	      /* a packet of its own has found no memory, since the last watch */
 	bool paused;	      /* we have told it to */
 	uint64_t differed_in; /* the last collective in which its signature was not ours */

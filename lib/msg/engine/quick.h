@@ -33,7 +33,7 @@ send_quickly(struct tack_msg *msg, enum space space, const struct tack_msg_op *o
 	uint32_t cost = op->length + CREDIT_OVERHEAD;
 
 	/* A peer that is gone has no credits. */
-	if (op->length > msg->engine.boundary.floor || channel->credits < cost ||
+	if (op->length > msg->engine.boundary.floor || credits_until_poll(channel) < cost ||
 	    !TAILQ_EMPTY(&channel->sends) ||
 	    !msg->transport->send(&msg->endpoint, op->peer,
 				  header_tagged(PACKET_EAGER, space, 0, 0, op->tag), op->src,

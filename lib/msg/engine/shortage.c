@@ -7,7 +7,8 @@
  *
  * It stays in the transport, and so does all that its sender sends next: replies, collectives, and
  * the news of its death. So at the next watch the sender is told to pause its messages, and what it
- * has sent already goes to the last part of the reserve. All but its new messages then move again.
+ * has sent already goes to the second part of the reserve. All but its new messages then move
+ * again. The pause lasts until there is memory, and room for a later shortage to do likewise.
  *
  * If that lasts, one operation fails each second, so that no program waits for ever: a receive that
  * the pause may hold up, or else the sends that are paused.
@@ -20,12 +21,16 @@
 #define PATIENCE_NS (1000 * NS_PER_MS)
 /* What a peer may take at each watch: a ring of the shortest messages. */
 #define ALLOWANCE ((size_t)640 << 10)
-#define MAX_LAST_PART ((size_t)64 << 20)
+#define MAX_SECOND_PART ((size_t)64 << 20)
 
-size_t
-tmsg_shortage_room(int ranks)
+static_assert(MAX_PARTNERS <= RESERVE_SLOTS, "each partner is at most one message ahead");
+
+int
+tmsg_shortage_init(struct tack_msg *msg)
 {
-	return MIN(2 * ALLOWANCE * ranks, MAX_LAST_PART);
+	return tmsg_reserve_init(&msg->engine.reserve,
+				 MIN(2 * ALLOWANCE * msg->size, MAX_SECOND_PART),
+				 sizeof(struct arrival) + msg->transport->max_payload);
 }
 
 void
@@ -50,14 +55,15 @@ tmsg_shortage_take(struct tack_msg *msg, struct peer *peer, size_t size)
 }
 
 static bool
-has_memory(const struct tack_msg *msg)
+has_memory(struct tack_msg *msg)
 {
 	/* Volatile, lest the compiler drop the pair of calls. */
 	void *volatile trial = malloc(sizeof(struct arrival) + msg->transport->max_payload);
 	bool found = trial != NULL;
 
 	free(trial);
-	return found || msg->engine.reserve.used == 0;
+	return (found || msg->engine.reserve.first.used == 0) &&
+	       tmsg_reserve_renew(&msg->engine.reserve);
 }
 
 static bool

@@ -78,14 +78,25 @@ tell_gone(struct tack_msg *msg, int peer)
 
 /* From the caller's side. */
 
-/* Whether a short send would have to leave its payload behind. */
+static inline uint32_t
+credits_until_poll(const struct channel *channel)
+{
+	return channel->credits % CREDITS_PER_POLL;
+}
+
+/* A rank that only sends would read neither the credits that came back, nor a pause. */
 static inline bool
-lacks_credits(const struct tack_msg *msg, const struct tack_msg_op *op)
+polls_before(const struct tack_msg *msg, const struct tack_msg_op *op)
 {
 	enum space space = (op->flags & TACK_MSG_TO_QUEUE) != 0 ? SPACE_QUEUES : SPACE_CALLER;
 
-	return op->opcode == TACK_MSG_OP_SEND && op->length <= msg->engine.boundary.floor &&
-	       msg->peers[op->peer].channels[space].credits < op->length + CREDIT_OVERHEAD;
+	if (op->opcode != TACK_MSG_OP_SEND)
+		return false;
+	if (op->length <= msg->engine.boundary.limit &&
+	    credits_until_poll(&msg->peers[op->peer].channels[space]) <
+		    op->length + CREDIT_OVERHEAD)
+		return true;
+	return (msg->engine.stats.rendezvous_sends + 1) % OFFERS_PER_POLL == 0;
 }
 
 static inline void
@@ -95,8 +106,7 @@ hand_over(struct tack_msg *msg, struct request *request)
 		post_to_engine(msg, &request->letter, LETTER_START);
 		return;
 	}
-	/* A rank that only sends has not read the credits that came back. */
-	if (unlikely(lacks_credits(msg, &request->op)))
+	if (unlikely(polls_before(msg, &request->op)))
 		tmsg_engine_step(msg);
 	tmsg_accept(msg, request);
 	if (!STAILQ_EMPTY(&msg->engine.ready))

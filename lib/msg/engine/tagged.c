@@ -187,7 +187,9 @@ arrival_new(struct tack_msg *msg, const struct packet *packet)
 {
 	bool late = is_late(packet);
 	size_t size = sizeof(struct arrival) + (late ? sizeof(struct late) : packet->size);
-	struct arrival *arrival = tmsg_block_take(&msg->engine.reserve, size);
+	struct arrival *arrival = packet->header.space == SPACE_COLLECTIVES
+					  ? tmsg_block_take_briefly(&msg->engine.reserve, size)
+					  : tmsg_block_take(&msg->engine.reserve, size);
 
 	if (unlikely(arrival == NULL))
 		arrival = tmsg_shortage_take(msg, &msg->peers[packet->source], size);

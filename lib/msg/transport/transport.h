@@ -75,9 +75,7 @@ enum transfer_kind {
 
 /* Bytes that a transport moves to or from a peer's memory, or lets a peer read. */
 struct transfer {
-	/*
-	 * The engine sets those that apply, and then leaves all alone until the transfer is done.
-	 */
+	/* The engine sets those that apply, and leaves all alone until the transfer is done. */
 	enum transfer_kind kind;
 	int peer;
 	char *local; /* for an atomic operation, where the old value goes */

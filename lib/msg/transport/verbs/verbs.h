@@ -218,7 +218,7 @@ int tmsg_verbs_window_prepare(struct endpoint *self, struct window_memory *windo
 int tmsg_verbs_window_connect(struct endpoint *self, struct window_memory *window, int status);
 void tmsg_verbs_window_free(struct endpoint *self, struct window_memory *window);
 
-/* pager.c */
+/* verbs_pager.c */
 int tmsg_pager_view(struct endpoint *self, struct window_memory *window, int peer, void **memory);
 int tmsg_pager_sync(struct endpoint *self, struct window_memory *window);
 void tmsg_pager_forget(struct endpoint *self, struct window_memory *window);
