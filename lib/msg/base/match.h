@@ -33,9 +33,10 @@ struct match_entry {
 	uint64_t mask;
 	uint64_t serial; /* its age */
 	int source;
-	uint8_t shape;	/* in its table */
-	bool offloaded; /* the back's view */
+	/* The back's view. Aligned as a pair, lest one load of both cover the front's bytes too. */
+	_Alignas(2) bool offloaded;
 	bool kept;
+	uint8_t shape; /* in its table */
 	bool in_front; /* the front's view */
 };
 
