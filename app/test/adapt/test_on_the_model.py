@@ -41,10 +41,12 @@ def test_many_queues_learn_together(order):
     assert rate.setting == "to76" and rate.mpps > 160
 
 
-def test_two_ports_of_one_card_learn_together():
+def test_two_ports_of_one_card_learn_together(monkeypatch, capsys):
+    monkeypatch.setenv("TACK_VERBOSE", "1")
     card = measure.Case("", PCIE.traffic, PCIE.options + " --dual-port")
     rate = learned(card, 1, devices=measure.tack("mlx5_0", "mlx5_1"))
     assert rate.setting == "to76" and 160 < rate.mpps < 170
+    assert "the total of 2 queues on one card" in capsys.readouterr().err
 
 
 def test_a_queue_with_a_fixed_setting_counts_in_the_total():
