@@ -43,6 +43,14 @@ tack_refuse_queue_queries(__rte_unused struct rte_eth_dev *dev)
 #endif
 }
 
+/* Whether a port's driver has that call. From 25.11 ethdev puts a dummy where it has none. */
+#if RTE_VERSION >= RTE_VERSION_NUM(25, 11, 0, 0)
+#define TACK_HAS_CALL(id, call, dummy)                                                             \
+	(rte_eth_fp_ops[id].call != NULL && rte_eth_fp_ops[id].call != (dummy))
+#else
+#define TACK_HAS_CALL(id, call, dummy) (rte_eth_fp_ops[id].call != NULL)
+#endif
+
 /* The vdev driver that was registered before this one, or NULL. */
 static inline struct rte_vdev_driver *
 tack_earlier_driver(struct rte_vdev_driver *driver)

@@ -11,6 +11,7 @@
 
 #include <tack_offload.h>
 
+#include "compat.h"
 #include "ethdev_rail.h"
 #include "ethdev_summary.h"
 #include "mbufs.h"
@@ -204,7 +205,9 @@ ethdev_rxq_waiting(void *queue)
 
 	if (ethdev_is(rxq->device, ETHDEV_IDLE))
 		return 0;
-	waiting = rte_eth_rx_queue_count(rxq->device_id, rxq->index);
+	waiting = TACK_HAS_CALL(rxq->device_id, rx_queue_count, rte_eth_queue_count_dummy)
+			  ? rte_eth_rx_queue_count(rxq->device_id, rxq->index)
+			  : -ENOTSUP;
 	/* A ring that was rounded down still looks full when it is. */
 	if (waiting >= rxq->descriptors)
 		waiting = RTE_MAX(waiting, rxq->asked);

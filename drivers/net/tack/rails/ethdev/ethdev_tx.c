@@ -9,6 +9,7 @@
 
 #include <tack_offload.h>
 
+#include "compat.h"
 #include "ethdev_rail.h"
 #include "ethdev_summary.h"
 
@@ -113,7 +114,7 @@ static inline bool
 is_written_by_driver(const struct ethdev_queue *txq, const struct rte_mbuf *pkt)
 {
 	return (pkt->ol_flags & TACK_TX_REQUESTS) != 0 &&
-	       rte_eth_fp_ops[txq->device_id].tx_pkt_prepare != NULL &&
+	       TACK_HAS_CALL(txq->device_id, tx_pkt_prepare, rte_eth_tx_pkt_prepare_dummy) &&
 	       !ethdev_has(txq->device, ETHDEV_TACK);
 }
 
@@ -297,7 +298,7 @@ ethdev_txq_in_flight(void *queue)
 
 	if (ethdev_is(txq->device, ETHDEV_IDLE))
 		return 0;
-	if (rte_eth_fp_ops[txq->device_id].tx_descriptor_status == NULL)
+	if (!TACK_HAS_CALL(txq->device_id, tx_descriptor_status, rte_eth_descriptor_status_dummy))
 		return -ENOTSUP;
 	/* No burst reads these two. */
 	if (atomic_exchange(&txq->sent_at_look, sent) != sent)
