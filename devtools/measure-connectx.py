@@ -28,8 +28,7 @@ CARD_SIZES = (64, 128, 256, 512)
 QUEUES = (1, 2, 4, 8, 16, 32)
 ORDERS = ("wqe", "bytes", "queue")
 DESCRIPTORS = 256
-LEARNING, MEASURING = 100_000, 50_000
-LEARNING_WITH_SILENCES = 200_000
+LEARNING, MEASURING = 200_000, 50_000
 FIXED_SETTLING, FIXED_MEASURING = 3000, 6000
 PHASE = 50_000
 SILENCE = 1000
@@ -52,6 +51,7 @@ class Rate:
     inlined: float
     setting: str
     note: str = ""
+    gbps: float = 0
 
 
 CASES = {
@@ -126,8 +126,9 @@ def play(case: Case, queues: int, order: str, devices: Sequence[str],
     wrapper = [CXSIM, "--sink", "--virtual-clock", f"--order={order}", *case.options.split(), "--"]
     results = load(wrapper, devices, "model", DESCRIPTORS, queues, f"{case.traffic} {runs[0]}",
                    *runs[1:])
-    return [Rate(int(sent) / float(time), int(inlined) / int(sent), *(settings[:2] or [""]))
-            for sent, time, inlined, *settings in results]
+    return [Rate(int(sent) / float(time), int(inlined) / int(sent), setting, note,
+                 8 * int(size) / float(time) / 1000)
+            for sent, size, time, inlined, setting, note, *_ in ([*each, "", ""] for each in results)]
 
 
 def mlx5(devargs: str = "") -> list[str]:
@@ -155,9 +156,8 @@ def fixed_runs(*changes: str) -> list[str]:
 def auto_and_fixed(case: Case, queues: int, order: str) -> tuple[Rate, dict[str, Rate]]:
     """auto starts from nothing, and its figure includes its trials."""
     settings = fixed_settings(case)
-    learning = LEARNING_WITH_SILENCES if "off=" in case.traffic else LEARNING
     auto, *fixed = play(case, queues, order, tack("mlx5_0"),
-                        [f"for={learning}", f"for={MEASURING}",
+                        [f"for={LEARNING}", f"for={MEASURING}",
                          *fixed_runs(*(f"inline={setting}" for setting in settings))])[1::2]
     return auto, dict(zip(settings, fixed))
 
@@ -167,8 +167,14 @@ def over_best_fixed(case: Case, queues: int, order: str) -> float:
     return auto.mpps / max(rate.mpps for rate in fixed.values())
 
 
+def over_any_fixed(case: Case, queues: int, order: str) -> float:
+    """A setting can gain packets by starving the long ones, so it must win in bytes too."""
+    auto, fixed = auto_and_fixed(case, queues, order)
+    return min(max(auto.mpps / rate.mpps, auto.gbps / rate.gbps) for rate in fixed.values())
+
+
 def over_mlx5(case: Case, queues: int, order: str) -> float:
-    theirs = play(case, queues, order, mlx5(), fixed_runs(""))[1]
+    theirs = play(case, queues, order, mlx5(), [f"for={MEASURING // 5}", f"for={MEASURING}"])[1]
     return auto_and_fixed(case, queues, order)[0].mpps / theirs.mpps
 
 
@@ -206,6 +212,7 @@ WORKS = [
     *(Work("floods", f"floods of {title}", 0.9, partial(with_silences, flood))
       for flood, title in ((50, "50 µs"), (150, "150 µs"), (1000, "1 ms"), (10_000, "10 ms"))),
     Work("mixed", MIXED.title, 1, partial(over_best_fixed, MIXED), QUEUES[1:]),
+    Work("mixed", "the same, in packets or bytes", 1, partial(over_any_fixed, MIXED), QUEUES[1:]),
     # More lcores than one make the card the limit in both phases.
     Work("shifting", "shifting between PCIe and CPU", 1.15, shifting, QUEUES[:1]),
     *(Work("mlx5", f"{case.title}, over DPDK's mlx5", 0.97, partial(over_mlx5, case))

@@ -17,7 +17,8 @@
  *	cpu=PACKET-NS,COPY-NS	as cxsim's options
  *	for=TIME
  *
- * Each prints the packets sent, the microseconds of sending, the packets inlined, and the settings.
+ * Each prints the packets and bytes sent, the microseconds of sending, the packets inlined, and the
+ *settings.
  */
 
 #include <dlfcn.h>
@@ -158,10 +159,22 @@ inlined_so_far(void)
 	return inlined;
 }
 
+static uint64_t
+bytes_so_far(void)
+{
+	struct rte_eth_stats stats;
+	uint64_t bytes = 0;
+	uint16_t port;
+
+	RTE_ETH_FOREACH_DEV(port)
+		bytes += rte_eth_stats_get(port, &stats) == 0 ? stats.obytes : 0;
+	return bytes;
+}
+
 static void
 play(char *run)
 {
-	const uint64_t inlined = inlined_so_far();
+	const uint64_t inlined = inlined_so_far(), bytes = bytes_so_far();
 	struct rte_pmd_tack_txq_info info;
 	double sending = 0;
 	uint64_t sent = 0;
@@ -178,8 +191,8 @@ play(char *run)
 		sent += flood_until(off == 0 ? end : now + on);
 		sending += off == 0 ? duration : on;
 	}
-	printf("result\t%" PRIu64 "\t%.1f\t%" PRIu64, sent, sending / 1e3,
-	       inlined_so_far() - inlined);
+	printf("result\t%" PRIu64 "\t%" PRIu64 "\t%.1f\t%" PRIu64, sent, bytes_so_far() - bytes,
+	       sending / 1e3, inlined_so_far() - inlined);
 	for (unsigned int i = 0; i < lcore_count; i++)
 		if (rte_pmd_tack_get_txq(lcores[i].port, lcores[i].queue, &info) == 0)
 			printf("\t%s\t%s", info.setting, info.note);

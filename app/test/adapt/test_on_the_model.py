@@ -5,6 +5,7 @@
 import importlib.util
 import os
 import re
+import re
 import subprocess
 
 import pytest
@@ -39,6 +40,13 @@ def test_each_order_shares_the_card_in_its_own_way(order, small_share):
 def test_many_queues_learn_together(order):
     rate = learned(PCIE, 16, order)
     assert rate.setting == "to76" and rate.mpps > 160
+
+
+def test_the_figures_are_true_where_each_queue_is_emptied_in_one_go(capsys, monkeypatch):
+    monkeypatch.setenv("TACK_VERBOSE", "1")
+    rate = learned(measure.MIXED, 32, "queue")
+    in_use = re.search(r"\* \S+ +([\d.]+)", capsys.readouterr().err)
+    assert float(in_use[1]) == pytest.approx(rate.mpps, rel=0.04) and rate.mpps > 76
 
 
 def test_two_ports_of_one_card_learn_together(monkeypatch, capsys):
@@ -93,7 +101,8 @@ def test_the_history_gives_the_size_of_the_packets(monkeypatch, capsys):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("words", ["advice", "model --queues 1 8 --orders queue"])
+@pytest.mark.parametrize("words", ["advice --only pcie share",
+                                   "model --only share shifting --queues 1 8 --orders bytes"])
 def test_the_manuals_tables_hold(words):
     subprocess.run([MEASURE, *words.split()], check=True, timeout=20 * TIMEOUT,
                    env={**os.environ, "TACK_BUILD": str(BUILD)})

@@ -15,8 +15,7 @@
 
 /* Times are in periods of 100 us, or parts of one. */
 #define LOOKS_PER_PERIOD 20
-#define MOST_BURSTS_PER_LOOK 15 /* bounds how long a fall in the rate goes unseen */
-#define RETRIES_PER_LOOK 8
+#define MOST_BURSTS_PER_LOOK 15	  /* bounds how long a fall in the rate goes unseen */
 #define BURSTS_PER_IDLE_LOOK 4096 /* while nobody needs this queue's samples */
 #define SAMPLES_PER_PERIOD 4
 #define MOST_SAMPLES_PER_PERIOD 25
@@ -238,11 +237,6 @@ tack_tuner_look(struct tack_tuner *tuner, uint64_t (*clock)(void))
 		tuner->countdown = BURSTS_PER_IDLE_LOOK;
 		return looks->sampling;
 	}
-	if (looks->sampling && !looks->silence && ++looks->retries < RETRIES_PER_LOOK) {
-		tuner->countdown = 0;
-		return true;
-	}
-	looks->retries = 0;
 	note_time(tuner, clock());
 	looks->sampling |= take_order(tuner, tuner->packets);
 	tuner->countdown = looks->sampling ? 0 : (int32_t)up_to(tuner, looks->bursts);
@@ -358,6 +352,7 @@ tack_tuner_sample(struct tack_tuner *tuner, const struct tack_tuner_sample *samp
 {
 	struct tack_tuner_looks *looks = &tuner->looks;
 	struct tack_tally *tally = &tuner->tally;
+	const uint64_t completed = tally->totals[TACK_TOTAL_COMPLETED];
 	struct tack_team *team;
 	bool stalled;
 
@@ -375,7 +370,9 @@ tack_tuner_sample(struct tack_tuner *tuner, const struct tack_tuner_sample *samp
 	tally->warming = tuner->resending && rung_is_in(tuner, team->warming);
 	stalled = add_up(tuner, sample);
 	tally->usable = sample->usable;
-	tally->in_flight = sample->in_flight;
+	/* A card that empties a queue in one go leaves little in flight at the next sample. */
+	tally->turn = RTE_MAX((uint64_t)sample->in_flight,
+			      tally->totals[TACK_TOTAL_COMPLETED] - completed);
 	tally->wire_speed = sample->wire_speed;
 	if (has_settled(tuner))
 		tally->settled = tuner->order >> TACK_ORDER_NUMBER_SHIFT;
@@ -385,7 +382,6 @@ tack_tuner_sample(struct tack_tuner *tuner, const struct tack_tuner_sample *samp
 
 	tuner->wants_distance |= tally->totals[TACK_TOTAL_SAMPLES] % SAMPLES_PER_PERIOD == 0;
 	looks->sampling = looks->silence = false;
-	looks->retries = 0;
 	looks->next_sample = sample->end + up_to(tuner, sample_spacing(tuner, sample->end) * 5 / 4);
 	tuner->countdown = (int32_t)up_to(tuner, looks->bursts);
 }

@@ -37,6 +37,7 @@
 #define TACK_MAX_RUNGS TACK_ADAPT_MAX_RUNGS
 #define TACK_RUNG_NOTE_SIZE 96
 #define TACK_CARD_NAME_SIZE 32
+#define TACK_TUNER_RETRY_WEIGHT 8 /* a burst that is refused counts as so many */
 #define TACK_TUNER_PAYLOADS 64
 #define TACK_TUNER_PAYLOAD_AT 192 /* past any headers */
 /* In place of a rung: the user has fixed the setting, and tuner->mode says how. */
@@ -145,7 +146,7 @@ enum tack_total {
 struct tack_tally {
 	uint64_t totals[TACK_TOTALS];
 	uint32_t usable; /* 0 until its first sample */
-	uint32_t in_flight;
+	uint32_t turn;	 /* the most packets that the device may take from it at a stretch */
 	uint32_t wire_speed;
 	uint16_t settled; /* the number of the last order whose rung has taken full effect */
 	uint8_t changes;  /* it counts those of the work that the figures may not show */
@@ -166,7 +167,6 @@ struct tack_tuner_looks {
 	uint64_t next_sample;
 	float trickle_evidence; /* in packets; it is for the opposite of tally.trickle */
 	uint8_t bursts;		/* from the last look to the next */
-	uint8_t retries;	/* since the last look, while a sample waits for room */
 	bool sampling;
 	bool silence; /* since the last sample */
 };
@@ -289,7 +289,8 @@ static inline void
 tack_tuner_count(struct tack_tuner *tuner, uint16_t offered, uint16_t sent)
 {
 	tuner->packets += sent;
-	tuner->countdown -= offered != 0;
+	/* Retries may come at another pace than bursts, and must not pass for a silence. */
+	tuner->countdown -= sent != 0 ? 1 : offered != 0 ? TACK_TUNER_RETRY_WEIGHT : 0;
 	tuner->short_bursts += sent < offered;
 }
 

@@ -35,7 +35,7 @@ struct span {
 	/* The members' times, weighted by their packets: each has its own ends and silences. */
 	double time;
 	uint64_t unsettled; /* packets of members that have not settled */
-	uint64_t round;	    /* what those that have sent hold in flight; 0 in a team of one */
+	uint64_t round;	    /* the turns of those that have sent; 0 in a team of one */
 	uint64_t wire_speed;
 	uint16_t queues;
 	bool has_chooser; /* among those queues */
@@ -118,7 +118,7 @@ add_member(struct span *span, const struct tack_member *member, uint64_t *wires)
 	if (member->seen.settled != member->team->order_number)
 		span->unsettled += sent;
 	if (member->team->size > 1)
-		span->round += member->seen.in_flight;
+		span->round += member->seen.turn;
 	if ((*wires >> member->wire & 1) == 0)
 		span->wire_speed += member->seen.wire_speed;
 	*wires |= RTE_BIT64(member->wire);
