@@ -50,13 +50,13 @@ def test_why_gives_each_rungs_figures_and_the_gain(testpmd):
     def measured():
         why = app.telemetry("/tack/why,0")
         rungs = {why[f"rung{i}"]["name"]: why[f"rung{i}"] for i in range(why["rungs"])}
-        return why["setting"] == "pointer" and rungs["inline"]["trials"] > 0 and \
+        return why["setting"] == "pointer" and rungs and rungs["inline"]["trials"] > 0 and \
+            rungs["inline"]["cycles_per_packet"] > 0 and why["trial_share_per_mille"] > 0 and \
             rungs["pointer"]["packets_per_second"] > 0 and (why, rungs)
 
     why, rungs = wait_for(measured, "a trial of inline")
     assert [name for name in rungs if rungs[name]["best"]] == ["pointer"]
     assert (why["rate_gain_per_mille"], why["mean_bytes"], why["queues"]) == (1000, 9000, 1)
-    assert rungs["inline"]["cycles_per_packet"] > 0 < why["trial_share_per_mille"]
     shown = app.run("stop", "show port 0 tack why")
     assert re.search(r"\* \w+ +[\d.]+ +[\d.]+ +\d+", shown)
     assert "Gain over inline=never" in shown and "Trials take" in shown
