@@ -19,8 +19,9 @@
 #define BURSTS_PER_IDLE_LOOK 4096 /* while nobody needs this queue's samples */
 #define SAMPLES_PER_PERIOD 4
 #define MOST_SAMPLES_PER_PERIOD 25
+#define PACKETS_PER_SAMPLE 192
 #define SAMPLES_PER_FLOOD 6
-#define LONGEST_FLOOD 4 /* that is remembered */
+#define LONGEST_FLOOD 6 /* that is remembered */
 #define SILENCES_PER_PERIOD 5
 #define SILENT_GAPS 8	  /* so many usual gaps between looks make a silence */
 #define STALL_INTERVALS 6 /* and so many usual intervals between samples a stall */
@@ -135,14 +136,19 @@ least_silence(const struct tack_tuner *tuner)
 		       tuner->period_cycles / SILENCES_PER_PERIOD);
 }
 
-/* Floods that are short need samples that are close, since the ends of each go unmeasured. */
+/*
+ * Floods that are short need samples that are close, since the ends of each go unmeasured. Single
+ * packets that go to and fro need them far apart, or they would make up the 99th percentile.
+ */
 static uint64_t
 sample_spacing(const struct tack_tuner *tuner, uint64_t now)
 {
-	uint64_t flood = RTE_MAX(tuner->looks.usual_flood, now - tuner->looks.flood_began);
-	uint64_t spacing =
-		RTE_MIN(flood / SAMPLES_PER_FLOOD, tuner->period_cycles / SAMPLES_PER_PERIOD);
+	const struct tack_tuner_looks *looks = &tuner->looks;
+	const uint64_t flood = RTE_MAX(looks->usual_flood, now - looks->flood_began);
+	uint64_t spacing = RTE_MIN(PACKETS_PER_SAMPLE * looks->packet_gap, tuner->period_cycles);
 
+	spacing = RTE_MAX(spacing, tuner->period_cycles / SAMPLES_PER_PERIOD);
+	spacing = RTE_MIN(spacing, flood / SAMPLES_PER_FLOOD);
 	return RTE_MAX(spacing, tuner->period_cycles / MOST_SAMPLES_PER_PERIOD);
 }
 
@@ -192,6 +198,10 @@ note_time(struct tack_tuner *tuner, uint64_t now)
 	}
 	looks->sampling |= looks->silence || now >= looks->next_sample;
 	looks->usual_gap = (7 * looks->usual_gap + RTE_MIN(gap, 2 * silence)) / 8;
+	if (tuner->short_bursts != looks->short_bursts)
+		looks->packet_gap = 0;
+	else if (gap <= silence && tuner->packets != looks->packets)
+		looks->packet_gap = gap / (tuner->packets - looks->packets);
 	watch_trickle(tuner, gap);
 	bursts = RTE_MIN(bursts, most_bursts);
 	looks->bursts = RTE_MAX(bursts, UINT64_C(1));

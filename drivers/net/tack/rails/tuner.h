@@ -162,6 +162,7 @@ struct tack_tuner_looks {
 	uint64_t packets;
 	uint64_t short_bursts;
 	uint64_t usual_gap;
+	uint64_t packet_gap;  /* cycles a packet before the last look; 0 if the ring was full */
 	uint64_t flood_began; /* at the end of the last silence */
 	uint64_t usual_flood;
 	uint64_t next_sample;
