@@ -18,6 +18,7 @@
 #include "tack_ops.h"
 #include "tack_rx.h"
 #include "tack_tx.h"
+#include "trace.h"
 
 static uint16_t
 secondary_burst(__rte_unused void *queue, __rte_unused struct rte_mbuf **pkts,
@@ -196,7 +197,7 @@ static struct rte_vdev_driver tack_driver = {
 /*
  * RTE_PMD_REGISTER_VDEV, and then telemetry. EAL loads an installed Tack even after another was
  * linked in or given with -d. The bus gives every port to the first copy, so a later one must
- * not take over the telemetry commands.
+ * not take over the telemetry commands, nor register the trace points again.
  */
 RTE_INIT(tack_register)
 {
@@ -208,4 +209,5 @@ RTE_INIT(tack_register)
 		if (strcmp(earlier->driver.name, tack_driver.driver.name) == 0)
 			return;
 	tack_telemetry_register();
+	tack_trace_register();
 }

@@ -9,6 +9,9 @@
 
 #include <rte_trace_point.h>
 
+/* Before EAL starts. */
+void tack_trace_register(void);
+
 /* clang-format off */
 
 /* A Tx queue's setting has changed. Trials are left out. */
