@@ -80,7 +80,8 @@ class Outside:
         for n, count in enumerate(counts):
             wait_for(lambda: self.app.xstats(2 * n + 1)["tx_good_packets"] >= count, "the frames")
         self.app.run("stop")
-        return [frames_in(output) for output in self.outputs]
+        # The pcap driver writes not even a header before its first packet.
+        return [frames_in(output) if output.stat().st_size else [] for output in self.outputs]
 
 
 @contextlib.contextmanager

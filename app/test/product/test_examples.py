@@ -144,7 +144,7 @@ def test_adapt_reports_what_the_driver_chose(example):
     phases = re.findall(r"(?m)^(\S.*?) +[\d.]+ +[\d.]+% +(\w+) +(\w+)$", table)
     assert [name for name, *_ in phases][::4] == ["64 B", "a trickle"]
     assert {setting for _, setting, _ in phases} <= {"pointer", "inline", "streamed"}
-    decisions = re.findall(r"(?m)^ +\d+ +(\w+) +(\w+) +(\w+) ", history)
+    decisions = re.findall(r"(?m)^ +\S+ \S+ +\d+ +(\w+) +(\w+) +(\w+) ", history)
     assert decisions[-1][1:] == phases[-1][1:]
     assert all(old[1] == new[0] for old, new in zip(decisions, decisions[1:]))
 
