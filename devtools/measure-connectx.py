@@ -128,7 +128,8 @@ def play(case: Case, queues: int, order: str, devices: Sequence[str],
                    *runs[1:])
     return [Rate(int(sent) / float(time), int(inlined) / int(sent), setting, note,
                  8 * int(size) / float(time) / 1000)
-            for sent, size, time, inlined, setting, note, *_ in ([*each, "", ""] for each in results)]
+            for sent, size, time, inlined, setting, note, *_
+            in ([*each, "", ""] for each in results)]
 
 
 def mlx5(devargs: str = "") -> list[str]:

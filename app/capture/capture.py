@@ -209,8 +209,12 @@ def main() -> None:
     # The reader may have had enough.
     for number in signal.SIGPIPE, signal.SIGINT:
         signal.signal(number, signal.SIG_DFL)
+    usage = "usage: tack-read-capture LONGEST_FRAME FILE"
+    if sys.argv[1:] in (["-h"], ["--help"]):
+        print(usage)
+        return
     if len(sys.argv) != 3 or not sys.argv[1].isdecimal():
-        sys.exit("usage: tack-read-capture LONGEST_FRAME FILE")
+        sys.exit(usage)
     name = sys.argv[2]
     frames = select(Path("/dev/stdin" if name == "-" else name), int(sys.argv[1]),
                     lambda note: print(f"tack-bench: {name}: {note}", file=sys.stderr))

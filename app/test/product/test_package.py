@@ -110,7 +110,8 @@ def test_the_driver_is_tied_to_its_release_of_dpdk(system):
 def test_every_tool_runs_and_has_a_man_page(system):
     files = run(*system.root, "dpkg-query", "--listfiles", "tack-tools")
     tools = re.findall(r"(?m)^/usr/bin/(.+)", files)
-    assert sorted(tools) == ["tack-bench", "tack-testpmd", "tack-top", "tack-topo"]
+    assert sorted(tools) == ["tack-bench", "tack-read-capture", "tack-testpmd", "tack-top",
+                             "tack-topo"]
     # A container's dpkg may be set to leave man pages out, so look in the package.
     (package,) = [path for path in system.packages if path.name.startswith("tack-tools_")]
     contents = run("dpkg-deb", "--contents", package)
