@@ -5,7 +5,6 @@
 import importlib.util
 import os
 import re
-import re
 import subprocess
 
 import pytest
