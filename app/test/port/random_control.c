@@ -338,24 +338,30 @@ change_compression(void)
 	read_the_old_rings();
 }
 
-/*
- * Only a link's sender can tell that the receiver's application has its last packets. Under
- * steer=local a new rail means a new queue, whose thread may get to a packet before the old one's.
- */
+/* Under steer=local flows change queues, and the new queue's thread may outrun the old one's. */
 static void
-keep_order_across_rails(void)
+keep_order_across_queues(void)
 {
 	struct rte_pmd_tack_port_info receiver;
 
 	ok(rte_pmd_tack_get_port(to, &receiver));
-	if (rails > 1 &&
-	    (medium != LINK || rig_rail(to, 0).handoff || strcmp(receiver.steer, "local") == 0))
+	if (strcmp(receiver.steer, "local") == 0)
+		settle();
+}
+
+/* Only a link's sender can tell that the receiver's application has its last packets. */
+static void
+keep_order_across_rails(void)
+{
+	keep_order_across_queues();
+	if (rails > 1 && (medium != LINK || rig_rail(to, 0).handoff))
 		settle();
 }
 
 static void
 move_a_queue(void)
 {
+	keep_order_across_queues();
 	ok(rte_pmd_tack_set_rxq_node(to, below(RX_QUEUES), (int)below(2)));
 	keep_order_across_rails();
 	ok(rte_pmd_tack_set_txq_node(from, below(TX_QUEUES), (int)below(2)));
@@ -469,6 +475,7 @@ stop_an_rx_queue(void)
 	uint16_t queue = below(RX_QUEUES);
 	int ret;
 
+	keep_order_across_queues();
 	pthread_rwlock_wrlock(&receiving);
 	queue_paused[queue] = true;
 	ret = rte_eth_dev_rx_queue_stop(to, queue);

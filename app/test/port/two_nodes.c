@@ -31,9 +31,14 @@ static int
 use_queue(__rte_unused void *unused)
 {
 	uint16_t queue = rte_lcore_id();
+	struct rte_pmd_tack_rxq_info rxq;
 	struct rte_mbuf *pkts[BURST];
 
-	rte_pktmbuf_free_bulk(pkts, rte_eth_rx_burst(port_id, queue, pkts, BURST));
+	/* A burst that meets the other queue's new plan does nothing, and so learns no node. */
+	do
+		rte_pktmbuf_free_bulk(pkts, rte_eth_rx_burst(port_id, queue, pkts, BURST));
+	while (rte_pmd_tack_get_rxq(port_id, queue, &rxq) == 0 &&
+	       rxq.node == RTE_PMD_TACK_ANY_NODE);
 	if (rte_pktmbuf_alloc_bulk(pool, pkts, BURST) != 0)
 		return -1;
 	for (unsigned int i = 0; i < BURST; i++)

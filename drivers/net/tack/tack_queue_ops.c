@@ -329,8 +329,8 @@ tack_rxq_burst_mode(struct rte_eth_dev *dev, uint16_t index, struct rte_eth_burs
 		const struct tack_port_rail *owner = &port->rails[rte_bsf32(left)];
 		const char *own = NULL;
 
-		if (port->started && owner->rail.ops->rxq_mode != NULL &&
-		    index < owner->conf.rxq_count)
+		if (port->started && rte_eal_process_type() == RTE_PROC_PRIMARY &&
+		    owner->rail.ops->rxq_mode != NULL && index < owner->conf.rxq_count)
 			own = owner->rail.ops->rxq_mode(owner->conf.rxqs[index]->queue);
 		add_to_mode(mode, "%s%s", left != rails ? " + " : "",
 			    own != NULL ? own : owner->rail.burst_mode);
