@@ -13,6 +13,8 @@
 #include <rte_malloc.h>
 
 #include "rig.h"
+#include "tack_lock.h"
+#include "tack_queue.h"
 
 #define TSO_PAYLOAD 1990
 #define TSO_MSS 10
@@ -246,6 +248,35 @@ a_backlog_leaves_without_another_burst(__rte_unused void **state)
 	wait_until(take_segments(&taken) == frames);
 }
 
+static tack_burst_t rails_burst;
+static atomic_bool burst_entered, burst_left;
+
+static uint16_t
+slow_burst(void *queue, struct rte_mbuf **pkts, uint16_t count)
+{
+	if (!atomic_exchange(&burst_entered, true)) {
+		usleep(50000);
+		burst_left = true;
+	}
+	return rails_burst(queue, pkts, count);
+}
+
+/* After a quiesce, a link unmaps the rings of a peer that has left. */
+static void
+a_quiesce_waits_for_the_timer_that_sends_a_backlog(__rte_unused void **state)
+{
+	unsigned int frames = fill_with_segments(), taken = 0;
+	struct tack_port *port = tack_port_find(path.to);
+
+	rails_burst = port->txqs[0]->burst;
+	port->txqs[0]->burst = slow_burst;
+	tack_port_unlock(port);
+	wait_until(burst_entered);
+	tack_port_quiesce(port);
+	assert_true(burst_left);
+	wait_until(take_segments(&taken) == frames);
+}
+
 static void
 a_stop_delivers_the_backlog(__rte_unused void **state)
 {
@@ -395,6 +426,7 @@ main(void)
 		RIG_TEST(the_functions_say_what_is_wrong),
 		RIG_TEST(reports_cope_with_queues_that_are_not_set_up),
 		RIG_TEST(a_backlog_leaves_without_another_burst),
+		RIG_TEST(a_quiesce_waits_for_the_timer_that_sends_a_backlog),
 		RIG_TEST(a_stop_delivers_the_backlog),
 		RIG_TEST(an_impossible_offload_is_counted_and_holds_nothing_up),
 		RIG_TEST(software_parses_types_once_the_application_asks),

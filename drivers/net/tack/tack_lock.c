@@ -97,3 +97,15 @@ tack_port_quiesce(struct tack_port *port)
 	}
 	pthread_mutex_unlock(&port->queues_lock);
 }
+
+void
+tack_port_stand_in(struct tack_port *port)
+{
+	pthread_mutex_lock(&port->queues_lock);
+}
+
+void
+tack_port_stand_down(struct tack_port *port)
+{
+	pthread_mutex_unlock(&port->queues_lock);
+}

@@ -28,4 +28,11 @@ void tack_port_publish(uint16_t port_id, struct tack_port *port);
 /* Needs no lock. Returns once the bursts that had begun have ended. */
 void tack_port_quiesce(struct tack_port *port);
 
+/*
+ * Go round what a control operation does on a rail in place of a halted queue's burst. That passes
+ * no gate, and a quiesce must wait for it all the same. Call nothing between that may quiesce.
+ */
+void tack_port_stand_in(struct tack_port *port);
+void tack_port_stand_down(struct tack_port *port);
+
 #endif /* TACK_LOCK_H */

@@ -7,6 +7,7 @@
 #include <rte_cycles.h>
 #include <rte_ring.h>
 
+#include "tack_lock.h"
 #include "tack_notify.h"
 #include "tack_order.h"
 
@@ -159,8 +160,10 @@ tack_order_count(struct tack_port *port, bool hurry)
 	for (uint64_t left = atomic_load(&port->owing_rxqs); left != 0; left &= left - 1) {
 		struct tack_rxq *rxq = port->rxqs[rte_bsf64(left)];
 
+		tack_port_stand_in(port);
 		if (!is_counted(rxq))
 			count_debt(rxq);
+		tack_port_stand_down(port);
 		if (hurry && atomic_load(&rxq->order.holder) == SOME_THREAD)
 			atomic_store(&rxq->order.holder, 0);
 	}

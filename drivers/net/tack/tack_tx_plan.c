@@ -7,6 +7,7 @@
 #include "tack_tx_plan.h"
 #include "memory.h"
 #include "tack_inline.h"
+#include "tack_lock.h"
 #include "tack_node.h"
 #include "tack_queue.h"
 #include "tack_tx.h"
@@ -149,8 +150,10 @@ tack_tx_end(struct tack_txq *txq)
 
 	halt(txq, TACK_STAGE_STOPPED);
 	if (tack_backlog_count(txq) > 0) {
+		tack_port_stand_in(port);
 		tack_tx_move(txq);
 		tack_tx_empty_backlog(txq);
+		tack_port_stand_down(port);
 	}
 	if (txq->has_chosen)
 		port->last_rails[txq->index] = 1 + tack_txq_rail(txq);
@@ -168,8 +171,10 @@ tack_tx_leave_rail(struct tack_port *port, unsigned int rail)
 		if (!txq->offloading || tack_txq_rail(txq) != rail)
 			continue;
 		halt(txq, TACK_STAGE_PAUSED);
+		tack_port_stand_in(port);
 		if (tack_txq_rail(txq) == rail)
 			tack_tx_part_with_backlog(txq);
+		tack_port_stand_down(port);
 	}
 }
 
@@ -190,8 +195,10 @@ tack_tx_rescue(struct tack_txq *txq)
 		return false;
 	if (sequence == txq->idle_sequence) {
 		halt(txq, TACK_STAGE_PAUSED);
+		tack_port_stand_in(txq->port);
 		if (tack_tx_move(txq))
 			tack_tx_rescue_backlog(txq);
+		tack_port_stand_down(txq->port);
 		tack_gate_clear(&txq->gate, TACK_STAGE_PAUSED);
 	}
 	txq->idle_sequence = sequence;
