@@ -268,8 +268,8 @@ a_quiesce_waits_for_the_timer_that_sends_a_backlog(__rte_unused void **state)
 	unsigned int frames = fill_with_segments(), taken = 0;
 	struct tack_port *port = tack_port_find(path.to);
 
-	rails_burst = port->txqs[0]->burst;
-	port->txqs[0]->burst = slow_burst;
+	rails_burst = port->txqs[0]->rails[0]->burst;
+	port->txqs[0]->rails[0]->burst = slow_burst;
 	tack_port_unlock(port);
 	wait_until(burst_entered);
 	tack_port_quiesce(port);
