@@ -29,7 +29,8 @@ def made_up_packet(seeded, number, many_protocols):
     ether, ip = Ether(**ADDRESSES), IP(src=f"192.0.2.{1 + flow}", dst="198.51.100.1", id=number)
     tcp = TCP(sport=1024 + flow, dport=80, seq=number, flags="A")
     payload = seeded.randbytes(seeded.choice([0, 6, seeded.randrange(1300), 1300, 1300]))
-    if not many_protocols or number % 2 == 0:
+    # A card compresses only the completions of like packets in a row.
+    if not many_protocols or number // 8 % 2 == 0:
         return ether / ip / tcp / payload
     return seeded.choice([
         ether / ARP(hwsrc=ADDRESSES["src"], psrc=ip.src, pdst=ip.dst),
