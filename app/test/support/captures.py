@@ -26,12 +26,16 @@ folder = functools.cache(lambda: tempfile.TemporaryDirectory(prefix="tack-captur
 
 def made_up_packet(seeded, number, many_protocols):
     flow = seeded.randrange(FLOWS)
-    ether, ip = Ether(**ADDRESSES), IP(src=f"192.0.2.{1 + flow}", dst="198.51.100.1", id=number)
-    tcp = TCP(sport=1024 + flow, dport=80, seq=number, flags="A")
+    own = random.Random(flow)
+    source, target = (f"198.18.{own.randrange(256)}.{own.randrange(1, 255)}" for _ in range(2))
+    ether, ip = Ether(**ADDRESSES), IP(src=source, dst=target, id=number)
+    port = own.randrange(1024, 65536)
+    transport = (UDP(sport=port, dport=443) if flow % 3 == 0
+                 else TCP(sport=port, dport=80, seq=number, flags="A"))
     payload = seeded.randbytes(seeded.choice([0, 6, seeded.randrange(1300), 1300, 1300]))
     # A card compresses only the completions of like packets in a row.
     if not many_protocols or number // 8 % 2 == 0:
-        return ether / ip / tcp / payload
+        return ether / ip / transport / payload
     return seeded.choice([
         ether / ARP(hwsrc=ADDRESSES["src"], psrc=ip.src, pdst=ip.dst),
         ether / ip / ICMP() / payload,
