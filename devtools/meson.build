@@ -29,6 +29,7 @@ cxsim_layers = [
             'cxsim/kernel/objects.c',
             'cxsim/kernel/uverbs.c',
             'cxsim/kernel/verbs_device.c',
+            'cxsim/kernel/verbs_dmabuf.c',
             'cxsim/kernel/verbs_flow.c',
             'cxsim/kernel/verbs_queue.c',
     )],

@@ -55,6 +55,8 @@ state_create(void)
 		snprintf(state->function[i].interface, IF_NAMESIZE, NETDEV_PREFIX "%d", i);
 		state->function[i].mtu = 1500;
 		state->function[i].flags = IFF_UP | IFF_BROADCAST | IFF_MULTICAST;
+		state->function[i].rx_pause = true;
+		state->function[i].tx_pause = true;
 	}
 	return 0;
 }
@@ -84,7 +86,8 @@ far_end(const struct function *function)
 static bool
 end_is_live(const struct function *function)
 {
-	return (function->flags & IFF_UP) != 0 && !function->unplugged && !function->removed;
+	return (function->flags & IFF_UP) != 0 && !function->unplugged && !function->removed &&
+	       !is_silent(function);
 }
 
 bool

@@ -30,6 +30,8 @@
 /* How function N appears to software. */
 #define NETDEV_PREFIX "cxsim"
 #define PCI_BUS_BASE 0xc0
+#define GPU_BUS 0xc8 /* these two share a host bridge, on the last node */
+#define DIRECT_BUS 0xc9
 #define IFINDEX_BASE 0x7c000 /* far from any real interface */
 #define UVERBS_MAJOR 231
 #define UVERBS_MINOR_BASE 192
@@ -39,6 +41,7 @@
 /* clang-format off */
 #define COUNTERS(X) \
 	X(violations) X(leaked_objects) X(doorbells) \
+	X(dmabuf_regions) X(direct_regions) \
 	X(commands) X(statistics_reads) X(rx_too_long) \
 	X(send_pointer) X(send_inline) X(send_both) X(tso_wqes) X(nops) X(wrapped_wqes) \
 	X(empw_wqes) X(empw_mixed_wqes) X(empw_pointer) X(empw_inline) \
@@ -75,6 +78,7 @@ struct function {
 	atomic_int owner; /* the process that has queues on it, or 0 */
 	char interface[IF_NAMESIZE];
 	atomic_int mtu, flags;
+	atomic_bool rx_pause, tx_pause;
 	atomic_bool infiniband, behind_switch, unplugged, removed, stalled;
 	atomic_uint carrier_losses;
 	struct fault tx_fault, rx_fault, removal;
@@ -92,7 +96,7 @@ enum order {
 struct settings {
 	/* Fixed at the start. */
 	uint32_t functions, memlock;
-	atomic_bool dual_port, virtual_clock;
+	atomic_bool dual_port, multi_pf, data_direct, virtual_clock;
 	atomic_bool min_inline, no_empw, no_compression, no_net_raw, no_net_admin, strict_reset;
 	/* May change at any time. */
 	atomic_bool lossy, quiet_too_long, wrap, pad, sink, trace;
@@ -120,6 +124,28 @@ card_of(const struct function *function)
 	return state->settings.dual_port ? function->number & ~1 : function->number;
 }
 
+/* On a Multi-PF card, the function that has the port's interface. */
+static inline int
+primary_of(const struct function *function)
+{
+	return state->settings.multi_pf ? function->number & ~2 : function->number;
+}
+
+/* It has no interface, and is cut off from the cable. */
+static inline bool
+is_silent(const struct function *function)
+{
+	return primary_of(function) != function->number;
+}
+
+/* The last byte of the system image GUID, which all of a card's functions share. */
+static inline int
+image_of(const struct function *function)
+{
+	return card_of(&state->function[primary_of(function)]);
+}
+
+#define GUID_FORMAT "0200:00ff:fe00:55%02x"
 #define PCI_ADDRESS_FORMAT "0000:%02x:00.%d"
 #define PCI_ADDRESS(function)                                                                      \
 	PCI_BUS_BASE + card_of(function), (function)->number - card_of(function)

@@ -47,6 +47,7 @@ struct memory {
 	uint8_t *start;
 	uint64_t length, iova;
 	uint32_t key, access;
+	uint64_t mapped; /* of a dma-buf: the bytes of our mapping, which ends with the region */
 };
 
 struct cq {

@@ -8,6 +8,7 @@
 
 #include <linux/rtnetlink.h>
 #include <net/if.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
 #include <string.h>
 
 #include "model.h"
@@ -29,7 +30,10 @@ struct call {
 /* objects.c: these need the lock held. */
 struct object *object_find(const struct context *context, uint32_t handle, enum kind kind);
 int object_create(const struct object *draft, struct object **created);
+/* The same for a memory region, which also gets its key. */
+int region_create(const struct object *draft, struct object **created);
 int object_destroy(struct object *object);
+void dmabuf_release(const struct memory *memory);
 void objects_release(const struct context *context);
 
 /* events.c: so do these. The first also starts the device thread, unless it runs already. */
@@ -69,6 +73,10 @@ int create_wq(const struct call *call);
 int modify_wq(const struct call *call);
 int create_table(const struct call *call);
 int create_flow(const struct call *call);
+
+/* verbs_dmabuf.c: so do these. */
+int reg_dmabuf_mr(struct context *context, struct ib_uverbs_ioctl_hdr *header);
+int get_data_direct_path(struct context *context, struct ib_uverbs_ioctl_hdr *header);
 
 /* netdev.c: these need no lock. */
 struct link_message {

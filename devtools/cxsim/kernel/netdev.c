@@ -89,6 +89,19 @@ statistics_get(const struct function *function, struct ethtool_stats *values)
 		       sizeof(uint64_t));
 }
 
+/* They are only kept: whether the cable makes a sender wait is --lossy's to say. */
+static int
+pause_set(struct function *function, const struct ethtool_pauseparam *pause)
+{
+	if (state->settings.no_net_admin)
+		return -EPERM;
+	if (pause->autoneg != 0)
+		return -EINVAL;
+	function->rx_pause = pause->rx_pause != 0;
+	function->tx_pause = pause->tx_pause != 0;
+	return 0;
+}
+
 static int
 ethtool(struct function *function, void *request)
 {
@@ -107,6 +120,13 @@ ethtool(struct function *function, void *request)
 	case ETHTOOL_GDRVINFO:
 		driver_info_get(function, request);
 		return 0;
+	case ETHTOOL_GPAUSEPARAM:
+		*(struct ethtool_pauseparam *)request =
+			(struct ethtool_pauseparam){ ETHTOOL_GPAUSEPARAM, 0, function->rx_pause,
+						     function->tx_pause };
+		return 0;
+	case ETHTOOL_SPAUSEPARAM:
+		return pause_set(function, request);
 	case ETHTOOL_GSTRINGS:
 		names_get(request);
 		return 0;

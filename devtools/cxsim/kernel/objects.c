@@ -5,6 +5,7 @@
  */
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "kernel.h"
@@ -86,6 +87,24 @@ object_create(const struct object *draft, struct object **created)
 }
 
 int
+region_create(const struct object *draft, struct object **created)
+{
+	static uint8_t generation; /* so that a stale key fails although its handle is reused */
+	int error = object_create(draft, created);
+
+	if (error == 0)
+		(*created)->memory.key = (*created)->handle << 8 | generation++;
+	return error;
+}
+
+void
+dmabuf_release(const struct memory *memory)
+{
+	if (memory->mapped != 0)
+		munmap(memory->start + memory->length - memory->mapped, memory->mapped);
+}
+
+int
 object_destroy(struct object *object)
 {
 	if (object == NULL)
@@ -101,6 +120,8 @@ object_destroy(struct object *object)
 		cpu_cost_forget(object);
 		object->context->doorbell_user[object->queue.doorbell] = NULL;
 	}
+	if (object->kind == KIND_MR)
+		dmabuf_release(&object->memory);
 	pinned -= object->pinned;
 	use_dependencies(object, -1);
 	TAILQ_REMOVE(&objects[object->kind], object, entry);

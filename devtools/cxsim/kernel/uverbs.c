@@ -6,9 +6,11 @@
 #include <errno.h>
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/mlx5_user_ioctl_cmds.h>
-#include <rdma/rdma_user_ioctl_cmds.h>
 
 #include "kernel.h"
+
+/* Newer than Debian 12's headers. */
+#define METHOD_DATA_DIRECT_PATH (MLX5_IB_METHOD_QUERY_PORT + 1)
 
 /* The handle is the first word of a legacy request, and the second of an extended one. */
 static struct object *
@@ -166,15 +168,34 @@ uverbs_write(struct context *context, const void *request, size_t size)
 	return error;
 }
 
+static int
+run_method(struct context *context, struct ib_uverbs_ioctl_hdr *header,
+	   int (*method)(struct context *context, struct ib_uverbs_ioctl_hdr *header))
+{
+	int error;
+
+	device_lock();
+	context->function->count.commands++;
+	error = context->function->removed ? -EIO : method(context, header);
+	device_unlock();
+	return error;
+}
+
 /*
- * Only the two methods behind ibv_import_device(), which newer DPDK calls while probing. ENOTTY
- * for the rest makes libibverbs use write().
+ * Only the methods for dma-bufs, and the two behind ibv_import_device(), which newer DPDK calls
+ * while probing. ENOTTY for the rest makes libibverbs use write().
  */
 int
 uverbs_ioctl(struct context *context, void *request)
 {
 	struct ib_uverbs_ioctl_hdr *header = request;
 
+	if (header->object_id == UVERBS_OBJECT_MR &&
+	    header->method_id == UVERBS_METHOD_REG_DMABUF_MR)
+		return run_method(context, header, reg_dmabuf_mr);
+	if (header->object_id == UVERBS_OBJECT_DEVICE &&
+	    header->method_id == METHOD_DATA_DIRECT_PATH)
+		return run_method(context, header, get_data_direct_path);
 	if (header->object_id == UVERBS_OBJECT_ASYNC_EVENT) {
 		int fd;
 

@@ -94,7 +94,7 @@ query_device(const struct call *call)
 	struct ib_uverbs_ex_query_device_resp reply = {
 		.base = { .fw_ver = FIRMWARE,
 			  .node_guid = guid,
-			  .sys_image_guid = guid,
+			  .sys_image_guid = htobe64(GUID_BASE + image_of(call->context->function)),
 			  .vendor_id = OUI,
 			  .vendor_part_id = device_id(),
 			  .phys_port_cnt = 1,
@@ -159,7 +159,6 @@ alloc_pd(const struct call *call)
 int
 reg_mr(const struct call *call)
 {
-	static uint8_t generation; /* so that a stale key fails although its handle is reused */
 	const struct ib_uverbs_reg_mr *in = LEGACY(ib_uverbs_reg_mr, call);
 	uint64_t page = sysconf(_SC_PAGESIZE), first = in->start / page * page;
 	struct object *mr, draft = {
@@ -168,7 +167,7 @@ reg_mr(const struct call *call)
 		.pd = object_find(call->context, in->pd_handle, KIND_PD),
 		.pinned = DIV_UP(in->start + in->length - first, page) * page,
 		.memory = { (uint8_t *)(uintptr_t)in->start, in->length, in->hca_va, 0,
-			    in->access_flags },
+			    in->access_flags, 0 },
 	};
 	struct ib_uverbs_reg_mr_resp reply;
 	int error;
@@ -180,10 +179,9 @@ reg_mr(const struct call *call)
 	/* This does nothing, except fail where the range has a hole. */
 	if (msync((void *)(uintptr_t)first, draft.pinned, MS_ASYNC) != 0)
 		return -EFAULT;
-	error = object_create(&draft, &mr);
+	error = region_create(&draft, &mr);
 	if (error != 0)
 		return error;
-	mr->memory.key = mr->handle << 8 | generation++;
 	reply = (struct ib_uverbs_reg_mr_resp){ .mr_handle = mr->handle,
 						.lkey = mr->memory.key,
 						.rkey = mr->memory.key };

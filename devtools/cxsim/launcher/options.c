@@ -176,6 +176,8 @@ rename_interface(const struct choice *choice, const char *text)
 	if (name == NULL || name[0] == '\0' || name[0] == '.' || strlen(name) >= IF_NAMESIZE ||
 	    strchr(name, '/') != NULL)
 		errx(EXIT_CXSIM, "--rename: '%s' is not a function and an interface's name", text);
+	if (is_silent(function))
+		errx(EXIT_CXSIM, "--rename: function %d has no interface", function->number);
 	if (state->tree[0] == '\0')
 		errx(EXIT_CXSIM, "--rename is for a cxsim that runs");
 	tree_rename(function, name);
@@ -207,6 +209,8 @@ static const struct choice choices[] = {
 	{ "functions", "N", "2 (default), 4, 6 or 8, cabled in pairs", OTHER(set_functions) },
 	{ "nodes", "N,N...", "each one's NUMA node (default 0,0,1,1...)", OTHER(set_nodes) },
 	{ "dual-port", NULL, "each pair is one card, on one PCIe link", SWITCH(dual_port) },
+	{ "multi-pf", NULL, "2 and 3 are silent second functions of 0 and 1", SWITCH(multi_pf) },
+	{ "data-direct", NULL, "a GPU at c8:00.0, with a data-direct device", SWITCH(data_direct) },
 	{ "virtual-clock", NULL, "the cost model runs on COMMAND's own clock",
 	  SWITCH(virtual_clock) },
 	{ "min-inline", NULL, "a ConnectX-4: 18 bytes must be inline; no eMPW",
@@ -330,14 +334,16 @@ visit_general(const struct choice *choice, const char *text)
 static void
 visit_functions(const struct choice *choice, const char *text)
 {
-	if (choice->apply == set_functions)
-		set_functions(choice, text);
+	if (choice->apply == set_functions || choice == choice_named("multi-pf"))
+		choice->apply(choice, text);
+	if (state->settings.multi_pf)
+		state->settings.functions = DIV_UP(state->settings.functions, 4) * 4;
 }
 
 static void
 visit_any(const struct choice *choice, const char *text)
 {
-	if (choice->apply != NULL)
+	if (choice->apply != NULL && choice->apply != set_functions)
 		choice->apply(choice, text);
 }
 

@@ -56,13 +56,34 @@ card_write(FILE *xml, int card)
 		fprintf(xml,
 			"<object type=\"PCIDev\" pci_busid=\"" PCI_ADDRESS_FORMAT "\""
 			" pci_type=\"0200 [%04x:%04x] [%04x:0007] 00\""
-			" pci_link_speed=\"15.753846\">\n"
-			"<object type=\"OSDev\" name=\"" NETDEV_PREFIX "%d\" osdev_type=\"2\"/>\n"
-			"<object type=\"OSDev\" name=\"mlx5_%d\" osdev_type=\"3\"/>\n"
-			"</object>\n",
-			PCI_ADDRESS(&state->function[n]), VENDOR_ID, device_id(), VENDOR_ID, n, n);
+			" pci_link_speed=\"15.753846\">\n",
+			PCI_ADDRESS(&state->function[n]), VENDOR_ID, device_id(), VENDOR_ID);
+		if (!is_silent(&state->function[n]))
+			fprintf(xml,
+				"<object type=\"OSDev\" name=\"" NETDEV_PREFIX "%d\""
+				" osdev_type=\"2\"/>\n",
+				n);
+		fprintf(xml,
+			"<object type=\"OSDev\" name=\"mlx5_%d\" osdev_type=\"3\">\n"
+			"<info name=\"SysImageGUID\" value=\"" GUID_FORMAT "\"/>\n"
+			"</object>\n</object>\n",
+			n, image_of(&state->function[n]));
 	}
 	fputs("</object>\n", xml);
+}
+
+/* A GPU, and beside it the device through which every function can reach its memory. */
+static void
+data_direct_write(FILE *xml)
+{
+	fprintf(xml,
+		"<object type=\"Bridge\" bridge_type=\"0-1\" depth=\"0\""
+		" bridge_pci=\"0000:[%02x-%02x]\">\n"
+		"<object type=\"PCIDev\" pci_busid=\"0000:%02x:00.0\""
+		" pci_type=\"0302 [10de:2901] [10de:0000] 00\"/>\n"
+		"<object type=\"PCIDev\" pci_busid=\"0000:%02x:00.0\""
+		" pci_type=\"0801 [%04x:2100] [%04x:0007] 00\"/>\n</object>\n",
+		GPU_BUS, DIRECT_BUS, GPU_BUS, DIRECT_BUS, VENDOR_ID, VENDOR_ID);
 }
 
 static void
@@ -83,6 +104,8 @@ node_write(FILE *xml, int node)
 	for (int i = 0; i < (int)state->settings.functions; i++)
 		if (state->function[i].node == node && card_of(&state->function[i]) == i)
 			card_write(xml, i);
+	if (state->settings.data_direct && node == nodes - 1)
+		data_direct_write(xml);
 	fputs("</object>\n", xml);
 }
 

@@ -121,6 +121,16 @@ class_enter(const char *address, const char *class, const char *prefix, int numb
 }
 
 static void
+interface_fill(const char *address, int n)
+{
+	class_enter(address, "net", NETDEV_PREFIX, n);
+	put("dev_port", "0");
+	tree_close(tree_open("ifalias"));
+	put("ifindex", "%d", IFINDEX_BASE + n);
+	put("address", "%02x:%02x:%02x:%02x:%02x:%02x", MAC_PREFIX, n);
+}
+
+static void
 function_fill(const struct function *function)
 {
 	int n = function->number;
@@ -136,15 +146,13 @@ function_fill(const struct function *function)
 
 	class_enter(address, "infiniband", "mlx5_", n);
 	put("node_type", "1: CA");
-	put("node_guid", "0200:00ff:fe00:55%02x", n);
+	put("node_guid", GUID_FORMAT, n);
+	put("sys_image_guid", GUID_FORMAT, image_of(function));
 	put("ports/1/link_layer", function->infiniband ? "InfiniBand" : "Ethernet");
 	put("ports/1/hw_counters/out_of_buffer", "0");
 
-	class_enter(address, "net", NETDEV_PREFIX, n);
-	put("dev_port", "0");
-	tree_close(tree_open("ifalias"));
-	put("ifindex", "%d", IFINDEX_BASE + n);
-	put("address", "%02x:%02x:%02x:%02x:%02x:%02x", MAC_PREFIX, n);
+	if (!is_silent(function))
+		interface_fill(address, n);
 	folder[0] = '\0';
 }
 

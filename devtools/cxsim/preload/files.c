@@ -76,7 +76,8 @@ function_with_interface(const char *name)
 	while (length < IF_NAMESIZE && name[length] != '\0' && name[length] != '/')
 		length++;
 	for (uint32_t i = 0; attached() && i < state->settings.functions; i++)
-		if (strlen(state->function[i].interface) == length &&
+		if (!is_silent(&state->function[i]) &&
+		    strlen(state->function[i].interface) == length &&
 		    strncmp(state->function[i].interface, name, length) == 0)
 			return &state->function[i];
 	return NULL;

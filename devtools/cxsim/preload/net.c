@@ -19,7 +19,7 @@ function_at_index(unsigned int index)
 	unsigned int number = index - IFINDEX_BASE;
 
 	if (number >= MAX_FUNCTIONS || !attached() || number >= state->settings.functions ||
-	    state->function[number].removed)
+	    state->function[number].removed || is_silent(&state->function[number]))
 		return NULL;
 	return &state->function[number];
 }
