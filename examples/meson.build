@@ -6,6 +6,6 @@ foreach name : ['allreduce', 'parity', 'remote_memory', 'tagmatch']
             dependencies: tack_msg)
 endforeach
 
-foreach name : ['adapt', 'chain', 'fwd', 'numa']
+foreach name : ['adapt', 'chain', 'dmabuf', 'fwd', 'numa']
     programs += executable('tack-' + name, name + '.c', dependencies: tack_driver)
 endforeach

@@ -102,7 +102,7 @@ tack_topo_dma_choose(const struct tack_topo *topo, struct ibv_context *context,
 		decide(dma, false, "the NIC is not in the topology");
 		return nic;
 	}
-	if (topo_locate_anchor(topo, memory, &anchor, &error) != 0) {
+	if (memory != NULL && topo_locate_anchor(topo, memory, &anchor, &error) != 0) {
 		decide(dma, false, "%s", error.text);
 		return -ENOENT;
 	}
@@ -111,6 +111,10 @@ tack_topo_dma_choose(const struct tack_topo *topo, struct ibv_context *context,
 		return 0;
 	topo_locate_object(topo, device, &second);
 	topo_pci_address(device, pci);
+	if (memory == NULL) {
+		decide(dma, true, "the NIC has the data-direct device %s", pci);
+		return 0;
+	}
 	own = topo_measure(topo, &anchor, &topo->nics[nic].position);
 	direct = topo_measure(topo, &anchor, &second);
 	decide(dma, topo_compare_gaps(&direct, &own) < 0,

@@ -264,7 +264,8 @@ struct tack_topo_dmabuf {
 /**
  * Says which path is shorter from an open NIC to the memory of an anchor, such as a GPU. Whatever
  * rules out the data-direct one becomes the reason. Fails only if the anchor or the NIC is not in
- * the machine, and leaves the ordinary path in dma even then.
+ * the machine, and leaves the ordinary path in dma even then. With no anchor it takes the
+ * data-direct path if there is one, since only a machine that is built for it has that.
  */
 int tack_topo_dma_choose(const struct tack_topo *topo, struct ibv_context *context,
 			 const struct tack_topo_anchor *memory, struct tack_topo_dma *dma);

@@ -24,6 +24,7 @@ struct stream {
 
 extern const struct CMUnitTest ring_tests[], memory_tests[], steering_tests[], card_tests[],
 	doorbell_tests[], holding_tests[], change_tests[], header_tests[], fault_tests[];
+extern const struct CMUnitTest dmabuf_tests[];
 
 /* Changes the running cxsim, or skips the test on a card. */
 void inject(const char *option);

@@ -23,6 +23,7 @@ tack_sources = tack_devargs_source + files(
         'tack_claim.c',
         'tack_control.c',
         'tack_create.c',
+        'tack_dmabuf.c',
         'tack_events.c',
         'tack_gate.c',
         'tack_handoff.c',

@@ -25,6 +25,7 @@
 #define RTE_PMD_TACK_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 
@@ -78,6 +79,23 @@ struct rte_pmd_tack_rail_info {
 	bool handoff; /**< The port, not the rail, takes its packets to their queues. */
 	uint64_t rx_packets;
 	uint64_t tx_packets;
+	uint16_t dmabufs;
+	uint16_t direct_dmabufs; /**< Those of them that it reaches by the data-direct path. */
+};
+
+/** Packet memory that is a dma-buf, such as a GPU's. */
+struct rte_pmd_tack_dmabuf {
+	int fd; /**< It may be closed after the call. */
+	uint64_t offset;
+	size_t length;
+	/**
+	 * By which mbufs name the byte at that offset, and as far into its page. The addresses must
+	 * be no other memory's, but need not be readable: a GPU's pointer, or PROT_NONE, will do.
+	 */
+	void *address;
+	/** Where it lies, as "pci:ADDRESS" or "node:N". NULL takes data-direct if the card has it.
+	 */
+	const char *near;
 };
 
 /** Counts are since the statistics were last reset. */
@@ -205,6 +223,15 @@ int rte_pmd_tack_set_txq_node(uint16_t port_id, uint16_t queue, int node);
 
 /** Holds one rail down, as if it had failed, or lets it up again. */
 int rte_pmd_tack_set_rail_enabled(uint16_t port_id, uint16_t rail, bool enabled);
+
+/**
+ * Lets the port send mbufs whose external buffers lie in a dma-buf, until it is closed. Each rail
+ * takes its nearest path there, and the processor never reads that memory: a packet that would need
+ * it to is dropped and counted. Every rail must be a nic=, or it returns -ENOTSUP.
+ */
+int rte_pmd_tack_map_dmabuf(uint16_t port_id, const struct rte_pmd_tack_dmabuf *memory);
+/** Takes one back sooner, once its mbufs have returned. -ENOENT if none has that address. */
+int rte_pmd_tack_unmap_dmabuf(uint16_t port_id, const void *address);
 
 /* The reports below are for people, and their layout may change. They return 0 on success. */
 

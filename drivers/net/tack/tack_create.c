@@ -124,6 +124,7 @@ destroy_port(struct rte_eth_dev *dev)
 	tack_intr_setup(port, 0);
 	tack_steer_free(port);
 	free(port->flows);
+	rte_free(port->dmabufs);
 	rte_free(port->steering);
 	pthread_mutex_destroy(&port->queues_lock);
 	tack_port_unlock(port);

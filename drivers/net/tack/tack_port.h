@@ -75,9 +75,10 @@ struct tack_port {
 	uint64_t probed_tsc, probed_ns; /* one moment, on the TSC and on CLOCK_MONOTONIC */
 	struct tack_node_view views[1 + TACK_MAX_NODES]; /* the first is from an unknown node */
 
-	/* These two are read with no lock. */
-	_Atomic uint32_t live_rails; /* a bit for each that is up */
-	_Atomic uint32_t speeds;     /* theirs, as RTE_ETH_LINK_SPEED_* */
+	/* These are read with no lock. */
+	struct tack_dmabufs *_Atomic dmabufs; /* NULL until the first */
+	_Atomic uint32_t live_rails;	      /* a bit for each that is up */
+	_Atomic uint32_t speeds;	      /* theirs, as RTE_ETH_LINK_SPEED_* */
 
 	/* Tx bursts write these: lcores take turns at equally near rails, as they first send. */
 	_Atomic uint8_t turns_taken[1 + TACK_MAX_NODES];

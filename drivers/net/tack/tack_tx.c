@@ -12,6 +12,7 @@
 
 #include "tack_tx.h"
 #include "pool.h"
+#include "tack_dmabuf.h"
 #include "tack_node.h"
 #include "tack_notify.h"
 #include "tack_queue.h"
@@ -137,6 +138,8 @@ needs_port(const struct tack_txq *txq, const struct rte_mbuf *pkt)
 		return false;
 	if (txq->in_software || (pkt->ol_flags & TACK_TX_UNOFFERED) != 0)
 		return true;
+	if (txq->offloading && unlikely(tack_dmabufs_of(txq->port) != NULL))
+		return !tack_dmabuf_suits_device(tack_dmabufs_of(txq->port), pkt);
 	if (txq->offloading)
 		return !tack_tx_suits_device(pkt);
 	return (pkt->ol_flags & RTE_MBUF_F_TX_L4_MASK) == RTE_MBUF_F_TX_SCTP_CKSUM;
@@ -185,11 +188,13 @@ fill_backlog(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count)
 		struct rte_mbuf *pkt = pkts[taken];
 		int made = 1;
 
-		if (needs_port(txq, pkt))
+		if (!needs_port(txq, pkt))
+			txq->backlog[frames] = pkt;
+		else if (tack_is_out_of_reach(txq->port, pkt))
+			made = -ENOTSUP;
+		else
 			made = tack_tx_offload(pkt, txq->spare_pool, txq->backlog + frames,
 					       TACK_TSO_MAX_FRAMES);
-		else
-			txq->backlog[frames] = pkt;
 		if (made == -ENOMEM && !outgrows_pool(pkt)) {
 			/* The mbufs that it needs may be waiting to be freed. */
 			tack_tx_reclaim(txq, tack_txq_rail(txq), 0);
@@ -322,6 +327,14 @@ tack_tx_burst(void *queue, struct rte_mbuf **pkts, uint16_t count)
 	return count;
 }
 
+static int
+check_request(const struct tack_txq *txq, const struct rte_mbuf *pkt)
+{
+	if (tack_is_out_of_reach(txq->port, pkt))
+		return needs_port(txq, pkt) ? -ENOTSUP : 0;
+	return tack_tx_check(pkt);
+}
+
 uint16_t
 tack_tx_prepare(void *queue, struct rte_mbuf **pkts, uint16_t count)
 {
@@ -331,7 +344,7 @@ tack_tx_prepare(void *queue, struct rte_mbuf **pkts, uint16_t count)
 		const struct tack_rail_caps *caps = &txq->port->caps;
 		bool tso = (pkts[i]->ol_flags & RTE_MBUF_F_TX_TCP_SEG) != 0;
 		uint16_t segments = tso ? caps->max_tso_segments : caps->max_segments;
-		int ret = pkts[i]->nb_segs > segments ? -EINVAL : tack_tx_check(pkts[i]);
+		int ret = pkts[i]->nb_segs > segments ? -EINVAL : check_request(txq, pkts[i]);
 
 		if (ret != 0) {
 			rte_errno = -ret;

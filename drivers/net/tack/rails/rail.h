@@ -37,6 +37,8 @@
 #define TACK_RAIL_KEYS 4
 #define TACK_KEY_AUTO (-1)
 
+struct tack_topo_anchor;
+struct tack_topo_dma;
 struct tack_topo_error;
 
 enum tack_rx_drop {
@@ -182,6 +184,15 @@ struct tack_rail_state {
 	char detail[TACK_RAIL_TEXT_SIZE]; /* who the peer is, or why the link is down */
 };
 
+/* Packet memory that the processor may be unable to read. */
+struct tack_rail_dmabuf {
+	int fd;
+	uint64_t offset;
+	size_t length;
+	const void *address;		     /* by which mbufs name its first byte */
+	const struct tack_topo_anchor *near; /* where it lies, or NULL */
+};
+
 struct tack_rail;
 
 /* The port's services. They take no lock that a control operation holds, and suit any thread. */
@@ -270,6 +281,10 @@ struct tack_rail_ops {
 	/* External memory that the application announces or takes back. */
 	int (*dma_map)(struct tack_rail *rail, void *address, uint64_t iova, size_t length);
 	int (*dma_unmap)(struct tack_rail *rail, void *address, uint64_t iova, size_t length);
+	/* The rail sends from a dma-buf, and never reads it. It says which path it has taken. */
+	int (*map_dmabuf)(struct tack_rail *rail, const struct tack_rail_dmabuf *memory,
+			  struct tack_topo_dma *path);
+	void (*unmap_dmabuf)(struct tack_rail *rail, const void *address, size_t length);
 };
 
 struct tack_rail {

@@ -11,6 +11,7 @@
 #include <time.h>
 
 #include "rte_pmd_tack.h"
+#include "tack_dmabuf.h"
 #include "tack_lock.h"
 #include "tack_node.h"
 
@@ -60,6 +61,27 @@ dump_crossings(uint64_t packets, uint64_t crossed, uint64_t by_rail, uint64_t by
 }
 
 static void
+dump_dmabuf(uint16_t port_id, uint16_t rail, unsigned int slot, FILE *file)
+{
+	struct tack_port *port = tack_port_find(port_id);
+	struct tack_topo_dma path;
+	uintptr_t start;
+	size_t length = 0;
+
+	if (port == NULL)
+		return;
+	if (port->dmabufs != NULL) {
+		start = port->dmabufs->ranges[slot].start;
+		length = port->dmabufs->ranges[slot].length;
+		path = port->dmabufs->paths[slot][rail];
+	}
+	tack_port_unlock(port);
+	if (length != 0)
+		fprintf(file, "  dma-buf of %zu bytes at %#" PRIxPTR ", %s path: %s\n", length,
+			start, path.data_direct ? "data-direct" : "ordinary", path.reason);
+}
+
+static void
 dump_rails(uint16_t port_id, FILE *file)
 {
 	struct rte_pmd_tack_rail_info rail;
@@ -75,6 +97,8 @@ dump_rails(uint16_t port_id, FILE *file)
 			rail.up ? "up" : "down", rail.detail[0] != '\0' ? ": " : "", rail.detail);
 		fprintf(file, "  received %" PRIu64 ", sent %" PRIu64 "\n", rail.rx_packets,
 			rail.tx_packets);
+		for (unsigned int slot = 0; rail.dmabufs > 0 && slot < TACK_MAX_DMABUFS; slot++)
+			dump_dmabuf(port_id, i, slot, file);
 	}
 }
 

@@ -13,6 +13,7 @@
 #include "rte_pmd_tack.h"
 #include "tack_control.h"
 #include "tack_devargs.h"
+#include "tack_dmabuf.h"
 #include "tack_inline.h"
 #include "tack_lock.h"
 #include "tack_node.h"
@@ -146,6 +147,12 @@ rte_pmd_tack_get_rail(uint16_t port_id, uint16_t rail, struct rte_pmd_tack_rail_
 	};
 	if (owner->state.up && owner->state.speed != RTE_ETH_SPEED_NUM_UNKNOWN)
 		info->speed = owner->state.speed;
+	for (uint32_t i = 0; port->dmabufs != NULL && i < port->dmabufs->slots; i++) {
+		if (port->dmabufs->ranges[i].length == 0)
+			continue;
+		info->dmabufs++;
+		info->direct_dmabufs += port->dmabufs->paths[i][rail].data_direct;
+	}
 	SET_TEXT(info->kind, tack_kind(owner->kind)->name);
 	SET_TEXT(info->name, owner->rail.name);
 	SET_TEXT(info->detail, detail_of(port, owner));
@@ -370,6 +377,41 @@ rte_pmd_tack_set_rail_enabled(uint16_t port_id, uint16_t rail, bool enabled)
 	if (ret != 0)
 		return ret;
 	ret = tack_port_enable_rail(port, rail, enabled);
+	tack_port_unlock(port);
+	return ret;
+}
+
+int
+rte_pmd_tack_map_dmabuf(uint16_t port_id, const struct rte_pmd_tack_dmabuf *memory)
+{
+	struct tack_topo_anchor near;
+	struct tack_topo_error error;
+	struct tack_port *port;
+	int ret = begin_change(port_id, WHOLE, 0, memory != NULL, &port);
+
+	if (ret != 0)
+		return ret;
+	ret = memory->near == NULL ? 0 : tack_topo_parse_anchor(memory->near, &near, &error);
+	if (ret != 0)
+		TACK_PORT_LOG(ERR, port, "dma-buf: %s", error.text);
+	else
+		ret = tack_dmabuf_map(
+			port, &(struct tack_rail_dmabuf){ memory->fd, memory->offset,
+							  memory->length, memory->address,
+							  memory->near != NULL ? &near : NULL });
+	tack_port_unlock(port);
+	return ret;
+}
+
+int
+rte_pmd_tack_unmap_dmabuf(uint16_t port_id, const void *address)
+{
+	struct tack_port *port;
+	int ret = begin_change(port_id, WHOLE, 0, true, &port);
+
+	if (ret != 0)
+		return ret;
+	ret = tack_dmabuf_unmap(port, address);
 	tack_port_unlock(port);
 	return ret;
 }

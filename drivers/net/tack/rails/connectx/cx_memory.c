@@ -21,6 +21,7 @@
 /* A gap shorter than the smallest page cannot hide an unmapped one. */
 #define SMALLEST_PAGE 4096
 #define FIRST_ROOM 64
+#define ACCESS (IBV_ACCESS_LOCAL_WRITE | CX_PACKET_ACCESS)
 
 struct registration {
 	struct ibv_mr *mr;
@@ -48,11 +49,12 @@ struct cx_key_table {
 		_Atomic uintptr_t end;
 		_Atomic rte_be32_t lkey;
 		atomic_bool mapped;
+		atomic_bool hidden;
 	} keys[];
 };
 
 /* The owners that are not pools. */
-static const char eal_owner, application_owner;
+static const char eal_owner, application_owner, dmabuf_owner;
 
 /* Gathers a pool's buffers into spans of addresses, and acts on each span. */
 struct span_walk {
@@ -104,6 +106,8 @@ publish_in(struct cx_memory *memory, struct cx_key_table *table)
 		atomic_store_explicit(&table->keys[count].lkey,
 				      rte_cpu_to_be_32(region->of->mr->lkey), memory_order_release);
 		atomic_store_explicit(&table->keys[count].mapped, region->of->mapped,
+				      memory_order_release);
+		atomic_store_explicit(&table->keys[count].hidden, region->owner == &dmabuf_owner,
 				      memory_order_release);
 		count++;
 	}
@@ -166,6 +170,7 @@ search_table(struct cx_key_table *table, uintptr_t start, uintptr_t end, struct 
 	key->end = atomic_load_explicit(&table->keys[low].end, memory_order_acquire);
 	key->lkey = atomic_load_explicit(&table->keys[low].lkey, memory_order_acquire);
 	key->mapped = atomic_load_explicit(&table->keys[low].mapped, memory_order_acquire);
+	key->hidden = atomic_load_explicit(&table->keys[low].hidden, memory_order_acquire);
 	return cx_key_covers(key, start, end);
 }
 
@@ -216,28 +221,46 @@ find_region(const struct cx_memory *memory, uintptr_t start, uintptr_t end, cons
 	return NULL;
 }
 
+/* With a NULL owner, anyone's. */
+static bool
+is_taken(const struct cx_memory *memory, uintptr_t start, uintptr_t end, const void *owner)
+{
+	for (uint32_t i = 0; i < memory->count; i++) {
+		const struct cx_region *region = &memory->regions[i];
+
+		if ((owner == NULL || region->owner == owner) && start < region->end &&
+		    region->start < end)
+			return true;
+	}
+	return false;
+}
+
+/* Takes what a call to register has just returned. */
+static int
+keep(struct cx_memory *memory, struct ibv_mr *mr, struct cx_region region, bool mapped)
+{
+	if (mr == NULL)
+		return cx_errno();
+	region.of = make_room(memory) ? malloc(sizeof(*region.of)) : NULL;
+	if (region.of == NULL) {
+		ibv_dereg_mr(mr);
+		return -ENOMEM;
+	}
+	*region.of = (struct registration){ .mr = mr, .regions = 1, .mapped = mapped };
+	memory->regions[memory->count++] = region;
+	publish(memory);
+	return 0;
+}
+
 static int
 add_locked(struct cx_memory *memory, uintptr_t start, uintptr_t end, const void *owner, bool mapped)
 {
-	struct registration *made;
-	int ret;
-
 	if (find_region(memory, start, end, owner) != NULL)
 		return 0;
-	made = make_room(memory) ? malloc(sizeof(*made)) : NULL;
-	if (made == NULL)
-		return -ENOMEM;
-	*made = (struct registration){ .regions = 1, .mapped = mapped };
-	made->mr = ibv_reg_mr(memory->pd, (void *)start, end - start,
-			      IBV_ACCESS_LOCAL_WRITE | CX_PACKET_ACCESS);
-	if (made->mr == NULL) {
-		ret = cx_errno();
-		free(made);
-		return ret;
-	}
-	memory->regions[memory->count++] = (struct cx_region){ start, end, made, owner };
-	publish(memory);
-	return 0;
+	if (is_taken(memory, start, end, &dmabuf_owner))
+		return -ENOTSUP;
+	return keep(memory, ibv_reg_mr(memory->pd, (void *)start, end - start, ACCESS),
+		    (struct cx_region){ start, end, NULL, owner }, mapped);
 }
 
 static int
@@ -372,6 +395,11 @@ cx_memory_add_pool(struct cx_memory *memory, struct rte_mempool *pool)
 {
 	int ret = add_pool(memory, pool);
 
+	if (ret == -ENOTSUP && has_pinned_buffers(pool)) {
+		TACK_LOG(ERR, "%s: Rx pool %s lies in a dma-buf, which is only for sending",
+			 memory->name, pool->name);
+		return ret;
+	}
 	return ret == 0 ? 0 : cx_refused(memory->name, "register an Rx pool", ret);
 }
 
@@ -409,6 +437,65 @@ void
 cx_memory_unmap(struct cx_memory *memory, void *address, size_t length)
 {
 	cut(memory, (uintptr_t)address, (uintptr_t)address + length, &application_owner);
+}
+
+/* Fails only for a place that the machine does not have. */
+static int
+choose_path(const struct cx_memory *memory, const struct tack_topo_anchor *near,
+	    struct tack_topo_dma *path)
+{
+	struct tack_topo_error error;
+	struct tack_topo *topo;
+	int ret;
+
+	if (tack_topo_load(&topo, NULL, &error) != 0) {
+		*path = (struct tack_topo_dma){ .data_direct = false };
+		memcpy(path->reason, error.text, sizeof(path->reason));
+		return 0;
+	}
+	ret = tack_topo_dma_choose(topo, memory->pd->context, near, path);
+	tack_topo_free(topo);
+	if (ret != -ENOENT)
+		return 0;
+	TACK_LOG(ERR, "%s: dma-buf: %s", memory->name, path->reason);
+	return -EINVAL;
+}
+
+int
+cx_memory_map_dmabuf(struct cx_memory *memory, const struct tack_rail_dmabuf *dmabuf,
+		     struct tack_topo_dma *path)
+{
+	const uintptr_t start = (uintptr_t)dmabuf->address, end = start + dmabuf->length;
+	const struct tack_topo_dmabuf piece = { dmabuf->fd, ACCESS, dmabuf->offset, start,
+						dmabuf->length };
+	/* EAL's memory has no regions until the first start. */
+	const struct rte_memseg_list *eal = rte_mem_virt2memseg_list(dmabuf->address);
+	int ret = choose_path(memory, dmabuf->near, path);
+
+	if (ret != 0)
+		return ret;
+	pthread_mutex_lock(&memory->lock);
+	if ((eal != NULL && eal->external == 0) || is_taken(memory, start, end, NULL))
+		ret = -EEXIST;
+	else
+		ret = keep(memory, tack_topo_dma_register(memory->pd, &piece, path),
+			   (struct cx_region){ start, end, NULL, &dmabuf_owner }, true);
+	pthread_mutex_unlock(&memory->lock);
+	if (ret == -EEXIST)
+		TACK_LOG(ERR, "%s: the dma-buf's addresses are those of other packet memory",
+			 memory->name);
+	else if (ret != 0)
+		cx_failed(memory->name, "register the dma-buf", ret);
+	else
+		TACK_LOG(INFO, "%s: the dma-buf takes the %s path: %s", memory->name,
+			 path->data_direct ? "data-direct" : "ordinary", path->reason);
+	return ret;
+}
+
+void
+cx_memory_unmap_dmabuf(struct cx_memory *memory, const void *address, size_t length)
+{
+	cut(memory, (uintptr_t)address, (uintptr_t)address + length, &dmabuf_owner);
 }
 
 /* Memory without a key can still be sent, so this is only a warning, and is given once. */

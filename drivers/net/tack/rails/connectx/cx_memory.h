@@ -30,10 +30,13 @@ struct cx_key {
 	uintptr_t end;
 	rte_be32_t lkey;
 	bool mapped; /* not EAL's own memory, so perhaps a device's, which the CPU cannot read */
+	bool hidden; /* mapped, and a dma-buf, which the CPU must never read */
 };
 
 struct cx_key_table;
 struct cx_region;
+struct tack_rail_dmabuf;
+struct tack_topo_dma;
 
 /* Written only under its lock. Bursts read the version and the tables without it. */
 struct cx_memory {
@@ -67,10 +70,13 @@ void cx_memory_destroy(struct cx_memory *memory);
 /* From now on, registers EAL's memory and every mbuf pool, present and future, as far as it can. */
 void cx_memory_follow(struct cx_memory *memory);
 
-/* These two log a failure, and return a negative errno. */
+/* Those that return int log a failure, and give a negative errno. */
 int cx_memory_add_pool(struct cx_memory *memory, struct rte_mempool *pool);
 int cx_memory_map(struct cx_memory *memory, void *address, size_t length);
 void cx_memory_unmap(struct cx_memory *memory, void *address, size_t length);
+int cx_memory_map_dmabuf(struct cx_memory *memory, const struct tack_rail_dmabuf *dmabuf,
+			 struct tack_topo_dma *path);
+void cx_memory_unmap_dmabuf(struct cx_memory *memory, const void *address, size_t length);
 
 /* Finds one key for all the buffers of a pool that was added, if there is such a key. */
 bool cx_memory_pool_key(struct cx_memory *memory, struct rte_mempool *pool, rte_be32_t *lkey);

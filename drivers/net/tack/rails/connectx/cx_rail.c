@@ -271,6 +271,25 @@ dma_unmap(struct tack_rail *rail, void *address, uint64_t iova __rte_unused, siz
 	return 0;
 }
 
+static int
+map_dmabuf(struct tack_rail *rail, const struct tack_rail_dmabuf *memory,
+	   struct tack_topo_dma *path)
+{
+	struct cx_device *device = lock(rail);
+	bool removed = device->removed;
+
+	unlock(device, 0);
+	return removed ? 0 : cx_memory_map_dmabuf(device->memory, memory, path);
+}
+
+static void
+unmap_dmabuf(struct tack_rail *rail, const void *address, size_t length)
+{
+	const struct cx_device *device = rail->priv;
+
+	cx_memory_unmap_dmabuf(device->memory, address, length);
+}
+
 const struct tack_rail_ops tack_connectx_rail = {
 	.open = open_rail,
 	.close = close_rail,
@@ -292,4 +311,6 @@ const struct tack_rail_ops tack_connectx_rail = {
 	.vet = cx_vet,
 	.dma_map = dma_map,
 	.dma_unmap = dma_unmap,
+	.map_dmabuf = map_dmabuf,
+	.unmap_dmabuf = unmap_dmabuf,
 };

@@ -29,7 +29,8 @@ struct plan {
 	uint16_t mss;  /* 0 without TSO */
 	uint8_t checksums;
 	uint8_t mbufs;
-	bool foreign; /* some of it is in memory that the processor may be unable to read */
+	bool foreign;	   /* some of it is in memory that the processor may be unable to read */
+	uint32_t readable; /* bytes before the first that lies in a dma-buf */
 };
 
 static bool
@@ -40,7 +41,11 @@ survey_chain(struct cx_sq *sq, const struct rte_mbuf *pkt, struct plan *plan)
 	for (const struct rte_mbuf *mbuf = pkt; mbuf != NULL; mbuf = mbuf->next) {
 		if (plan->mbufs++ == CX_MAX_CHAIN)
 			return false;
-		plan->foreign |= cx_sq_is_foreign(sq, mbuf);
+		if (cx_sq_is_foreign(sq, mbuf)) {
+			plan->foreign = true;
+			if (sq->keys.last.hidden)
+				plan->readable = RTE_MIN(plan->readable, length);
+		}
 		length += mbuf->data_len;
 	}
 	return length == pkt->pkt_len && length >= RTE_ETHER_HDR_LEN;
@@ -76,6 +81,7 @@ make_plan(struct cx_sq *sq, const struct rte_mbuf *pkt, uint32_t limit, struct p
 	*plan = (struct plan){
 		.tag = (requests & RTE_MBUF_F_TX_VLAN) != 0 ? RTE_VLAN_HLEN : 0,
 		.checksums = cx_wqe_checksums(requests),
+		.readable = pkt->pkt_len,
 	};
 	longest -= plan->tag;
 	if (!survey_chain(sq, pkt, plan))
@@ -197,6 +203,14 @@ decide(struct cx_sq *sq, const struct rte_mbuf *pkt, const struct plan *plan)
 	return sq->posted.held != sq->freed ? REFUSE : HOLD;
 }
 
+static bool
+drop(struct tack_tx_counters *counters, struct rte_mbuf *pkt)
+{
+	tack_count_drops(&counters->drops[TACK_TX_DROP_BAD_PACKET], 1);
+	rte_pktmbuf_free(pkt);
+	return true;
+}
+
 bool
 cx_tx_send(struct cx_sq *sq, struct rte_mbuf *pkt, uint32_t inline_limit)
 {
@@ -208,11 +222,8 @@ cx_tx_send(struct cx_sq *sq, struct rte_mbuf *pkt, uint32_t inline_limit)
 
 	if (wqe == NULL)
 		return false;
-	if (unlikely(!make_plan(sq, pkt, inline_limit, &plan))) {
-		tack_count_drops(&counters->drops[TACK_TX_DROP_BAD_PACKET], 1);
-		rte_pktmbuf_free(pkt);
-		return true;
-	}
+	if (unlikely(!make_plan(sq, pkt, inline_limit, &plan) || plan.head > plan.readable))
+		return drop(counters, pkt);
 	end = data = write_head(wqe, pkt, &plan);
 	if (plan.head == pkt->pkt_len) {
 		counters->inlined++;
@@ -220,6 +231,8 @@ cx_tx_send(struct cx_sq *sq, struct rte_mbuf *pkt, uint32_t inline_limit)
 		end = point_at_chain(sq, wqe, data, pkt, plan.head);
 		if (end != NULL)
 			fate = decide(sq, pkt, &plan);
+		else if (plan.readable < pkt->pkt_len)
+			return drop(counters, pkt);
 		if (fate == REFUSE || (fate == COPY && !point_at_copy(sq, data, pkt, plan.head)))
 			return false;
 		end = fate == HOLD ? end : data + 1;
