@@ -14,6 +14,7 @@ min-inline mlx5:short_frames_* mlx5:what_the_card_*
 completions mlx5:every_16_bit_* mlx5:an_empty_burst_*
 doorbells mlx5:shared_doorbells_*
 compression mlx5:*batch* mlx5:compression_*
+strides mlx5:strides_*
 memory mlx5:*memory* mlx5:a_late_pool_* mlx5:a_pinned_pool_*
 dma-buf mlx5:*dmabuf*
 flows mlx5:rules_are_* mlx5:a_change_of_flows_* ethdev:hashes_and_* ethdev:the_lowest_priority_*

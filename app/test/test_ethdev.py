@@ -123,8 +123,10 @@ def test_port_rails_over_a_device_that_steers(tmp_path):
               NO_FAST_FREE, eal)
 
 
-def test_connectx_rails_on_the_model(tmp_path):
-    arguments = [*lacks("backpressure", "exact-hash", "peer-link"), "nic=mlx5_0", "nic=mlx5_1"]
+@pytest.mark.parametrize("mprq", ["auto", pytest.param("1", marks=pytest.mark.full)])
+def test_connectx_rails_on_the_model(tmp_path, mprq):
+    arguments = [*lacks("backpressure", "exact-hash", "peer-link"),
+                 *(f"nic=mlx5_{n},mprq={mprq}" for n in (0, 1))]
     frames = run_suite(tmp_path, arguments, ON_A_WIRE, wrapper=Machine(tmp_path).wrapper())
     assert check_with_scapy(frames) >= 10
 

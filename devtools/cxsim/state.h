@@ -49,6 +49,7 @@
 	X(tx_oversize) X(tx_link_down) X(tx_unheard) X(tx_lost) \
 	X(rx_packets) X(rx_bytes) X(rx_full) X(rx_titles) X(rx_minis) X(longest_batch) \
 	X(wrapped_batches) X(rx_errors) X(cq_events) \
+	X(rx_strides) X(rx_fillers) X(rx_inner_hashes) X(tx_inner_sums) \
 	X(rx_oversize) X(rx_no_rule) X(rx_rule_drops) X(rx_not_ready) X(out_of_buffer) \
 	X(pcie_busy_ns) X(reads_busy_ns) X(wire_busy_ns) X(cpu_busy_ns)
 /* clang-format on */

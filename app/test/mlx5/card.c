@@ -70,6 +70,7 @@ a_wrong_key_costs_one_packet_in_rx(void **state)
 
 	stream.lossy = true;
 	open_link(&(struct shape){ .devargs = *state, .descriptors = 1024 });
+	need_posted_mbufs();
 	segment = &device_of(B)->rqs[0]->segments[FAR_SLOT];
 	segment->lkey ^= WRONG_KEY;
 	stream_run(&stream, FAR_SLOT + 1, 32);

@@ -68,7 +68,7 @@ changes_lose_nothing_and_keep_the_order(void **state __rte_unused)
 		rte_pktmbuf_free_bulk(pkts, count);
 	}
 	WAIT_FOR(stream_poll(&stream));
-	assert_in_range(rte_mempool_in_use_count(pool), 1, DESCRIPTORS);
+	assert_in_range(rte_mempool_in_use_count(pool), !always_striding(), DESCRIPTORS);
 	assert_int_equal(stats_of(B).ipackets, stream.sent);
 	assert_int_equal(losses(), 0);
 }
@@ -79,6 +79,7 @@ carried_packets_take_descriptors_and_a_stop_counts_them(void **state __rte_unuse
 	struct rte_mempool *pool = open_scattered();
 	struct stream stream = stream_of(60, 60);
 
+	need_posted_mbufs();
 	stream_park(&stream, 300);
 	assert_ok(rte_eth_dev_set_mtu(rig.port[B], JUMBO_MTU));
 	assert_in_range(rte_mempool_in_use_count(pool), DESCRIPTORS - 8, DESCRIPTORS);
@@ -108,6 +109,7 @@ a_change_that_the_card_refuses_changes_nothing(void **state __rte_unused)
 	struct stream stream = stream_of(60, 1500);
 	struct verbs_context *verbs, sound;
 
+	need_posted_mbufs();
 	open_scattered();
 	verbs = verbs_get_ctx(device_of(B)->context);
 	sound = *verbs;

@@ -181,6 +181,7 @@ mapped_memory_is_never_inlined(void **state)
 static void
 an_rx_queue_holds_its_descriptors_and_no_more(void **state __rte_unused)
 {
+	need_posted_mbufs();
 	for (unsigned int shift = 0; shift <= 2; shift += 2) {
 		struct shape shape = { .descriptors = ODD_DESCRIPTORS };
 		struct stream stream = stream_of(60, shift != 0 ? 1500 : 500);
@@ -208,6 +209,7 @@ a_start_fails_if_the_pool_cannot_fill_the_rings(void **state __rte_unused)
 	struct shape shape = { .rxqs = 2, .descriptors = ODD_DESCRIPTORS };
 	struct rte_mbuf *taken;
 
+	need_posted_mbufs();
 	attach(B, NULL);
 	shape.rx_pool = make_pool(2 * ODD_DESCRIPTORS, RTE_MBUF_DEFAULT_BUF_SIZE);
 	configure(B, &shape);

@@ -18,6 +18,7 @@ executable('test-mlx5',
                 'rings.c',
                 'steering.c',
                 'stream.c',
+                'strides.c',
         ),
         include_directories: '../ethdev',
         dependencies: [

@@ -134,6 +134,7 @@ batches_span_bursts_in_the_scalar_decoder(void **state __rte_unused)
 	uint16_t width = rte_vect_get_max_simd_bitwidth();
 	struct rte_eth_burst_mode mode;
 
+	need_posted_mbufs();
 	assert_ok(rte_vect_set_max_simd_bitwidth(RTE_VECT_SIMD_DISABLED));
 	read_batches_in_pieces(&(struct shape){ .descriptors = 128 });
 	assert_ok(rte_vect_set_max_simd_bitwidth(width));
@@ -183,6 +184,7 @@ empty_the_pool_inside_a_batch(struct shape shape, uint16_t room)
 static void
 a_pool_that_empties_inside_a_batch_loses_nothing(void **state __rte_unused)
 {
+	need_posted_mbufs();
 	empty_the_pool_inside_a_batch((struct shape){ .descriptors = 64 },
 				      RTE_MBUF_DEFAULT_BUF_SIZE);
 }
@@ -190,6 +192,7 @@ a_pool_that_empties_inside_a_batch_loses_nothing(void **state __rte_unused)
 static void
 a_pool_that_empties_inside_a_scattered_batch_loses_nothing(void **state __rte_unused)
 {
+	need_posted_mbufs();
 	empty_the_pool_inside_a_batch(
 		(struct shape){ .descriptors = 512, .rx_offloads = RTE_ETH_RX_OFFLOAD_SCATTER },
 		SMALL_ROOM);
@@ -218,7 +221,8 @@ compression_changes_while_running(void **state __rte_unused)
 
 	open_link(&(struct shape){ .devargs = "cqe_comp=0" });
 	assert_ok(rte_eth_rx_burst_mode_get(rig.port[B], 0, &mode));
-	assert_string_equal(mode.info, "scalar, full completions");
+	assert_string_equal(mode.info, always_striding() ? "striding, full completions"
+							 : "scalar, full completions");
 	assert_ok(rte_eth_tx_burst_mode_get(rig.port[B], 0, &mode));
 	assert_null(strstr(mode.info, "scalar"));
 	stream_park(&stream, 20);

@@ -45,6 +45,19 @@ device_of(enum end end)
 	return sq->queue.device;
 }
 
+bool
+always_striding(void)
+{
+	return strstr(rig.devargs[B], "mprq=1") != NULL;
+}
+
+void
+need_posted_mbufs(void)
+{
+	if (always_striding())
+		skip();
+}
+
 struct stream
 stream_of(uint32_t shortest, uint32_t longest)
 {

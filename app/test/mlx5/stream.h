@@ -24,11 +24,15 @@ struct stream {
 
 extern const struct CMUnitTest ring_tests[], memory_tests[], steering_tests[], card_tests[],
 	doorbell_tests[], holding_tests[], change_tests[], header_tests[], fault_tests[];
-extern const struct CMUnitTest dmabuf_tests[];
+extern const struct CMUnitTest dmabuf_tests[], stride_tests[];
 
 /* Changes the running cxsim, or skips the test on a card. */
 void inject(const char *option);
 struct cx_device *device_of(enum end end);
+/* Whether the command line asks for striding queues. */
+bool always_striding(void);
+/* Skips the test if so, since they post no mbufs. */
+void need_posted_mbufs(void);
 
 struct stream stream_of(uint32_t shortest, uint32_t longest);
 /* Offers one burst, and returns how many packets the port took. */

@@ -26,6 +26,17 @@ WAYS = ["tack-upstream", "upstream-tack", "tack-tack", "upstream-upstream"]
 CHECK = TOP / "devtools/check-connectx.sh"
 MEASURE = TOP / "devtools/measure-connectx.py"
 ASSUMPTIONS = re.findall(r"(?m)^([a-z-]+) (?:mlx5|ethdev|measure):", CHECK.read_text())
+NEED_POSTED_MBUFS = {
+    "a_change_that_the_card_refuses_changes_nothing",
+    "a_pool_that_empties_inside_a_batch_loses_nothing",
+    "a_pool_that_empties_inside_a_scattered_batch_loses_nothing",
+    "a_start_fails_if_the_pool_cannot_fill_the_rings",
+    "a_wrong_key_costs_one_packet_in_rx",
+    "an_rx_queue_holds_its_descriptors_and_no_more",
+    "auto_uses_strides_only_where_nothing_shows",
+    "batches_span_bursts_in_the_scalar_decoder",
+    "carried_packets_take_descriptors_and_a_stop_counts_them",
+}
 
 capture_frames = functools.cache(frames_in)
 
@@ -175,6 +186,18 @@ def test_rings_memory_flows_and_faults(options):
     assert ["not registered" in line for line in re.findall("violation: .*", done.stdout)] == [
         True] * 3
     assert ("mlx5_1 wrapped_batches 0\n" not in done.stdout) == ("--wrap" in options)
+
+
+@pytest.mark.parametrize("pattern, skips", [
+    ("*rx_*error*", set()), pytest.param("*", NEED_POSTED_MBUFS, marks=pytest.mark.full),
+], ids=["errors", "all"])
+def test_the_same_with_striding_queues(pattern, skips):
+    cpus = ",".join(map(str, os.sched_getaffinity(0)))
+    done = under_cxsim("--wrap --strict-reset", BUILD / "app/test/mlx5/test-mlx5",
+                       f"--lcores=0@({cpus})", "--no-pci", "--no-huge", "-m", "256", "--no-shconf",
+                       "--no-telemetry", "--", "nic=mlx5_0,mprq=1", "nic=mlx5_1,mprq=1", pattern)
+    assert done.returncode == 0 and "OK ] a_fatal_rx_error" in done.stdout
+    assert set(re.findall(r"SKIPPED \] ([a-z]\w+)", done.stdout)) == skips
 
 
 # The check for the owner of a card.

@@ -171,7 +171,7 @@ a_refusal_names_the_word(__rte_unused void **state)
 		{ "inline=auto,inline=never", "inline is given twice" },
 		{ "lend=1,LEND=1", "lend is given twice; only link, nic, port and group may" },
 		{ "lend=auto", "'auto'; give 0 or 1" },
-		{ "x=1", "are link nic port inline min_inline cqe_comp share lend rxq_node " },
+		{ "x=1", "are link nic port inline min_inline mprq cqe_comp share lend rxq_node " },
 		{ "min_inline=257", "'257'" },
 		{ "cqe_comp=2", "'2'; give 0 or 1" },
 		{ "share=maybe", "'maybe'" },

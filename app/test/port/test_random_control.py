@@ -20,6 +20,7 @@ PATHS = {
     "local": ("link", LINKS, f"{LINKS},steer=local"),
     "rings": ("ring", *(f"port=net_ring_{end}0@0,port=net_ring_{end}1@1" for end in "ab")),
     "nic": ("wire", "nic=mlx5_0", "nic=mlx5_1"),
+    "strides": ("wire", "nic=mlx5_0,mprq=1", "nic=mlx5_1,mprq=1"),
     "nics": ("wire", "nic=mlx5_0@0,nic=mlx5_2@1", "nic=mlx5_1@0,nic=mlx5_3@1"),
 }
 

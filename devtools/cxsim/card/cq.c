@@ -90,19 +90,30 @@ shares_title(const struct cq *cq, const struct cqe *cqe)
 	       cqe->user_index == title->user_index && cqe->tunnel == title->tunnel;
 }
 
-/* DPDK's vector Rx wraps neither ring inside a batch, so by default a batch stops at either end. */
+/*
+ * DPDK's vector Rx wraps neither ring inside a batch, so by default a batch stops at either end,
+ * and at the end of a striding WQE.
+ */
 void
 cq_gather(const struct ring *rq, const struct cqe *cqe)
 {
 	struct cq *cq = &rq->cq->cq;
+	uint16_t index = be16toh(cqe->wqe_counter);
 	bool wraps = slot(cq, cq->gathered) == cq->ring ||
-		     (be16toh(cqe->wqe_counter) & (rq->size - 1)) == 0;
+		     (rq->strides != 0 ? index : index & (rq->size - 1)) == 0;
+	bool filler = (be32toh(cqe->byte_count) & STRIDES_FILLER) != 0;
+	/* Before the index comes a checksum, which is not modelled. */
+	uint32_t first = cq->stride_format ? htobe32(index) : cqe->hash;
 
-	if (!shares_title(cq, cqe) || (wraps && !state->settings.wrap))
+	if (filler && (cq->gathered == 0 || !state->settings.wrap)) {
+		cq_report(rq->cq, cqe);
+		return;
+	}
+	if (!filler && (!shares_title(cq, cqe) || (wraps && !state->settings.wrap)))
 		cq_flush(rq->cq);
 	if (cq->gathered == 0)
 		cq->title = *cqe;
-	cq->minis[cq->gathered++] = (struct mini_cqe){ cqe->hash, cqe->byte_count };
+	cq->minis[cq->gathered++] = (struct mini_cqe){ first, cqe->byte_count };
 	if (!cq->compress || cq->gathered >= state->settings.batch)
 		cq_flush(rq->cq);
 }

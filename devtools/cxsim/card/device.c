@@ -44,13 +44,26 @@ out_of_buffer_publish(const struct function *function)
 	close(fd);
 }
 
+uint64_t
+device_tick(const struct context *context)
+{
+	uint8_t *page = context->uar + MLX5_IB_MMAP_CORE_CLOCK * UAR_PAGES_PER_KIND * UAR_PAGE;
+	uint64_t now = htobe64((uint64_t)real_ns());
+
+	__atomic_store_n((uint64_t *)(page + CLOCK_AT), now, __ATOMIC_RELAXED);
+	return now;
+}
+
 static bool
 device_pass(void)
 {
+	struct context *context;
 	struct object *object;
 	bool busy = false;
 
 	kernel_pass();
+	LIST_FOREACH(context, &contexts, entry)
+		device_tick(context);
 	TAILQ_FOREACH(object, &objects[KIND_QP], entry) {
 		busy |= send_pass(object);
 		receive_flush(object);

@@ -41,6 +41,9 @@ struct segment {
 #define REPORT_MASK 0x0c
 #define REPORT_FIRST_ERROR 0x04
 #define REPORT_ALWAYS 0x08
+#define CHECKSUM_INNER_L3 0x10
+#define CHECKSUM_INNER_L4 0x20
+#define CHECKSUM_INNER (CHECKSUM_INNER_L3 | CHECKSUM_INNER_L4)
 #define CHECKSUM_L3 0x40
 #define CHECKSUM_L4 0x80
 #define INSERT_VLAN 0x8000 /* in inline_length; the tag takes the place of the bytes */
@@ -89,15 +92,26 @@ _Static_assert(offsetof(struct send_wqe, inline_bytes) == 30, "two inline bytes 
 #define HASHED_TCP 0x40
 #define HASHED_UDP 0x80
 
+/* In a striding queue's byte_count, above the length. Its wqe_counter is the first stride. */
+#define STRIDES_SHIFT 16
+#define STRIDES_FILLER 0x80000000u
+
 struct cqe {
-	uint8_t tunnel, unused0[11];
+	uint8_t tunnel, unused0;
+	uint16_t wqe_id; /* of a striding queue */
+	uint8_t unused4[8];
 	uint32_t hash;
 	uint8_t hash_type, unused1[11];
 	uint16_t type, vlan;
 	uint32_t user_index;
 	uint8_t unused2[8];
 	uint32_t byte_count;
-	uint8_t unused3[7], syndrome;
+	union {
+		uint64_t timestamp;
+		struct {
+			uint8_t unused3[7], syndrome;
+		};
+	};
 	uint32_t qpn_or_tag;
 	uint16_t wqe_counter;
 	uint8_t signature, op_own;
@@ -116,6 +130,10 @@ struct mini_cqe {
 #define UAR_PAGE 4096
 #define UAR_REGISTERS_AT 0x800
 #define DOORBELL_SIZE 512
+
+/* The clock has a page of its own, and counts nanoseconds. */
+#define CLOCK_AT 0x10
+#define CLOCK_KHZ 1000000
 
 /* Arming a CQ: a register on the first page, and the second word of the CQ's record. */
 #define UAR_ARM_AT 0x20

@@ -27,7 +27,12 @@
 #define DOORBELLS 256	       /* pages: each QP has one to itself */
 #define HASH_FIELDS 0xff       /* addresses of IPv4 and IPv6, ports of TCP and UDP */
 #define UAR_PAGES_PER_KIND 256 /* of mapping: regular, write-combining, uncached... */
-#define UAR_FILE_SIZE (4 * UAR_PAGES_PER_KIND * UAR_PAGE)
+#define UAR_FILE_SIZE ((MLX5_IB_MMAP_CORE_CLOCK + 1) * UAR_PAGES_PER_KIND * UAR_PAGE)
+/* As logarithms: the bytes of a stride, and the strides of a WQE. */
+#define LEAST_STRIDE 6
+#define MOST_STRIDE 13
+#define FEWEST_STRIDES 3
+#define MOST_STRIDES 16
 
 /*
  * Commands make these objects and write their settings and states. The device thread writes what
@@ -54,6 +59,7 @@ struct cq {
 	struct cqe *ring;
 	uint32_t *record, size, produced;
 	bool compress, overrun;
+	bool stride_format; /* a mini CQE has its stride's index, and no hash */
 	/* Notification. */
 	int channel; /* our end of the completion channel, or -1 */
 	bool armed;
@@ -69,6 +75,8 @@ struct ring {
 	uint8_t *base;
 	uint32_t *record, size, shift, user_index;
 	uint16_t consumed;
+	uint32_t strides, stride_size; /* of each WQE; 0 unless the queue is a striding one */
+	uint32_t strides_used;
 	struct object *cq;
 };
 
@@ -100,6 +108,7 @@ struct hash_qp {
 
 struct flow {
 	struct fields value, mask;
+	struct fields inner_value, inner_mask; /* of the packet in a tunnel */
 	uint32_t priority, tag;
 	bool drop;
 };
@@ -173,6 +182,19 @@ register_take(void *address)
 	return __atomic_exchange_n((uint64_t *)address, 0, __ATOMIC_SEQ_CST);
 }
 
+/* The model's ConnectX-4 has neither striding queues nor tunnel offloads. */
+static inline bool
+has_strides(void)
+{
+	return !state->settings.min_inline;
+}
+
+static inline bool
+has_tunnels(void)
+{
+	return !state->settings.min_inline;
+}
+
 static inline uint32_t
 frame_limit(const struct function *function)
 {
@@ -206,6 +228,8 @@ bool function_survives(struct function *function, uint32_t packets);
 
 /* device.c: starts the thread. Call it once, with the lock held. */
 int device_start(void (*before_each_pass)(void));
+/* Brings the clock that a driver reads up to date, and returns it, big-endian. */
+uint64_t device_tick(const struct context *context);
 
 /* notify.c */
 void notify_disarm(struct cq *cq);
@@ -247,6 +271,7 @@ struct destination {
 	struct object *queue;
 	uint32_t hash, tag;
 	uint8_t hash_type;
+	bool inner; /* it has hashed the packet in a tunnel */
 };
 #define MAX_DESTINATIONS 8
 unsigned int steer(struct function *function, const struct packet *packet, struct destination *to);

@@ -22,6 +22,10 @@
 #define FLOW_LABEL_MASK 0xfffff
 #define VXLAN_PORT 4789
 #define VXLAN_SIZE 8
+#define GENEVE_PORT 6081
+#define GENEVE_SIZE 8
+#define GRE_SIZE 4
+#define GRE_OPTIONAL 0xb0 /* checksum, key and sequence number: a word each */
 
 /* Headers need not be aligned, so they are read by offset. */
 static uint16_t
@@ -137,20 +141,44 @@ packet_parse(struct packet *p, uint8_t *bytes, uint32_t length)
 		parse_ports(p);
 }
 
+/* Returns the EtherType of what a tunnel carries, and where that begins; or 0. */
+static uint16_t
+tunnel_payload(const struct packet *p, uint32_t *at)
+{
+	uint16_t port = p->payload != 0 ? be16toh(p->fields.destination_port) : 0;
+
+	*at = p->l4;
+	if (p->fragment)
+		return 0;
+	if (p->fields.protocol == IPPROTO_IPIP || p->fields.protocol == IPPROTO_IPV6)
+		return p->fields.protocol == IPPROTO_IPIP ? ETH_P_IP : ETH_P_IPV6;
+	if (p->fields.protocol == IPPROTO_GRE && p->l4 + GRE_SIZE <= p->length) {
+		*at += GRE_SIZE + 4 * __builtin_popcount(p->bytes[p->l4] & GRE_OPTIONAL);
+		return get16(p->bytes + p->l4 + 2);
+	}
+	if (p->fields.protocol != IPPROTO_UDP)
+		return 0;
+	*at = p->payload + VXLAN_SIZE;
+	if (port == GENEVE_PORT && p->payload + GENEVE_SIZE <= p->length) {
+		*at = p->payload + GENEVE_SIZE + 4 * (p->bytes[p->payload] & 0x3f);
+		return get16(p->bytes + p->payload + 2);
+	}
+	return port == VXLAN_PORT ? ETH_P_TEB : 0;
+}
+
 uint8_t
 packet_inner(const struct packet *p, struct packet *inner)
 {
-	uint8_t protocol = p->fragment ? 0 : p->fields.protocol;
-	uint32_t frame = p->payload + VXLAN_SIZE;
+	uint32_t at;
+	uint16_t type = tunnel_payload(p, &at);
 
-	if (protocol == IPPROTO_IPIP || protocol == IPPROTO_IPV6) {
-		*inner = (struct packet){ .bytes = p->bytes, .length = p->length, .l3 = p->l4 };
-		(protocol == IPPROTO_IPIP ? parse_ipv4 : parse_ipv6)(inner);
+	if (type == ETH_P_IP || type == ETH_P_IPV6) {
+		*inner = (struct packet){ .bytes = p->bytes, .length = p->length, .l3 = at };
+		(type == ETH_P_IP ? parse_ipv4 : parse_ipv6)(inner);
 		if (inner->fields.ip_version != 0 && !inner->fragment)
 			parse_ports(inner);
-	} else if (protocol == IPPROTO_UDP && be16toh(p->fields.destination_port) == VXLAN_PORT &&
-		   frame + ETH_HLEN <= p->length) {
-		packet_parse(inner, p->bytes + frame, p->length - frame);
+	} else if (type == ETH_P_TEB && at + ETH_HLEN <= p->length) {
+		packet_parse(inner, p->bytes + at, p->length - at);
 	} else {
 		return 0;
 	}
@@ -262,10 +290,9 @@ packet_checksum(const struct packet *p, uint8_t which)
 }
 
 void
-packet_resegment(const struct packet *p, uint32_t index, uint32_t offset, bool last)
+packet_resize(const struct packet *p, uint32_t index)
 {
-	uint8_t *ip = p->bytes + p->l3, *tcp = p->bytes + p->l4;
-	uint32_t sequence = get32(tcp + TCP_AT(th_seq)) + offset;
+	uint8_t *ip = p->bytes + p->l3;
 
 	if (p->fields.ip_version == 4) {
 		put16(ip + IPV4_AT(tot_len), p->length - p->l3);
@@ -273,6 +300,17 @@ packet_resegment(const struct packet *p, uint32_t index, uint32_t offset, bool l
 	} else {
 		put16(ip + IPV6_AT(ip6_plen), p->length - p->l3 - sizeof(struct ip6_hdr));
 	}
+	if (p->fields.protocol == IPPROTO_UDP)
+		put16(p->bytes + p->l4 + offsetof(struct udphdr, uh_ulen), p->length - p->l4);
+}
+
+void
+packet_resegment(const struct packet *p, uint32_t index, uint32_t offset, bool last)
+{
+	uint8_t *tcp = p->bytes + p->l4;
+	uint32_t sequence = get32(tcp + TCP_AT(th_seq)) + offset;
+
+	packet_resize(p, index);
 	put16(tcp + TCP_AT(th_seq), sequence >> 16);
 	put16(tcp + TCP_AT(th_seq) + 2, sequence);
 	if (index > 0)

@@ -34,12 +34,15 @@ struct packet {
 };
 
 void packet_parse(struct packet *packet, uint8_t *bytes, uint32_t length);
-/* Finds the packet inside VXLAN or IP, and returns the tunnel bits of a CQE, or 0 if none is. */
+/* Finds the packet inside VXLAN, GENEVE, GRE or IP. Returns a CQE's tunnel bits, or 0 if none is.
+ */
 uint8_t packet_inner(const struct packet *packet, struct packet *inner);
 /* The type and checksum bits of a receive CQE. */
 uint16_t packet_type(const struct packet *packet);
 /* Fills in the checksums that CHECKSUM_L3 and CHECKSUM_L4 ask for. */
 void packet_checksum(const struct packet *packet, uint8_t which);
+/* Makes copied IP and UDP headers right for segment `index`. */
+void packet_resize(const struct packet *packet, uint32_t index);
 /* Makes copied TCP headers right for segment `index`, whose payload starts at `offset`. */
 void packet_resegment(const struct packet *packet, uint32_t index, uint32_t offset, bool last);
 uint32_t toeplitz(const uint8_t key[RSS_KEY_SIZE], const uint8_t *input, uint32_t length);

@@ -22,18 +22,85 @@ is_receiving(const struct queue *queue)
 	       !queue->rq.cq->cq.overrun;
 }
 
+static const struct segment *
+next_wqe(const struct ring *rq)
+{
+	return (const void *)(rq->base + ((rq->consumed & (rq->size - 1)) << rq->shift));
+}
+
+/* Its one data segment follows a link, which only a shared queue uses. */
+static uint8_t
+write_strides(const struct object *object, const uint8_t *bytes, uint32_t length)
+{
+	const struct ring *rq = &object->queue.rq;
+	const struct segment *segment = next_wqe(rq) + 1;
+	uint8_t *to;
+
+	if (be32toh(segment->length) != rq->strides * rq->stride_size) {
+		violation(object, "WQE %u has %u bytes for %u strides of %u", rq->consumed,
+			  be32toh(segment->length), rq->strides, rq->stride_size);
+		return SYNDROME_OPERATION;
+	}
+	to = memory_translate(object, segment, true);
+	if (to == NULL)
+		return SYNDROME_PROTECTION;
+	if (length > (rq->strides - rq->strides_used) * rq->stride_size)
+		return SYNDROME_LENGTH;
+	memcpy(to + rq->strides_used * rq->stride_size, bytes, length);
+	return SYNDROME_NONE;
+}
+
+/* Moves past the buffers of so many bytes, and tells the CQE which they were. Returns the strides.
+ */
+static uint32_t
+consume(struct ring *rq, struct cqe *cqe, uint32_t length, uint32_t byte_count)
+{
+	uint32_t strides;
+
+	if (rq->strides == 0) {
+		cqe->wqe_counter = htobe16(rq->consumed++);
+		cqe->byte_count = htobe32(byte_count);
+		return 0;
+	}
+	strides = MIN(DIV_UP((uint64_t)length, rq->stride_size), rq->strides - rq->strides_used);
+	cqe->wqe_id = htobe16(rq->consumed);
+	cqe->wqe_counter = htobe16(rq->strides_used);
+	cqe->byte_count = htobe32(strides << STRIDES_SHIFT | byte_count);
+	rq->strides_used = (rq->strides_used + strides) % rq->strides;
+	rq->consumed += rq->strides_used == 0;
+	return strides;
+}
+
+/* A frame never spans two striding WQEs: a filler gives up the rest of the first. */
+static void
+fill_if_short(struct object *object, const struct packet *packet)
+{
+	struct ring *rq = &object->queue.rq;
+	struct cqe cqe = { .op_own = CQE_RECEIVED, .user_index = htobe32(rq->user_index) };
+	bool stripped = object->queue.strip_vlan && packet->fields.tagged;
+
+	if (rq->strides_used == 0 || !is_receiving(&object->queue) || cq_full(rq->cq) ||
+	    packet->length - stripped * VLAN_SIZE <=
+		    (rq->strides - rq->strides_used) * rq->stride_size)
+		return;
+	consume(rq, &cqe, UINT32_MAX, STRIDES_FILLER);
+	counters_of(object)->rx_fillers++;
+	cq_gather(rq, &cqe);
+}
+
 static uint8_t
 scatter(const struct object *object, const uint8_t *bytes, uint32_t length)
 {
 	const struct ring *rq = &object->queue.rq;
-	const struct segment *segment =
-		(const void *)(rq->base + ((rq->consumed & (rq->size - 1)) << rq->shift));
+	const struct segment *segment = next_wqe(rq);
 	const struct segment *end = segment + (1u << rq->shift) / sizeof(*segment);
 
 	if (posted(rq) > rq->size) {
 		violation(object, "overrun: %u WQEs posted in a ring of %u", posted(rq), rq->size);
 		return SYNDROME_OPERATION;
 	}
+	if (rq->strides != 0)
+		return write_strides(object, bytes, length);
 	for (; length > 0 && segment < end && be32toh(segment->key) != KEY_END_OF_LIST; segment++) {
 		uint32_t n = MIN(be32toh(segment->length), length);
 		uint8_t *to;
@@ -52,8 +119,9 @@ scatter(const struct object *object, const uint8_t *bytes, uint32_t length)
 	return length > 0 ? SYNDROME_LENGTH : SYNDROME_NONE;
 }
 
+/* A frame that fails takes its strides all the same, as Linux's driver expects. */
 static void
-report_error(struct object *object, uint8_t syndrome)
+report_error(struct object *object, uint8_t syndrome, uint32_t length)
 {
 	struct ring *rq = &object->queue.rq;
 	struct cqe cqe = {
@@ -61,9 +129,9 @@ report_error(struct object *object, uint8_t syndrome)
 		.syndrome = syndrome,
 		.user_index = htobe32(rq->user_index),
 		.qpn_or_tag = htobe32(object->handle),
-		.wqe_counter = htobe16(rq->consumed++),
 	};
 
+	consume(rq, &cqe, length, 0);
 	if (syndrome == SYNDROME_OPERATION || syndrome == SYNDROME_PROTECTION ||
 	    syndrome == SYNDROME_FLUSHED)
 		object->queue.state = IBV_QPS_ERR;
@@ -78,7 +146,7 @@ receive_flush(struct object *object)
 
 	while (object->queue.state == IBV_QPS_ERR && rq->size > 0 && posted(rq) != 0 &&
 	       posted(rq) <= rq->size && !rq->cq->cq.overrun && !cq_full(rq->cq))
-		report_error(object, SYNDROME_FLUSHED);
+		report_error(object, SYNDROME_FLUSHED, UINT32_MAX);
 }
 
 static void
@@ -99,7 +167,7 @@ deliver(const struct destination *to, const struct packet *packet)
 		.type = htobe16(packet_type(tunnel != 0 ? &inner : packet)),
 		.user_index = htobe32(rq->user_index),
 		.qpn_or_tag = htobe32(to->tag),
-		.wqe_counter = htobe16(rq->consumed),
+		.timestamp = device_tick(to->queue->context),
 	};
 	uint8_t syndrome = fault_take(&function->rx_fault, 1);
 
@@ -120,11 +188,11 @@ deliver(const struct destination *to, const struct packet *packet)
 	}
 	if (syndrome != SYNDROME_NONE) {
 		function->count.rx_errors++;
-		report_error(to->queue, syndrome);
+		report_error(to->queue, syndrome, length);
 		return;
 	}
-	cqe.byte_count = htobe32(length);
-	rq->consumed++;
+	function->count.rx_strides += consume(rq, &cqe, length, length);
+	function->count.rx_inner_hashes += to->inner;
 	cq_gather(rq, &cqe);
 }
 
@@ -152,9 +220,11 @@ receive(struct function *function, uint8_t *bytes, uint32_t length)
 	}
 	packet_parse(&packet, bytes, length);
 	n = steer(function, &packet, to);
-	for (unsigned int i = 0; i < n; i++)
+	for (unsigned int i = 0; i < n; i++) {
+		fill_if_short(to[i].queue, &packet);
 		if (!state->settings.lossy && must_wait(&to[i].queue->queue))
 			return false;
+	}
 	if (!function_survives(function, 1))
 		return false;
 	for (unsigned int i = 0; i < n; i++) {

@@ -15,15 +15,22 @@ struct hash_input {
 };
 
 static bool
-flow_matches(const struct flow *flow, const struct fields *fields)
+fields_match(const struct fields *wanted, const struct fields *under, const struct fields *fields)
 {
-	const uint8_t *value = (const void *)&flow->value, *mask = (const void *)&flow->mask;
+	const uint8_t *value = (const void *)wanted, *mask = (const void *)under;
 	const uint8_t *actual = (const void *)fields;
 	uint8_t difference = 0;
 
 	for (size_t i = 0; i < sizeof(*fields); i++)
 		difference |= (actual[i] ^ value[i]) & mask[i];
 	return difference == 0;
+}
+
+static bool
+flow_matches(const struct flow *flow, const struct fields *outer, const struct fields *inner)
+{
+	return fields_match(&flow->value, &flow->mask, outer) &&
+	       fields_match(&flow->inner_value, &flow->inner_mask, inner);
 }
 
 /* The kernel makes such rules one entry with several destinations, and each gets a copy. */
@@ -33,7 +40,8 @@ flows_match_alike(const struct object *a, const struct object *b)
 	return a->context->function == b->context->function &&
 	       a->flow.priority == b->flow.priority &&
 	       memcmp(&a->flow.mask, &b->flow.mask, sizeof(a->flow.mask)) == 0 &&
-	       flow_matches(&a->flow, &b->flow.value);
+	       memcmp(&a->flow.inner_mask, &b->flow.inner_mask, sizeof(a->flow.mask)) == 0 &&
+	       flow_matches(&a->flow, &b->flow.value, &b->flow.inner_value);
 }
 
 static bool
@@ -73,14 +81,15 @@ hash_packet(const struct hash_qp *qp, const struct fields *f, struct destination
 }
 
 static struct destination
-resolve(const struct object *flow, const struct packet *packet)
+resolve(const struct object *flow, const struct packet *packet, const struct packet *inner)
 {
 	struct destination to = { .queue = flow->target, .tag = flow->flow.tag };
 
 	if (flow->target->kind == KIND_HASH_QP) {
 		const struct table *table = &flow->target->target->table;
 
-		hash_packet(&flow->target->hash, &packet->fields, &to);
+		to.inner = (flow->target->hash.fields & MLX5_RX_HASH_INNER) != 0;
+		hash_packet(&flow->target->hash, to.inner ? &inner->fields : &packet->fields, &to);
 		to.queue = table->wq[to.hash & (table->size - 1)];
 	}
 	return to;
@@ -90,6 +99,7 @@ resolve(const struct object *flow, const struct packet *packet)
 unsigned int
 steer(struct function *function, const struct packet *packet, struct destination *to)
 {
+	struct packet inner = { 0 };
 	struct object *first, *flow;
 	unsigned int n = 1;
 
@@ -97,9 +107,10 @@ steer(struct function *function, const struct packet *packet, struct destination
 		function->count.rx_no_rule++;
 		return 0;
 	}
+	packet_inner(packet, &inner);
 	TAILQ_FOREACH(first, &objects[KIND_FLOW], entry) {
 		if (first->context->function == function &&
-		    flow_matches(&first->flow, &packet->fields))
+		    flow_matches(&first->flow, &packet->fields, &inner.fields))
 			break;
 	}
 	if (first == NULL || first->flow.drop) {
@@ -107,13 +118,13 @@ steer(struct function *function, const struct packet *packet, struct destination
 		function->count.rx_rule_drops += first != NULL;
 		return 0;
 	}
-	to[0] = resolve(first, packet);
+	to[0] = resolve(first, packet, &inner);
 	for (flow = TAILQ_NEXT(first, entry);
 	     flow != NULL && flow->flow.priority == first->flow.priority;
 	     flow = TAILQ_NEXT(flow, entry)) {
 		if (n < MAX_DESTINATIONS && flow->target != first->target &&
 		    flows_match_alike(first, flow))
-			to[n++] = resolve(flow, packet);
+			to[n++] = resolve(flow, packet, &inner);
 	}
 	return n;
 }

@@ -136,12 +136,18 @@ gather(struct cursor *c)
 static uint8_t
 transmit(const struct cursor *c, uint8_t *bytes, uint32_t length)
 {
-	struct packet packet;
+	struct packet packet, inner;
 
 	if (length < ETH_HLEN)
 		return REFUSE(c, SYNDROME_LENGTH, "a packet of only %u bytes", length);
 	if (bytes != NULL && c->wqe->checksums != 0) {
 		packet_parse(&packet, bytes, length);
+		if ((c->wqe->checksums & CHECKSUM_INNER) != 0 &&
+		    packet_inner(&packet, &inner) != 0) {
+			/* The inner bits lie two below the outer. */
+			packet_checksum(&inner, (c->wqe->checksums & CHECKSUM_INNER) << 2);
+			counters_of(c->qp)->tx_inner_sums++;
+		}
 		packet_checksum(&packet, c->wqe->checksums);
 	}
 	if (inserts_vlan(c->wqe)) {
@@ -163,25 +169,34 @@ transmit_segments(const struct cursor *c)
 {
 	static uint8_t frame[MAX_FRAME];
 	uint32_t header = header_length(c->wqe), mss = be16toh(c->wqe->mss);
-	uint32_t payload = c->length - header, offset = 0, index = 0;
-	struct packet packet;
+	uint32_t payload = c->length - header, offset = 0, index = 0, inner_at;
+	bool tunnel = (c->wqe->checksums & CHECKSUM_INNER_L4) != 0;
+	struct packet outer, packet;
 
 	if (mss == 0 || header + mss > MAX_FRAME)
 		return MALFORMED(c, "TSO with an MSS of %u", mss);
 	if (header < ETH_HLEN || header > MAX_TSO_HEADER)
 		return MALFORMED(c, "TSO with %u bytes of inline headers", header);
-	packet_parse(&packet, c->bytes, header);
-	if (packet.fields.protocol != IPPROTO_TCP || packet.payload != header)
+	packet_parse(&outer, c->bytes, header);
+	packet = outer;
+	if (tunnel && packet_inner(&outer, &packet) == 0)
+		return MALFORMED(c, "TSO in a tunnel that this card does not know");
+	inner_at = packet.bytes - c->bytes;
+	if (packet.fields.protocol != IPPROTO_TCP || inner_at + packet.payload != header)
 		return MALFORMED(c, "TSO needs exactly the headers up to TCP's inline");
-	packet.bytes = frame;
+	outer.bytes = frame;
+	packet.bytes = frame + inner_at;
 	do {
 		uint32_t n = MIN(mss, payload - offset);
 
 		memcpy(frame, c->bytes, header);
 		memcpy(frame + header, c->bytes + header + offset, n);
-		packet.length = header + n;
+		outer.length = header + n;
+		packet.length = outer.length - inner_at;
+		if (tunnel)
+			packet_resize(&outer, index);
 		packet_resegment(&packet, index++, offset, offset + n == payload);
-		transmit(c, frame, packet.length);
+		transmit(c, frame, outer.length);
 		offset += n;
 	} while (offset < payload);
 	return SYNDROME_NONE;
@@ -281,9 +296,12 @@ wqe_execute(const struct object *qp, const struct send_wqe *wqe)
 	}
 	if (data_at > size_of(wqe))
 		return MALFORMED(&c, "the Ethernet segment runs past its end");
-	if ((wqe->checksums & ~(CHECKSUM_L3 | CHECKSUM_L4)) != 0 || wqe->parser_offsets != 0 ||
-	    wqe->parser_flags != 0)
-		return MALFORMED(&c, "tunnel offloads, which this card does not offer");
+	if (wqe->parser_offsets != 0 || wqe->parser_flags != 0 ||
+	    (wqe->checksums &
+	     ~(CHECKSUM_L3 | CHECKSUM_L4 | (has_tunnels() ? CHECKSUM_INNER : 0))) != 0)
+		return MALFORMED(&c, "offloads that this card does not offer");
+	if ((wqe->checksums & CHECKSUM_INNER) != 0 && (wqe->checksums & CHECKSUM_L4) != 0)
+		return MALFORMED(&c, "a tunnel's own L4 checksum together with inner ones");
 	c.at = (const uint8_t *)wqe + data_at;
 	return opcode_of(wqe) == OPCODE_EMPW ? execute_multiple(&c) : execute_single(&c);
 }

@@ -34,6 +34,8 @@ context_describe(void *reply, size_t size)
 		.max_send_wqebb = MAX_QUEUE,
 		.max_recv_wr = MAX_QUEUE,
 		.cqe_version = 1,
+		.comp_mask = MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET,
+		.hca_core_clock_offset = CLOCK_AT,
 		.eth_min_inline = state->settings.min_inline ? MLX5_USER_INLINE_MODE_L2
 							     : MLX5_USER_INLINE_MODE_NONE,
 		.cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE,
@@ -77,8 +79,19 @@ reply_driver_capabilities(const struct call *call)
 	};
 
 	if (!settings->no_compression)
-		driver.cqe_comp_caps =
-			(struct mlx5_ib_cqe_comp_caps){ MAX_BATCH, MLX5_IB_CQE_RES_FORMAT_HASH };
+		driver.cqe_comp_caps = (struct mlx5_ib_cqe_comp_caps){
+			MAX_BATCH, MLX5_IB_CQE_RES_FORMAT_HASH | MLX5_IB_CQE_RES_FORMAT_CSUM_STRIDX
+		};
+	if (has_strides())
+		driver.striding_rq_caps = (struct mlx5_ib_striding_rq_caps){
+			LEAST_STRIDE, MOST_STRIDE, FEWEST_STRIDES, MOST_STRIDES, RAW_PACKET_QPS, 0
+		};
+	if (has_tunnels()) {
+		driver.rss_caps.rx_hash_fields_mask |= MLX5_RX_HASH_INNER;
+		driver.tunnel_offloads_caps = MLX5_IB_TUNNELED_OFFLOADS_VXLAN |
+					      MLX5_IB_TUNNELED_OFFLOADS_GRE |
+					      MLX5_IB_TUNNELED_OFFLOADS_GENEVE;
+	}
 	if (!settings->no_empw && !settings->min_inline)
 		driver.mlx5_ib_support_multi_pkt_send_wqes =
 			MLX5_IB_ALLOW_MPW | MLX5_IB_SUPPORT_EMPW;
@@ -111,6 +124,8 @@ query_device(const struct call *call)
 			  .device_cap_flags = flags },
 		.response_length = MIN(sizeof(reply), call->out_size),
 		.device_cap_flags_ex = flags,
+		.timestamp_mask = INT64_MAX,
+		.hca_core_clock = CLOCK_KHZ,
 		.rss_caps = { RAW_PACKET_QPS, 1024, MAX_TABLE, 0 },
 		.max_wq_type_rq = 1024,
 		.raw_packet_caps = IBV_RAW_PACKET_CAP_CVLAN_STRIPPING | IBV_RAW_PACKET_CAP_IP_CSUM,

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause
  * Copyright(c) 2026 The Tack contributors
  *
- * Turns a verbs flow rule into a value and a mask, accepting what Linux's mlx5_ib accepts for
- * untunnelled traffic. Runs with the lock held.
+ * Turns a verbs flow rule into a value and a mask, accepting what Linux's mlx5_ib accepts, but
+ * for the fields of a tunnel's own header. Runs with the lock held.
  */
 #include <errno.h>
 #include <netinet/in.h>
@@ -70,7 +70,8 @@ add_ipv6(struct flow *flow, const struct ib_uverbs_flow_spec_ipv6 *spec)
 static int
 add_ports(struct flow *flow, const struct ib_uverbs_flow_spec_tcp_udp *spec)
 {
-	uint8_t protocol = spec->type == IBV_FLOW_SPEC_TCP ? IPPROTO_TCP : IPPROTO_UDP;
+	uint8_t protocol = (spec->type & ~IBV_FLOW_SPEC_INNER) == IBV_FLOW_SPEC_TCP ? IPPROTO_TCP
+										    : IPPROTO_UDP;
 
 	if (flow->mask.protocol != 0 && flow->value.protocol != protocol)
 		return -EINVAL;
@@ -82,10 +83,26 @@ add_ports(struct flow *flow, const struct ib_uverbs_flow_spec_tcp_udp *spec)
 	return 0;
 }
 
-static int
-add_spec(struct flow *flow, const void *spec)
+static bool
+masks_nothing(const struct ib_uverbs_flow_spec_hdr *header)
 {
-	switch (((const struct ib_uverbs_flow_spec_hdr *)spec)->type) {
+	size_t half = (header->size - sizeof(*header)) / 2;
+	const uint8_t *mask = (const uint8_t *)(header + 1) + half;
+
+	while (half > 0 && mask[half - 1] == 0)
+		half--;
+	return half == 0;
+}
+
+static int
+add_plain_spec(struct flow *flow, const void *spec, uint32_t type)
+{
+	switch (type) {
+	case IBV_FLOW_SPEC_GRE:
+		REQUIRE(flow, protocol, IPPROTO_GRE);
+		return masks_nothing(spec) ? 0 : -EOPNOTSUPP;
+	case IBV_FLOW_SPEC_VXLAN_TUNNEL:
+		return masks_nothing(spec) ? 0 : -EOPNOTSUPP;
 	case IBV_FLOW_SPEC_ETH:
 		return add_ethernet(flow, spec);
 	case IBV_FLOW_SPEC_IPV4:
@@ -104,6 +121,20 @@ add_spec(struct flow *flow, const void *spec)
 	default:
 		return -EOPNOTSUPP;
 	}
+}
+
+static int
+add_spec(struct flow *flow, const struct ib_uverbs_flow_spec_hdr *spec)
+{
+	struct flow inner = { .value = flow->inner_value, .mask = flow->inner_mask };
+	int error;
+
+	if ((spec->type & IBV_FLOW_SPEC_INNER) == 0)
+		return add_plain_spec(flow, spec, spec->type);
+	error = add_plain_spec(&inner, spec, spec->type & ~IBV_FLOW_SPEC_INNER);
+	flow->inner_value = inner.value;
+	flow->inner_mask = inner.mask;
+	return error;
 }
 
 static bool

@@ -51,8 +51,10 @@ create_cq(const struct call *call)
 
 	if (driver->cqe_size != sizeof(struct cqe))
 		return -EINVAL;
+	draft.cq.stride_format = driver->cqe_comp_res_format == MLX5_IB_CQE_RES_FORMAT_CSUM_STRIDX;
 	if (draft.cq.compress && (state->settings.no_compression ||
-				  driver->cqe_comp_res_format != MLX5_IB_CQE_RES_FORMAT_HASH))
+				  (driver->cqe_comp_res_format != MLX5_IB_CQE_RES_FORMAT_HASH &&
+				   !draft.cq.stride_format)))
 		return -EOPNOTSUPP;
 	error = object_create(&draft, &cq);
 	if (error != 0)
@@ -112,11 +114,15 @@ create_hash_qp(const struct call *call, struct object *draft, struct object **qp
 {
 	const struct ib_uverbs_ex_create_qp *in = call->in;
 	const struct mlx5_ib_create_qp_rss *driver = call->driver_in;
-	uint64_t fields = driver->rx_hash_fields_mask;
+	uint64_t fields = driver->rx_hash_fields_mask, known = HASH_FIELDS;
+	bool tunnels = (driver->flags & MLX5_QP_FLAG_TUNNEL_OFFLOADS) != 0;
 
 	draft->kind = KIND_HASH_QP;
 	draft->target = object_find(call->context, in->rwq_ind_tbl_handle, KIND_TABLE);
-	if ((fields & ~HASH_FIELDS) != 0 || driver->rx_hash_function != MLX5_RX_HASH_FUNC_TOEPLITZ)
+	if (tunnels)
+		known |= MLX5_RX_HASH_INNER;
+	if ((fields & ~known) != 0 || (tunnels && !has_tunnels()) ||
+	    driver->rx_hash_function != MLX5_RX_HASH_FUNC_TOEPLITZ)
 		return -EOPNOTSUPP;
 	if (draft->target == NULL || driver->rx_key_len != RSS_KEY_SIZE ||
 	    ((fields & HASH_IPV4) != 0 && (fields & HASH_IPV6) != 0) ||
@@ -216,6 +222,25 @@ query_qp(const struct call *call)
 	return 0;
 }
 
+static int
+set_strides(struct ring *rq, const struct mlx5_ib_create_wq *driver)
+{
+	uint32_t size = driver->single_stride_log_num_of_bytes;
+	uint32_t count = driver->single_wqe_log_num_of_strides;
+
+	if (driver->comp_mask == 0)
+		return 0;
+	if (driver->comp_mask != MLX5_IB_CREATE_WQ_STRIDING_RQ || !has_strides() ||
+	    driver->two_byte_shift_en != 0)
+		return -EOPNOTSUPP;
+	if (size < LEAST_STRIDE || size > MOST_STRIDE || count < FEWEST_STRIDES ||
+	    count > MOST_STRIDES)
+		return -EINVAL;
+	rq->stride_size = 1u << size;
+	rq->strides = 1u << count;
+	return 0;
+}
+
 int
 create_wq(const struct call *call)
 {
@@ -238,9 +263,11 @@ create_wq(const struct call *call)
 			      .user_index = driver->user_index,
 			      .cq = object_find(call->context, in->cq_handle, KIND_CQ) },
 	};
-	int error;
+	int error = set_strides(&draft.queue.rq, driver);
 
-	if ((in->create_flags & ~IBV_WQ_FLAGS_CVLAN_STRIPPING) != 0 || driver->comp_mask != 0)
+	if (error != 0)
+		return error;
+	if ((in->create_flags & ~IBV_WQ_FLAGS_CVLAN_STRIPPING) != 0)
 		return -EOPNOTSUPP;
 	if (draft.pd == NULL || draft.queue.rq.cq == NULL || draft.queue.rq.size > MAX_QUEUE)
 		return -EINVAL;
@@ -261,7 +288,7 @@ wq_move(struct queue *queue, enum ibv_wq_state to)
 	queue->failure_known = to == IBV_WQS_ERR;
 	if (to == IBV_WQS_RESET) {
 		queue->state = IBV_QPS_RESET;
-		queue->rq.consumed = 0;
+		queue->rq.consumed = queue->rq.strides_used = 0;
 		queue->stocked = false;
 	} else if (to == IBV_WQS_ERR) {
 		queue->state = IBV_QPS_ERR;

@@ -63,6 +63,7 @@ struct rte_pmd_tack_port_info {
 	/** A queue may have another. */
 	char inline_mode[RTE_PMD_TACK_WORD_SIZE];
 	char share[RTE_PMD_TACK_WORD_SIZE];
+	char mprq[RTE_PMD_TACK_WORD_SIZE];
 	char steer[RTE_PMD_TACK_WORD_SIZE];
 	char policy[RTE_PMD_TACK_WORD_SIZE];
 	bool rx_drop;

@@ -82,11 +82,19 @@ covers(uint16_t queue, uint16_t index)
 	return queue == index || queue == RTE_PMD_TACK_ALL_QUEUES;
 }
 
+static const char *
+switch_text(const struct tack_port *port, const char *key)
+{
+	int value = tack_devargs_option(&port->args, key);
+
+	return value == TACK_KEY_AUTO ? "auto" : value != 0 ? "1" : "0";
+}
+
 int
 rte_pmd_tack_get_port(uint16_t port_id, struct rte_pmd_tack_port_info *info)
 {
 	struct tack_port *port;
-	int share, ret = begin(port_id, WHOLE, 0, info != NULL, &port);
+	int ret = begin(port_id, WHOLE, 0, info != NULL, &port);
 
 	if (ret != 0)
 		return ret;
@@ -103,11 +111,11 @@ rte_pmd_tack_get_port(uint16_t port_id, struct rte_pmd_tack_port_info *info)
 		.rx_drop = port->args.rx_drop,
 	};
 	tack_inline_format(port->inline_mode, info->inline_mode);
-	share = tack_devargs_option(&port->args, "share");
-	SET_TEXT(info->share, share == TACK_KEY_AUTO ? "auto" : share != 0 ? "1" : "0");
 	SET_TEXT(info->steer, port->args.handoff ? "handoff"
 			      : port->args.local ? "local"
 						 : "direct");
+	SET_TEXT(info->share, switch_text(port, "share"));
+	SET_TEXT(info->mprq, switch_text(port, "mprq"));
 	SET_TEXT(info->policy, port->args.policy == TACK_TOPO_LOCAL ? "local" : "round_robin");
 	tack_port_unlock(port);
 	return 0;

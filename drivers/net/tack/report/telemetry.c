@@ -216,6 +216,7 @@ reply_port(__rte_unused const char *command, const char *parameters, struct rte_
 	ADD_TEXT(reply, &port, inline_mode);
 	ADD_NUMBER(reply, &port, compression);
 	ADD_TEXT(reply, &port, share);
+	ADD_TEXT(reply, &port, mprq);
 	ADD_NUMBER(reply, &port, lend);
 	ADD_NUMBER(reply, &port, rx_drop);
 	ADD_TEXT(reply, &port, steer);

@@ -14,9 +14,13 @@
 
 #include "cx_device.h"
 #include "cx_kind.h"
+#include "cx_strides.h"
 #include "cx_tx.h"
 
 #define MOST_DESCRIPTORS (CX_MAX_BLOCKS / CX_BLOCKS_PER_DESCRIPTOR)
+/* As a logarithm. Small buffers, so that one packet that is kept holds little memory. */
+#define PREFERRED_STRIDES 6U
+#define MOST_STRIDES 10U
 #define CONNECTX4_FIRST_ID 0x1013 /* ConnectX-4, 4 Lx and their virtual functions */
 #define CONNECTX4_LAST_ID 0x1016
 
@@ -62,10 +66,24 @@ usual_min_inline(uint32_t pci_id)
 	return pci_id >= CONNECTX4_FIRST_ID && pci_id <= CONNECTX4_LAST_ID ? CX_L2_INLINE : 0;
 }
 
+static uint32_t
+strides_in_wqe(const struct mlx5dv_striding_rq_caps *caps)
+{
+	uint32_t strides = RTE_MAX(caps->min_single_wqe_log_num_of_strides, PREFERRED_STRIDES);
+
+	if (!ibv_is_qpt_supported(caps->supported_qpts, IBV_QPT_RAW_PACKET) ||
+	    rte_log2_u32(CX_STRIDE) < caps->min_single_stride_log_num_of_bytes ||
+	    rte_log2_u32(CX_STRIDE) > caps->max_single_stride_log_num_of_bytes ||
+	    strides > RTE_MIN(caps->max_single_wqe_log_num_of_strides, MOST_STRIDES))
+		return 0;
+	return RTE_BIT32(strides);
+}
+
 static int
 query(struct cx_device *device, int min_inline)
 {
-	struct mlx5dv_context mlx5 = { .comp_mask = MLX5DV_CONTEXT_MASK_CQE_COMPRESION };
+	struct mlx5dv_context mlx5 = { .comp_mask = MLX5DV_CONTEXT_MASK_CQE_COMPRESION |
+						    MLX5DV_CONTEXT_MASK_STRIDING_RQ };
 	struct cx_abilities *can = &device->can;
 	struct ibv_device_attr_ex attr = { 0 };
 	int ret = ibv_query_device_ex(device->context, NULL, &attr);
@@ -84,6 +102,7 @@ query(struct cx_device *device, int min_inline)
 	can->rss = (attr.rss_caps.rx_hash_fields_mask & RSS_FIELDS) == RSS_FIELDS &&
 		   attr.rss_caps.max_rwq_indirection_table_size >= TACK_RSS_TABLE_SIZE;
 	can->max_blocks = rte_align32prevpow2(RTE_MIN(attr.orig_attr.max_qp_wr, CX_MAX_BLOCKS));
+	can->strides = strides_in_wqe(&mlx5.striding_rq_caps);
 	can->max_scatter = rte_align32prevpow2(attr.orig_attr.max_sge);
 	if (ibv_is_qpt_supported(attr.tso_caps.supported_qpts, IBV_QPT_RAW_PACKET))
 		can->max_tso = attr.tso_caps.max_tso;
@@ -164,6 +183,7 @@ cx_device_open(struct cx_device *device, const struct tack_rail_options *options
 		ret = adopt_netdev(device);
 	if (ret != 0)
 		return ret;
+	device->mprq = options->values[CX_DEVARG_MPRQ];
 	name_card(device, device->rail->tuning.card);
 	device->pd = ibv_alloc_pd(device->context);
 	if (device->pd == NULL)

@@ -45,6 +45,7 @@ struct cx_abilities {
 	uint32_t max_blocks;
 	uint32_t max_scatter;
 	uint32_t max_tso;
+	uint32_t strides; /* in a WQE of a striding queue; 0 if it has none */
 };
 
 struct cx_events {
@@ -81,6 +82,7 @@ struct cx_device {
 	struct ibv_context *context;
 	struct ibv_pd *pd;
 	struct cx_abilities can;
+	int mprq; /* the devarg */
 	struct cx_memory *memory;
 	struct cx_netdev netdev;
 	struct cx_events events;

@@ -84,6 +84,17 @@ enum cx_l4_type {
 #define CX_CQE_COMPRESSED 0x0c
 #define CX_CQE_EMPTY (MLX5_CQE_INVALID << 4)
 
+/* In a striding queue, a CQE's or mini CQE's `length` also has the strides that were taken. */
+#define CX_STRIDES_SHIFT 16
+#define CX_STRIDES_LENGTH(report) ((report)&0xffff)
+#define CX_STRIDES_TAKEN(report) ((report) >> CX_STRIDES_SHIFT & 0x3fff)
+#define CX_STRIDES_FILLER 0x80000000 /* no packet: the next did not fit the rest of the buffer */
+
+struct cx_striding_wqe {
+	struct mlx5_wqe_srq_next_seg unused;
+	struct mlx5_wqe_data_seg buffer;
+};
+
 #define CX_FLOW_TAG_MASK 0xffffff
 #define CX_CQ_INDEX_MASK 0xffffff
 

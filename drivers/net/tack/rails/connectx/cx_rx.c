@@ -5,46 +5,11 @@
 /*
  * The Rx burst: full CQEs, compressed batches, errors, and packets that are carried over from an
  * earlier ring. Reading a packet needs no new mbuf, so an empty pool can never strand a batch.
- * Burst side, except where cx_rx.h says otherwise.
+ * Striding rings are read by cx_rx_strides.c. Burst side, except where cx_rx.h says otherwise.
  */
 
+#include "cx_rx_cqe.h"
 #include "cx_rx_decode.h"
-
-/* A query may read a slot while the burst marks it. */
-static inline uint8_t
-op_own_of(const union cx_cqe *cqe)
-{
-	return __atomic_load_n(&cqe->op_own, __ATOMIC_RELAXED);
-}
-
-static inline bool
-is_title(const union cx_cqe *cqe)
-{
-	return (op_own_of(cqe) & CX_CQE_COMPRESSED) == CX_CQE_COMPRESSED;
-}
-
-static inline bool
-is_packet(const union cx_cqe *cqe)
-{
-	return CX_CQE_OPCODE(op_own_of(cqe)) == MLX5_CQE_RESP_SEND;
-}
-
-/* Notes what a full CQE says of its packet, or a title of all its packets. */
-static inline void
-describe(struct cx_rq *rq, const union cx_cqe *cqe, rte_be32_t first_hash)
-{
-	const struct cx_rx_kind *kind = &rq->kinds[cqe->headers];
-
-	rq->fields.ol_flags = rq->base_flags | kind->ol_flags;
-	if ((cqe->hash_type | first_hash) != 0)
-		rq->fields.ol_flags |= atomic_load_explicit(&rq->hash_flag, memory_order_relaxed);
-	rq->fields.packet_type = kind->packet_type;
-	rq->fields.vlan_tci = rte_be_to_cpu_16(cqe->vlan_tci);
-	rq->flow_tag = rte_be_to_cpu_32(cqe->flow_tag) & CX_FLOW_TAG_MASK;
-	rq->unmet = kind->needs & ~(cqe->checks & CX_CHECKS);
-	if (unlikely((cqe->tunnel & CX_CQE_TUNNELED) != 0))
-		rq->unmet = rq->tunnel_needs;
-}
 
 /* Chains as many of a WQE's buffers as the packet fills. The rest stay for the next lap. */
 static inline void
@@ -79,14 +44,6 @@ take_one(struct cx_rq *rq, struct cx_mini_cqe report)
 	return pkt;
 }
 
-static inline const struct cx_mini_cqe *
-mini_at(const struct cx_rq *rq, uint32_t index)
-{
-	uint32_t slot = index < CX_MINIS_PER_SLOT ? 1 : RTE_ALIGN_FLOOR(index, CX_MINIS_PER_SLOT);
-
-	return &cx_cq_slot(&rq->queue, rq->queue.cq_index + slot)->minis[index % CX_MINIS_PER_SLOT];
-}
-
 #ifdef CX_VECTOR_NAME
 /* Stops at the end of the mbuf ring. Returns how many packets it took. */
 static inline uint32_t
@@ -102,10 +59,10 @@ take_vector(struct cx_rq *rq, struct rte_mbuf **pkts, uint32_t count)
 		run = RTE_MIN(end - index, CX_MINIS_PER_SLOT - index % CX_MINIS_PER_SLOT);
 		/* The constant makes a version with no test between packets. */
 		if (run == CX_MINIS_PER_SLOT)
-			bytes += cx_decode_vector(&fields, mini_at(rq, index), pkts,
+			bytes += cx_decode_vector(&fields, cx_mini_at(rq, index), pkts,
 						  CX_MINIS_PER_SLOT);
 		else
-			bytes += cx_decode_vector(&fields, mini_at(rq, index), pkts, run);
+			bytes += cx_decode_vector(&fields, cx_mini_at(rq, index), pkts, run);
 		pkts += run;
 	}
 	rq->taken += count;
@@ -123,32 +80,8 @@ take_minis(struct cx_rq *rq, struct rte_mbuf **pkts, uint32_t count)
 		return take_vector(rq, pkts, count);
 #endif
 	for (uint32_t i = 0; i < count; i++)
-		pkts[i] = take_one(rq, *mini_at(rq, rq->batch_done + i));
+		pkts[i] = take_one(rq, *cx_mini_at(rq, rq->batch_done + i));
 	return count;
-}
-
-static inline void
-mark_empty(union cx_cqe *cqes, size_t count)
-{
-#pragma GCC unroll 8
-	for (size_t i = 0; i < count; i++)
-		__atomic_store_n(&cqes[i].op_own, CX_CQE_EMPTY, __ATOMIC_RELAXED);
-}
-
-/* A batch's slots hold no valid owner bit, so a later lap could take them for CQEs. */
-static inline void
-end_batch(struct cx_rq *rq)
-{
-	struct cx_queue *queue = &rq->queue;
-	uint32_t first = queue->cq_index & (queue->cq_size - 1);
-	uint32_t to_end = RTE_MIN(rq->batch_size, queue->cq_size - first);
-
-	mark_empty(&queue->cqes[first], to_end);
-	if (unlikely(to_end < rq->batch_size))
-		mark_empty(queue->cqes, rq->batch_size - to_end);
-	queue->cq_index += rq->batch_size;
-	rq->batch_size = 0;
-	rq->batch_done = 0;
 }
 
 static inline uint32_t
@@ -159,53 +92,19 @@ continue_batch(struct cx_rq *rq, struct rte_mbuf **pkts, uint32_t room)
 	rq->rxq->counters.mini_cqes += count;
 	rq->batch_done += count;
 	if (rq->batch_done == rq->batch_size)
-		end_batch(rq);
+		cx_end_batch(rq);
 	return count;
-}
-
-/* How many WQEs a CQE covers, or 0 if that is more than the card was given. */
-static inline uint32_t
-wqes_covered(const union cx_cqe *cqe, uint32_t outstanding)
-{
-	uint32_t count = is_packet(cqe) && is_title(cqe) ? rte_be_to_cpu_32(cqe->length) : 1;
-
-	return count <= outstanding ? count : 0;
-}
-
-static bool
-is_fatal(const union cx_cqe *cqe)
-{
-	return CX_CQE_OPCODE(cqe->op_own) != MLX5_CQE_RESP_ERR ||
-	       cqe->syndrome == MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR ||
-	       cqe->syndrome == MLX5_CQE_SYNDROME_LOCAL_PROT_ERR ||
-	       cqe->syndrome == MLX5_CQE_SYNDROME_WR_FLUSH_ERR;
-}
-
-/* A flush is for a buffer that never held a packet. */
-static void
-count_error(struct cx_rq *rq, const union cx_cqe *cqe)
-{
-	enum tack_rx_drop reason = TACK_RX_DROP_DEVICE_ERROR;
-
-	if (CX_CQE_OPCODE(cqe->op_own) != MLX5_CQE_RESP_ERR)
-		reason = TACK_RX_DROP_BAD_REPORT;
-	else if (cqe->syndrome == MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR)
-		reason = TACK_RX_DROP_TOO_LONG;
-	else if (cqe->syndrome == MLX5_CQE_SYNDROME_WR_FLUSH_ERR)
-		return;
-	if (reason != TACK_RX_DROP_TOO_LONG || cx_too_long_is_news(rq->queue.device))
-		tack_count_drops(&rq->rxq->counters.drops[reason], 1);
 }
 
 /* Passes over an error that lost only its own packet. Returns false if it has failed the queue. */
 static __rte_cold __rte_noinline bool
 skip_error(struct cx_rq *rq, const union cx_cqe *cqe)
 {
-	if (is_fatal(cqe) || rq->taken == rq->posted) {
+	if (cx_is_fatal(cqe) || rq->taken == rq->posted) {
 		cx_queue_fail(&rq->queue, cqe);
 		return false;
 	}
-	count_error(rq, cqe);
+	cx_count_error(rq, cqe);
 	if (rq->decoder != CX_RX_SCATTER)
 		rte_mbuf_raw_free(rq->mbufs[rq->taken & (rq->wqe_count - 1)]);
 	rq->taken++;
@@ -217,16 +116,16 @@ skip_error(struct cx_rq *rq, const union cx_cqe *cqe)
 static inline int
 read_cqe(struct cx_rq *rq, const union cx_cqe *cqe, struct rte_mbuf **pkt)
 {
-	uint32_t covered = wqes_covered(cqe, rq->posted - rq->taken);
+	uint32_t covered = cx_reports_in(cqe, rq->posted - rq->taken);
 
-	if (unlikely(!is_packet(cqe) || covered == 0))
+	if (unlikely(!cx_is_packet(cqe) || covered == 0))
 		return skip_error(rq, cqe) ? 0 : -1;
-	if (is_title(cqe)) {
-		describe(rq, cqe, mini_at(rq, 0)->hash);
+	if (cx_is_title(cqe)) {
+		cx_describe(rq, cqe, cx_mini_at(rq, 0)->hash);
 		rq->batch_size = covered;
 		return 0;
 	}
-	describe(rq, cqe, cqe->hash);
+	cx_describe(rq, cqe, cqe->hash);
 	*pkt = take_one(rq, (struct cx_mini_cqe){ cqe->hash, cqe->length });
 	rq->rxq->counters.full_cqes++;
 	rq->queue.cq_index++;
@@ -236,6 +135,10 @@ read_cqe(struct cx_rq *rq, const union cx_cqe *cqe, struct rte_mbuf **pkt)
 static void
 free_buffers(struct cx_rq *rq)
 {
+	if (rq->strides != NULL) {
+		cx_rx_strides_rewind(rq);
+		return;
+	}
 	if (rq->decoder != CX_RX_SCATTER) {
 		for (uint32_t i = rq->taken; i != rq->posted; i++)
 			rte_mbuf_raw_free(rq->mbufs[i & (rq->wqe_count - 1)]);
@@ -248,24 +151,46 @@ free_buffers(struct cx_rq *rq)
 	}
 }
 
+static bool
+is_filler(rte_be32_t length)
+{
+	return (length & RTE_BE32(CX_STRIDES_FILLER)) != 0;
+}
+
+/* Ends the batch, and returns how many of its packets were never read. */
+static uint32_t
+abandon_batch(struct cx_rq *rq)
+{
+	uint32_t lost = 0;
+
+	for (uint32_t i = rq->batch_done; i < rq->batch_size; i++)
+		lost += !is_filler(cx_mini_at(rq, i)->length);
+	cx_end_batch(rq);
+	return lost;
+}
+
 void
 cx_rx_discard(struct cx_rq *rq, enum tack_rx_drop reason)
 {
-	uint32_t lost = rq->batch_size - rq->batch_done;
+	uint32_t lost = abandon_batch(rq);
 	const union cx_cqe *cqe;
 
-	end_batch(rq);
 	for (uint32_t i = 0;
 	     i < rq->queue.cq_size && (cqe = cx_cq_peek(&rq->queue, rq->queue.cq_index)) != NULL;
 	     i++) {
-		rq->batch_size = wqes_covered(cqe, rq->wqe_count);
-		if (is_packet(cqe) && rq->batch_size != 0) {
-			lost += rq->batch_size;
-		} else {
-			count_error(rq, cqe);
-			rq->batch_size = 1;
+		uint32_t covered = cx_is_packet(cqe) ? cx_reports_in(cqe, rq->most_reports) : 0;
+
+		if (covered != 0 && cx_is_title(cqe)) {
+			rq->batch_size = covered;
+			lost += abandon_batch(rq);
+			continue;
 		}
-		end_batch(rq);
+		if (covered == 0)
+			cx_count_error(rq, cqe);
+		else
+			lost += !is_filler(cqe->length);
+		rq->batch_size = 1;
+		cx_end_batch(rq);
 	}
 	cx_cq_release(&rq->queue);
 	tack_count_drops(&rq->rxq->counters.drops[reason], lost);
@@ -367,7 +292,10 @@ read_without_refill(struct cx_rq *rq, struct rte_mbuf **pkts, uint32_t count)
 {
 	uint32_t got = 0;
 
-	read_packets(rq, pkts, count, &got);
+	if (rq->strides != NULL)
+		cx_rx_strides_read(rq, pkts, count, &got);
+	else
+		read_packets(rq, pkts, count, &got);
 	return got;
 }
 
@@ -377,13 +305,15 @@ cx_rx_carry(struct cx_rq *rq)
 	struct tack_rail_rxq *rxq = rq->rxq, uncounted = { 0 };
 	uint32_t mbufs = atomic_load_explicit(&rq->carried_mbufs, memory_order_relaxed);
 	uint32_t kept = rq->carried_end - rq->carried_first;
+	/* A striding ring may hold more packets than the queue may hold mbufs. */
+	const uint32_t most = rq->striding ? rxq->mbufs : 2 * rxq->mbufs;
 
 	if ((cx_queue_state(&rq->queue) & ~(CX_QUEUE_PAUSED | CX_QUEUE_CARRIED)) != 0)
 		return;
 	memmove(rq->carried, rq->carried + rq->carried_first, kept * sizeof(rq->carried[0]));
 	rq->carried_first = 0;
 	rq->rxq = &uncounted;
-	rq->carried_end = kept + read_without_refill(rq, rq->carried + kept, 2 * rxq->mbufs - kept);
+	rq->carried_end = kept + read_without_refill(rq, rq->carried + kept, most - kept);
 	rq->rxq = rxq;
 	for (unsigned int reason = 0; reason < TACK_RX_DROP_REASONS; reason++)
 		tack_count_drops(&rxq->counters.drops[reason], uncounted.counters.drops[reason]);
@@ -406,23 +336,33 @@ cx_rx_burst(void *queue, struct rte_mbuf **pkts, uint16_t count)
 	return got;
 }
 
-/*
- * Counts filled WQEs until it has at least `enough`. Beside a burst it may meet slots that have
- * been read or used again, which only make the answer out of date.
- */
+uint16_t
+cx_rx_burst_strides(void *queue, struct rte_mbuf **pkts, uint16_t count)
+{
+	struct cx_rq *rq = queue;
+	uint32_t state = cx_queue_state(&rq->queue), got;
+
+	if (unlikely(state != 0))
+		return follow_state(rq, state, pkts, count);
+	if (cx_rx_strides_read(rq, pkts, count, &got) && rq->posted - rq->taken < rq->depth)
+		cx_rx_refill(rq);
+	return got;
+}
+
+/* Beside a burst it may meet slots that have been read or used again, and be out of date. */
 static uint32_t
-count_reports(const struct cx_rq *rq, uint32_t enough)
+count_reports(const struct cx_rq *rq)
 {
 	uint64_t progress = atomic_load_explicit(&rq->progress, memory_order_relaxed);
 	uint32_t waiting = progress, index = progress >> 32;
 	const union cx_cqe *cqe;
 
-	while (waiting < enough && (cqe = cx_cq_peek(&rq->queue, index)) != NULL) {
-		uint32_t covered = wqes_covered(cqe, rq->wqe_count - waiting);
+	while (waiting < rq->most_reports && (cqe = cx_cq_peek(&rq->queue, index)) != NULL) {
+		uint32_t covered = cx_reports_in(cqe, rq->most_reports - waiting);
 
 		if (covered == 0)
 			break;
-		waiting += covered;
+		waiting += covered - is_filler(cqe->length);
 		index += covered;
 	}
 	return waiting;
@@ -436,8 +376,20 @@ cx_rx_waiting(void *queue)
 	uint32_t filled = atomic_load_explicit(&rq->carried_mbufs, memory_order_relaxed);
 
 	if ((cx_queue_state(&rq->queue) & ~CX_QUEUE_CARRIED) == 0)
-		filled += count_reports(rq, rq->wqe_count) << rq->scatter_shift;
+		filled += count_reports(rq) << rq->scatter_shift;
 	return filled;
+}
+
+uint32_t
+cx_rx_reports_end(const struct cx_rq *rq)
+{
+	uint32_t ahead = rq->batch_size;
+	const union cx_cqe *cqe;
+
+	while (ahead < rq->queue.cq_size &&
+	       (cqe = cx_cq_peek(&rq->queue, rq->queue.cq_index + ahead)) != NULL)
+		ahead += RTE_MAX(cx_reports_in(cqe, rq->most_reports), 1U);
+	return rq->queue.cq_index + ahead;
 }
 
 void
@@ -465,7 +417,8 @@ cx_rx_arm(void *queue, bool arm)
 	if (!arm || (state & ~(CX_QUEUE_RESET | CX_QUEUE_CARRIED)) != 0)
 		return 0;
 	/* A ring with no buffers gets no packets: only a burst can refill it. */
-	if (state != 0 || rq->posted == rq->taken || count_reports(rq, 1) != 0) {
+	if (state != 0 || rq->posted == rq->taken || rq->batch_size != 0 ||
+	    cx_cq_peek(cq, cq->cq_index) != NULL) {
 		cx_rq_wake(rq);
 		return 0;
 	}

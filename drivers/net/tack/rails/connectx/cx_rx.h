@@ -11,6 +11,7 @@
 #define CX_RX_H
 
 #include "cx_queue.h"
+#include "cx_strides.h"
 #include "mbufs.h"
 
 /* What a CQE's `headers` byte means for the mbuf. */
@@ -42,6 +43,7 @@ enum cx_rx_decoder {
 	CX_RX_VECTOR,
 	CX_RX_SCALAR,
 	CX_RX_SCATTER,
+	CX_RX_STRIDES,
 };
 
 struct cx_rq {
@@ -58,7 +60,7 @@ struct cx_rq {
 	uint32_t batch_size; /* 0 between batches */
 	uint32_t batch_done;
 
-	/* In WQEs, each of 1 << scatter_shift buffers. */
+	/* In WQEs, each of 1 << scatter_shift mbufs, or of one buffer of strides. */
 	uint32_t taken;
 	uint32_t posted;
 	uint32_t wqe_count;
@@ -76,6 +78,17 @@ struct cx_rq {
 	struct rte_mempool *pool;
 	struct tack_rail_rxq *rxq;
 	struct cx_queue queue;
+	uint32_t most_reports; /* that the WQEs can give */
+
+	/* Only for a striding queue. It checks lengths itself, so a new MTU needs no new rings. */
+	struct cx_strides *strides;
+	uint32_t longest;     /* frame */
+	uint32_t short_below; /* frames below this length are copied in whole steps */
+	uint32_t old_longest; /* or 0; it holds for the CQEs before `old_mtu_until` */
+	uint32_t old_mtu_until;
+	bool striding; /* these two are settled when the queue is made */
+	bool lends;
+
 	struct cx_rx_kind kinds[UINT8_MAX + 1];
 
 	struct cx_key_cache keys;
@@ -122,6 +135,9 @@ int cx_rq_update(struct cx_rq *rq);
 /* cx_rx.c: burst side. */
 
 uint16_t cx_rx_burst(void *queue, struct rte_mbuf **pkts, uint16_t count);
+uint16_t cx_rx_burst_strides(void *queue, struct rte_mbuf **pkts, uint16_t count);
+/* The CQ's index after all that the card has reported. */
+uint32_t cx_rx_reports_end(const struct cx_rq *rq);
 /* Any thread. */
 int cx_rx_waiting(void *queue);
 int cx_rx_arm(void *queue, bool arm);
@@ -135,6 +151,14 @@ void cx_rx_drop_carried(struct cx_rq *rq, enum tack_rx_drop reason);
 
 /* cx_rx_amend.c: burst side. Adds marks, and meets the unmet needs of one CQE's packets. */
 void cx_rx_amend(const struct cx_rq *rq, struct rte_mbuf **pkts, uint16_t count);
+
+/* cx_rx_strides.c: burst side. */
+
+/* Gives the card no buffers. Returns false if the queue has failed, and is no longer the burst's.
+ */
+bool cx_rx_strides_read(struct cx_rq *rq, struct rte_mbuf **pkts, uint32_t count, uint32_t *got);
+/* Readies the buffers for a ring that starts again from its first WQE. */
+void cx_rx_strides_rewind(struct cx_rq *rq);
 
 /* cx_rx_refill.c: burst side. */
 

@@ -75,6 +75,22 @@ refill_scattered(struct cx_rq *rq)
 	return 1;
 }
 
+/* The burst has already chosen each WQE's buffer. Carried packets take the place of strides. */
+static void
+stock_strides(struct cx_rq *rq, uint32_t carried)
+{
+	const struct cx_strides *strides = rq->strides;
+	struct cx_striding_wqe *wqes = (void *)rq->segments;
+	const uint32_t withheld = (carried + strides->each - 1) / strides->each;
+
+	for (; rq->posted - rq->taken + withheld < rq->depth; rq->posted++) {
+		const uint32_t slot = rq->posted & (rq->wqe_count - 1);
+
+		mlx5dv_set_data_seg(&wqes[slot].buffer, strides->each * CX_STRIDE,
+				    strides->mr->lkey, (uintptr_t)strides->by_wqe[slot]->bytes);
+	}
+}
+
 void
 cx_rx_stock(struct cx_rq *rq)
 {
@@ -82,6 +98,10 @@ cx_rx_stock(struct cx_rq *rq)
 	int32_t wanted = rq->depth - (rq->posted - rq->taken);
 	uint32_t filled = 1;
 
+	if (rq->decoder == CX_RX_STRIDES) {
+		stock_strides(rq, carried);
+		return;
+	}
 	if (unlikely(carried != 0))
 		wanted -= ((carried - 1) >> rq->scatter_shift) + 1;
 	while (filled != 0 && wanted > 0) {

@@ -102,6 +102,8 @@ check_scatter(const struct cx_rq *rq)
 	uint16_t mtu = device->settings.mtu;
 	uint32_t buffers = buffers_per_frame(rq, mtu);
 
+	if (rq->striding)
+		return 0;
 	if (buffers > device->can.max_scatter)
 		TACK_LOG(ERR, "%s: MTU %u needs more than %u buffers of %u bytes; use larger mbufs",
 			 device->name, mtu, device->can.max_scatter, rq->room);
@@ -119,17 +121,70 @@ wants_compression(const struct cx_device *device)
 	return device->settings.compress && device->can.compression;
 }
 
+static uint32_t
+longest_frame(const struct cx_rq *rq)
+{
+	uint32_t longest = rq->queue.device->settings.mtu + CX_FRAME_OVERHEAD;
+
+	return (rq->rxq->offloads & RTE_ETH_RX_OFFLOAD_SCATTER) != 0
+		       ? longest
+		       : RTE_MIN(longest, (uint32_t)rq->room);
+}
+
+/* A lent packet is one that the application can tell, and copying a long one is slow. */
+static void
+choose_kind(struct cx_rq *rq)
+{
+	const struct cx_device *device = rq->queue.device;
+	const char *obstacle = NULL;
+
+	/* Such buffers are where the application wants its packets, perhaps in a GPU. */
+	if (rq->base_flags != 0)
+		obstacle = "its pool has pinned external buffers";
+	else if (device->can.strides == 0)
+		obstacle = "the card has none";
+	if (device->mprq == 1 && obstacle != NULL)
+		TACK_LOG(NOTICE, "%s: Rx queue %u is not a striding one: %s", device->name,
+			 rq->queue.index, obstacle);
+	rq->lends = device->mprq == 1;
+	rq->striding = obstacle == NULL && (rq->lends || (device->mprq == TACK_KEY_AUTO &&
+							  longest_frame(rq) <= CX_LONGEST_COPY));
+}
+
+/* A WQE returns to the card only when it is all read, so one more keeps the descriptors' worth. */
+static uint32_t
+striding_depth(const struct cx_rq *rq)
+{
+	const uint32_t each = rq->queue.device->can.strides;
+
+	return (rq->rxq->descriptors + each - 1) / each + 1;
+}
+
+static void
+choose_striding_shape(struct cx_rq *rq)
+{
+	rq->depth = striding_depth(rq);
+	rq->wqe_count = rte_align32pow2(rq->depth);
+	rq->most_reports = rq->depth * rq->queue.device->can.strides;
+	rq->decoder = CX_RX_STRIDES;
+}
+
 static void
 choose_shape(struct cx_rq *rq)
 {
 	const struct cx_device *device = rq->queue.device;
 
 	rq->mtu = device->settings.mtu;
+	rq->compressed = wants_compression(device);
+	if (rq->striding) {
+		choose_striding_shape(rq);
+		return;
+	}
 	rq->scatter_shift = rte_log2_u32(buffers_per_frame(rq, rq->mtu));
 	rq->depth = rq->rxq->mbufs >> rq->scatter_shift;
 	rq->wqe_count = RTE_MAX(rte_align32pow2(rq->depth), (uint32_t)FEWEST_WQES);
 	rq->refill_at = rq->depth < 8 ? 1 : RTE_MIN(rq->depth / 8, (uint32_t)REFILL_BURST);
-	rq->compressed = wants_compression(device);
+	rq->most_reports = rq->wqe_count;
 	rq->decoder = CX_RX_SCALAR;
 #ifdef CX_VECTOR_NAME
 	if (rq->compressed && rte_vect_get_max_simd_bitwidth() >= RTE_VECT_SIMD_128)
@@ -150,6 +205,9 @@ cx_rq_mode(const void *queue)
 	if (rq->decoder == CX_RX_VECTOR)
 		return CX_VECTOR_NAME ", compressed completions";
 #endif
+	if (rq->decoder == CX_RX_STRIDES)
+		return rq->compressed ? "striding, compressed completions"
+				      : "striding, full completions";
 	if (rq->decoder == CX_RX_SCATTER)
 		return rq->compressed ? "scattered, compressed completions"
 				      : "scattered, full completions";
@@ -167,15 +225,25 @@ create_wq(struct cx_rq *rq)
 		.pd = rq->queue.domain,
 		.cq = rq->queue.cq,
 	};
+	struct mlx5dv_wq_init_attr mlx5 = {
+		.comp_mask = MLX5DV_WQ_INIT_ATTR_MASK_STRIDING_RQ,
+		.striding_rq_attrs = {
+			.single_stride_log_num_of_bytes = rte_log2_u32(CX_STRIDE),
+			.single_wqe_log_num_of_strides = rte_log2_u32(device->can.strides),
+		},
+	};
+	size_t wqe_size = rq->striding ? sizeof(struct cx_striding_wqe)
+				       : (size_t)CX_SEGMENT << rq->scatter_shift;
 	struct mlx5dv_rwq ring = { 0 };
 	struct mlx5dv_obj object = { .rwq.out = &ring };
 	int ret;
 
-	rq->wq = object.rwq.in = ibv_create_wq(device->context, &attr);
+	rq->wq = object.rwq.in = rq->striding ? mlx5dv_create_wq(device->context, &attr, &mlx5)
+					      : ibv_create_wq(device->context, &attr);
 	if (rq->wq == NULL)
 		return cx_refused(device->name, "create a receive ring", cx_errno());
 	if (mlx5dv_init_obj(&object, MLX5DV_OBJ_RWQ) != 0 || ring.wqe_cnt != rq->wqe_count ||
-	    ring.stride != (uint32_t)CX_SEGMENT << rq->scatter_shift)
+	    ring.stride != wqe_size)
 		return cx_refused(device->name, "map a receive ring", -EPROTO);
 	rq->segments = ring.buf;
 	rq->record = ring.dbrec;
@@ -184,23 +252,34 @@ create_wq(struct cx_rq *rq)
 	return ret == 0 ? 0 : cx_refused(device->name, "start a receive ring", ret);
 }
 
+static int
+allocate_buffers(struct cx_rq *rq)
+{
+	const struct cx_device *device = rq->queue.device;
+
+	if (rq->striding)
+		return cx_strides_create(device, rq->queue.node, rq->depth, rq->lends,
+					 &rq->strides);
+	rq->mbufs = cx_alloc((rq->wqe_count << rq->scatter_shift) * sizeof(rq->mbufs[0]), 0,
+			     rq->queue.node);
+	return rq->mbufs != NULL ? 0 : cx_refused(device->name, "allocate an Rx queue", -ENOMEM);
+}
+
 int
 cx_rq_create_rings(struct cx_rq *rq)
 {
 	const struct cx_device *device = rq->queue.device;
 	int ret = check_scatter(rq);
-	uint32_t slots;
 
 	if (ret != 0)
 		return ret;
 	choose_shape(rq);
-	slots = rq->wqe_count << rq->scatter_shift;
-	rq->mbufs = cx_alloc(slots * sizeof(rq->mbufs[0]), 0, rq->queue.node);
-	if (rq->mbufs == NULL)
-		return cx_refused(device->name, "allocate an Rx queue", -ENOMEM);
+	ret = allocate_buffers(rq);
+	if (ret != 0)
+		return ret;
 	/* A batch keeps its slots until it is all read, while its WQEs are already filled again. */
-	ret = cx_cq_create(&rq->queue, rq->wqe_count << rq->compressed, rq->compressed,
-			   device->events.channel);
+	ret = cx_cq_create(&rq->queue, rte_align32pow2(rq->most_reports) << rq->compressed,
+			   rq->compressed, device->events.channel);
 	if (ret == 0)
 		ret = create_wq(rq);
 	return ret == 0 ? cx_rq_update(rq) : ret;
@@ -223,7 +302,9 @@ cx_rq_destroy_rings(struct cx_rq *rq)
 	}
 	cx_cq_destroy(&rq->queue);
 	rte_free(rq->mbufs);
+	cx_strides_release(rq->strides);
 	rq->wq = NULL;
+	rq->strides = NULL;
 	rq->mbufs = NULL;
 }
 
@@ -249,17 +330,18 @@ cx_rq_create(struct cx_device *device, uint16_t index)
 		TACK_LOG(ERR, "%s: pool %s has no room for packets", device->name, rq->pool->name);
 		return -EINVAL;
 	}
-	rxq->burst = cx_rx_burst;
+	ret = cx_queue_init(&rq->queue, device, index, rxq->node);
+	choose_kind(rq);
+	rxq->burst = rq->striding ? cx_rx_burst_strides : cx_rx_burst;
 	rxq->queue = rq;
 	rxq->mbufs = RTE_MAX(rxq->descriptors, buffers_per_frame(rq, device->settings.mtu));
-	ret = cx_queue_init(&rq->queue, device, index, rxq->node);
 	return ret == 0 ? cx_rq_create_rings(rq) : ret;
 }
 
 static void
 set_running(struct cx_rq *rq, bool running)
 {
-	if (running != rq->running)
+	if (running != rq->running && !rq->striding)
 		tack_pool_post(rq->pool, running ? rq->rxq->mbufs : -rq->rxq->mbufs);
 	rq->running = running;
 }
@@ -285,8 +367,8 @@ bytes_for_slot(const struct cx_rq *rq, uint32_t slot)
 	return before < longest ? RTE_MIN(longest - before, (uint32_t)rq->room) : 0;
 }
 
-int
-cx_rq_stock(struct cx_rq *rq)
+static int
+write_lengths_and_keys(struct cx_rq *rq)
 {
 	struct cx_memory *memory = rq->keys.memory;
 	int ret = cx_memory_add_pool(memory, rq->pool);
@@ -301,8 +383,17 @@ cx_rq_stock(struct cx_rq *rq)
 		rq->segments[slot].byte_count = rte_cpu_to_be_32(bytes);
 		rq->segments[slot].lkey = bytes != 0 ? lkey : RTE_BE32(MLX5_INVALID_LKEY);
 	}
-	cx_rx_stock(rq);
 	return 0;
+}
+
+int
+cx_rq_stock(struct cx_rq *rq)
+{
+	int ret = rq->striding ? 0 : write_lengths_and_keys(rq);
+
+	if (ret == 0)
+		cx_rx_stock(rq);
+	return ret;
 }
 
 /* Names what all the queues of the pool need, so that one change to its size is enough. */
@@ -316,7 +407,7 @@ refuse_short_pool(const struct cx_rq *rq)
 		const struct cx_rq *other = device->rqs[i];
 		uint32_t mbufs = other->depth << other->scatter_shift;
 
-		if (other->pool == rq->pool &&
+		if (other->pool == rq->pool && !other->striding &&
 		    (other == rq || other->running || !other->rxq->deferred)) {
 			needed += mbufs;
 			found += other->running ? mbufs : 0;
@@ -388,7 +479,25 @@ cx_rq_needs_rings(const struct cx_rq *rq)
 
 	if (ret != 0)
 		return ret;
-	return wants_compression(device) != rq->compressed || device->settings.mtu != rq->mtu;
+	return wants_compression(device) != rq->compressed ||
+	       (device->settings.mtu != rq->mtu && !rq->striding);
+}
+
+/* Frames that are already in a striding ring were short enough when they came. */
+static void
+update_longest(struct cx_rq *rq)
+{
+	const uint32_t longest = longest_frame(rq);
+
+	if (longest < rq->longest &&
+	    (cx_queue_state(&rq->queue) & ~(CX_QUEUE_PAUSED | CX_QUEUE_CARRIED)) == 0) {
+		rq->old_longest = RTE_MAX(rq->old_longest, rq->longest);
+		rq->old_mtu_until = cx_rx_reports_end(rq);
+	}
+	rq->longest = longest;
+	rq->short_below = RTE_MIN(RTE_ALIGN_FLOOR(rq->room, CX_COPY_STEP), CX_LONGEST_COPY);
+	rq->short_below = RTE_MIN(rq->short_below, longest);
+	rq->short_below += rq->short_below != 0;
 }
 
 int
@@ -407,6 +516,8 @@ cx_rq_update(struct cx_rq *rq)
 	if (ret != 0)
 		return cx_refused(device->name, "change VLAN stripping", ret);
 	rq->strips = settings->vlan_strip;
+	if (rq->striding)
+		update_longest(rq);
 	for (unsigned int headers = 0; headers < RTE_DIM(rq->kinds); headers++)
 		rq->kinds[headers] = kind_of(headers, settings, checksums);
 	rq->tunnel_needs =

@@ -39,6 +39,8 @@ make_spare(struct cx_rq *rq, struct cx_rq **made)
 		return cx_refused(rq->queue.device->name, "allocate an Rx queue", -ENOMEM);
 	spare->rxq = rq->rxq;
 	spare->room = rq->room;
+	spare->striding = rq->striding;
+	spare->lends = rq->lends;
 	spare->queue.device = rq->queue.device;
 	spare->queue.domain = rq->queue.domain;
 	spare->queue.node = rq->queue.node;
@@ -54,6 +56,9 @@ swap_rings(struct cx_rq *rq, struct cx_rq *spare)
 	RTE_SWAP(rq->segments, spare->segments);
 	RTE_SWAP(rq->record, spare->record);
 	RTE_SWAP(rq->mbufs, spare->mbufs);
+	RTE_SWAP(rq->strides, spare->strides);
+	RTE_SWAP(rq->old_longest, spare->old_longest);
+	RTE_SWAP(rq->most_reports, spare->most_reports);
 	RTE_SWAP(rq->one_key, spare->one_key);
 	RTE_SWAP(rq->wqe_count, spare->wqe_count);
 	RTE_SWAP(rq->mtu, spare->mtu);
