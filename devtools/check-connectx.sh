@@ -22,6 +22,7 @@ offloads mlx5:a_tunnel_* ethdev:*checksum* ethdev:tso_* ethdev:vlan_strip* ethde
 recovery mlx5:a_wrong_key_*
 interrupts ethdev:an_armed_queue_*
 drops ethdev:a_stopped_rx_queue_* ethdev:a_frame_too_long_*
+multi-pf mlx5:a_silent_function_*
 ethdev ethdev:*
 inlining measure:"
 names=$(cut -d' ' -f1 <<<"$checks")

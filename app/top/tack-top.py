@@ -161,6 +161,8 @@ def port_lines(port: Port, before: Port | None) -> Iterator[str]:
         name = f"{rail['kind']}={rail['name']}" if rail["name"] else "loopback"
         status = ["up" if rail["up"] else "down", rail["detail"]]
         yield f"rail{index}  {name}, {': '.join(filter(None, status))}"
+        if rail.get("note"):
+            yield f"       {rail['note']}"
     for way, share, last in ("rx", "compr.", ""), ("tx", "inline", "setting"):
         yield ROW.format("", "node", "rail", "pkt/s", "bit/s", "drop/s", "drops", share,
                          last).rstrip()

@@ -34,6 +34,13 @@ nodes_served(const struct tack_topo *topo, const struct advice *advice)
 	return served;
 }
 
+bool
+is_plain(const char *name)
+{
+	return name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_.-"
+				 "ABCDEFGHIJKLMNOPQRSTUVWXYZ")] == '\0';
+}
+
 static void
 write_vdev(const struct tack_topo *topo, struct advice *advice)
 {
@@ -42,12 +49,9 @@ write_vdev(const struct tack_topo *topo, struct advice *advice)
 	for (unsigned int i = 0; i < advice->n_rails; i++) {
 		const struct tack_topo_nic *nic = tack_topo_nic(topo, advice->rails[i].nic);
 		bool connectx = (nic->kinds & TACK_TOPO_CONNECTX) != 0;
-		/* People paste this line into a shell, and names come from a file. */
-		bool plain = nic->name[strspn(nic->name, "abcdefghijklmnopqrstuvwxyz0123456789_.-"
-							 "ABCDEFGHIJKLMNOPQRSTUVWXYZ")] == '\0';
 
 		end = stpcpy(end, connectx ? ",nic=" : ",port=");
-		end = stpcpy(end, connectx && plain ? nic->name : nic->pci);
+		end = stpcpy(end, connectx && is_plain(nic->name) ? nic->name : nic->pci);
 	}
 }
 

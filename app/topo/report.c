@@ -45,9 +45,10 @@ nic_json(const struct tack_topo_nic *nic)
 	for (unsigned int kind = 1; kind <= nic->kinds; kind <<= 1)
 		if ((nic->kinds & kind) != 0)
 			json_array_append_new(kinds, json_string(tack_topo_kind_name(kind)));
-	return json_pack("{ss ss? ss? so so sb}", "name", nic->name, "netdev", or_null(nic->netdev),
-			 "pci", or_null(nic->pci), "kinds", kinds, "node",
-			 nic->node >= 0 ? json_integer(nic->node) : json_null(), "down", nic->down);
+	return json_pack("{ss ss? ss? so so sb ss?}", "name", nic->name, "netdev",
+			 or_null(nic->netdev), "pci", or_null(nic->pci), "kinds", kinds, "node",
+			 nic->node >= 0 ? json_integer(nic->node) : json_null(), "down", nic->down,
+			 "primary", or_null(nic->primary));
 }
 
 static json_t *
@@ -95,6 +96,26 @@ machine_json(const struct tack_topo *topo, const char *vdev)
 			 vdev);
 }
 
+/* Linux puts the interface's even queues on the first function, and the odd ones on the second. */
+static void
+print_multi_pf(const struct tack_topo *topo, unsigned int primary)
+{
+	const struct tack_topo_nic *nic = tack_topo_nic(topo, primary);
+	int silent = tack_topo_silent_partner(topo, primary), other_node;
+	char text[TACK_TOPO_TEXT_SIZE];
+
+	if (silent < 0)
+		return;
+	tack_topo_explain_silent(topo, silent, text);
+	printf("%s.\n", text);
+	other_node = tack_topo_nic(topo, silent)->node;
+	if (nic->node >= 0 && other_node >= 0 && other_node != nic->node && is_plain(nic->netdev))
+		printf("The kernel has queues on both. To give each lcore one on its own node:\n\n"
+		       "  --vdev net_af_xdp0,iface=%s,queue_count=2 "
+		       "--vdev 'net_tack0,port=net_af_xdp0@[%d,%d]'\n\n",
+		       nic->netdev, nic->node, other_node);
+}
+
 static void
 print_advice(const struct tack_topo *topo, const struct advice *advice)
 {
@@ -108,6 +129,7 @@ print_advice(const struct tack_topo *topo, const struct advice *advice)
 		else if ((nic->kinds & TACK_TOPO_ETHERNET) == 0)
 			printf("; it runs InfiniBand, so set its port to Ethernet first");
 		printf("%s.\n", nic->down ? "; its link is down" : "");
+		print_multi_pf(topo, advice->rails[i].nic);
 	}
 	if (advice->n_rails > 1)
 		puts("NICs under one address need a link aggregation group on the switch.");

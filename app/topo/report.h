@@ -37,4 +37,7 @@ int report_near(const struct tack_topo *topo, const struct question *question,
 int report_dma(const struct tack_topo *topo, const struct question *question,
 	       struct tack_topo_error *error);
 
+/* People paste advice into a shell, and names may come from a file. */
+bool is_plain(const char *name);
+
 #endif

@@ -112,6 +112,8 @@ label_nic(FILE *out, const struct tack_topo_nic *nic)
 	for (unsigned int kind = 1; kind <= nic->kinds; kind <<= 1)
 		if ((nic->kinds & kind) != 0)
 			fprintf(out, ", %s", tack_topo_kind_name(kind));
+	if (nic->primary[0] != '\0')
+		fprintf(out, ", silent half of %s", nic->primary);
 	fprintf(out, "%s)\n", nic->down ? ", down" : "");
 }
 

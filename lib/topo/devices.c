@@ -162,12 +162,14 @@ add_verbs_nics(struct tack_topo *topo)
 
 	while (ret == 0 && (verbs = hwloc_get_next_osdev(topo->hwloc, verbs)) != NULL) {
 		struct topo_nic nic = { .info.kinds = TACK_TOPO_RDMA };
+		const char *card = hwloc_obj_get_info_by_name(verbs, "SysImageGUID");
 		hwloc_obj_t parent = verbs->parent;
 
 		if (!is_osdev(verbs, HWLOC_OBJ_OSDEV_OPENFABRICS))
 			continue;
 		place_nic(topo, &nic, parent);
 		topo_copy_name(nic.info.name, sizeof(nic.info.name), verbs->name);
+		topo_copy_name(nic.card, sizeof(nic.card), card != NULL ? card : "");
 		nic.info.down = ports_are_down(verbs);
 		if (parent->type == HWLOC_OBJ_PCI_DEVICE)
 			nic.info.kinds = verbs_kinds(parent->attr->pcidev.class_id,
@@ -249,6 +251,8 @@ follow_libibverbs(struct tack_topo *topo)
 			continue;
 		}
 		topo_copy_name(nic.info.name, sizeof(nic.info.name), (*device)->name);
+		tack_topo_read_line((*device)->ibdev_path, "sys_image_guid", nic.card,
+				    sizeof(nic.card));
 		place_nic(topo, &nic, hwloc_get_root_obj(topo->hwloc));
 		snprintf(link, sizeof(link), "%s/device", (*device)->ibdev_path);
 		if (realpath(link, folder) != NULL &&

@@ -16,6 +16,7 @@ if not link_only
             'distance.c',
             'dma.c',
             'host.c',
+            'multi_pf.c',
             'nodes.c',
             'select.c',
             'topo.c',

@@ -201,8 +201,11 @@ is_unfit(const struct tack_topo_rules *rules, const struct topo_nic *nic,
 	size_t used = strlen(reasons->text), length;
 	char line[2 * sizeof(why.text)];
 
-	if (!nic->hidden &&
-	    (rules->vet == NULL || rules->vet(&nic->info, rules->context, &why) == 0))
+	if (nic->info.primary[0] != '\0')
+		snprintf(why.text, sizeof(why.text), "it is the silent half of %s, a Multi-PF port",
+			 nic->info.primary);
+	else if (!nic->hidden &&
+		 (rules->vet == NULL || rules->vet(&nic->info, rules->context, &why) == 0))
 		return false;
 	length = snprintf(line, sizeof(line), "%s%s: %s", used > 0 ? "; " : "", nic->info.name,
 			  why.text);

@@ -69,6 +69,8 @@ struct tack_topo_nic {
 	unsigned int kinds;		  /**< A mask of tack_topo_kind. */
 	int node;			  /**< -1 if it is equally near to several. */
 	bool down;			  /**< No port of it is active, as far as is known. */
+	/** Of the silent function of a Multi-PF port, the one that has the interface; or empty. */
+	char primary[TACK_TOPO_NAME_SIZE];
 };
 
 struct tack_topo_node {
@@ -164,6 +166,12 @@ const struct tack_topo_nic *tack_topo_nic(const struct tack_topo *topo, unsigned
 
 /** The index of the NIC with this verbs name, netdev or PCI address, or -ENODEV. */
 int tack_topo_find_nic(const struct tack_topo *topo, const char *name);
+
+/** The silent function of which this NIC is the primary, or -1. No choice takes a silent one. */
+int tack_topo_silent_partner(const struct tack_topo *topo, unsigned int nic);
+/** Says why a silent function's primary is used in its place. */
+void tack_topo_explain_silent(const struct tack_topo *topo, unsigned int nic,
+			      char text[TACK_TOPO_TEXT_SIZE]);
 
 /** Nodes are indexed from 0, in the order of their numbers. */
 unsigned int tack_topo_node_count(const struct tack_topo *topo);

@@ -88,11 +88,13 @@ tack_topo_load(struct tack_topo **topo, const struct tack_topo_xml *xml,
 		ret = topo_find_nodes(loaded, error);
 	if (ret == 0)
 		ret = topo_find_devices(loaded, error);
-	if (ret == 0)
-		*topo = loaded;
-	else
+	if (ret != 0) {
 		tack_topo_free(loaded);
-	return ret;
+		return ret;
+	}
+	topo_find_silent(loaded);
+	*topo = loaded;
+	return 0;
 }
 
 void

@@ -30,7 +30,8 @@ struct topo_node {
 struct topo_nic {
 	struct tack_topo_nic info;
 	struct topo_position position;
-	bool hidden; /* This process cannot open its verbs device. */
+	char card[TACK_TOPO_NAME_SIZE]; /* Its system image GUID, or empty. */
+	bool hidden;			/* This process cannot open its verbs device. */
 };
 
 struct tack_topo {
@@ -68,6 +69,9 @@ bool topo_nic_has_name(const struct topo_nic *nic, const char *name);
 bool topo_is_gpu(hwloc_obj_t object);
 void topo_pci_address(hwloc_obj_t object, char *pci);
 hwloc_obj_t topo_find_pci(const struct tack_topo *topo, const char *address);
+
+/* multi_pf.c */
+void topo_find_silent(struct tack_topo *topo);
 
 /* distance.c */
 int topo_locate_anchor(const struct tack_topo *topo, const struct tack_topo_anchor *anchor,

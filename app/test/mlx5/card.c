@@ -4,6 +4,8 @@
 
 /* What a card may do otherwise than the model: short frames, and errors of its own. */
 
+#include <rte_pmd_tack.h>
+
 #include "connectx/cx_rx.h"
 #include "connectx/cx_tx.h"
 #include "stream.h"
@@ -80,7 +82,35 @@ a_wrong_key_costs_one_packet_in_rx(void **state)
 	assert_int_equal(losses(), 1);
 }
 
+/* Each ConnectX function that lacks an interface must be some port's. Only A's is opened. */
+static void
+a_silent_function_stands_for_its_port(void **state __rte_unused)
+{
+	const unsigned int kinds = TACK_TOPO_CONNECTX | TACK_TOPO_ETHERNET;
+	char devargs[2 * TACK_TOPO_NAME_SIZE] = "";
+	struct rte_pmd_tack_rail_info rail;
+	struct tack_topo *topo;
+
+	assert_ok(tack_topo_load(&topo, NULL, NULL));
+	for (unsigned int i = 0; i < tack_topo_nic_count(topo); i++) {
+		const struct tack_topo_nic *nic = tack_topo_nic(topo, i);
+
+		if ((nic->kinds & kinds) != kinds || nic->netdev[0] != '\0')
+			continue;
+		assert_string_not_equal(nic->primary, "");
+		if (strcmp(nic->primary, rig.devargs[A] + strlen("nic=")) == 0)
+			snprintf(devargs, sizeof(devargs), "nic=%s", nic->name);
+	}
+	tack_topo_free(topo);
+	if (devargs[0] == '\0')
+		skip();
+	assert_ok(try_attach(A, devargs));
+	assert_ok(rte_pmd_tack_get_rail(rig.port[A], 0, &rail));
+	assert_non_null(strstr(rail.note, "Multi-PF"));
+}
+
 const struct CMUnitTest card_tests[] = {
+	TEST(a_silent_function_stands_for_its_port),
 	BOTH_WAYS(short_frames_arrive_perhaps_padded),
 	TEST(rings_are_in_eals_memory),
 	TEST(a_wrong_key_costs_one_packet_in_tx),

@@ -14,10 +14,11 @@
 int
 main(int argc, char **argv)
 {
+	/* The faults come last, since they end by removing the functions. */
 	const struct CMUnitTest *groups[] = { ring_tests,   memory_tests,   steering_tests,
 					      card_tests,   doorbell_tests, holding_tests,
 					      change_tests, header_tests,   stride_tests,
-					      fault_tests,  dmabuf_tests };
+					      dmabuf_tests, fault_tests };
 	static struct CMUnitTest tests[256];
 	int used = rte_eal_init(argc, argv), failed;
 	size_t count = 0;

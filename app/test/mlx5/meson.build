@@ -25,6 +25,7 @@ executable('test-mlx5',
             cmocka,
             tack_driver,
             tack_driver_internal.partial_dependency(compile_args: true, includes: true),
+            tack_topo,
             test_frames,
             threads,
         ])

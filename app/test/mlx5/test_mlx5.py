@@ -181,7 +181,9 @@ def test_rings_memory_flows_and_faults(options):
     done = under_cxsim(f"--counters {options}", BUILD / "app/test/mlx5/test-mlx5",
                        f"--lcores=0@({cpus})", "--no-pci", "--no-huge", "-m", "256", "--no-shconf",
                        "--no-telemetry", "--", "nic=mlx5_0", "nic=mlx5_1")
-    assert done.returncode == 0 and "SKIPPED" not in done.stdout
+    assert done.returncode == 0
+    assert set(re.findall(r"SKIPPED \] ([a-z]\S+)", done.stdout)) == {
+        "a_silent_function_stands_for_its_port"}
     # Three tests spoil a key on purpose.
     assert ["not registered" in line for line in re.findall("violation: .*", done.stdout)] == [
         True] * 3
@@ -213,7 +215,7 @@ def verdicts(done):
                  marks=pytest.mark.full),
 ])
 def test_the_check_passes_on_a_model_that_pads_and_drops(names):
-    done = under_cxsim("--lossy --pad", CHECK, "mlx5_0", "mlx5_1", *names)
+    done = under_cxsim("--lossy --pad --multi-pf", CHECK, "mlx5_0", "mlx5_1", *names)
     assert done.returncode == 0 and verdicts(done) == dict.fromkeys(names, "confirmed")
     assert "confirms nothing about a card" in done.stdout
 

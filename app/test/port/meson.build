@@ -5,12 +5,9 @@ port_rig = declare_dependency(
         link_with: static_library('port-rig', 'rig.c', dependencies: [cmocka, tack_deps]),
         dependencies: tack_driver_internal)
 
-executable('random-control', 'random_control.c',
-        dependencies: [
-            cc.find_library('rte_net_ring', dirs: libdpdk.get_variable('libdir')),
-            cmocka,
-            port_rig,
-        ])
+net_ring = cc.find_library('rte_net_ring', dirs: libdpdk.get_variable('libdir'))
+
+executable('random-control', 'random_control.c', dependencies: [net_ring, cmocka, port_rig])
 executable('secondary', 'secondary.c', dependencies: tack_driver)
 executable('two-nodes', 'two_nodes.c', dependencies: tack_driver_internal)
 
@@ -25,6 +22,7 @@ unit_tests += {
         'args': ['--no-membarrier'],
     },
     'local': {'sources': files('test_local.c'), 'deps': port_rig},
+    'pairing': {'sources': files('test_pairing.c'), 'deps': [net_ring, port_rig]},
     'placement': {'sources': files('test_placement.c'), 'deps': port_rig},
     'port': {'sources': files('test_port.c'), 'deps': port_rig},
     'promises': {'sources': files('test_promises.c'), 'deps': port_rig},

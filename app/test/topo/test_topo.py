@@ -266,6 +266,7 @@ def test_verbs_devices_that_hwloc_misses(stand_in, tmp_path):
     (tmp_path / "device").symlink_to(function)
     assert json.loads(stand_in("old", "--near=node:1", "--json", name="new", folder=tmp_path)) == [
         {"name": "new", "netdev": "cx0", "pci": "0000:c0:00.0", "node": 1, "down": False,
+         "primary": None,
          "kinds": ["rdma", "ethernet", "connectx"], "distance": "phb"}]
 
 

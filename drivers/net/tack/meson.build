@@ -35,6 +35,7 @@ tack_sources = tack_devargs_source + files(
         'tack_notify.c',
         'tack_ops.c',
         'tack_order.c',
+        'tack_pairing.c',
         'tack_queue_ops.c',
         'tack_rails.c',
         'tack_rx.c',

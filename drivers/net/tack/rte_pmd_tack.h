@@ -39,6 +39,8 @@ extern "C" {
 #define RTE_PMD_TACK_ALL_QUEUES UINT16_MAX
 /** In place of a node: unknown, or whichever the queue's lcore is on. */
 #define RTE_PMD_TACK_ANY_NODE (-1)
+/** The most queues each way. */
+#define RTE_PMD_TACK_MAX_QUEUES 64
 /** Node numbers are below this. */
 #define RTE_PMD_TACK_MAX_NODES 128
 /** The most decisions that a Tx queue remembers on one rail. */
@@ -80,6 +82,11 @@ struct rte_pmd_tack_rail_info {
 	bool handoff; /**< The port, not the rail, takes its packets to their queues. */
 	uint64_t rx_packets;
 	uint64_t tx_packets;
+	char note[RTE_PMD_TACK_TEXT_SIZE]; /**< Why it has this device, if that is not plain. */
+	/** From NAME@[NODE,...]: the nodes of its device's queues in turn, which overrule `node`.
+	 */
+	uint8_t queue_nodes[RTE_PMD_TACK_MAX_QUEUES];
+	uint16_t queue_node_count;
 	uint16_t dmabufs;
 	uint16_t direct_dmabufs; /**< Those of them that it reaches by the data-direct path. */
 };

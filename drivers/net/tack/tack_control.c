@@ -10,6 +10,7 @@
 #include "tack_control.h"
 #include "tack_intr.h"
 #include "tack_node.h"
+#include "tack_pairing.h"
 #include "tack_queue.h"
 #include "tack_rails.h"
 #include "tack_rx_plan.h"
@@ -139,6 +140,7 @@ tack_port_start(struct tack_port *port)
 	if (ret != 0)
 		return ret;
 
+	tack_pairing_reset(port);
 	port->running_rxqs = 0;
 	for (uint16_t i = 0; i < port->data->nb_rx_queues; i++) {
 		tack_node_init(&port->rxqs[i]->node, port->rxq_nodes[i]);
@@ -163,6 +165,7 @@ tack_port_start(struct tack_port *port)
 	}
 	tack_port_refresh(port);
 	open_queues(port);
+	tack_pairing_follow(port);
 	tack_intr_wake(port, UINT64_MAX); /* those that were armed while stopped */
 	return 0;
 }

@@ -182,6 +182,9 @@ tack_port_create(struct rte_eth_dev *dev, const struct tack_devargs *args)
 		port->caps = tack_rails_common_caps(port);
 		ret = set_defaults(port);
 	}
+	for (unsigned int i = 0; ret == 0 && i < port->rail_count; i++)
+		if (port->rails[i].rail.note[0] != '\0')
+			TACK_PORT_LOG(NOTICE, port, "%s", port->rails[i].rail.note);
 	if (ret != 0)
 		destroy_port(dev);
 	return ret;

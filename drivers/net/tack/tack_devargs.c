@@ -113,11 +113,27 @@ next_item(char **list)
 	return *item == '\0' && *list == NULL ? NULL : item;
 }
 
+static int
+parse_queue_nodes(struct tack_queue_nodes *nodes, char *value)
+{
+	char *list = open_list(value);
+
+	for (char *item; (item = next_item(&list)) != NULL;) {
+		int node = tack_text_number(item, TACK_MAX_NODES - 1);
+
+		if (node < 0 || nodes->count == TACK_MAX_QUEUES)
+			return -EINVAL;
+		nodes->nodes[nodes->count++] = node;
+	}
+	return nodes->count > 0 ? 0 : -EINVAL;
+}
+
 /* Fails with -E2BIG for one rail too many, -EEXIST for a rail named twice, or -EINVAL. */
 static int
 add_rail(struct tack_devargs *args, unsigned int kind, char *value)
 {
 	struct tack_rail_spec rail = { .kind = kind, .node = SOCKET_ID_ANY };
+	struct tack_queue_nodes nodes = { 0 };
 	char *at = strrchr(value, '@');
 
 	if (tack_kind(kind)->chosen_by_topology && tack_text_is(value, "auto")) {
@@ -126,9 +142,10 @@ add_rail(struct tack_devargs *args, unsigned int kind, char *value)
 	}
 	/* In a path, an '@' before the last '/' belongs to a folder's name. */
 	if (at != NULL && strchr(at, '/') == NULL) {
-		*at = '\0';
-		rail.node = tack_text_number(at + 1, TACK_MAX_NODES - 1);
-		if (rail.node < 0)
+		*at++ = '\0';
+		rail.node = RTE_MAX(tack_text_number(at, TACK_MAX_NODES - 1), SOCKET_ID_ANY);
+		if (rail.node < 0 &&
+		    (!tack_kind(kind)->has_queue_nodes || parse_queue_nodes(&nodes, trim(at)) != 0))
 			return -EINVAL;
 	}
 	if (rte_strscpy(rail.name, trim(value), sizeof(rail.name)) <= 0 || rail.name[0] == '[')
@@ -141,6 +158,7 @@ add_rail(struct tack_devargs *args, unsigned int kind, char *value)
 			return -EEXIST;
 	if (args->rail_count == TACK_MAX_RAILS)
 		return -E2BIG;
+	args->queue_nodes[args->rail_count] = nodes;
 	args->rails[args->rail_count++] = rail;
 	return 0;
 }
@@ -323,7 +341,10 @@ look_up(const char *word, struct meaning *found)
 	}
 	for (unsigned int i = 0; i < TACK_RAIL_KINDS; i++) {
 		const struct tack_rail_kind *kind = tack_kind(i);
-		const char *allowed = kind->chosen_by_topology ? "auto, or " NAME : NAME;
+		const char *allowed = kind->chosen_by_topology ? "auto, or " NAME
+				      : kind->has_queue_nodes  ? NAME
+					      ", or by a list such as @[0,1] for its queues"
+							      : NAME;
 
 		*found = (struct meaning){ { kind->name, NULL, allowed, true }, 0, i, -1 };
 		if (tack_text_is(word, kind->name))

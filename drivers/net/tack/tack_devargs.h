@@ -23,8 +23,15 @@ struct tack_rail_spec {
 	char name[TACK_RAIL_NAME_SIZE]; /* empty for loopback */
 };
 
+/* The nodes of a device's queues. The list repeats for further ones. */
+struct tack_queue_nodes {
+	uint8_t count; /* 0 if they are all on the rail's */
+	uint8_t nodes[TACK_MAX_QUEUES];
+};
+
 struct tack_devargs {
 	struct tack_rail_spec rails[TACK_MAX_RAILS];
+	struct tack_queue_nodes queue_nodes[TACK_MAX_RAILS];
 	unsigned int rail_count; /* 0 only with auto_nics */
 	struct tack_rail_options options[TACK_RAIL_KINDS];
 	uint32_t kinds_needed; /* a bit for each kind that a devarg is for */

@@ -16,6 +16,7 @@
 #include "tack_handoff.h"
 #include "tack_lock.h"
 #include "tack_notify.h"
+#include "tack_pairing.h"
 #include "tack_queue.h"
 #include "tack_rails.h"
 #include "tack_rx_plan.h"
@@ -110,8 +111,10 @@ serve_port(uint16_t port_id, bool *busy)
 	events = atomic_fetch_and(&port->events, TACK_EVENT_BACKLOG);
 	if ((events & TACK_EVENT_STATE) != 0)
 		tack_port_refresh(port);
-	if ((events & TACK_EVENT_REPLAN) != 0)
+	if ((events & TACK_EVENT_REPLAN) != 0) {
+		tack_pairing_follow(port);
 		tack_rx_replan(port);
+	}
 	if ((events & TACK_EVENT_BACKLOG) != 0)
 		set_backlog_timer(port);
 	if ((events & TACK_EVENT_HELD_UP) != 0)

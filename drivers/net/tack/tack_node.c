@@ -156,6 +156,19 @@ distance(tack_distance_t *measure, const struct tack_topo *topo, int from, int t
 	return known <= SAME_NODE ? SAME_NODE + 1 : RTE_MIN(known, UINT8_MAX);
 }
 
+/* A rail is as near as its nearest queue. */
+static uint8_t
+rail_distance(const struct tack_port *port, tack_distance_t *measure, const struct tack_topo *topo,
+	      int from, unsigned int rail)
+{
+	uint8_t least = distance(measure, topo, from, tack_place_node(port, rail, 0));
+
+	for (unsigned int i = 1; i < port->args.queue_nodes[rail].count; i++)
+		least = RTE_MIN(least,
+				distance(measure, topo, from, tack_place_node(port, rail, i)));
+	return least;
+}
+
 static uint8_t
 nearest_rails(const struct tack_port *port, const struct tack_node_view *view)
 {
@@ -187,8 +200,7 @@ tack_views_fill(struct tack_port *port, tack_distance_t *measure, const struct t
 		struct tack_node_view *view = &port->views[1 + node];
 
 		for (unsigned int i = 0; i < port->rail_count; i++)
-			view->distances[i] =
-				distance(measure, topo, node, port->rails[i].rail.node);
+			view->distances[i] = rail_distance(port, measure, topo, node, i);
 		view->chosen = deals_over_all(&port->args) ? RTE_BIT32(port->rail_count) - 1
 							   : nearest_rails(port, view);
 	}

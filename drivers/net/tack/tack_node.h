@@ -71,6 +71,26 @@ tack_view_from(const struct tack_port *port, int node)
 	return &port->views[1 + node];
 }
 
+/* The node of one of a rail's own queues. */
+static inline int
+tack_place_node(const struct tack_port *port, unsigned int rail, unsigned int index)
+{
+	const struct tack_queue_nodes *places = &port->args.queue_nodes[rail];
+
+	return places->count > 0 ? places->nodes[index % places->count]
+				 : port->rails[rail].rail.node;
+}
+
+/* Whether a queue's node decides which of a device's queues it should have. */
+static inline bool
+tack_pairs_queues(const struct tack_port *port)
+{
+	for (unsigned int rail = 0; rail < port->rail_count; rail++)
+		if (port->args.queue_nodes[rail].count > 0)
+			return true;
+	return false;
+}
+
 /* Forgets what was learned. */
 void tack_node_init(struct tack_queue_node *node, int fixed);
 

@@ -12,7 +12,7 @@
 /* Work for the interrupt thread. */
 enum tack_event {
 	TACK_EVENT_STATE = 1 << 0,   /* a rail's state, or the queues that it should feed */
-	TACK_EVENT_REPLAN = 1 << 1,  /* an Rx queue has changed its node, paused or resumed */
+	TACK_EVENT_REPLAN = 1 << 1,  /* a queue has changed its node, paused or resumed */
 	TACK_EVENT_BACKLOG = 1 << 2, /* a Tx queue holds frames that its rail refused */
 	TACK_EVENT_HELD_UP = 1 << 3, /* an Rx queue's full inbox holds a rail up */
 };

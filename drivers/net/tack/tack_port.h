@@ -42,6 +42,9 @@ struct tack_port_rail {
 	_Atomic uint64_t peer; /* state.peer, for Tx bursts */
 	/* For each of its Rx queues, the port's that polls it. The rail's wake reads this. */
 	_Atomic uint8_t pollers[TACK_MAX_QUEUES];
+	/* See tack_pairing.h. Bursts read them, and they change only while those are halted. */
+	uint8_t rx_users[TACK_MAX_QUEUES];  /* the port's queue that each of its own serves */
+	uint8_t tx_places[TACK_MAX_QUEUES]; /* its own queue that each of the port's sends on */
 };
 
 /* The rails as seen from one NUMA node. */

@@ -55,7 +55,7 @@ make_rxq(struct tack_port *port, uint16_t index, int socket, struct rte_mempool 
 			return NULL;
 		}
 		source->rail.pool = pool;
-		source->node = port->rails[rail].rail.node;
+		source->node = tack_place_node(port, rail, index);
 		source->rail_index = rail;
 		source->index = index;
 		rxq->sources[rail] = source;
@@ -228,7 +228,7 @@ run_part(struct tack_port *port, unsigned int index_of_rail, uint16_t index, boo
 
 	if (port->txqs[index]->shared[index_of_rail] != NULL)
 		return 0;
-	return rail->ops->txq_run(rail, index, run);
+	return rail->ops->txq_run(rail, port->rails[index_of_rail].tx_places[index], run);
 }
 
 /* On every rail, or on none. */

@@ -217,8 +217,8 @@ look_around(struct tack_rxq *rxq)
 	if (!tack_learned_observe(&rxq->node.learned, tack_thread_node()))
 		return;
 	tack_rx_place_sources(rxq);
-	/* Only under hand-off does a queue's node matter to the queues that poll for it. */
-	if (rxq->inbox != NULL)
+	/* Otherwise a queue's node changes nothing in who polls what. */
+	if (rxq->inbox != NULL || tack_pairs_queues(rxq->port))
 		tack_port_notify(rxq->port, TACK_EVENT_REPLAN);
 	if (rxq->port->args.local)
 		tack_port_notify(rxq->port, TACK_EVENT_STATE);

@@ -52,7 +52,8 @@ software_work(const struct tack_port *port, unsigned int rail)
 static bool
 should_run(const struct tack_port *port, unsigned int rail, unsigned int index)
 {
-	uint64_t users = hands_off(port, rail) ? UINT64_MAX : RTE_BIT64(index);
+	uint64_t users =
+		hands_off(port, rail) ? UINT64_MAX : RTE_BIT64(port->rails[rail].rx_users[index]);
 
 	return (port->running_rxqs & users) != 0;
 }
@@ -173,9 +174,9 @@ tack_rx_resume(struct tack_port *port)
 	tack_intr_wake(port, UINT64_MAX);
 }
 
-/* The running queues that are nearest to a rail. */
+/* The running queues that are nearest to one of a rail's. */
 static uint64_t
-nearest_queues(const struct tack_port *port, unsigned int rail)
+nearest_queues(const struct tack_port *port, unsigned int rail, unsigned int index)
 {
 	unsigned int least = UINT_MAX;
 	uint64_t nearest = 0, paused = atomic_load(&port->paused_rxqs);
@@ -185,6 +186,7 @@ nearest_queues(const struct tack_port *port, unsigned int rail)
 		int node = tack_node_of(&rxq->node);
 		unsigned int distance = tack_view_from(port, node)->distances[rail];
 
+		distance -= node == tack_place_node(port, rail, index);
 		/* A queue with no node has never been polled, and may never be. */
 		if (node == SOCKET_ID_ANY || (paused & RTE_BIT64(rxq->index)) != 0)
 			distance = UINT8_MAX + 1;
@@ -204,8 +206,8 @@ choose_poller(const struct tack_port *port, unsigned int rail, unsigned int inde
 	uint64_t nearest;
 
 	if (!hands_off(port, rail))
-		return index;
-	nearest = nearest_queues(port, rail);
+		return port->rails[rail].rx_users[index];
+	nearest = nearest_queues(port, rail, index);
 	return (nearest & RTE_BIT64(index)) != 0 ? index : tack_deal(nearest, rail + index);
 }
 

@@ -141,6 +141,21 @@ add_tx_drops(const struct tack_tx_counters *counters, uint64_t *tx)
 }
 
 static void
+add_tx_part(const struct tack_txq *txq, unsigned int rail, uint64_t *tx)
+{
+	const struct tack_tx_counters *counters = &txq->rails[rail]->counters;
+	uint64_t inlined = peek(&counters->inlined), pointers = peek(&counters->pointers);
+
+	tx[TACK_TX_INLINED] += inlined;
+	tx[TACK_TX_POINTERS] += pointers;
+	tx[TACK_TX_PACKETS] += inlined + pointers;
+	tx[TACK_TX_RAIL_PACKETS + rail] += inlined + pointers;
+	tx[TACK_TX_STREAMED] += peek(&counters->streamed);
+	tx[TACK_TX_BYTES] += peek(&counters->bytes);
+	add_tx_drops(counters, tx);
+}
+
+static void
 add_txq(const struct tack_txq *txq, uint64_t *tx)
 {
 	if (txq == NULL)
@@ -157,16 +172,7 @@ add_txq(const struct tack_txq *txq, uint64_t *tx)
 	tx[TACK_TX_BAD_OFFLOAD] += peek(&txq->bad_offloads);
 	tx[TACK_TX_RAIL_DROPS + TACK_TX_DROP_FLUSHED] += peek(&txq->flushed);
 	for (unsigned int rail = 0; rail < txq->port->rail_count; rail++) {
-		const struct tack_tx_counters *counters = &txq->rails[rail]->counters;
-		uint64_t inlined = peek(&counters->inlined), pointers = peek(&counters->pointers);
-
-		tx[TACK_TX_INLINED] += inlined;
-		tx[TACK_TX_POINTERS] += pointers;
-		tx[TACK_TX_PACKETS] += inlined + pointers;
-		tx[TACK_TX_RAIL_PACKETS + rail] += inlined + pointers;
-		tx[TACK_TX_STREAMED] += peek(&counters->streamed);
-		tx[TACK_TX_BYTES] += peek(&counters->bytes);
-		add_tx_drops(counters, tx);
+		add_tx_part(txq, rail, tx);
 		if (txq->hosted[rail] != NULL)
 			add_tx_drops(&txq->hosted[rail]->rail.counters, tx);
 	}
@@ -276,6 +282,18 @@ void
 tack_stats_retire_txq(struct tack_port *port, uint16_t index)
 {
 	add_txq(port->txqs[index], port->offsets.queues[index].tx);
+}
+
+void
+tack_stats_trade_tx(struct tack_port *port, uint16_t a, uint16_t b, unsigned int rail)
+{
+	struct tack_counts of_a = { 0 }, of_b = { 0 };
+
+	add_tx_part(port->txqs[a], rail, of_a.tx);
+	add_tx_part(port->txqs[b], rail, of_b.tx);
+	add_counts(&of_a, &of_b, -1);
+	add_counts(&port->offsets.queues[a], &of_a, 1);
+	add_counts(&port->offsets.queues[b], &of_a, -1);
 }
 
 int

@@ -78,6 +78,8 @@ struct tack_rule_hits tack_stats_of_rule(struct tack_port *port, uint32_t rule_i
 /* Keep a queue's counts as it is released. */
 void tack_stats_retire_rxq(struct tack_port *port, uint16_t index);
 void tack_stats_retire_txq(struct tack_port *port, uint16_t index);
+/* Keeps each Tx queue's counts its own, when two are about to exchange their parts on a rail. */
+void tack_stats_trade_tx(struct tack_port *port, uint16_t a, uint16_t b, unsigned int rail);
 
 uint64_t tack_counts_missed(const struct tack_counts *counts);
 uint64_t tack_counts_rx_errors(const struct tack_counts *counts);

@@ -97,6 +97,33 @@ make_tables(const struct tack_port *port, struct tack_tables *tables, const stru
 	return ret;
 }
 
+/* A device's RSS table names its own queues, which the port's may have traded. */
+static int
+steer_rail(struct tack_port *port, unsigned int index, const struct tack_steering *table,
+	   bool queues)
+{
+	struct tack_port_rail *owner = &port->rails[index];
+	uint8_t places[TACK_MAX_QUEUES];
+	struct tack_steering *copy;
+	int steers;
+
+	if (port->args.queue_nodes[index].count == 0)
+		return owner->rail.ops->steer(&owner->rail, table, queues);
+	copy = malloc(tack_steering_size(table));
+	if (copy == NULL) {
+		TACK_PORT_LOG(ERR, port, "cannot steer: out of memory");
+		return -ENOMEM;
+	}
+	memcpy(copy, table, tack_steering_size(table));
+	for (uint8_t i = 0; i < TACK_MAX_QUEUES; i++)
+		places[owner->rx_users[i]] = i;
+	for (unsigned int i = 0; i < TACK_RSS_TABLE_SIZE; i++)
+		copy->rss[0].table[i] = places[table->rss[0].table[i]];
+	steers = owner->rail.ops->steer(&owner->rail, copy, queues);
+	free(copy);
+	return steers;
+}
+
 /* Tells the rails whose table differs from that in `old`, or all if that is NULL. */
 static int
 steer_rails(struct tack_port *port, const struct tack_tables *tables, const struct tack_tables *old)
@@ -113,7 +140,7 @@ steer_rails(struct tack_port *port, const struct tack_tables *tables, const stru
 		 */
 		if (old != NULL && old->common == tables->common && port->rails[i].hands_off)
 			continue;
-		steers = rail->ops->steer(rail, tack_classifier_table(tables->rails[i]), queues);
+		steers = steer_rail(port, i, tack_classifier_table(tables->rails[i]), queues);
 		if (steers < 0)
 			return steers;
 		port->rails[i].steers = queues ? steers : steers & ~TACK_JOB_QUEUE;
@@ -281,6 +308,19 @@ tack_steer_start(struct tack_port *port)
 	}
 	ret = make_tables(port, &port->tables, &step, NULL);
 	return ret == 0 ? steer_rails(port, &port->tables, NULL) : ret;
+}
+
+int
+tack_steer_again(struct tack_port *port)
+{
+	const struct tack_tables tables = port->tables;
+	int ret;
+
+	/* First, or a queue would take what the device already steers to its next user. */
+	tack_rx_pause(port);
+	ret = swap_tables(port, &tables, NULL);
+	tack_rx_resume(port);
+	return ret;
 }
 
 void

@@ -21,6 +21,8 @@ int tack_steer_start(struct tack_port *port);
  * given. What it cannot do now, the bursts ask for again.
  */
 void tack_steer_follow(struct tack_port *port, uint64_t rxqs);
+/* While started, after queues have traded a device's: tells the rails, and plans anew. */
+int tack_steer_again(struct tack_port *port);
 /* At the close. */
 void tack_steer_free(struct tack_port *port);
 

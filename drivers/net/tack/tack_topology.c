@@ -140,6 +140,23 @@ choose_nics(struct tack_port *port, const struct tack_topo *topo, struct verdict
 	return 0;
 }
 
+/* Says of each rail that nic=auto has chosen whether it stands in for a silent function. */
+static void
+note_multi_pf(struct tack_port *port, const struct tack_topo *topo, unsigned int first)
+{
+	char text[TACK_TOPO_TEXT_SIZE];
+
+	for (unsigned int i = first; i < port->rail_count; i++) {
+		struct tack_rail *rail = &port->rails[i].rail;
+		int silent = tack_topo_silent_partner(topo, tack_topo_find_nic(topo, rail->name));
+
+		if (silent < 0)
+			continue;
+		tack_topo_explain_silent(topo, silent, text);
+		rte_strscpy(rail->note, text, sizeof(rail->note));
+	}
+}
+
 /* Another process may take a NIC between its choice and its opening; then it chooses again. */
 static int
 open_chosen(struct tack_port *port, const struct tack_topo *topo)
@@ -161,6 +178,8 @@ open_chosen(struct tack_port *port, const struct tack_topo *topo)
 		args->rail_count = named;
 	}
 	free(verdicts);
+	if (ret == 0)
+		note_multi_pf(port, topo, named);
 	return ret;
 }
 

@@ -267,6 +267,8 @@ look_around(struct tack_txq *txq)
 	int node = tack_thread_node();
 	bool moved = tack_learned_observe(&txq->node.learned, node);
 
+	if (moved && tack_pairs_queues(txq->port))
+		tack_port_notify(txq->port, TACK_EVENT_REPLAN);
 	if (atomic_load_explicit(&txq->node.fixed, memory_order_relaxed) != SOCKET_ID_ANY)
 		node = tack_node_of(&txq->node);
 	return tack_learned_observe(&txq->turn, tack_lcore_turn(txq->port, node)) || moved;

@@ -104,7 +104,12 @@ best_rail(const struct tack_txq *txq)
 static int
 node_of_rail(const struct tack_txq *txq)
 {
-	return txq->port->rails[tack_txq_rail(txq)].rail.node;
+	const unsigned int rail = tack_txq_rail(txq);
+	const struct tack_port_rail *owner = &txq->port->rails[rail];
+
+	return tack_place_node(txq->port, rail,
+			       txq->shared[rail] != NULL ? txq->index % owner->conf.txq_count
+							 : owner->tx_places[txq->index]);
 }
 
 static unsigned int
@@ -177,6 +182,12 @@ tack_tx_look_at_pool(struct tack_txq *txq, const struct rte_mbuf *pkt)
 	txq->crossings = far ? TACK_CROSS_POOL : 0;
 	use_rail(txq, tack_txq_rail(txq));
 	txq->near_pool = far ? NULL : pkt->pool;
+}
+
+void
+tack_tx_renew_rail(struct tack_txq *txq)
+{
+	use_rail(txq, tack_txq_rail(txq));
 }
 
 void

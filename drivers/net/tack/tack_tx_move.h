@@ -14,6 +14,8 @@ int tack_tx_in_flight(const struct tack_txq *txq, unsigned int rail);
 int tack_tx_reclaim(const struct tack_txq *txq, unsigned int rail, uint32_t most);
 /* Begins on the rail that the queue last used, or on the best. */
 void tack_tx_first_rail(struct tack_txq *txq);
+/* Takes up the part that it now has on its rail. */
+void tack_tx_renew_rail(struct tack_txq *txq);
 /* Moves to the best rail, if it can. Returns false while the queue must wait for the old one. */
 bool tack_tx_move(struct tack_txq *txq);
 /* Calls a function that sends on the present rail, and counts what crosses sockets. */

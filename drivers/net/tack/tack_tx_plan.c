@@ -4,7 +4,8 @@
 
 /* Sets Tx queues up on their rails, and starts and halts them. It runs under the port's lock. */
 
-#include "tack_tx_plan.h"
+#include <rte_cycles.h>
+
 #include "memory.h"
 #include "tack_inline.h"
 #include "tack_lock.h"
@@ -12,6 +13,10 @@
 #include "tack_queue.h"
 #include "tack_tx.h"
 #include "tack_tx_move.h"
+#include "tack_tx_plan.h"
+
+/* Before a trade, a device that finishes nothing is waited for this long. */
+#define TRADE_PATIENCE_MS 20
 
 /* All or nothing: the offloads depend on each other, and a backlog must suit every rail. */
 bool
@@ -203,4 +208,38 @@ tack_tx_rescue(struct tack_txq *txq)
 	}
 	txq->idle_sequence = sequence;
 	return atomic_load(&txq->backlogged);
+}
+
+/* So that no packet overtakes another. Some devices never report their last few. */
+static void
+wait_for_part(const struct tack_txq *txq, unsigned int rail)
+{
+	int left = tack_tx_in_flight(txq, rail);
+
+	for (unsigned int idle = 0; left > 0 && idle < TRADE_PATIENCE_MS; idle++) {
+		int before = left;
+
+		rte_delay_us_sleep(US_PER_S / MS_PER_S);
+		left = tack_tx_in_flight(txq, rail);
+		if (left < before)
+			idle = 0;
+	}
+}
+
+void
+tack_tx_trade(struct tack_txq *a, struct tack_txq *b, unsigned int rail)
+{
+	uint8_t *places = a->port->rails[rail].tx_places;
+
+	halt(a, TACK_STAGE_PAUSED);
+	halt(b, TACK_STAGE_PAUSED);
+	wait_for_part(a, rail);
+	wait_for_part(b, rail);
+	tack_stats_trade_tx(a->port, a->index, b->index, rail);
+	RTE_SWAP(a->rails[rail], b->rails[rail]);
+	RTE_SWAP(places[a->index], places[b->index]);
+	tack_tx_renew_rail(a);
+	tack_tx_renew_rail(b);
+	tack_gate_clear(&a->gate, TACK_STAGE_PAUSED);
+	tack_gate_clear(&b->gate, TACK_STAGE_PAUSED);
 }

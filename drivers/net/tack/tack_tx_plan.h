@@ -24,4 +24,7 @@ void tack_tx_unshare(struct tack_port *port);
 /* Sends the backlog of a queue that the application has left alone. Returns whether any remains. */
 bool tack_tx_rescue(struct tack_txq *txq);
 
+/* Two started queues exchange their parts on a rail, once those have sent what they hold. */
+void tack_tx_trade(struct tack_txq *a, struct tack_txq *b, unsigned int rail);
+
 #endif /* TACK_TX_PLAN_H */

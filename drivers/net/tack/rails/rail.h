@@ -301,6 +301,8 @@ struct tack_rail {
 	struct rte_ether_addr address;	      /* the device's own, or all zero */
 	uint16_t mtu;			      /* that of a device which the kernel shares, or 0 */
 	char burst_mode[TACK_RAIL_NAME_SIZE]; /* such as "AVX2"; start may change it */
+	char note[TACK_RAIL_TEXT_SIZE]; /* why it has this device, if not plain; or the port sets it
+					 */
 
 	/* Set by start and steer: the size of the device's RSS table, or 0 if it holds any. */
 	uint16_t rss_entries;
@@ -325,6 +327,7 @@ struct tack_rail_kind {
 	bool loops_back;	 /* a port that names no rail gets one of these, with no name */
 	bool chosen_by_topology; /* it takes the name "auto", and has the operation vet */
 	bool starts_promiscuous; /* a port does if all its rails do */
+	bool has_queue_nodes;	 /* it takes a list of nodes, one for each of its device's queues */
 	bool has_own_driver;	 /* its completions and inlining are none of Tack's doing */
 };
 

@@ -165,6 +165,14 @@ queues_on(const struct way *way, int node)
 	return queues;
 }
 
+static bool
+is_on(const struct rte_pmd_tack_rail_info *rail, int node)
+{
+	if (rail->queue_node_count == 0)
+		return rail->node == node;
+	return memchr(rail->queue_nodes, node, rail->queue_node_count) != NULL;
+}
+
 /* A rail on a node, one that is up if there is such; or -1. */
 static int
 rail_on(const struct survey *survey, int node)
@@ -172,7 +180,7 @@ rail_on(const struct survey *survey, int node)
 	int found = -1;
 
 	for (int i = 0; i < survey->port.rails; i++)
-		if (survey->rails[i].node == node && (found < 0 || survey->rails[i].up))
+		if (is_on(&survey->rails[i], node) && (found < 0 || survey->rails[i].up))
 			found = i;
 	return found;
 }
@@ -345,7 +353,9 @@ tack_crossings_advise(uint16_t port_id, struct tack_advice *advice)
 
 	for (uint16_t i = 0; ret == 0 && i < survey.port.rails; i++) {
 		ret = rte_pmd_tack_get_rail(port_id, i, &survey.rails[i]);
-		placed |= survey.rails[i].node != UNKNOWN;
+		placed |= survey.rails[i].node != UNKNOWN || survey.rails[i].queue_node_count > 0;
+		if (survey.rails[i].queue_node_count > 0)
+			survey.rails[i].node = UNKNOWN;
 	}
 	if (ret != 0)
 		return ret;

@@ -66,10 +66,15 @@ write_rails(FILE *line, const struct tack_devargs *args)
 {
 	for (const struct tack_rail_spec *rail = args->rails; rail < args->rails + args->rail_count;
 	     rail++) {
+		const struct tack_queue_nodes *places = &args->queue_nodes[rail - args->rails];
+
 		if (rail->name[0] != '\0')
 			fprintf(line, ",%s=%s", tack_kind(rail->kind)->name, rail->name);
 		if (rail->node != SOCKET_ID_ANY)
 			fprintf(line, "@%d", rail->node);
+		for (unsigned int i = 0; i < places->count; i++)
+			fprintf(line, "%s%u%s", i == 0 ? "@[" : ",", places->nodes[i],
+				i + 1 == places->count ? "]" : "");
 	}
 	for (unsigned int kind = 0; kind < TACK_RAIL_KINDS; kind++) {
 		for (unsigned int i = 0; i < TACK_RAIL_KEYS; i++) {

@@ -91,10 +91,15 @@ dump_rails(uint16_t port_id, FILE *file)
 			fprintf(file, "Rail %u: loopback", i);
 		else
 			fprintf(file, "Rail %u: %s=%s", i, rail.kind, rail.name);
-		if (rail.node != RTE_PMD_TACK_ANY_NODE)
+		for (uint16_t at = 0; at < rail.queue_node_count; at++)
+			fprintf(file, "%s%u", at == 0 ? ", queues on nodes " : ",",
+				rail.queue_nodes[at]);
+		if (rail.node != RTE_PMD_TACK_ANY_NODE && rail.queue_node_count == 0)
 			fprintf(file, ", node %d", rail.node);
 		fprintf(file, "%s, %s%s%s\n", rail.handoff ? ", hand-off" : "",
 			rail.up ? "up" : "down", rail.detail[0] != '\0' ? ": " : "", rail.detail);
+		if (rail.note[0] != '\0')
+			fprintf(file, "  %s\n", rail.note);
 		fprintf(file, "  received %" PRIu64 ", sent %" PRIu64 "\n", rail.rx_packets,
 			rail.tx_packets);
 		for (unsigned int slot = 0; rail.dmabufs > 0 && slot < TACK_MAX_DMABUFS; slot++)

@@ -17,6 +17,7 @@
 #include "tack_inline.h"
 #include "tack_lock.h"
 #include "tack_node.h"
+#include "tack_pairing.h"
 #include "tack_queue.h"
 #include "tack_rails.h"
 #include "tack_rx_plan.h"
@@ -26,6 +27,7 @@
 
 #define SET_TEXT(field, text) rte_strscpy(field, text, sizeof(field))
 
+static_assert(RTE_PMD_TACK_MAX_QUEUES == TACK_MAX_QUEUES, "the header states the limit");
 static_assert(RTE_PMD_TACK_MAX_NODES == TACK_MAX_NODES, "the header states the limit");
 
 /* What an index counts. */
@@ -161,6 +163,9 @@ rte_pmd_tack_get_rail(uint16_t port_id, uint16_t rail, struct rte_pmd_tack_rail_
 		info->dmabufs++;
 		info->direct_dmabufs += port->dmabufs->paths[i][rail].data_direct;
 	}
+	info->queue_node_count = port->args.queue_nodes[rail].count;
+	memcpy(info->queue_nodes, port->args.queue_nodes[rail].nodes, sizeof(info->queue_nodes));
+	SET_TEXT(info->note, owner->rail.note);
 	SET_TEXT(info->kind, tack_kind(owner->kind)->name);
 	SET_TEXT(info->name, owner->rail.name);
 	SET_TEXT(info->detail, detail_of(port, owner));
@@ -356,6 +361,7 @@ set_node(uint16_t port_id, enum part part, uint16_t queue, int node)
 			tack_gate_set(&port->txqs[i]->gate, TACK_STAGE_MOVE);
 		}
 	}
+	tack_pairing_follow(port);
 	if (part == RXQ) {
 		tack_rx_replan(port);
 		tack_steer_follow(port, port->running_rxqs);

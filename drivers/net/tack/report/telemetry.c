@@ -118,6 +118,8 @@ add_rail(struct rte_tel_data *reply, uint16_t port_id, uint16_t index)
 	ADD_NUMBER(dict, &rail, handoff);
 	ADD_COUNT(dict, &rail, rx_packets);
 	ADD_COUNT(dict, &rail, tx_packets);
+	ADD_TEXT(dict, &rail, note);
+	ADD_NUMBER(dict, &rail, queue_node_count);
 	ADD_NUMBER(dict, &rail, dmabufs);
 	ADD_NUMBER(dict, &rail, direct_dmabufs);
 }

@@ -184,6 +184,7 @@ cx_device_open(struct cx_device *device, const struct tack_rail_options *options
 	if (ret != 0)
 		return ret;
 	device->mprq = options->values[CX_DEVARG_MPRQ];
+	rte_strscpy(device->rail->note, why, sizeof(device->rail->note));
 	name_card(device, device->rail->tuning.card);
 	device->pd = ibv_alloc_pd(device->context);
 	if (device->pd == NULL)

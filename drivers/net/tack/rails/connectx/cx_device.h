@@ -183,7 +183,10 @@ void cx_locking_remedy(int error, char remedy[CX_REMEDY_SIZE]);
 
 /* cx_find.c; it needs no lock, and logs nothing. */
 
-/* Opens the device's context and interface. Even after a failure, it needs cx_device_close. */
+/*
+ * Opens the device's context and interface. Even after a failure, it needs cx_device_close. After
+ * a success `why` is empty, unless another function has been taken in place of the one named.
+ */
 int cx_find(struct cx_device *device, const char *name, char why[TACK_TOPO_TEXT_SIZE]);
 
 /* cx_flows.c */

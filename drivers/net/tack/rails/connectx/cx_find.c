@@ -157,9 +157,9 @@ open_netdev(struct cx_device *device, char *why)
 	int ret = cx_netdev_open(&device->netdev, verbs->ibdev_path);
 
 	if (ret == -ENOENT)
-		return EXPLAIN(why, -ENODEV,
-			       "it has no network interface; on a card with a function for each "
-			       "socket, name the one that has");
+		return EXPLAIN(why, ret,
+			       "it has no network interface, and no other function of its port has "
+			       "one that this process can see");
 	if (ret == -ENODEV)
 		return EXPLAIN(why, ret,
 			       "cannot reach its network interface; run in the interface's network "
@@ -175,14 +175,48 @@ open_netdev(struct cx_device *device, char *why)
 	return 0;
 }
 
-int
-cx_find(struct cx_device *device, const char *name, char why[TACK_TOPO_TEXT_SIZE])
+static int
+open_function(struct cx_device *device, const char *name, char *why)
 {
 	int ret;
 
-	device->netdev.socket = -1;
 	ret = open_context(device, name, why);
 	if (ret == 0)
 		ret = check_ethernet(device, why);
 	return ret == 0 ? open_netdev(device, why) : ret;
+}
+
+/* For a function with no interface. Leaves `why` alone unless it is a Multi-PF port's silent one.
+ */
+static bool
+find_primary(const char *silent, char primary[TACK_TOPO_NAME_SIZE], char *why)
+{
+	struct tack_topo *topo;
+	int nic = tack_topo_load(&topo, NULL, NULL) == 0 ? tack_topo_find_nic(topo, silent) : -1;
+	bool found = nic >= 0 && tack_topo_nic(topo, nic)->primary[0] != '\0';
+
+	if (found) {
+		memcpy(primary, tack_topo_nic(topo, nic)->primary, TACK_TOPO_NAME_SIZE);
+		tack_topo_explain_silent(topo, nic, why);
+	}
+	tack_topo_free(topo);
+	return found;
+}
+
+int
+cx_find(struct cx_device *device, const char *name, char why[TACK_TOPO_TEXT_SIZE])
+{
+	char primary[TACK_TOPO_NAME_SIZE];
+	int ret;
+
+	device->netdev.socket = -1;
+	why[0] = '\0';
+	ret = open_function(device, name, why);
+	if (ret != -ENOENT || device->context == NULL)
+		return ret;
+	if (!find_primary(device->name, primary, why))
+		return -ENODEV;
+	ibv_close_device(device->context);
+	device->context = NULL;
+	return open_function(device, primary, why);
 }

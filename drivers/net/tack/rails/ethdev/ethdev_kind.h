@@ -14,6 +14,7 @@
 static const struct tack_rail_kind tack_ethdev_kind = {
 	.name = "port",
 	.starts_promiscuous = true,
+	.has_queue_nodes = true,
 	.has_own_driver = true,
 };
 
