@@ -161,6 +161,10 @@ def port_lines(port: Port, before: Port | None) -> Iterator[str]:
         name = f"{rail['kind']}={rail['name']}" if rail["name"] else "loopback"
         status = ["up" if rail["up"] else "down", rail["detail"]]
         yield f"rail{index}  {name}, {': '.join(filter(None, status))}"
+        lost = [f"{key}: {rail[key]}" for key in ("rx_out_of_buffer", "rx_discards_phy")
+                if rail.get(key)]
+        if lost:
+            yield f"       {', '.join(lost)}"
         if rail.get("note"):
             yield f"       {rail['note']}"
     for way, share, last in ("rx", "compr.", ""), ("tx", "inline", "setting"):

@@ -207,6 +207,63 @@ a_refusal_names_the_word(__rte_unused void **state)
 }
 
 static void
+mlx5s_keys_have_their_meaning_or_are_listed(__rte_unused void **state)
+{
+	struct tack_devargs args = parsed("nic=a,txq_inline_max=290,mprq_en=1,rxqs_min_mprq=1,"
+					  "rxq_cqe_comp_en=0,txq_inline_mpw=128,txq_inline_min=18,"
+					  "dv_flow_en=1,class=eth,tx_pp=0,tx_skew=-500");
+
+	assert_false(args.compress);
+	assert_int_equal(tack_devargs_option(&args, "mprq"), 1);
+	assert_int_equal(tack_devargs_option(&args, "min_inline"), 18);
+	assert_int_equal(args.inline_modes[TACK_MAX_QUEUES - 1].bytes, 128);
+	assert_string_equal(args.unused,
+			    "txq_inline_max, class, dv_flow_en, tx_pp, rxqs_min_mprq, tx_skew");
+
+	args = parsed("nic=a,txq_inline_mpw=128,inline=always,rxq_cqe_comp_en=4,mprq_en=0");
+	assert_int_equal(args.inline_modes[0].kind, TACK_INLINE_ALWAYS);
+	assert_true(args.compress);
+	assert_int_equal(tack_devargs_option(&args, "mprq"), 0);
+	assert_string_equal(args.unused, "txq_inline_mpw");
+
+	args = parsed("nic=a,txq_inline_mpw=128,txq_inline_max=0");
+	assert_int_equal(args.inline_modes[0].kind, TACK_INLINE_UP_TO);
+	assert_int_equal(args.inline_modes[0].bytes, 0);
+}
+
+static void
+every_wrong_key_is_named_at_once(__rte_unused void **state)
+{
+	static const char *const faults[] = {
+		"tx_pp=500 asks for send scheduling",
+		"lend cannot be '7'",
+		"dv_flow_en=2 asks for",
+		"representor=vf[0-3] asks for",
+		"mprq_en cannot be '2'",
+		"class=vdpa asks for",
+		"unknown devarg 'lnik'",
+		"unknown devarg 'mprq_on'; the devargs are link ",
+	};
+	char error[TACK_ERROR_SIZE], text[TACK_MAX_DEVARGS * 128] = "";
+	struct tack_devargs args;
+
+	assert_int_equal(tack_devargs_parse(&args,
+					    "lnik=x,tx_pp=500,lend=7,dv_flow_en=2,mprq_on=1,"
+					    "representor=vf[0-3],mprq_en=2,class=vdpa",
+					    error),
+			 -EINVAL);
+	for (size_t i = 0; i < RTE_DIM(faults); i++)
+		if (strstr(error, faults[i]) == NULL)
+			fail_msg("%s is not in: %s", faults[i], error);
+
+	for (unsigned int i = 1; i < TACK_MAX_DEVARGS; i++)
+		sprintf(text + strlen(text), "%s=@x%090u,", i > 1 ? "port" : "lnik", i);
+	assert_int_equal(tack_devargs_parse(&args, text, error), -EINVAL);
+	assert_non_null(strstr(error, "00031'"));
+	assert_non_null(strstr(error, "'lnik'; the devargs are link "));
+}
+
+static void
 any_text_gives_a_port_or_one_line(__rte_unused void **state)
 {
 	static const char *const pieces[] = {
@@ -251,6 +308,8 @@ main(void)
 		cmocka_unit_test(addresses_come_in_the_usual_spellings),
 		cmocka_unit_test(lists_of_nics_imply_a_choice_by_topology),
 		cmocka_unit_test(a_refusal_names_the_word),
+		cmocka_unit_test(mlx5s_keys_have_their_meaning_or_are_listed),
+		cmocka_unit_test(every_wrong_key_is_named_at_once),
 		cmocka_unit_test(any_text_gives_a_port_or_one_line),
 	};
 

@@ -82,7 +82,10 @@ struct rte_pmd_tack_rail_info {
 	bool handoff; /**< The port, not the rail, takes its packets to their queues. */
 	uint64_t rx_packets;
 	uint64_t tx_packets;
-	char note[RTE_PMD_TACK_TEXT_SIZE]; /**< Why it has this device, if that is not plain. */
+	uint64_t rx_out_of_buffer; /**< These two are a ConnectX's own counters. */
+	uint64_t rx_discards_phy;
+	char firmware[RTE_PMD_TACK_TEXT_SIZE]; /**< Its version, or empty. */
+	char note[RTE_PMD_TACK_TEXT_SIZE];     /**< Why it has this device, if that is not plain. */
 	/** From NAME@[NODE,...]: the nodes of its device's queues in turn, which overrule `node`.
 	 */
 	uint8_t queue_nodes[RTE_PMD_TACK_MAX_QUEUES];

@@ -22,10 +22,12 @@
 #include <tack_text.h>
 
 #include "tack_devargs.h"
+#include "tack_mlx5_keys.h"
 
 /* Enough of the user's word to recognise it, leaving room to say what is allowed. */
 #define WORD "'%.100s'"
 
+#define ALSO ". Also, "
 #define BOOLEAN "0 or 1"
 #define NODE "a node below " RTE_STR(TACK_MAX_NODES)
 #define NAME "a name of 1 to 127 bytes, optionally followed by @ and " NODE
@@ -36,6 +38,14 @@
 	"or a list such as [auto,never]"
 #define NIC_LIST                                                                                   \
 	"a list of NICs such as [mlx5_0,mlx5_1], shorter than " RTE_STR(TACK_LIST_SIZE) " bytes"
+
+static_assert(RTE_KVARGS_MAX <= TACK_MAX_DEVARGS, "room for a fault in each, and for the hint");
+
+/* What has been read so far. */
+struct reading {
+	uint32_t seen;			     /* a bit for each devarg that may not repeat */
+	const char *of_mlx5[TACK_MLX5_KEYS]; /* the values given, or NULL */
+};
 
 /* A devarg of the port itself. */
 struct key {
@@ -53,16 +63,20 @@ static const char *const inline_names[] = {
 	[TACK_INLINE_STREAM] = "stream",
 };
 
+/* Adds a fault to those in `error`. */
 static __rte_format_printf(2, 3) int refuse(char *error, const char *format, ...)
 {
+	char *end = error + strlen(error);
 	va_list values;
 
+	if (end > error)
+		end = stpcpy(end, ALSO);
 	va_start(values, format);
-	vsnprintf(error, TACK_ERROR_SIZE, format, values);
+	vsnprintf(end, TACK_FAULT_SIZE - sizeof(ALSO), format, values);
 	va_end(values);
-	for (char *c = error; *c != '\0'; c++)
-		if (iscntrl((unsigned char)*c))
-			*c = '?';
+	for (; *end != '\0'; end++)
+		if (iscntrl((unsigned char)*end))
+			*end = '?';
 	return -EINVAL;
 }
 
@@ -376,7 +390,7 @@ parse_value(struct tack_devargs *args, const struct meaning *meaning, char *valu
 static int
 refuse_repeat(char *error, const char *name)
 {
-	char kinds[TACK_ERROR_SIZE];
+	char kinds[TACK_FAULT_SIZE];
 	size_t length = 0;
 
 	for (unsigned int i = 0; i < TACK_RAIL_KINDS; i++)
@@ -385,30 +399,104 @@ refuse_repeat(char *error, const char *name)
 	return refuse(error, "%s is given twice; only %s and group may repeat", name, kinds);
 }
 
-static int
-refuse_key(char *error, const char *name, bool has_value)
+/* The keys that are not known come last, so that one list of the right ones serves them all. */
+static void
+refuse_unknown(const struct rte_kvargs *list, uint32_t pairs, char *error)
 {
-	char names[TACK_ERROR_SIZE];
-	size_t length = 0;
+	char *end;
 
+	for (; pairs != 0; pairs &= pairs - 1) {
+		const struct rte_kvargs_pair *pair = &list->pairs[rte_bsf32(pairs)];
+
+		if (pair->value != NULL)
+			refuse(error, "unknown devarg " WORD, trim(pair->key));
+		else
+			refuse(error, "stray word " WORD "; write KEY=VALUE or KEY=[A,B]",
+			       trim(pair->key));
+	}
+	end = stpcpy(error + strlen(error), "; the devargs are");
 	for (const char *c = tack_devargs_help; *c != '\0'; c += strcspn(c, " ")) {
 		c += strspn(c, " ");
-		length += snprintf(names + length, sizeof(names) - length, " %.*s",
-				   (int)strcspn(c, "="), c);
+		end += sprintf(end, " %.*s", (int)strcspn(c, "="), c);
 	}
-	if (has_value)
-		return refuse(error, "unknown devarg " WORD "; the devargs are%s", name, names);
-	return refuse(error, "stray word " WORD "; write KEY=VALUE or KEY=[A,B], with one of%s",
-		      name, names);
 }
 
+/* Returns -ENOENT, and says nothing, if that driver has no such key. */
 static int
-parse_pair(struct tack_devargs *args, struct rte_kvargs_pair *pair, uint32_t *seen, char *error)
+read_mlx5_key(struct reading *reading, const char *name, char *value, char *error)
+{
+	const struct tack_mlx5_key *key = tack_mlx5_keys;
+	int number;
+
+	while (!tack_text_is(name, key->name))
+		if (++key == tack_mlx5_keys + TACK_MLX5_KEYS)
+			return -ENOENT;
+	if (value == NULL || *(value = trim(value)) == '\0')
+		return refuse(error, "%s needs a value", key->name);
+	number = tack_text_number(value, key->most);
+	if (key->feature != NULL && number < key->least &&
+	    !(tack_text_is(name, RTE_DEVARGS_KEY_CLASS) && tack_text_is(value, "eth")))
+		return refuse(error, "%s=%.100s asks for %s, which Tack lacks", key->name, value,
+			      key->feature);
+	if (key->means != NULL && number < key->least)
+		return refuse(error, "%s cannot be " WORD "; give a number up to %d", key->name,
+			      value, key->most);
+	reading->of_mlx5[key - tack_mlx5_keys] = value;
+	return 0;
+}
+
+/* Whether that driver would inline nothing, whatever its other limit. */
+static bool
+forbids_inlining(const struct reading *reading)
+{
+	for (unsigned int i = 0; i < TACK_MLX5_KEYS; i++)
+		if (reading->of_mlx5[i] != NULL &&
+		    strcmp(tack_mlx5_keys[i].name, "txq_inline_max") == 0)
+			return tack_text_number(reading->of_mlx5[i], 0) == 0;
+	return false;
+}
+
+/* Once Tack's own keys are in, since those win. */
+static void
+apply_mlx5_keys(struct tack_devargs *args, const struct reading *reading)
+{
+	uint32_t seen = reading->seen;
+	char *end = args->unused;
+
+	for (unsigned int i = 0; i < TACK_MLX5_KEYS; i++) {
+		const struct tack_mlx5_key *key = &tack_mlx5_keys[i];
+		struct meaning meaning;
+		char value[sizeof("-2147483648")];
+		int number;
+
+		if (reading->of_mlx5[i] == NULL)
+			continue;
+		if (key->means == NULL || !look_up(key->means, &meaning) ||
+		    (seen & RTE_BIT32(meaning.number)) != 0) {
+			end += sprintf(end, "%s%s", end > args->unused ? ", " : "", key->name);
+			continue;
+		}
+		number = tack_text_number(reading->of_mlx5[i], key->most);
+		/* Its higher values choose a format, which here is always the hash's. */
+		if (meaning.key.parse == parse_compress)
+			number = number != 0;
+		if (meaning.key.parse == parse_inline && forbids_inlining(reading))
+			number = 0;
+		snprintf(value, sizeof(value), "%d", number);
+		parse_value(args, &meaning, value);
+		seen |= RTE_BIT32(meaning.number);
+	}
+}
+
+/* Returns -ENOENT, and says nothing, for a key that is not known. */
+static int
+parse_pair(struct tack_devargs *args, struct rte_kvargs_pair *pair, struct reading *reading,
+	   char *error)
 {
 	const char *name = trim(pair->key);
 	struct meaning meaning;
 	const struct key *key = &meaning.key;
-	char shown[TACK_ERROR_SIZE];
+	char shown[TACK_FAULT_SIZE];
 	char *value;
 	int ret;
 
@@ -421,13 +509,13 @@ parse_pair(struct tack_devargs *args, struct rte_kvargs_pair *pair, uint32_t *se
 	if (*name == '\0')
 		return refuse(error, "the value " WORD " has no key before it", trim(pair->value));
 	if (!look_up(name, &meaning))
-		return refuse_key(error, name, pair->value != NULL);
+		return read_mlx5_key(reading, name, pair->value, error);
 	if (pair->value == NULL || *(value = trim(pair->value)) == '\0')
 		return refuse(error, "%s needs a value: %s", key->name, key->allowed);
 	if (!key->repeats) {
-		if ((*seen & RTE_BIT32(meaning.number)) != 0)
+		if ((reading->seen & RTE_BIT32(meaning.number)) != 0)
 			return refuse_repeat(error, key->name);
-		*seen |= RTE_BIT32(meaning.number);
+		reading->seen |= RTE_BIT32(meaning.number);
 	}
 
 	rte_strscpy(shown, value, sizeof(shown));
@@ -503,9 +591,11 @@ int
 tack_devargs_parse(struct tack_devargs *args, const char *text, char error[TACK_ERROR_SIZE])
 {
 	struct rte_kvargs *list;
-	uint32_t seen = 0;
+	struct reading reading = { 0 };
+	uint32_t unknown = 0;
 	int ret;
 
+	error[0] = '\0';
 	*args = (struct tack_devargs){ .compress = true };
 	for (unsigned int i = 0; i < TACK_RAIL_KINDS; i++)
 		for (unsigned int k = 0; k < TACK_RAIL_KEYS; k++)
@@ -522,10 +612,14 @@ tack_devargs_parse(struct tack_devargs *args, const char *text, char error[TACK_
 	list = rte_kvargs_parse(text, NULL);
 	if (list == NULL)
 		return refuse(error, "cannot split the devargs " WORD, text);
-	for (unsigned int i = 0; i < list->count && ret == 0; i++)
-		ret = parse_pair(args, &list->pairs[i], &seen, error);
+	for (unsigned int i = 0; i < list->count; i++)
+		if (parse_pair(args, &list->pairs[i], &reading, error) == -ENOENT)
+			unknown |= RTE_BIT32(i);
+	if (unknown != 0)
+		refuse_unknown(list, unknown, error);
+	apply_mlx5_keys(args, &reading);
 	rte_kvargs_free(list);
-	return ret != 0 ? ret : settle_rails(args, error);
+	return error[0] != '\0' ? -EINVAL : settle_rails(args, error);
 }
 
 int

@@ -15,7 +15,10 @@
 #define TACK_MAX_NODES 128
 #define TACK_LIST_SIZE 512
 #define TACK_MODE_TEXT_SIZE 24
-#define TACK_ERROR_SIZE 384
+#define TACK_MAX_DEVARGS 32
+/* What is said of one wrong devarg, and of them all. */
+#define TACK_FAULT_SIZE 384
+#define TACK_ERROR_SIZE (TACK_MAX_DEVARGS * TACK_FAULT_SIZE)
 
 struct tack_rail_spec {
 	unsigned int kind;		/* in tack_kinds */
@@ -55,9 +58,11 @@ struct tack_devargs {
 	char block[TACK_LIST_SIZE];
 	char groups[TACK_MAX_RAILS][TACK_LIST_SIZE];
 	unsigned int group_count;
+
+	char unused[2 * TACK_LIST_SIZE]; /* the keys of DPDK's mlx5 that do nothing, as "a, b" */
 };
 
-/* Returns 0, or a negative errno with one line in `error` that names the word at fault. */
+/* Returns 0, or a negative errno with one line in `error` that names each word at fault. */
 int tack_devargs_parse(struct tack_devargs *args, const char *text, char error[TACK_ERROR_SIZE]);
 
 /* The value of a rail's own devarg, or 0 if no rail has such a key. */

@@ -14,6 +14,7 @@
 #include "steer/filter.h"
 #include "steer/flow.h"
 #include "steer/rss.h"
+#include "tack_card.h"
 #include "tack_control.h"
 #include "tack_create.h"
 #include "tack_intr.h"
@@ -342,7 +343,7 @@ priv_dump(struct rte_eth_dev *dev, FILE *file)
 	.xstats_reset = tack_stats_reset, .rxq_info_get = tack_rxq_info,                           \
 	.txq_info_get = tack_txq_info, .rx_burst_mode_get = tack_rxq_burst_mode,                   \
 	.tx_burst_mode_get = tack_txq_burst_mode, .rss_hash_conf_get = tack_rss_hash_get,          \
-	.reta_query = tack_reta_query
+	.reta_query = tack_reta_query, .fw_version_get = tack_firmware_get
 
 /* Ethdev refuses with -ENOTSUP whatever is missing here. */
 const struct eth_dev_ops tack_secondary_ops = { SHARED_OPS };
@@ -380,5 +381,7 @@ const struct eth_dev_ops tack_primary_ops = {
 	.vlan_offload_set = tack_vlan_offload_set,
 	.rss_hash_update = tack_rss_hash_update,
 	.reta_update = tack_reta_update,
+	.flow_ctrl_get = tack_pause_get,
+	.flow_ctrl_set = tack_pause_set,
 	.flow_ops_get = tack_flow_ops_get,
 };

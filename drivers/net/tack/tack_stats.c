@@ -256,6 +256,18 @@ tack_stats_of_port(const struct tack_port *port, struct tack_counts *counts)
 	}
 }
 
+uint64_t
+tack_stats_of_card(const struct tack_port *port, unsigned int rail, const char *name)
+{
+	const struct tack_port_rail *owner = &port->rails[rail];
+	const char *const *names = tack_kind(owner->kind)->card_counters;
+
+	for (unsigned int i = 0; i < TACK_CARD_COUNTERS && names[i] != NULL; i++)
+		if (strcmp(names[i], name) == 0)
+			return owner->rail.card_counters[i] + port->offsets.cards[rail][i];
+	return 0;
+}
+
 struct tack_rule_hits
 tack_stats_of_rule(struct tack_port *port, uint32_t rule_id)
 {
@@ -342,6 +354,9 @@ tack_stats_reset(struct rte_eth_dev *dev)
 		tack_stats_of_queue(port, i, &counts);
 		add_counts(&port->offsets.queues[i], &counts, -1);
 	}
+	for (unsigned int rail = 0; rail < port->rail_count; rail++)
+		for (unsigned int i = 0; i < TACK_CARD_COUNTERS; i++)
+			port->offsets.cards[rail][i] = -port->rails[rail].rail.card_counters[i];
 	tack_port_unlock(port);
 	return 0;
 }
@@ -377,6 +392,40 @@ list_totals(const struct tack_port *port, struct listing *listing)
 	}
 }
 
+/* Under the card's own name for all the rails of a kind, or as rx_rail0_... for each of them. */
+static void
+list_card_counter(const struct tack_port *port, struct listing *listing, unsigned int kind,
+		  const char *name, bool each)
+{
+	const char way[] = { name[0], name[1], '\0' }, *rest = name + sizeof(way);
+	char prefix[sizeof("rx_rail4294967295")];
+	unsigned int rails = 0;
+	uint64_t sum = 0;
+
+	for (unsigned int rail = 0; rail < port->rail_count; rail++) {
+		if (port->rails[rail].kind != kind)
+			continue;
+		rails++;
+		sum += tack_stats_of_card(port, rail, name);
+		snprintf(prefix, sizeof(prefix), "%s_rail%u", way, rail);
+		if (each)
+			list(listing, prefix, rest, tack_stats_of_card(port, rail, name));
+	}
+	if (!each && rails > 0)
+		list(listing, way, rest, sum);
+}
+
+static void
+list_cards(const struct tack_port *port, struct listing *listing, bool each)
+{
+	for (unsigned int kind = 0; kind < TACK_RAIL_KINDS; kind++) {
+		const char *const *names = tack_kind(kind)->card_counters;
+
+		for (unsigned int i = 0; i < TACK_CARD_COUNTERS && names[i] != NULL; i++)
+			list_card_counter(port, listing, kind, names[i], each);
+	}
+}
+
 /* Lists one of the two ways' statistics from `first` to before `end`, for each queue in turn. */
 static void
 list_queues(const struct tack_port *port, struct listing *listing, bool rx, unsigned int first,
@@ -404,10 +453,12 @@ list_all(struct rte_eth_dev *dev, struct listing *listing)
 	if (listing->values != NULL)
 		tack_stats_update(port);
 	list_totals(port, listing);
+	list_cards(port, listing, false);
 	list_queues(port, listing, true, TACK_RX_PACKETS, TACK_RX_PACKETS + 1);
 	list_queues(port, listing, false, TACK_TX_PACKETS, TACK_TX_PACKETS + 1);
 	list_queues(port, listing, true, TACK_RX_BYTES, TACK_RX_BYTES + 1);
 	list_queues(port, listing, false, TACK_TX_BYTES, TACK_TX_BYTES + 1);
+	list_cards(port, listing, true);
 	list_queues(port, listing, true, TACK_RX_BYTES + 1, RTE_DIM(rx_names));
 	list_queues(port, listing, false, TACK_TX_BYTES + 1, RTE_DIM(tx_names));
 	tack_port_unlock(port);

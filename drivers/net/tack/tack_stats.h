@@ -65,6 +65,7 @@ struct tack_counts {
 /* Added to what bursts count: a reset subtracts from these, and a released queue adds to them. */
 struct tack_stats_offsets {
 	struct tack_counts queues[TACK_MAX_QUEUES];
+	uint64_t cards[TACK_MAX_RAILS][TACK_CARD_COUNTERS];
 };
 
 struct tack_port;
@@ -73,6 +74,8 @@ struct tack_port;
 void tack_stats_update(struct tack_port *port);
 void tack_stats_of_queue(const struct tack_port *port, uint16_t index, struct tack_counts *counts);
 void tack_stats_of_port(const struct tack_port *port, struct tack_counts *counts);
+/* One of the counters that a rail's card keeps, or 0 if it has none of that name. */
+uint64_t tack_stats_of_card(const struct tack_port *port, unsigned int rail, const char *name);
 /* Adds up a rule's matches. What earlier rules in its slot matched is included. */
 struct tack_rule_hits tack_stats_of_rule(struct tack_port *port, uint32_t rule_id);
 /* Keep a queue's counts as it is released. */

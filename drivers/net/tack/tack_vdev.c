@@ -74,6 +74,9 @@ probe(struct rte_vdev_device *vdev)
 		TACK_LOG(ERR, "%s: %s", name, error);
 		return ret;
 	}
+	if (args.unused[0] != '\0')
+		TACK_LOG(NOTICE, "%s: these devargs of DPDK's mlx5 driver do nothing here: %s",
+			 name, args.unused);
 	dev = rte_eth_dev_allocate(name);
 	if (dev == NULL)
 		return -ENOSPC;

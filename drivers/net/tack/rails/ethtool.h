@@ -9,7 +9,7 @@
 
 #include <stdint.h>
 
-#define TACK_ETHTOOL_MAX_NAMES 8
+#define TACK_ETHTOOL_MAX_NAMES 16
 
 /* Where the named counters lie among all of an interface's. Begins zeroed; only a read writes it.
  */

@@ -34,6 +34,8 @@
 #define TACK_MAX_FRAME (TACK_MAX_MTU + TACK_FRAME_OVERHEAD)
 #define TACK_RAIL_NAME_SIZE 128
 #define TACK_RAIL_TEXT_SIZE 192
+#define TACK_FIRMWARE_SIZE 64
+#define TACK_CARD_COUNTERS 16
 #define TACK_RAIL_KEYS 4
 #define TACK_KEY_AUTO (-1)
 
@@ -276,6 +278,9 @@ struct tack_rail_ops {
 	void (*update_counters)(struct tack_rail *rail);
 	/* Before a reset: also updates those that the call above leaves a little old. */
 	void (*settle_counters)(struct tack_rail *rail);
+	/* Pause frames. A change lasts until the close. */
+	int (*get_pause)(struct tack_rail *rail, enum rte_eth_fc_mode *mode);
+	int (*set_pause)(struct tack_rail *rail, enum rte_eth_fc_mode mode);
 	/* Whether a device may be taken unasked: 0 and its interface, or why not. Logs nothing. */
 	int (*vet)(const char *name, unsigned int *if_index, struct tack_topo_error *why);
 	/* External memory that the application announces or takes back. */
@@ -301,11 +306,15 @@ struct tack_rail {
 	struct rte_ether_addr address;	      /* the device's own, or all zero */
 	uint16_t mtu;			      /* that of a device which the kernel shares, or 0 */
 	char burst_mode[TACK_RAIL_NAME_SIZE]; /* such as "AVX2"; start may change it */
+	char firmware[TACK_FIRMWARE_SIZE];    /* its version, or empty */
 	char note[TACK_RAIL_TEXT_SIZE]; /* why it has this device, if not plain; or the port sets it
 					 */
 
 	/* Set by start and steer: the size of the device's RSS table, or 0 if it holds any. */
 	uint16_t rss_entries;
+
+	/* Written in control operations: what the card has counted, by the names of its kind. */
+	uint64_t card_counters[TACK_CARD_COUNTERS];
 };
 
 /* A devarg of one kind of rail. It holds for all the port's rails of that kind. */
@@ -324,6 +333,7 @@ struct tack_rail_kind {
 	const char *name; /* the devarg that names such a rail */
 	struct tack_rail_key keys[TACK_RAIL_KEYS];
 	const char *rungs[TACK_MAX_RUNGS]; /* as reports show them and inline= takes them */
+	const char *card_counters[TACK_CARD_COUNTERS]; /* each begins with rx_ or tx_ */
 	bool loops_back;	 /* a port that names no rail gets one of these, with no name */
 	bool chosen_by_topology; /* it takes the name "auto", and has the operation vet */
 	bool starts_promiscuous; /* a port does if all its rails do */

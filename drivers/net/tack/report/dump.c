@@ -102,6 +102,13 @@ dump_rails(uint16_t port_id, FILE *file)
 			fprintf(file, "  %s\n", rail.note);
 		fprintf(file, "  received %" PRIu64 ", sent %" PRIu64 "\n", rail.rx_packets,
 			rail.tx_packets);
+		if (rail.firmware[0] != '\0')
+			fprintf(file, "  firmware %s\n", rail.firmware);
+		if (rail.rx_out_of_buffer + rail.rx_discards_phy > 0)
+			fprintf(file,
+				"  the card had no buffer for %" PRIu64
+				", and its port discarded %" PRIu64 "\n",
+				rail.rx_out_of_buffer, rail.rx_discards_phy);
 		for (unsigned int slot = 0; rail.dmabufs > 0 && slot < TACK_MAX_DMABUFS; slot++)
 			dump_dmabuf(port_id, i, slot, file);
 	}

@@ -146,6 +146,7 @@ rte_pmd_tack_get_rail(uint16_t port_id, uint16_t rail, struct rte_pmd_tack_rail_
 	if (rte_eal_process_type() == RTE_PROC_PRIMARY)
 		tack_port_refresh(port);
 	owner = &port->rails[rail];
+	tack_stats_update(port);
 	tack_stats_of_port(port, &counts);
 	*info = (struct rte_pmd_tack_rail_info){
 		.node = owner->rail.node,
@@ -165,6 +166,9 @@ rte_pmd_tack_get_rail(uint16_t port_id, uint16_t rail, struct rte_pmd_tack_rail_
 	}
 	info->queue_node_count = port->args.queue_nodes[rail].count;
 	memcpy(info->queue_nodes, port->args.queue_nodes[rail].nodes, sizeof(info->queue_nodes));
+	info->rx_out_of_buffer = tack_stats_of_card(port, rail, "rx_out_of_buffer");
+	info->rx_discards_phy = tack_stats_of_card(port, rail, "rx_discards_phy");
+	SET_TEXT(info->firmware, owner->rail.firmware);
 	SET_TEXT(info->note, owner->rail.note);
 	SET_TEXT(info->kind, tack_kind(owner->kind)->name);
 	SET_TEXT(info->name, owner->rail.name);

@@ -118,6 +118,9 @@ add_rail(struct rte_tel_data *reply, uint16_t port_id, uint16_t index)
 	ADD_NUMBER(dict, &rail, handoff);
 	ADD_COUNT(dict, &rail, rx_packets);
 	ADD_COUNT(dict, &rail, tx_packets);
+	ADD_COUNT(dict, &rail, rx_out_of_buffer);
+	ADD_COUNT(dict, &rail, rx_discards_phy);
+	ADD_TEXT(dict, &rail, firmware);
 	ADD_TEXT(dict, &rail, note);
 	ADD_NUMBER(dict, &rail, queue_node_count);
 	ADD_NUMBER(dict, &rail, dmabufs);

@@ -106,6 +106,7 @@ query(struct cx_device *device, int min_inline)
 	can->max_scatter = rte_align32prevpow2(attr.orig_attr.max_sge);
 	if (ibv_is_qpt_supported(attr.tso_caps.supported_qpts, IBV_QPT_RAW_PACKET))
 		can->max_tso = attr.tso_caps.max_tso;
+	rte_strscpy(device->rail->firmware, attr.orig_attr.fw_ver, sizeof(device->rail->firmware));
 	fill_caps(&device->rail->caps, &attr, can);
 	cx_ladder_describe(&device->rail->tuning.ladder, can->min_inline);
 	return 0;

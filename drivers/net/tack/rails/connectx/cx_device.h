@@ -21,6 +21,7 @@
 #include <tack_topo.h>
 
 #include "cx_format.h"
+#include "cx_kind.h"
 #include "cx_memory.h"
 #include "cx_netdev.h"
 #include "logs.h"
@@ -29,7 +30,6 @@
 /* A verbs device for each port, so always the first. */
 #define CX_PORT 1
 #define CX_REMEDY_SIZE 96
-#define CX_PORT_COUNTERS 6
 
 struct cx_flows;
 struct cx_plan;
@@ -69,6 +69,7 @@ struct cx_changes {
 	pid_t process; /* that is to put them back, or 0 */
 	struct cx_change mtu;
 	struct cx_change up;
+	struct cx_change pause; /* an enum rte_eth_fc_mode */
 };
 
 /*
@@ -104,7 +105,8 @@ struct cx_device {
 	uint16_t sq_count;
 	uint16_t rq_count;
 	uint32_t out_of_buffer; /* the card's counters, as last read */
-	uint64_t port_drops[CX_PORT_COUNTERS];
+	uint64_t port_counters[CX_ETHTOOL_COUNTERS];
+	bool has_counted; /* those have been read once */
 	struct tack_ethtool_index counter_index;
 	_Atomic int64_t too_long_lead; /* of the card's counter over error completions */
 	uint64_t readings_paid; /* when, at one a second, those so far would have been made */
@@ -133,6 +135,7 @@ void cx_changes_end(struct cx_device *device);
 /* These log a failure. They refuse to change an interface that the host uses. */
 int cx_change_mtu(struct cx_device *device, uint16_t mtu);
 int cx_change_enabled(struct cx_device *device, bool enabled);
+int cx_change_pause(struct cx_device *device, enum rte_eth_fc_mode mode);
 
 /* cx_device.c; these need no lock. */
 

@@ -3,7 +3,8 @@
  */
 
 /*
- * Packets that the card drops without a CQE. It counts them for the whole function, not by queue.
+ * The card's own counters, and the packets that it drops without a CQE. It counts for the whole
+ * function, not by queue.
  * Control side, with the device's lock.
  */
 
@@ -18,29 +19,11 @@
 /* So many readings of the port's counters may come at once; after them, one a second. */
 #define PROMPT_READINGS 4
 
-enum counter {
-	RX_DISCARDS,
-	RX_BEYOND_MTU,
-	RX_BEYOND_BUFFERS,
-	RX_BAD_CRC,
-	TX_DISCARDS, /* in a send ring when the link went down */
-	TX_ERRORS,   /* in one when the MTU was lowered */
-};
-
-/* A virtual function has none of the physical port's. */
-static const char *const port_counters[CX_PORT_COUNTERS] = {
-	[RX_DISCARDS] = "rx_discards_phy",
-	[RX_BEYOND_MTU] = "rx_oversize_pkts_phy",
-	[RX_BEYOND_BUFFERS] = "rx_oversize_pkts_buffer",
-	[RX_BAD_CRC] = "rx_crc_errors_phy",
-	[TX_DISCARDS] = "tx_discards_phy",
-	[TX_ERRORS] = "tx_errors_phy",
-};
 static const enum tack_rx_drop rx_reasons[] = {
-	[RX_DISCARDS] = TACK_RX_DROP_NO_BUFFER,
-	[RX_BEYOND_MTU] = TACK_RX_DROP_TOO_LONG,
-	[RX_BEYOND_BUFFERS] = TACK_RX_DROP_TOO_LONG,
-	[RX_BAD_CRC] = TACK_RX_DROP_DEVICE_ERROR,
+	[CX_RX_DISCARDS] = TACK_RX_DROP_NO_BUFFER,
+	[CX_RX_BEYOND_MTU] = TACK_RX_DROP_TOO_LONG,
+	[CX_RX_BEYOND_BUFFERS] = TACK_RX_DROP_TOO_LONG,
+	[CX_RX_BAD_CRC] = TACK_RX_DROP_DEVICE_ERROR,
 };
 
 static void
@@ -60,13 +43,15 @@ uncompleted(struct cx_device *device, int64_t packets)
 }
 
 static void
-count_port_drops(struct cx_device *device, enum counter counter, uint64_t packets)
+count_on_port(struct cx_device *device, enum cx_counter counter, uint64_t packets)
 {
-	if (counter == RX_BEYOND_BUFFERS && device->rq_count > 0)
+	if (device->has_counted)
+		device->rail->card_counters[counter] += packets;
+	if (counter == CX_RX_BEYOND_BUFFERS && device->rq_count > 0)
 		packets = uncompleted(device, (int64_t)packets);
 	if (counter < RTE_DIM(rx_reasons))
 		count(device, rx_reasons[counter], packets);
-	else if (device->sq_count > 0)
+	else if (counter < CX_RX_PACKETS && device->sq_count > 0)
 		tack_count_drops(&device->sqs[0]->txq->counters.drops[TACK_TX_DROP_FLUSHED],
 				 packets);
 }
@@ -84,26 +69,29 @@ count_out_of_buffer(struct cx_device *device)
 		return;
 	now = (uint32_t)strtoull(text, NULL, 10);
 	count(device, TACK_RX_DROP_NO_BUFFER, now - device->out_of_buffer);
+	if (device->has_counted)
+		device->rail->card_counters[CX_OUT_OF_BUFFER] += now - device->out_of_buffer;
 	device->out_of_buffer = now;
 }
 
 void
 cx_count_card_drops(struct cx_device *device)
 {
-	uint64_t now[CX_PORT_COUNTERS];
+	uint64_t now[CX_ETHTOOL_COUNTERS];
 
 	if (device->removed)
 		return;
 	count_out_of_buffer(device);
-	memcpy(now, device->port_drops, sizeof(now));
-	cx_netdev_counters(&device->netdev, &device->counter_index, port_counters, now,
-			   CX_PORT_COUNTERS);
-	for (unsigned int i = 0; i < CX_PORT_COUNTERS; i++) {
+	memcpy(now, device->port_counters, sizeof(now));
+	cx_netdev_counters(&device->netdev, &device->counter_index,
+			   tack_connectx_kind.card_counters, now, CX_ETHTOOL_COUNTERS);
+	for (unsigned int i = 0; i < CX_ETHTOOL_COUNTERS; i++) {
 		/* A reset of the card starts them again from 0. */
-		if (now[i] > device->port_drops[i])
-			count_port_drops(device, i, now[i] - device->port_drops[i]);
-		device->port_drops[i] = now[i];
+		if (now[i] > device->port_counters[i])
+			count_on_port(device, i, now[i] - device->port_counters[i]);
+		device->port_counters[i] = now[i];
 	}
+	device->has_counted = true;
 }
 
 /* A reading of the port's counters takes dozens of firmware commands, under a kernel lock. */

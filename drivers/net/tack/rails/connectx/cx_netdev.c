@@ -205,6 +205,30 @@ ask_ethtool(struct cx_netdev *netdev, void *command)
 	return ask(netdev, SIOCETHTOOL, &(struct ifreq){ .ifr_data = command });
 }
 
+int
+cx_netdev_pause(struct cx_netdev *netdev)
+{
+	struct ethtool_pauseparam pause = { .cmd = ETHTOOL_GPAUSEPARAM };
+	int ret = ask_ethtool(netdev, &pause);
+
+	if (ret != 0)
+		return ret;
+	return (pause.rx_pause != 0 ? RTE_ETH_FC_RX_PAUSE : 0) |
+	       (pause.tx_pause != 0 ? RTE_ETH_FC_TX_PAUSE : 0);
+}
+
+int
+cx_netdev_set_pause(struct cx_netdev *netdev, int mode)
+{
+	struct ethtool_pauseparam pause = {
+		.cmd = ETHTOOL_SPAUSEPARAM,
+		.rx_pause = (mode & RTE_ETH_FC_RX_PAUSE) != 0,
+		.tx_pause = (mode & RTE_ETH_FC_TX_PAUSE) != 0,
+	};
+
+	return ask_ethtool(netdev, &pause);
+}
+
 static uint32_t
 read_speed(struct cx_netdev *netdev)
 {

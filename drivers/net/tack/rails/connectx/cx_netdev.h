@@ -52,6 +52,9 @@ int cx_netdev_set_mtu(struct cx_netdev *netdev, uint16_t mtu);
 /* Returns 1 or 0. */
 int cx_netdev_is_enabled(struct cx_netdev *netdev);
 int cx_netdev_enable(struct cx_netdev *netdev, bool enable);
+/* Returns an enum rte_eth_fc_mode. */
+int cx_netdev_pause(struct cx_netdev *netdev);
+int cx_netdev_set_pause(struct cx_netdev *netdev, int mode);
 struct cx_link cx_netdev_link(struct cx_netdev *netdev);
 
 /* Reads those of the named ethtool counters that exist, and leaves the other values alone. */

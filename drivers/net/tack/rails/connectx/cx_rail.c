@@ -172,6 +172,26 @@ settle_counters(struct tack_rail *rail)
 	unlock(device, 0);
 }
 
+static int
+get_pause(struct tack_rail *rail, enum rte_eth_fc_mode *mode)
+{
+	struct cx_device *device = lock(rail);
+	int ret = cx_netdev_pause(&device->netdev);
+
+	if (ret < 0)
+		return unlock(device, cx_failed(device->name, "read its pause settings", ret));
+	*mode = ret;
+	return unlock(device, 0);
+}
+
+static int
+set_pause(struct tack_rail *rail, enum rte_eth_fc_mode mode)
+{
+	struct cx_device *device = lock(rail);
+
+	return unlock(device, cx_change_pause(device, mode));
+}
+
 static void
 destroy_queues(struct cx_device *device)
 {
@@ -308,6 +328,8 @@ const struct tack_rail_ops tack_connectx_rail = {
 	.rxq_mode = cx_rq_mode,
 	.update_counters = update_counters,
 	.settle_counters = settle_counters,
+	.get_pause = get_pause,
+	.set_pause = set_pause,
 	.vet = cx_vet,
 	.dma_map = dma_map,
 	.dma_unmap = dma_unmap,

@@ -92,6 +92,8 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options __rte_
 	if (rail->node == SOCKET_ID_ANY)
 		rail->node = rte_eth_dev_socket_id(device->id);
 	rte_eth_macaddr_get(device->id, &rail->address);
+	if (rte_eth_dev_fw_version_get(device->id, rail->firmware, sizeof(rail->firmware)) != 0)
+		rail->firmware[0] = '\0';
 	snprintf(rail->burst_mode, sizeof(rail->burst_mode), "%s", device->info.driver_name);
 	device->address = rail->address;
 	rte_eth_dev_get_mtu(device->id, &device->first_mtu);
