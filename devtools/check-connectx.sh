@@ -18,6 +18,9 @@ strides mlx5:strides_*
 memory mlx5:*memory* mlx5:a_late_pool_* mlx5:a_pinned_pool_*
 dma-buf mlx5:*dmabuf*
 flows mlx5:rules_are_* mlx5:a_change_of_flows_* ethdev:hashes_and_* ethdev:the_lowest_priority_*
+fragments ethdev:a_bare_udp_*
+isolation ethdev:an_isolated_*
+pause mlx5:pause_*
 offloads mlx5:a_tunnel_* ethdev:*checksum* ethdev:tso_* ethdev:vlan_strip* ethdev:packet_types_*
 recovery mlx5:a_wrong_key_*
 interrupts ethdev:an_armed_queue_*

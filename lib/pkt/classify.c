@@ -313,6 +313,18 @@ act(const struct tack_rule *rule, struct tack_rx_classify *rx, struct rte_mbuf *
 	return true;
 }
 
+/* Likewise for a packet that no rule matches. */
+static inline bool
+passes_unmatched(const struct tack_classifier *classifier, struct tack_rx_classify *rx,
+		 struct rte_mbuf *pkt)
+{
+	if ((classifier->table->filters & TACK_FILTER_ISOLATED) == 0)
+		return true;
+	rx->rule_drops++;
+	rte_pktmbuf_free(pkt);
+	return false;
+}
+
 static inline void
 parse_received(const struct rte_mbuf *pkt, struct tack_flow_key *key)
 {
@@ -340,7 +352,9 @@ receive_by_rules(const struct tack_classifier *classifier, struct tack_rx_classi
 
 		const struct tack_rule *rule = tack_matcher_find(&classifier->matcher, key);
 
-		if (rule != NULL && (rx->jobs & TACK_JOB_ACTIONS) != 0 && !act(rule, rx, pkts[i]))
+		if ((rx->jobs & TACK_JOB_ACTIONS) != 0 &&
+		    !(rule != NULL ? act(rule, rx, pkts[i])
+				   : passes_unmatched(classifier, rx, pkts[i])))
 			continue;
 		if ((rx->jobs & (TACK_JOB_QUEUE | TACK_JOB_HASH)) != 0)
 			deliver(rx->jobs, place_key(classifier, key, rule, rx->default_queue),

@@ -12,7 +12,9 @@
 #include "match.h"
 
 #define ACTIONS (TACK_ACTION_FATES | TACK_ACTION_MARK | TACK_ACTION_COUNT)
-#define FILTERS (TACK_FILTER_PROMISCUOUS | TACK_FILTER_ALL_MULTICAST | TACK_FILTER_VLAN)
+#define FILTERS                                                                                    \
+	(TACK_FILTER_PROMISCUOUS | TACK_FILTER_ALL_MULTICAST | TACK_FILTER_VLAN |                  \
+	 TACK_FILTER_ISOLATED)
 
 /* A peer reads these, so a change here is a change of the link protocol. */
 static_assert(sizeof(struct tack_flow_key) == 64, "layout of a key");
@@ -141,6 +143,8 @@ tack_steering_jobs(const struct tack_steering *table)
 		jobs |= TACK_JOB_ADDRESS;
 	if ((table->filters & TACK_FILTER_VLAN) != 0)
 		jobs |= TACK_JOB_VLAN;
+	if ((table->filters & TACK_FILTER_ISOLATED) != 0)
+		jobs = (jobs & ~(TACK_JOB_ADDRESS | TACK_JOB_VLAN)) | TACK_JOB_ACTIONS;
 	for (uint32_t i = 0; i < table->rule_count; i++) {
 		unsigned int actions = table->rules[i].actions;
 

@@ -114,6 +114,8 @@ enum tack_filter {
 	TACK_FILTER_PROMISCUOUS = 1 << 0, /* turns the address filter off */
 	TACK_FILTER_ALL_MULTICAST = 1 << 1,
 	TACK_FILTER_VLAN = 1 << 2, /* a tagged frame needs its outer id in vlans[], or id 0 */
+	TACK_FILTER_ISOLATED =
+		1 << 3, /* in place of the others: a packet needs a rule that matches */
 };
 
 struct tack_steering {
@@ -155,7 +157,7 @@ enum tack_job {
 	TACK_JOB_HASH = 1 << 1,
 	TACK_JOB_ADDRESS = 1 << 2,
 	TACK_JOB_VLAN = 1 << 3,
-	TACK_JOB_ACTIONS = 1 << 4, /* drop, mark and count */
+	TACK_JOB_ACTIONS = 1 << 4, /* drop, mark and count, and isolation */
 };
 
 /* Promiscuous, with no queue, no rule and no RSS, but with the usual key. */

@@ -425,7 +425,45 @@ the_stated_limits_hold_and_are_refused_beyond(void **state __rte_unused)
 	}
 }
 
+static void
+a_bare_udp_item_takes_every_port_but_no_fragment(void **state __rte_unused)
+{
+	struct spec spec = to_port(0);
+
+	open_queues();
+	create(0, PATTERN(ANY(ETH), ANY(IPV4), ANY(UDP)), ACTIONS(QUEUE(2)));
+	for (uint16_t port = 0; port < 4; port++)
+		assert_int_equal(queue_of(to_port(port)), 2);
+	spec.fragment = true;
+	assert_int_equal(queue_of(spec), 0);
+	assert_int_equal(queue_of(spec_of(4, IPPROTO_TCP, 60)), 0);
+}
+
+static void
+an_isolated_port_gets_only_what_its_rules_ask_for(void **state __rte_unused)
+{
+	const struct spec wanted = to_port(7), other = to_port(8);
+	int ret;
+
+	open_ends(&(struct shape){ 0 }, &(struct shape){ 0 });
+	assert_ok(rte_eth_promiscuous_disable(rig.port[B]));
+	ret = rte_flow_isolate(rig.port[B], 1, NULL);
+	/* Where its device has a kernel interface. */
+	if (ret == -ENOTSUP && strstr(rig.devargs[B], "port=") != NULL)
+		return;
+	assert_ok(ret);
+	create(0, TO_PORT(7), ACTIONS(QUEUE(0)));
+	assert_false(gets_through(&other, &wanted));
+	assert_ok(rte_eth_promiscuous_enable(rig.port[B]));
+	assert_false(gets_through(&other, &wanted));
+	assert_ok(rte_flow_isolate(rig.port[B], 0, NULL));
+	assert_true(gets_through(&other, &wanted));
+	assert_int_equal(losses(), 0);
+}
+
 const struct CMUnitTest flow_tests[] = {
+	TEST(a_bare_udp_item_takes_every_port_but_no_fragment),
+	TEST(an_isolated_port_gets_only_what_its_rules_ask_for),
 	TEST(each_field_can_be_matched_under_a_mask),
 	TEST(default_masks_and_tag_presence_work),
 	TEST(the_lowest_priority_wins_and_then_the_oldest),

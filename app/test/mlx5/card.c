@@ -109,7 +109,28 @@ a_silent_function_stands_for_its_port(void **state __rte_unused)
 	assert_non_null(strstr(rail.note, "Multi-PF"));
 }
 
+static void
+pause_reads_back_and_is_left_as_found(void **state __rte_unused)
+{
+	struct rte_eth_fc_conf found, now;
+
+	attach(A, NULL);
+	assert_ok(rte_eth_dev_flow_ctrl_get(rig.port[A], &found));
+	for (unsigned int i = 0; i < 4; i++) {
+		struct rte_eth_fc_conf wanted = { .mode = (found.mode + i) % 4 };
+
+		assert_ok(rte_eth_dev_flow_ctrl_set(rig.port[A], &wanted));
+		assert_ok(rte_eth_dev_flow_ctrl_get(rig.port[A], &now));
+		assert_int_equal(now.mode, wanted.mode);
+	}
+	detach(A);
+	attach(A, NULL);
+	assert_ok(rte_eth_dev_flow_ctrl_get(rig.port[A], &now));
+	assert_int_equal(now.mode, found.mode);
+}
+
 const struct CMUnitTest card_tests[] = {
+	TEST(pause_reads_back_and_is_left_as_found),
 	TEST(a_silent_function_stands_for_its_port),
 	BOTH_WAYS(short_frames_arrive_perhaps_padded),
 	TEST(rings_are_in_eals_memory),

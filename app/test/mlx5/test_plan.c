@@ -105,7 +105,7 @@ add_rule(void)
 	}
 	if (depth > 1 && rule->key.dst_port != 0) {
 		rule->mask.layers = rule->key.layers;
-		rule->mask.dst_port = UINT16_MAX;
+		rule->mask.dst_port = random_below(3) > 0 ? UINT16_MAX : 0;
 	}
 	apply_mask(&rule->key, &rule->mask);
 }
@@ -115,7 +115,7 @@ make_table(unsigned int rules)
 {
 	tack_steering_init(&table);
 	table.queue_count = QUEUES;
-	table.filters = random_below(4);
+	table.filters = random_below(4) | (random_below(4) == 0 ? TACK_FILTER_ISOLATED : 0);
 	table.addresses[random_below(4)] = table.addresses[5] = addresses[0];
 	table.multicast[table.multicast_count++] = addresses[2];
 	for (unsigned int i = 0; i < 2; i++) {
@@ -188,7 +188,10 @@ assert_same_fate(const struct tack_classifier *classifier, const struct spec *sp
 	/* A second reference keeps a dropped packet away from its pool, which it does not have. */
 	rte_mbuf_refcnt_set(pkt, 2);
 	if (tack_classify_rx(classifier, &rx, &pkt, 1, &queue) == 0) {
-		assert_true(rx.address_drops != 0 ? flow == NULL : flow != NULL && flow->drop);
+		bool isolated = (table.filters & TACK_FILTER_ISOLATED) != 0;
+
+		assert_true(flow == NULL ? rx.address_drops != 0 || isolated
+					 : rx.address_drops == 0 && flow->drop);
 		return;
 	}
 	assert_true(flow != NULL && !flow->drop);
@@ -239,7 +242,7 @@ what_verbs_cannot_express_is_left_to_software(void **state __rte_unused)
 	const uint8_t ip = TACK_LAYER_IPV4, udp = ip | TACK_LAYER_UDP;
 	const struct tack_rule matches[] = {
 		{ .key.layers = ip, .mask = { .layers = ip, .ip_ttl = 1 } },
-		{ .key.layers = udp, .mask.layers = udp },
+		{ .key.layers = udp, .mask = { .layers = udp, .tcp_flags = 1 } },
 		{ .key.layers = TACK_LAYER_VLAN, .mask.layers = TACK_LAYER_VLAN },
 		{ .mask.layers = TACK_LAYER_VLAN },
 		{ .mask.ip_proto = 1 },

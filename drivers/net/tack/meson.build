@@ -18,6 +18,7 @@ tack_sources = tack_devargs_source + files(
         'steer/edit.c',
         'steer/filter.c',
         'steer/flow.c',
+        'steer/flow_dump.c',
         'steer/flow_parse.c',
         'steer/rss.c',
         'tack_card.c',

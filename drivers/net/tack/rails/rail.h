@@ -278,6 +278,9 @@ struct tack_rail_ops {
 	void (*update_counters)(struct tack_rail *rail);
 	/* Before a reset: also updates those that the call above leaves a little old. */
 	void (*settle_counters)(struct tack_rail *rail);
+	/* While started: says whether the nth rule of the last table is the device's, or why not.
+	 */
+	void (*explain_rule)(struct tack_rail *rail, uint32_t rule, char text[TACK_RAIL_TEXT_SIZE]);
 	/* Pause frames. A change lasts until the close. */
 	int (*get_pause)(struct tack_rail *rail, enum rte_eth_fc_mode *mode);
 	int (*set_pause)(struct tack_rail *rail, enum rte_eth_fc_mode mode);

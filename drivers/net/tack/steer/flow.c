@@ -6,6 +6,7 @@
 
 #include "flow.h"
 #include "edit.h"
+#include "flow_dump.h"
 #include "flow_parse.h"
 #include "tack_lock.h"
 #include "tack_stats.h"
@@ -310,6 +311,59 @@ flow_query(struct rte_eth_dev *dev, struct rte_flow *flow, const struct rte_flow
 	return ret;
 }
 
+/* Another driver's port gets all that its device does, so the kernel would be left nothing. */
+static bool
+would_starve_kernel(const struct tack_port *port)
+{
+	for (unsigned int i = 0; i < port->rail_count; i++)
+		if (port->rails[i].if_index != 0 && tack_kind(port->rails[i].kind)->has_own_driver)
+			return true;
+	return false;
+}
+
+static int
+flow_isolate(struct rte_eth_dev *dev, int on, struct rte_flow_error *error)
+{
+	struct tack_edit edit;
+	struct tack_steering *table = tack_edit_begin(&edit, dev);
+	int ret;
+
+	if (on != 0 && would_starve_kernel(edit.port)) {
+		tack_port_unlock(edit.port);
+		return fail(error, ENOTSUP,
+			    "a port= rail cannot share its NIC with the kernel; use nic=");
+	}
+	table->filters &= ~TACK_FILTER_ISOLATED;
+	table->filters |= on != 0 ? TACK_FILTER_ISOLATED : 0;
+	ret = tack_edit_end(&edit);
+	return ret != 0 ? fail_to_steer(error, ret) : 0;
+}
+
+static int
+flow_dump(struct rte_eth_dev *dev, struct rte_flow *flow, FILE *file, struct rte_flow_error *error)
+{
+	char *text = NULL;
+	size_t length;
+	/* The caller's file may block, and must not do so under the lock. */
+	FILE *memory = open_memstream(&text, &length);
+	struct tack_port *port;
+	int ret;
+
+	if (memory == NULL)
+		return fail(error, ENOMEM, "no memory for the dump");
+	port = tack_port_lock(dev);
+	ret = flow == NULL ? 0 : check_handle(port, flow, error);
+	if (ret == 0)
+		tack_flow_dump(port, flow == NULL ? 0 : flow->id, memory);
+	tack_port_unlock(port);
+	if (fclose(memory) != 0 && ret == 0)
+		ret = fail(error, ENOMEM, "no memory for the dump");
+	if (ret == 0 && (file == NULL || fputs(text, file) == EOF))
+		ret = fail(error, EIO, "cannot write the dump");
+	free(text);
+	return ret;
+}
+
 int
 tack_flow_ops_get(__rte_unused struct rte_eth_dev *dev, const struct rte_flow_ops **ops)
 {
@@ -319,6 +373,8 @@ tack_flow_ops_get(__rte_unused struct rte_eth_dev *dev, const struct rte_flow_op
 		.destroy = flow_destroy,
 		.flush = flow_flush,
 		.query = flow_query,
+		.isolate = flow_isolate,
+		.dev_dump = flow_dump,
 	};
 
 	*ops = &flow_ops;

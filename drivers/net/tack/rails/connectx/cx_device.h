@@ -96,6 +96,7 @@ struct cx_device {
 	struct tack_steering *table;
 	bool places; /* the port asked for packets on their own queues */
 	struct cx_plan *plan;
+	const char *logged_obstacle; /* the last that kept rules off the card, or NULL */
 	struct cx_flows *flows;
 
 	/* While started. */
@@ -197,6 +198,13 @@ int cx_find(struct cx_device *device, const char *name, char why[TACK_TOPO_TEXT_
 /* Puts device->plan into the card, if it has Rx queues. A failure changes and logs nothing. */
 int cx_flows_apply(struct cx_device *device);
 void cx_flows_remove(struct cx_device *device);
+
+/* cx_rules.c */
+
+/* Makes device->plan for device->table, and puts it into the card. Logs a failure. */
+int cx_rules_apply(struct cx_device *device, bool places);
+void cx_rules_explain(const struct cx_device *device, uint32_t rule,
+		      char text[TACK_RAIL_TEXT_SIZE]);
 
 /* cx_settings.c */
 

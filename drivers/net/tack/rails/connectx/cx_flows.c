@@ -280,6 +280,9 @@ admit(const struct cx_device *device, const struct admission *old, struct admiss
 		device->table->filters & (TACK_FILTER_PROMISCUOUS | TACK_FILTER_ALL_MULTICAST);
 	int ret = 0;
 
+	/* The modes would change what the kernel gets, too. */
+	if ((device->table->filters & TACK_FILTER_ISOLATED) != 0)
+		modes = 0;
 	memset(fresh, 0, sizeof(*fresh));
 	fresh->holder = -1;
 	fresh->asked.modes = modes;

@@ -96,24 +96,39 @@ looks_into_ip(const struct tack_flow_key *mask)
 	       (mask->flow_label | mask->ip_proto | mask->ip_tos | (mask->layers & L4_LAYERS)) != 0;
 }
 
-static bool
-verbs_can_match(const struct tack_flow_key *key, const struct tack_flow_key *mask)
+const char *
+cx_plan_match_obstacle(const struct tack_rule *rule)
 {
-	uint8_t layers = key->layers;
+	const struct tack_flow_key *mask = &rule->mask;
+	const uint8_t layers = rule->key.layers;
 
-	/* Verbs has no word for a missing header, a lifetime or TCP's flags. */
-	if (mask->layers != layers || mask->ip_ttl != 0 || mask->tcp_flags != 0 ||
-	    (layers & IP_LAYERS) == IP_LAYERS || (layers & L4_LAYERS) == L4_LAYERS)
-		return false;
+	if (mask->ip_ttl != 0)
+		return "verbs cannot match the TTL or the hop limit";
+	if (mask->tcp_flags != 0)
+		return "verbs cannot match TCP's flags";
+	if (mask->layers != layers)
+		return "verbs cannot match the absence of a header";
+	if ((layers & IP_LAYERS) == IP_LAYERS || (layers & L4_LAYERS) == L4_LAYERS ||
+	    ((layers & L4_LAYERS) == 0 && (mask->src_port | mask->dst_port) != 0))
+		return "verbs has no word for these headers together";
 	/* It takes any mask on the tag, and only that, to mean that there is one. */
 	if (((layers & TACK_LAYER_VLAN) != 0) != (mask->vlan_tci != 0))
-		return false;
+		return "verbs matches a VLAN tag only by some of its bits";
 	if ((layers & IP_LAYERS) == 0 && looks_into_ip(mask))
-		return false;
-	/* Only a port tells TCP or UDP from its fragments. */
-	if ((layers & L4_LAYERS) != 0)
-		return (key->src_port | key->dst_port) != 0;
-	return (mask->src_port | mask->dst_port) == 0;
+		return "verbs needs an ipv4 or ipv6 item before tcp or udp";
+	return NULL;
+}
+
+/* Counting needs more than verbs' flows give, and a tag has 24 bits, of which two values are taken.
+ */
+const char *
+cx_plan_action_obstacle(const struct tack_rule *rule)
+{
+	if ((rule->actions & TACK_ACTION_COUNT) != 0)
+		return "verbs cannot count";
+	if ((rule->actions & TACK_ACTION_MARK) != 0 && rule->mark >= CX_FLOW_TAG_MASK - 1)
+		return "the card's marks end at 0xfffffd";
+	return NULL;
 }
 
 /* Returns false if no packet can match. */
@@ -197,6 +212,23 @@ add_rule(struct planner *planner, const struct tack_rule *rule, struct cx_flow f
 	return add_hashed(planner, &flow, planner->table->rss[rule->rss].table[0]);
 }
 
+/*
+ * Only a port tells TCP or UDP from its fragments, so a rule with none gets a flow for the even
+ * ports and one for the odd. UNCONFIRMED: that a card does not take a fragment's ports to be 0.
+ */
+static unsigned int
+add_whole_packets(struct planner *planner, const struct tack_rule *rule, struct cx_flow flow)
+{
+	unsigned int next_level;
+
+	if ((rule->key.layers & L4_LAYERS) == 0 || (rule->mask.src_port | rule->mask.dst_port) != 0)
+		return add_rule(planner, rule, flow);
+	flow.match.mask.dst_port = RTE_BE16(1);
+	next_level = add_rule(planner, rule, flow);
+	flow.match.key.dst_port = RTE_BE16(1);
+	return RTE_MAX(next_level, add_rule(planner, rule, flow));
+}
+
 /* Into the order in which they win. */
 static void
 sort_rules(const struct tack_steering *table, const struct tack_rule **sorted)
@@ -210,30 +242,33 @@ sort_rules(const struct tack_steering *table, const struct tack_rule **sorted)
 	}
 }
 
-/* Each rule goes below the earlier ones that it overlaps. Returns false if that is too low. */
-static bool
+/* Each rule goes below the earlier ones that it overlaps. Returns an obstacle, or NULL. */
+static const char *
 add_rules(struct planner *planner)
 {
 	const struct tack_rule *sorted[CX_MAX_RULES] = { NULL };
 	uint8_t next_level[CX_MAX_RULES] = { 0 };
 
+	for (uint32_t i = 0; i < planner->table->rule_count; i++)
+		if (cx_plan_match_obstacle(&planner->table->rules[i]) != NULL)
+			return cx_plan_match_obstacle(&planner->table->rules[i]);
+	if (planner->table->rule_count > CX_MAX_RULES)
+		return "there are more than " RTE_STR(CX_MAX_RULES) " rules";
 	sort_rules(planner->table, sorted);
 	for (uint32_t i = 0; i < planner->table->rule_count; i++) {
 		struct cx_flow flow = { 0 };
 		struct cx_match shared;
 
-		if (!verbs_can_match(&sorted[i]->key, &sorted[i]->mask))
-			return false;
 		if (!match_rule(sorted[i], &flow.match))
 			continue;
 		for (uint32_t j = 0; j < i; j++)
 			if (match_rule(sorted[j], &shared) && intersect(&shared, &flow.match))
 				flow.level = RTE_MAX(flow.level, next_level[j]);
-		next_level[i] = add_rule(planner, sorted[i], flow);
+		next_level[i] = add_whole_packets(planner, sorted[i], flow);
 		if (next_level[i] > CX_LEVELS - RSS_LEVELS)
-			return false;
+			return "overlapping rules need more priorities than the card has";
 	}
-	return true;
+	return NULL;
 }
 
 static void
@@ -279,7 +314,7 @@ list_filters(struct planner *planner)
 	unsigned int count = cx_plan_addresses(planner->table, addresses);
 	struct cx_match *filter = planner->filters;
 
-	if ((planner->table->filters & TACK_FILTER_PROMISCUOUS) != 0) {
+	if ((planner->table->filters & (TACK_FILTER_PROMISCUOUS | TACK_FILTER_ISOLATED)) != 0) {
 		planner->filter_count = 1;
 		return;
 	}
@@ -296,18 +331,12 @@ list_filters(struct planner *planner)
 	planner->filter_count = filter - planner->filters;
 }
 
-/* Counting needs more than verbs' flows give, and a tag has 24 bits, of which two values are taken.
- */
 static bool
 verbs_can_act(const struct tack_steering *table)
 {
-	for (uint32_t i = 0; i < table->rule_count; i++) {
-		const struct tack_rule *rule = &table->rules[i];
-
-		if ((rule->actions & TACK_ACTION_COUNT) != 0 ||
-		    ((rule->actions & TACK_ACTION_MARK) != 0 && rule->mark >= CX_FLOW_TAG_MASK - 1))
+	for (uint32_t i = 0; i < table->rule_count; i++)
+		if (cx_plan_action_obstacle(&table->rules[i]) != NULL)
 			return false;
-	}
 	return true;
 }
 
@@ -316,6 +345,8 @@ cx_plan_make(struct cx_plan *plan, const struct tack_steering *table, unsigned i
 	     bool can_hash)
 {
 	const unsigned int placing = TACK_JOB_QUEUE | TACK_JOB_HASH;
+	const bool isolated = (table->filters & TACK_FILTER_ISOLATED) != 0;
+	const bool places = (wanted & placing) == placing && can_hash;
 	struct planner planner = { .plan = plan, .table = table, .can_hash = can_hash };
 
 	static_assert(CX_MAX_LISTED * RTE_DIM(packet_kinds) <= CX_MAX_FLOWS, "room without rules");
@@ -325,14 +356,22 @@ cx_plan_make(struct cx_plan *plan, const struct tack_steering *table, unsigned i
 	plan->steers = TACK_JOB_ADDRESS | placing;
 	if ((wanted & TACK_JOB_ACTIONS) != 0 && verbs_can_act(table))
 		plan->steers |= TACK_JOB_ACTIONS;
-	if ((wanted & placing) == placing && can_hash && table->rule_count <= CX_MAX_RULES &&
-	    add_rules(&planner)) {
+	if (places || isolated)
+		plan->obstacle = add_rules(&planner);
+	else
+		plan->obstacle = can_hash ? "the port hands packets off" : "the card has no RSS";
+	if (plan->obstacle == NULL && !isolated)
 		add_default(&planner);
-		if (!planner.overflowed)
-			return;
+	if (plan->obstacle == NULL && planner.overflowed)
+		plan->obstacle =
+			"the rules and addresses need more than " RTE_STR(CX_MAX_FLOWS) " flows";
+	if (plan->obstacle == NULL) {
+		plan->steers &= places ? ~0U : ~placing;
+		return;
 	}
 	/* The card still spreads packets, so that software has few of them to move. */
 	plan->steers = TACK_JOB_ADDRESS;
 	plan->count = 0;
-	add_default(&planner);
+	if (!isolated)
+		add_default(&planner);
 }

@@ -42,14 +42,20 @@ struct cx_flow {
 };
 
 struct cx_plan {
-	unsigned int steers; /* TACK_JOB_* */
+	unsigned int steers;  /* TACK_JOB_* */
+	const char *obstacle; /* why the card does not match the rules, or NULL */
 	uint32_t count;
 	struct cx_flow flows[CX_MAX_FLOWS];
 };
 
-/* Takes on as many of the TACK_JOB_* bits in `wanted` as verbs can express. */
+/* Takes on as many of the TACK_JOB_* bits in `wanted` as verbs can express. An isolated table
+ * gets flows for its rules alone, whatever is wanted, and none if the plan has an obstacle. */
 void cx_plan_make(struct cx_plan *plan, const struct tack_steering *table, unsigned int wanted,
 		  bool can_hash);
+
+/* What keeps a rule's match off the card, and what its drop, mark or count; or NULL. */
+const char *cx_plan_match_obstacle(const struct tack_rule *rule);
+const char *cx_plan_action_obstacle(const struct tack_rule *rule);
 
 /* Could a packet match both, with neither the winner? */
 bool cx_plan_tie(const struct cx_flow *a, const struct cx_flow *b);

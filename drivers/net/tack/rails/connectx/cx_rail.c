@@ -101,21 +101,6 @@ get_state(struct tack_rail *rail, struct tack_rail_state *state)
 	unlock(device, 0);
 }
 
-/* A card that has no room for the rules gets the plan without them. */
-static int
-plan_and_apply(struct cx_device *device, unsigned int wanted)
-{
-	int ret;
-
-	cx_plan_make(device->plan, device->table, wanted, device->can.rss);
-	ret = device->removed ? 0 : cx_flows_apply(device);
-	if (ret != 0 && device->table->rule_count > 0) {
-		cx_plan_make(device->plan, device->table, 0, device->can.rss);
-		ret = cx_flows_apply(device);
-	}
-	return ret;
-}
-
 static int
 replace_table(struct cx_device *device, const struct tack_steering *table, bool queues)
 {
@@ -127,14 +112,15 @@ replace_table(struct cx_device *device, const struct tack_steering *table, bool 
 	device->plan = malloc(sizeof(*device->plan));
 	if (device->table != NULL && device->plan != NULL) {
 		memcpy(device->table, table, tack_steering_size(table));
-		ret = plan_and_apply(device, queues ? ~0U : 0);
+		ret = cx_rules_apply(device, queues);
+	} else {
+		cx_failed(device->name, "create flows", ret);
 	}
 	if (ret == 0) {
 		device->places = queues;
 	} else {
 		RTE_SWAP(device->table, old_table);
 		RTE_SWAP(device->plan, old_plan);
-		cx_failed(device->name, "create flows", ret);
 	}
 	free(old_table);
 	free(old_plan);
@@ -152,6 +138,15 @@ steer(struct tack_rail *rail, const struct tack_steering *table, bool queues)
 	    memcmp(device->table, table, tack_steering_size(table)) != 0)
 		ret = replace_table(device, table, queues);
 	return unlock(device, ret != 0 ? ret : (int)device->plan->steers);
+}
+
+static void
+explain_rule(struct tack_rail *rail, uint32_t rule, char text[TACK_RAIL_TEXT_SIZE])
+{
+	struct cx_device *device = lock(rail);
+
+	cx_rules_explain(device, rule, text);
+	unlock(device, 0);
 }
 
 static void
@@ -221,10 +216,7 @@ create_queues(struct cx_device *device)
 		cx_memory_follow(device->memory);
 	for (uint16_t i = 0; i < conf->rxq_count && ret == 0; i++)
 		ret = cx_rq_run(device->rqs[i], !conf->rxqs[i]->deferred);
-	if (ret != 0)
-		return ret;
-	ret = plan_and_apply(device, device->places ? ~0U : 0);
-	return ret == 0 ? 0 : cx_failed(device->name, "create flows", ret);
+	return ret != 0 ? ret : cx_rules_apply(device, device->places);
 }
 
 static int
@@ -328,6 +320,7 @@ const struct tack_rail_ops tack_connectx_rail = {
 	.rxq_mode = cx_rq_mode,
 	.update_counters = update_counters,
 	.settle_counters = settle_counters,
+	.explain_rule = explain_rule,
 	.get_pause = get_pause,
 	.set_pause = set_pause,
 	.vet = cx_vet,

@@ -16,6 +16,7 @@ connectx_sources = files(
         'cx_plan.c',
         'cx_queue.c',
         'cx_rail.c',
+        'cx_rules.c',
         'cx_rx.c',
         'cx_rx_amend.c',
         'cx_rx_refill.c',

@@ -293,11 +293,12 @@ ethdev_restore_filters(struct ethdev_device *device)
 static void
 note_wishes(struct ethdev_wishes *wishes, const struct tack_steering *table)
 {
+	const unsigned int unfiltered = TACK_FILTER_PROMISCUOUS | TACK_FILTER_ISOLATED;
+
 	*wishes = (struct ethdev_wishes){
 		.rss = table->rss[0],
-		.promiscuous = (table->filters & TACK_FILTER_PROMISCUOUS) != 0,
-		.all_multicast = (table->filters &
-				  (TACK_FILTER_PROMISCUOUS | TACK_FILTER_ALL_MULTICAST)) != 0 ||
+		.promiscuous = (table->filters & unfiltered) != 0,
+		.all_multicast = (table->filters & (unfiltered | TACK_FILTER_ALL_MULTICAST)) != 0 ||
 				 table->multicast_count > 0,
 	};
 	for (unsigned int i = 0; i < TACK_MAX_ADDRESSES; i++) {

@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/* What `flow dump` shows. The caller holds the port's lock. */
+
+#ifndef TACK_FLOW_DUMP_H
+#define TACK_FLOW_DUMP_H
+
+#include "tack_port.h"
+
+/* Says where each rail runs the rule with this id, or with 0 every rule. */
+void tack_flow_dump(struct tack_port *port, uint32_t id, FILE *file);
+
+#endif /* TACK_FLOW_DUMP_H */
