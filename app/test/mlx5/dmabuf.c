@@ -86,16 +86,13 @@ static struct rte_mbuf *
 hide(struct rte_mbuf *plain, uint32_t kept, uint32_t cut)
 {
 	const uint8_t *bytes = mbuf_bytes(plain);
-	struct rte_mbuf *pkt = kept > 0 ? mbuf_of_bytes(rig.pool, bytes, kept, 0) : NULL;
+	const uint32_t first = kept > 0 ? kept : RTE_MIN(cut, plain->pkt_len);
+	struct rte_mbuf *pkt =
+		kept > 0 ? mbuf_of_bytes(rig.pool, bytes, kept, 0) : hidden_copy(bytes, first);
 
-	for (uint32_t at = kept; at < plain->pkt_len; at += cut) {
-		struct rte_mbuf *piece = hidden_copy(bytes + at, RTE_MIN(cut, plain->pkt_len - at));
-
-		if (pkt == NULL)
-			pkt = piece;
-		else
-			assert_ok(rte_pktmbuf_chain(pkt, piece));
-	}
+	for (uint32_t at = first; at < plain->pkt_len; at += cut)
+		assert_ok(rte_pktmbuf_chain(
+			pkt, hidden_copy(bytes + at, RTE_MIN(cut, plain->pkt_len - at))));
 	pkt->ol_flags |= plain->ol_flags;
 	pkt->tx_offload = plain->tx_offload;
 	rte_pktmbuf_free(plain);
@@ -197,7 +194,7 @@ a_dmabuf_comes_and_goes_by_the_rules(void **state __rte_unused)
 }
 
 static void
-no_queue_receives_into_a_dmabuf(void **state __rte_unused)
+no_queue_receives_into_a_dmabuf(void **state)
 {
 	struct rte_mempool *pool;
 
@@ -206,7 +203,7 @@ no_queue_receives_into_a_dmabuf(void **state __rte_unused)
 		"hidden", BUFFERS, 0, 0, BUFFER, SOCKET_ID_ANY,
 		&(struct rte_pktmbuf_extmem){ device.memory.address, RTE_BAD_IOVA, AREA, BUFFER },
 		1);
-	attach(A, NULL);
+	attach(A, *state);
 	assert_ok(rte_pmd_tack_map_dmabuf(rig.port[A], &device.memory));
 	configure(A, &(struct shape){ .descriptors = 128, .rx_pool = pool });
 	assert_int_equal(rte_eth_dev_start(rig.port[A]), -ENOTSUP);
@@ -220,6 +217,7 @@ const struct CMUnitTest dmabuf_tests[] = {
 	TEST(the_card_sums_plain_packets_in_a_dmabuf),
 	TEST(what_needs_a_copy_from_a_dmabuf_is_counted),
 	TEST(a_dmabuf_comes_and_goes_by_the_rules),
-	TEST(no_queue_receives_into_a_dmabuf),
+	TEST_WITH(no_queue_receives_into_a_dmabuf, "mprq=0"),
+	TEST_WITH(no_queue_receives_into_a_dmabuf, "mprq=1"),
 	TESTS_END,
 };
