@@ -22,6 +22,8 @@ TURNS = 5
 
 # Tack's inline mode, and devargs that make DPDK's driver do the same with 64-byte packets.
 TX_PATHS = {"pointer": ("never", ""), "inline": ("always", ",txqs_min_inline=0")}
+# The most instructions that Tack may take, as a share of that driver's.
+TX_SHARE, RX_SHARE = 0.9, 0.7
 CARD_SIZES = (64, 128, 256, 512)
 
 # For the model. Times are in its microseconds.
@@ -105,19 +107,32 @@ def count_instructions(devices: Sequence[str], fast_free: bool) -> dict[str, flo
             / packets for way in ("tx", "rx")}
 
 
+def count_both(ours: str, theirs: str, fast_free: bool = False) -> list[dict[str, float]]:
+    return [count_instructions(devices, fast_free) for devices in (
+        tack("mlx5_0", "mlx5_1", devargs=ours),
+        [f"-ac{n}:00.0,dv_flow_en=0{theirs}" for n in (0, 1)])]
+
+
+def compare_counts(title: str, way: str, counts: Sequence[dict[str, float]]) -> bool:
+    ours, theirs = (count[way] for count in counts)
+    most = TX_SHARE if way == "tx" else RX_SHARE
+    row(title, ours, theirs, f"{ours / theirs:.2f}", f"{most:.2f}")
+    return 0 < ours <= most * theirs
+
+
 def instructions(paths: Sequence[str]) -> Iterator[bool]:
-    heading("Burst, under cxsim", "Tack", "DPDK's mlx5")
-    for fast_free in (False, True):
-        for path in paths:
-            mode, devargs = TX_PATHS[path]
-            ours = count_instructions(tack("mlx5_0", "mlx5_1", devargs=f",inline={mode}"),
-                                      fast_free)
-            theirs = count_instructions([f"-ac{n}:00.0,dv_flow_en=0{devargs}" for n in (0, 1)],
-                                        fast_free)
-            row(f"{path} Tx{', fast free' * fast_free}", ours["tx"], theirs["tx"])
-            yield 0 < ours["tx"] <= theirs["tx"]
-    row("compressed Rx", ours["rx"], theirs["rx"])
-    yield 0 < ours["rx"] <= theirs["rx"]
+    heading("Burst, under cxsim", "Tack", "DPDK's mlx5", "Share", "Target")
+    counts = None
+    for path in (path for path in paths if path in TX_PATHS):
+        mode, devargs = TX_PATHS[path]
+        for fast_free in (False, True):
+            counts = count_both(f",inline={mode}", devargs, fast_free)
+            yield compare_counts(f"{path} Tx{', fast free' * fast_free}", "tx", counts)
+    if counts is not None:
+        yield compare_counts("compressed Rx", "rx", counts)
+    if "striding" in paths:
+        yield compare_counts("striding Rx", "rx",
+                             count_both(",inline=never,mprq=1", ",mprq_en=1,rxqs_min_mprq=1"))
 
 
 def play(case: Case, queues: int, order: str, devices: Sequence[str],
@@ -282,7 +297,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("instructions", help="count them beside DPDK's driver, under cxsim") \
-        .add_argument("--only", choices=TX_PATHS)
+        .add_argument("--only", choices=[*TX_PATHS, "striding"])
     works = list(dict.fromkeys(work.name for work in WORKS))
     table = commands.add_parser("model", help="compare auto with others in cxsim's cost model")
     table.add_argument("--only", choices=works, nargs="+", default=works)
@@ -295,7 +310,7 @@ def main() -> int:
         .add_argument("nic")
     args = parser.parse_args()
     if args.command == "instructions":
-        results = instructions([args.only] if args.only else list(TX_PATHS))
+        results = instructions([args.only] if args.only else [*TX_PATHS, "striding"])
     elif args.command == "model":
         results = model(args.only, args.queues, args.orders)
     elif args.command == "rates":
