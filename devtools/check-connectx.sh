@@ -22,6 +22,8 @@ fragments ethdev:a_bare_udp_*
 isolation ethdev:an_isolated_*
 pause mlx5:pause_*
 offloads mlx5:a_tunnel_* ethdev:*checksum* ethdev:tso_* ethdev:vlan_strip* ethdev:packet_types_*
+tunnels ethdev:tunnels_*
+timestamps ethdev:timestamps_*
 recovery mlx5:a_wrong_key_*
 interrupts ethdev:an_armed_queue_*
 drops ethdev:a_stopped_rx_queue_* ethdev:a_frame_too_long_*

@@ -12,6 +12,7 @@
 #include <rte_udp.h>
 
 #include "tack_offload.h"
+#include "tunnel.h"
 
 #define SUM_IS_GOOD 0xffff
 
@@ -130,20 +131,86 @@ l4_status(const struct rte_mbuf *pkt, const struct tack_headers *headers)
 }
 
 static uint64_t
+ip_status(const struct rte_mbuf *pkt, const struct tack_headers *headers)
+{
+	if ((headers->layers & TACK_LAYER_IPV4) == 0)
+		return RTE_MBUF_F_RX_IP_CKSUM_UNKNOWN;
+	return tack_sum_bytes(pkt, headers->l3, headers->l4 - headers->l3) == SUM_IS_GOOD
+		       ? RTE_MBUF_F_RX_IP_CKSUM_GOOD
+		       : RTE_MBUF_F_RX_IP_CKSUM_BAD;
+}
+
+static uint64_t
+status_of(const struct rte_mbuf *pkt, const struct tack_headers *headers)
+{
+	if ((headers->layers & (TACK_LAYER_IPV4 | TACK_LAYER_IPV6)) == 0)
+		return 0;
+	return ip_status(pkt, headers) | l4_status(pkt, headers);
+}
+
+static uint64_t
 any_status(const struct rte_mbuf *pkt)
 {
 	struct tack_frame frame = tack_frame_of(pkt);
 	struct tack_headers headers;
-	uint64_t status = 0;
 
 	tack_parse(&frame, &headers);
-	if ((headers.layers & TACK_LAYER_IPV4) != 0)
-		status = tack_sum_bytes(pkt, headers.l3, headers.l4 - headers.l3) == SUM_IS_GOOD
-				 ? RTE_MBUF_F_RX_IP_CKSUM_GOOD
-				 : RTE_MBUF_F_RX_IP_CKSUM_BAD;
-	if ((headers.layers & (TACK_LAYER_IPV4 | TACK_LAYER_IPV6)) != 0)
-		status |= l4_status(pkt, &headers);
-	return status;
+	return status_of(pkt, &headers);
+}
+
+/* The flags for headers that a device has found good, or 0 if devices may sum such differently. */
+static uint64_t
+vouched_status(const struct rte_mbuf *pkt, const struct tack_headers *headers)
+{
+	const uint32_t l3 = headers->ptype & RTE_PTYPE_L3_MASK;
+	const struct tack_datagram datagram = { .l3 = headers->l3,
+						.ipv4 = l3 == RTE_PTYPE_L3_IPV4 };
+
+	if (l3 != RTE_PTYPE_L3_IPV4 && l3 != RTE_PTYPE_L3_IPV6)
+		return 0;
+	if ((headers->layers & TACK_LAYER_TCP) == 0 &&
+	    ((headers->layers & TACK_LAYER_UDP) == 0 ||
+	     tack_read_be16(pkt, headers->l4 + offsetof(struct rte_udp_hdr, dgram_cksum)) == 0 ||
+	     headers->l4 + tack_read_be16(pkt,
+					  headers->l4 + offsetof(struct rte_udp_hdr, dgram_len)) !=
+		     tack_datagram_end(pkt, &datagram)))
+		return 0;
+	return RTE_MBUF_F_RX_L4_CKSUM_GOOD | (datagram.ipv4 ? RTE_MBUF_F_RX_IP_CKSUM_GOOD : 0);
+}
+
+static uint64_t
+outer_status(const struct rte_mbuf *pkt, const struct tack_headers *outer, unsigned int work)
+{
+	uint64_t l4 = (work & TACK_TUNNEL_OUTER_UDP) != 0 ? l4_status(pkt, outer) : 0;
+
+	return (ip_status(pkt, outer) == RTE_MBUF_F_RX_IP_CKSUM_BAD
+			? RTE_MBUF_F_RX_OUTER_IP_CKSUM_BAD
+			: 0) |
+	       (l4 == RTE_MBUF_F_RX_L4_CKSUM_GOOD ? RTE_MBUF_F_RX_OUTER_L4_CKSUM_GOOD : 0) |
+	       (l4 == RTE_MBUF_F_RX_L4_CKSUM_BAD ? RTE_MBUF_F_RX_OUTER_L4_CKSUM_BAD : 0);
+}
+
+bool
+tack_rx_tunnel(struct rte_mbuf *pkt, unsigned int work)
+{
+	const struct tack_frame frame = tack_frame_of(pkt);
+	struct tack_headers outer;
+	struct tack_tunnel tunnel;
+	uint64_t inner = 0;
+
+	tack_parse(&frame, &outer);
+	if (!tack_parse_tunnel(&frame, &outer, &tunnel))
+		return false;
+	if ((work & TACK_TUNNEL_TYPES) != 0)
+		pkt->packet_type = tack_tunnel_ptype(&outer, &tunnel);
+	if ((work & TACK_TUNNEL_VOUCHED) != 0)
+		inner = vouched_status(pkt, &tunnel.inner);
+	if ((work & TACK_TUNNEL_INNER_SUMS) != 0 && inner == 0)
+		inner = status_of(pkt, &tunnel.inner);
+	pkt->ol_flags &= ~(RTE_MBUF_F_RX_IP_CKSUM_MASK | RTE_MBUF_F_RX_L4_CKSUM_MASK |
+			   RTE_MBUF_F_RX_OUTER_IP_CKSUM_BAD | RTE_MBUF_F_RX_OUTER_L4_CKSUM_MASK);
+	pkt->ol_flags |= inner | outer_status(pkt, &outer, work);
+	return true;
 }
 
 /* The status of plain TCP or UDP that is sound and in one piece, or else 0. */

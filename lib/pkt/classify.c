@@ -13,6 +13,7 @@
 #include "match.h"
 #include "parse.h"
 #include "toeplitz.h"
+#include "tunnel.h"
 
 /* Room for every address with most slots empty. */
 #define ADDRESS_SLOT_BITS 10
@@ -161,17 +162,33 @@ tack_classifier_table(const struct tack_classifier *classifier)
 	return classifier->table;
 }
 
+static __rte_noinline bool
+hash_inner(const struct tack_toeplitz *toeplitz, const struct rte_mbuf *pkt, uint32_t *hash)
+{
+	struct tack_flow_key key;
+
+	return tack_parse_inner_key(pkt, &key) && tack_toeplitz_key(toeplitz, &key, hash);
+}
+
+static inline bool
+looks_inside(const struct tack_toeplitz *toeplitz)
+{
+	return unlikely((toeplitz->rss->types & TACK_RSS_INNER) != 0);
+}
+
 /* `rule` may be NULL. */
 static inline struct place
-place_key(const struct tack_classifier *classifier, const struct tack_flow_key *key,
-	  const struct tack_rule *rule, uint8_t default_queue)
+place_key(const struct tack_classifier *classifier, const struct rte_mbuf *pkt,
+	  const struct tack_flow_key *key, const struct tack_rule *rule, uint8_t default_queue)
 {
 	unsigned int actions = rule != NULL ? rule->actions : 0;
 	bool own_rss = (actions & TACK_ACTION_RSS) != 0;
 	const struct tack_toeplitz *toeplitz = classifier->toeplitz[own_rss ? rule->rss : 0];
 	struct place place = { 0 };
 
-	place.hashed = toeplitz != NULL && tack_toeplitz_key(toeplitz, key, &place.hash);
+	place.hashed = toeplitz != NULL &&
+		       ((looks_inside(toeplitz) && hash_inner(toeplitz, pkt, &place.hash)) ||
+			tack_toeplitz_key(toeplitz, key, &place.hash));
 	if ((actions & TACK_ACTION_QUEUE) != 0)
 		place.queue = rule->queue;
 	/* A rule's packets stay among its queues, hash or none. */
@@ -197,7 +214,7 @@ place_each(const struct tack_classifier *classifier, struct rte_mbuf *const *pkt
 		const struct tack_rule *rule =
 			classifier->rules_place ? tack_matcher_find(&classifier->matcher, &keys[i])
 						: NULL;
-		struct place place = place_key(classifier, &keys[i], rule, default_queue);
+		struct place place = place_key(classifier, pkts[i], &keys[i], rule, default_queue);
 
 		placement->hash[i] = place.hash;
 		placement->queue[i] = place.queue;
@@ -214,7 +231,7 @@ tack_classify_tx(const struct tack_classifier *classifier, struct rte_mbuf *cons
 	placement->hashed = 0;
 	if (unlikely(count == 0))
 		return;
-	if (toeplitz != NULL && !classifier->rules_place)
+	if (toeplitz != NULL && !classifier->rules_place && !looks_inside(toeplitz))
 		placement->hashed = toeplitz->place_plain(toeplitz, pkts, count, placement);
 
 	uint64_t left = RTE_LEN2MASK(count, uint64_t) & ~placement->hashed;
@@ -357,7 +374,8 @@ receive_by_rules(const struct tack_classifier *classifier, struct tack_rx_classi
 				   : passes_unmatched(classifier, rx, pkts[i])))
 			continue;
 		if ((rx->jobs & (TACK_JOB_QUEUE | TACK_JOB_HASH)) != 0)
-			deliver(rx->jobs, place_key(classifier, key, rule, rx->default_queue),
+			deliver(rx->jobs,
+				place_key(classifier, pkts[i], key, rule, rx->default_queue),
 				pkts[i], queues, kept);
 		pkts[kept++] = pkts[i];
 	}

@@ -13,6 +13,7 @@ tack_pkt_sources = files(
         'steering.c',
         'toeplitz.c',
         'toeplitz_gfni.c',
+        'tunnel.c',
 )
 
 tack_pkt = declare_dependency(

@@ -246,7 +246,7 @@ static bool
 outer_has(const struct tack_request *request, uint8_t proto, uint32_t length)
 {
 	return request->outer.l3 != 0 && request->outer.proto == proto &&
-	       request->outer.l4 + length <= request->inner.l3;
+	       request->outer.l4 + length <= request->outer_limit;
 }
 
 /* A tunnel's own sum, if it has one, covers the bytes that have just changed. */
@@ -256,7 +256,8 @@ mend_tunnel_checksum(struct rte_mbuf *frame, const struct tack_request *request)
 	const struct tack_datagram *outer = &request->outer;
 
 	if (outer_has(request, IPPROTO_UDP, TACK_UDP_LEN) &&
-	    tack_read_be16(frame, outer->l4 + offsetof(struct rte_udp_hdr, dgram_cksum)) != 0) {
+	    ((request->flags & RTE_MBUF_F_TX_OUTER_UDP_CKSUM) != 0 ||
+	     tack_read_be16(frame, outer->l4 + offsetof(struct rte_udp_hdr, dgram_cksum)) != 0)) {
 		write_l4_checksum(frame, outer);
 	} else if (outer_has(request, IPPROTO_GRE, GRE_CHECKSUM_AT + sizeof(rte_be16_t)) &&
 		   (tack_read_be16(frame, outer->l4) & GRE_HAS_CHECKSUM) != 0) {
@@ -264,6 +265,22 @@ mend_tunnel_checksum(struct rte_mbuf *frame, const struct tack_request *request)
 		put(frame, outer->l4 + GRE_CHECKSUM_AT,
 		    ~tack_sum_bytes(frame, outer->l4, l4_length(frame, outer, GRE_CHECKSUM_AT)));
 	}
+}
+
+/* Segmentation has changed the header, whatever was asked. */
+static void
+finish_tunnel(struct rte_mbuf *frame, const struct tack_request *request)
+{
+	const struct tack_datagram *outer = &request->outer;
+
+	if (outer->ipv4 &&
+	    (request->flags & (RTE_MBUF_F_TX_OUTER_IP_CKSUM | RTE_MBUF_F_TX_TCP_SEG)) != 0) {
+		uint32_t length =
+			rte_ipv4_hdr_len(rte_pktmbuf_mtod_offset(frame, void *, outer->l3));
+
+		write_ip_checksum(frame, outer->l3, RTE_MAX(length, (uint32_t)TACK_IPV4_LEN));
+	}
+	mend_tunnel_checksum(frame, request);
 }
 
 /* The frame's headers must be writable, and in its first segment. */
@@ -275,7 +292,7 @@ finish(struct rte_mbuf *frame, const struct tack_request *request)
 	if ((request->flags & RTE_MBUF_F_TX_L4_MASK) != 0)
 		write_l4_checksum(frame, &request->inner);
 	if (unlikely(request->outer.l3 != 0))
-		mend_tunnel_checksum(frame, request);
+		finish_tunnel(frame, request);
 	if ((request->flags & RTE_MBUF_F_TX_VLAN) != 0)
 		insert_vlan(frame);
 	frame->ol_flags &= ~RTE_MBUF_F_TX_OFFLOAD_MASK;
@@ -303,10 +320,6 @@ adjust_tunnel(struct rte_mbuf *frame, const struct tack_request *request, uint32
 	uint32_t gtp = outer->l4 + TACK_UDP_LEN;
 
 	adjust_ip(frame, outer, index);
-	if (outer->ipv4)
-		write_ip_checksum(
-			frame, outer->l3,
-			rte_ipv4_hdr_len(rte_pktmbuf_mtod_offset(frame, void *, outer->l3)));
 	if (outer_has(request, IPPROTO_UDP, TACK_UDP_LEN))
 		put_be16(frame, outer->l4 + offsetof(struct rte_udp_hdr, dgram_len),
 			 frame->pkt_len - outer->l4);

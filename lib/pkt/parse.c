@@ -119,13 +119,22 @@ parse_ipv6(const struct tack_frame *frame, struct tack_headers *headers)
 	}
 }
 
-void
-tack_parse(const struct tack_frame *frame, struct tack_headers *headers)
+static inline void
+parse_l3(const struct tack_frame *frame, struct tack_headers *headers)
+{
+	if (headers->ether_type == RTE_BE16(RTE_ETHER_TYPE_IPV4))
+		parse_ipv4(frame, headers);
+	else if (headers->ether_type == RTE_BE16(RTE_ETHER_TYPE_IPV6))
+		parse_ipv6(frame, headers);
+}
+
+static __rte_always_inline void
+parse_ethernet(const struct tack_frame *frame, uint32_t offset, struct tack_headers *headers)
 {
 	rte_be16_t scratch[2];
-	const void *bytes = tack_frame_read(frame, 2 * RTE_ETHER_ADDR_LEN, 2, scratch);
+	const void *bytes = tack_frame_read(frame, offset + 2 * RTE_ETHER_ADDR_LEN, 2, scratch);
 
-	*headers = (struct tack_headers){ .l3 = RTE_ETHER_HDR_LEN };
+	*headers = (struct tack_headers){ .l3 = offset + RTE_ETHER_HDR_LEN };
 	if (bytes == NULL)
 		return;
 	headers->ptype = RTE_PTYPE_L2_ETHER;
@@ -143,10 +152,25 @@ tack_parse(const struct tack_frame *frame, struct tack_headers *headers)
 		headers->ether_type = tag->eth_proto;
 		headers->l3 += RTE_VLAN_HLEN;
 	}
-	if (headers->ether_type == RTE_BE16(RTE_ETHER_TYPE_IPV4))
-		parse_ipv4(frame, headers);
-	else if (headers->ether_type == RTE_BE16(RTE_ETHER_TYPE_IPV6))
-		parse_ipv6(frame, headers);
+	parse_l3(frame, headers);
+}
+
+__attribute__((flatten)) void
+tack_parse(const struct tack_frame *frame, struct tack_headers *headers)
+{
+	parse_ethernet(frame, 0, headers);
+}
+
+void
+tack_parse_at(const struct tack_frame *frame, uint32_t offset, rte_be16_t ether_type,
+	      struct tack_headers *headers)
+{
+	if (ether_type == RTE_BE16(RTE_ETHER_TYPE_TEB)) {
+		parse_ethernet(frame, offset, headers);
+		return;
+	}
+	*headers = (struct tack_headers){ .l3 = offset, .ether_type = ether_type };
+	parse_l3(frame, headers);
 }
 
 static inline void
@@ -175,13 +199,37 @@ read_ip_fields(const struct tack_frame *frame, const struct tack_headers *header
 	}
 }
 
+void
+tack_read_key(const struct tack_frame *frame, const struct tack_headers *headers,
+	      struct tack_flow_key *key)
+{
+	uint8_t scratch[TACK_TCP_LEN];
+
+	key->ether_type = headers->ether_type;
+	key->vlan_tci = headers->vlan_tci;
+	key->layers = headers->layers;
+	key->ip_proto = headers->ip_proto;
+	read_ip_fields(frame, headers, key);
+	if ((headers->layers & (TACK_LAYER_TCP | TACK_LAYER_UDP)) == 0)
+		return;
+
+	bool tcp = (headers->layers & TACK_LAYER_TCP) != 0;
+	const uint8_t *l4 =
+		tack_frame_read(frame, headers->l4, tcp ? TACK_TCP_LEN : TACK_UDP_LEN, scratch);
+
+	memcpy((uint8_t *)key + offsetof(struct tack_flow_key, src_port), l4,
+	       sizeof(key->src_port) + sizeof(key->dst_port));
+	if (tcp)
+		key->tcp_flags = l4[offsetof(struct rte_tcp_hdr, tcp_flags)];
+}
+
 /* Flattened, the parser keeps the headers in registers. */
 __attribute__((flatten)) void
 tack_parse_key(const struct rte_mbuf *pkt, struct tack_flow_key *key)
 {
 	struct tack_frame frame = tack_frame_of(pkt);
 	struct tack_headers headers;
-	uint8_t scratch[TACK_TCP_LEN];
+	uint8_t scratch[2 * RTE_ETHER_ADDR_LEN];
 
 	memset(key, 0, sizeof(*key));
 	tack_parse(&frame, &headers);
@@ -189,20 +237,5 @@ tack_parse_key(const struct rte_mbuf *pkt, struct tack_flow_key *key)
 		return;
 	memcpy(key, tack_frame_read(&frame, 0, 2 * RTE_ETHER_ADDR_LEN, scratch),
 	       2 * RTE_ETHER_ADDR_LEN);
-	key->ether_type = headers.ether_type;
-	key->vlan_tci = headers.vlan_tci;
-	key->layers = headers.layers;
-	key->ip_proto = headers.ip_proto;
-	read_ip_fields(&frame, &headers, key);
-	if ((headers.layers & (TACK_LAYER_TCP | TACK_LAYER_UDP)) == 0)
-		return;
-
-	bool tcp = (headers.layers & TACK_LAYER_TCP) != 0;
-	const uint8_t *l4 =
-		tack_frame_read(&frame, headers.l4, tcp ? TACK_TCP_LEN : TACK_UDP_LEN, scratch);
-
-	memcpy((uint8_t *)key + offsetof(struct tack_flow_key, src_port), l4,
-	       sizeof(key->src_port) + sizeof(key->dst_port));
-	if (tcp)
-		key->tcp_flags = l4[offsetof(struct rte_tcp_hdr, tcp_flags)];
+	tack_read_key(&frame, &headers, key);
 }

@@ -101,6 +101,12 @@ tack_is_fragment(const struct rte_ipv4_hdr *ip)
 }
 
 void tack_parse(const struct tack_frame *frame, struct tack_headers *headers);
+/* From an offset, at which an EtherType says what lies. RTE_ETHER_TYPE_TEB is Ethernet. */
+void tack_parse_at(const struct tack_frame *frame, uint32_t offset, rte_be16_t ether_type,
+		   struct tack_headers *headers);
+/* Fills in a zeroed key, all but Ethernet's addresses. */
+void tack_read_key(const struct tack_frame *frame, const struct tack_headers *headers,
+		   struct tack_flow_key *key);
 void tack_parse_key(const struct rte_mbuf *pkt, struct tack_flow_key *key);
 
 #endif /* TACK_PKT_PARSE_H */

@@ -18,6 +18,7 @@ struct tack_request {
 	uint32_t ip_header_len;
 	struct tack_datagram inner; /* the one that the lengths name */
 	struct tack_datagram outer; /* the frame's first, if that carries it; or else `l3` is 0 */
+	uint32_t outer_limit;	    /* its headers, and the tunnel's, lie before this */
 	uint32_t pppoe;		    /* where a session's header lies, or 0 */
 };
 

@@ -62,7 +62,7 @@ check_rss(const struct tack_steering *table, const struct tack_rss *rss)
 {
 	uint8_t highest = 0;
 
-	if ((rss->types & ~TACK_RSS_ALL) != 0)
+	if ((rss->types & ~(TACK_RSS_ALL | TACK_RSS_INNER)) != 0)
 		return "an RSS type is unknown";
 	for (unsigned int i = 0; i < TACK_RSS_TABLE_SIZE; i++)
 		highest = RTE_MAX(highest, rss->table[i]);

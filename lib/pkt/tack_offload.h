@@ -18,12 +18,14 @@
 /* The ol_flags that ask for work. A packet with none of these or the next is ready to send. */
 #define TACK_TX_REQUESTS                                                                           \
 	(RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_L4_MASK | RTE_MBUF_F_TX_TCP_SEG |                  \
-	 RTE_MBUF_F_TX_VLAN)
+	 RTE_MBUF_F_TX_VLAN | TACK_TX_OUTER)
+#define TACK_TX_OUTER (RTE_MBUF_F_TX_OUTER_IP_CKSUM | RTE_MBUF_F_TX_OUTER_UDP_CKSUM)
 /* Those that ask for what no port offers. So does one value of the L4 field, SCTP's. */
 #define TACK_TX_UNOFFERED                                                                          \
-	(RTE_MBUF_F_TX_OUTER_IP_CKSUM | RTE_MBUF_F_TX_OUTER_UDP_CKSUM | RTE_MBUF_F_TX_QINQ |       \
-	 RTE_MBUF_F_TX_UDP_SEG | RTE_MBUF_F_TX_MACSEC | RTE_MBUF_F_TX_SEC_OFFLOAD |                \
-	 RTE_MBUF_F_TX_IEEE1588_TMST)
+	(RTE_MBUF_F_TX_QINQ | RTE_MBUF_F_TX_UDP_SEG | RTE_MBUF_F_TX_MACSEC |                       \
+	 RTE_MBUF_F_TX_SEC_OFFLOAD | RTE_MBUF_F_TX_IEEE1588_TMST)
+/* Those that must not reach a device unless it was set up for them. */
+#define TACK_TX_SCREENED (TACK_TX_UNOFFERED | TACK_TX_OUTER)
 /* The most frames that one packet is cut into. */
 #define TACK_TSO_MAX_FRAMES 256
 /* The most bytes of headers that each of those frames may repeat. */
@@ -33,6 +35,20 @@
 void tack_rx_checksums(struct rte_mbuf **pkts, uint16_t count);
 /* The same after a device, which is believed only that a plain packet is good in `wanted` masks. */
 void tack_rx_recheck(struct rte_mbuf **pkts, uint16_t count, uint64_t wanted);
+
+enum tack_tunnel_work {
+	TACK_TUNNEL_OPEN = 1 << 0, /* with the outer IPv4 checksum */
+	TACK_TUNNEL_TYPES = 1 << 1,
+	TACK_TUNNEL_OUTER_UDP = 1 << 2,
+	TACK_TUNNEL_INNER_SUMS = 1 << 3,
+	TACK_TUNNEL_VOUCHED = 1 << 4, /* a device has found those good */
+};
+
+/*
+ * If the packet is VXLAN, GENEVE or GRE, makes its plain checksum flags describe the packet inside,
+ * and the outer ones the tunnel. Otherwise it changes nothing, and returns false.
+ */
+bool tack_rx_tunnel(struct rte_mbuf *pkt, unsigned int work);
 
 /*
  * Moves each packet's outer 802.1Q tag into its mbuf, and corrects its packet type. A shared packet
@@ -49,6 +65,11 @@ int tack_tx_check(const struct rte_mbuf *pkt);
  * a wrong or unoffered one too, is for tack_tx_offload(). True if the packet asks for nothing.
  */
 bool tack_tx_suits_device(const struct rte_mbuf *pkt);
+/*
+ * The same for a device that parses VXLAN, GENEVE and GRE on their usual ports, and a packet whose
+ * flags name one. The tunnel must have no checksum, sequence number or options of its own.
+ */
+bool tack_tx_suits_tunnel_device(const struct rte_mbuf *pkt);
 
 /*
  * Does what the packet's ol_flags ask, or refuses as tack_tx_check() does. The frames carry no Tx

@@ -24,10 +24,12 @@
 #define TACK_PTYPE_WINDOW 12
 
 /*
- * Every type that a port reports, then RTE_PTYPE_UNKNOWN. The two L3 types that end in EXT_UNKNOWN
+ * Every type that a port reports, then RTE_PTYPE_UNKNOWN. The first few come only from
+ * tack_rx_tunnel(). The two L3 types that end in EXT_UNKNOWN
  * come only from a NIC, which gives L2_ETHER with them, whatever the tags.
  */
-#define TACK_PTYPE_COUNT 15
+#define TACK_TUNNEL_PTYPES 16
+#define TACK_PTYPE_COUNT (TACK_TUNNEL_PTYPES + 15)
 extern const uint32_t tack_ptypes[TACK_PTYPE_COUNT + 1];
 
 /* Sets each mbuf's packet_type. Headers may span segments. */

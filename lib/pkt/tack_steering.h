@@ -30,6 +30,9 @@
 /* Different masks among the rules. A packet costs at most one look-up for each. */
 #define TACK_MAX_MASKS 64
 #define TACK_VLAN_IDS 4096
+/* The UDP ports that lead into tunnels. The third tunnel is GRE. */
+#define TACK_VXLAN_PORT 4789
+#define TACK_GENEVE_PORT 6081
 
 /*
  * What is hashed. TCP and UDP hash addresses and ports. IPV4 and IPV6 hash the addresses of every
@@ -43,6 +46,8 @@ enum tack_rss_type {
 	TACK_RSS_IPV6_TCP = 1 << 4,
 	TACK_RSS_IPV6_UDP = 1 << 5,
 	TACK_RSS_ALL = (1 << 6) - 1,
+	/* The types apply first to the packet in a tunnel, and only then to the outer one. */
+	TACK_RSS_INNER = 1 << 6,
 };
 
 struct tack_rss {

@@ -370,7 +370,7 @@ a_refusal_names_the_item_or_action(void **state __rte_unused)
 	BAD_ACTIONS(EINVAL, "action QUEUE", PLAIN(QUEUE));
 	BAD_ACTIONS(EINVAL, "action RSS", RSS(.queue_num = 1, .queue = &far_queue));
 	BAD_ACTIONS(EINVAL, "action RSS", RSS(.key_len = 2, .key = (const uint8_t *)"ab"));
-	BAD_ACTIONS(ENOTSUP, "action RSS", RSS(.level = 2));
+	BAD_ACTIONS(ENOTSUP, "action RSS", RSS(.level = 3));
 	BAD_ACTIONS(ENOTSUP, "action RSS", RSS(.types = RTE_ETH_RSS_VXLAN));
 	BAD_ACTIONS(ENOTSUP, "action RSS", RSS(.func = RTE_ETH_HASH_FUNCTION_SIMPLE_XOR));
 	BAD_ACTIONS(EINVAL, "no action", PLAIN(VOID));

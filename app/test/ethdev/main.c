@@ -108,8 +108,10 @@ parse_options(int argc, char **argv)
 int
 main(int argc, char **argv)
 {
-	const struct CMUnitTest *groups[] = { traffic_tests, queue_tests, link_tests, offload_tests,
-					      filter_tests,  rss_tests,	  flow_tests };
+	const struct CMUnitTest *groups[] = {
+		traffic_tests, queue_tests, link_tests, offload_tests,
+		filter_tests,  rss_tests,   flow_tests, tunnel_tests
+	};
 	static struct CMUnitTest tests[MAX_TESTS];
 	size_t count = 0;
 	int used = rte_eal_init(argc, argv);

@@ -14,6 +14,7 @@ executable('test-ethdev',
             'rig_traffic.c',
             'rss.c',
             'traffic.c',
+            'tunnels.c',
         ),
         dependencies: [
             cmocka,

@@ -6,6 +6,7 @@
 
 #include <pcap.h>
 
+#include <rte_mbuf_dyn.h>
 #include <rte_net.h>
 #include <rte_tcp.h>
 
@@ -321,7 +322,48 @@ vlan_stripping_can_be_turned_on_and_off(void **state)
 	}
 }
 
+static uint64_t
+clock_of(enum end end)
+{
+	uint64_t clock;
+
+	assert_ok(rte_eth_read_clock(rig.port[end], &clock));
+	return clock;
+}
+
+/* Runs of like packets, which a NIC would report together. */
+static void
+timestamps_grow_and_agree_with_the_clock(void **state __rte_unused)
+{
+	const struct spec spec = spec_of_length(100);
+	struct rte_mbuf *pkts[20];
+	uint64_t flag;
+	int offset;
+
+	open_ends(&(struct shape){ 0 },
+		  &(struct shape){ .rx_offloads = RTE_ETH_RX_OFFLOAD_TIMESTAMP });
+	assert_ok(rte_mbuf_dyn_rx_timestamp_register(&offset, &flag));
+	for (int turn = 0; turn < 3; turn++) {
+		const uint64_t before = clock_of(B);
+		uint64_t last = before + 1;
+
+		for (size_t i = 0; i < RTE_DIM(pkts); i++)
+			pkts[i] = mbuf_of(rig.pool, &spec, 0);
+		send_from(A, 0, pkts, RTE_DIM(pkts));
+		await(RTE_DIM(pkts));
+		for (unsigned int i = 0; i < rig.arrived; i++) {
+			uint64_t stamp = *RTE_MBUF_DYNFIELD(rig.pkts[i], offset, uint64_t *);
+
+			assert_true((rig.pkts[i]->ol_flags & flag) != 0);
+			assert_in_range(stamp, last, clock_of(B));
+			last = stamp;
+		}
+		free_arrivals();
+	}
+}
+
 const struct CMUnitTest offload_tests[] = {
+	TEST(timestamps_grow_and_agree_with_the_clock),
 	BOTH_WAYS(packet_types_are_right_and_listed),
 	TEST(packet_types_agree_with_dpdks_parser),
 	BOTH_WAYS(what_was_not_asked_for_is_not_done),

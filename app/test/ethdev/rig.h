@@ -90,7 +90,7 @@ extern struct rig {
 } rig;
 
 extern const struct CMUnitTest traffic_tests[], queue_tests[], link_tests[], offload_tests[],
-	filter_tests[], rss_tests[], flow_tests[];
+	filter_tests[], rss_tests[], flow_tests[], tunnel_tests[];
 
 uint64_t now_ms(void);
 /* Yields the CPU, and fails the test if it has waited too long. */

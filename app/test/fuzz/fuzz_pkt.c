@@ -83,6 +83,9 @@ parse(struct rte_mbuf **pkts, const uint8_t *bytes)
 
 		require((change & ~(extended ? RTE_PTYPE_L4_MASK : 0)) == 0);
 	}
+	require(tack_rx_tunnel(pkts[0], ~0U) == tack_rx_tunnel(pkts[1], ~0U));
+	require(pkts[0]->packet_type == pkts[1]->packet_type);
+	require(pkts[0]->ol_flags == pkts[1]->ol_flags);
 }
 
 static struct tack_classifier *
@@ -93,7 +96,7 @@ compile(const uint8_t *edits, size_t size, int extra)
 
 	tack_steering_init(&table);
 	table.queue_count = 4;
-	table.rss[0].types = TACK_RSS_ALL;
+	table.rss[0].types = TACK_RSS_ALL | (size % 2 != 0 ? TACK_RSS_INNER : 0);
 	tack_rss_spread(&table.rss[0], NULL, table.queue_count);
 	table.rule_count = RULES;
 	for (uint32_t i = 0; i < RULES; i++)
@@ -139,6 +142,8 @@ offload(struct rte_mbuf *pkt, const struct plan *plan)
 	rte_mbuf_refcnt_set(pkt, 1);
 	pkt->ol_flags = plan->ol_flags & RTE_MBUF_F_TX_OFFLOAD_MASK;
 	pkt->tx_offload = plan->tx_offload;
+	if (tack_tx_suits_tunnel_device(pkt))
+		require((pkt->ol_flags & RTE_MBUF_F_TX_TUNNEL_MASK) != 0);
 	if (tack_tx_offload(pkt, NULL, frames, RTE_DIM(frames)) > 0)
 		require((pkt->ol_flags & TACK_TX_REQUESTS) == 0);
 }

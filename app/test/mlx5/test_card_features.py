@@ -20,7 +20,7 @@ from cxsim.machine import Machine, upstream
 from support.captures import CAPTURES, capture_file, frames_in
 from support.harness import DRIVER, wait_for
 
-DRIVERS = ["upstream"]
+DRIVERS = ["tack", "upstream"]
 STRIDING = "mprq_en=1,rxqs_min_mprq=1"
 L2 = Ether(src="02:00:00:00:55:00", dst="02:00:00:00:55:01")
 FULL = pytest.mark.full

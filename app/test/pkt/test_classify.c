@@ -418,7 +418,7 @@ an_unsound_table_is_refused_with_its_fault(void **state __rte_unused)
 	ASSERT_REFUSES(table.queue_count = TACK_STEERING_MAX_QUEUES + 1, "queues");
 	ASSERT_REFUSES(table.multicast_count = TACK_MAX_MULTICAST + 1, "multicast");
 	ASSERT_REFUSES(table.filters = 0x80, "filter");
-	ASSERT_REFUSES(table.rss[3].types = 0x40, "RSS type");
+	ASSERT_REFUSES(table.rss[3].types = 0x80, "RSS type");
 	ASSERT_REFUSES(table.rss[TACK_MAX_RSS - 1].table[511] = QUEUES, "queue");
 	ASSERT_REFUSES(table.rules[1].queue = QUEUES, "queue");
 	ASSERT_REFUSES(table.rules[1].rss = TACK_MAX_RSS, "RSS table");

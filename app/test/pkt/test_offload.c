@@ -328,7 +328,9 @@ wrong_requests_are_refused(void **state __rte_unused)
 	ASSERT_CHECK(pkt->ol_flags |= RTE_MBUF_F_TX_IPV6, -EINVAL);
 	ASSERT_CHECK(pkt->ol_flags = RTE_MBUF_F_TX_UDP_CKSUM, -EINVAL);
 	ASSERT_CHECK(pkt->ol_flags = RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_SCTP_CKSUM, -ENOTSUP);
-	ASSERT_CHECK(pkt->ol_flags |= RTE_MBUF_F_TX_TUNNEL_VXLAN, -ENOTSUP);
+	ASSERT_CHECK(pkt->ol_flags |= RTE_MBUF_F_TX_TUNNEL_GTP, -ENOTSUP);
+	ASSERT_CHECK(pkt->ol_flags |= RTE_MBUF_F_TX_TUNNEL_VXLAN, -EINVAL);
+	ASSERT_CHECK(pkt->ol_flags |= RTE_MBUF_F_TX_OUTER_IP_CKSUM, -EINVAL);
 	ASSERT_CHECK(pkt->ol_flags |= RTE_MBUF_F_TX_QINQ, -ENOTSUP);
 }
 

@@ -129,7 +129,7 @@ receive_all(uint16_t port)
 static void
 an_offload_that_is_not_offered_is_dropped_and_counted(__rte_unused void **state)
 {
-	static const uint64_t requests[] = { RTE_MBUF_F_TX_OUTER_IP_CKSUM, RTE_MBUF_F_TX_QINQ,
+	static const uint64_t requests[] = { RTE_MBUF_F_TX_MACSEC, RTE_MBUF_F_TX_QINQ,
 					     RTE_MBUF_F_TX_UDP_SEG, RTE_MBUF_F_TX_SCTP_CKSUM };
 	const struct rte_eth_conf *confs[] = { &rig_plain, &with_tso };
 

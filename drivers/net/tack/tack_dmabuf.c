@@ -60,7 +60,7 @@ tack_dmabuf_suits_device(const struct tack_dmabufs *dmabufs, const struct rte_mb
 
 	if (!holds_mbuf(dmabufs, pkt))
 		return tack_tx_suits_device(pkt);
-	if ((flags & (TACK_TX_UNOFFERED | needs_head | outer)) != 0 ||
+	if ((flags & (TACK_TX_SCREENED | needs_head | outer)) != 0 ||
 	    (flags & RTE_MBUF_F_TX_L4_MASK) == RTE_MBUF_F_TX_SCTP_CKSUM ||
 	    (pkt->l2_len != RTE_ETHER_HDR_LEN && pkt->l2_len != RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN))
 		return false;
@@ -172,4 +172,12 @@ tack_dmabuf_unmap(struct tack_port *port, const void *address)
 		return 0;
 	}
 	return -ENOENT;
+}
+
+bool
+tack_may_read_head(const struct tack_port *port, const struct rte_mbuf *pkt)
+{
+	const struct tack_dmabufs *dmabufs = tack_dmabufs_of(port);
+
+	return dmabufs == NULL || !holds_mbuf(dmabufs, pkt);
 }

@@ -31,6 +31,8 @@ int tack_dmabuf_unmap(struct tack_port *port, const void *address);
 
 /* Burst side: whether any of a packet lies in a dma-buf. */
 bool tack_dmabuf_holds(const struct tack_dmabufs *dmabufs, const struct rte_mbuf *pkt);
+/* Burst side: whether the packet's first segment lies in none of the port's. */
+bool tack_may_read_head(const struct tack_port *port, const struct rte_mbuf *pkt);
 /* Burst side: tack_tx_suits_device() for such a packet. It reads nothing that is out of reach. */
 bool tack_dmabuf_suits_device(const struct tack_dmabufs *dmabufs, const struct rte_mbuf *pkt);
 

@@ -7,6 +7,8 @@
  * them; those that touch what can change take the port's lock.
  */
 
+#include <rte_cycles.h>
+
 #include <tack_ptype.h>
 
 #include "report/telemetry.h"
@@ -27,11 +29,14 @@
 #include "tack_stats.h"
 #include "tack_tx.h"
 
-#define SOFTWARE_RX_OFFLOADS (RTE_ETH_RX_OFFLOAD_CHECKSUM | RTE_ETH_RX_OFFLOAD_VLAN_STRIP)
+#define SOFTWARE_RX_OFFLOADS                                                                       \
+	(RTE_ETH_RX_OFFLOAD_CHECKSUM | RTE_ETH_RX_OFFLOAD_VLAN_STRIP |                             \
+	 RTE_ETH_RX_OFFLOAD_TIMESTAMP | TACK_RX_TUNNEL_OFFLOADS)
 #define SOFTWARE_TX_OFFLOADS                                                                       \
 	(RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM |                            \
 	 RTE_ETH_TX_OFFLOAD_TCP_CKSUM | RTE_ETH_TX_OFFLOAD_TCP_TSO |                               \
-	 RTE_ETH_TX_OFFLOAD_VLAN_INSERT)
+	 RTE_ETH_TX_OFFLOAD_VLAN_INSERT | RTE_ETH_TX_OFFLOAD_OUTER_UDP_CKSUM |                     \
+	 TACK_TX_TUNNEL_OFFLOADS)
 #define BURST_SIZE 32
 
 static void
@@ -42,7 +47,7 @@ add_steering_info(struct rte_eth_dev_info *info)
 	info->rx_queue_offload_capa |= RTE_ETH_RX_OFFLOAD_RSS_HASH;
 	TACK_OFFER_TOEPLITZ(info);
 	info->dev_capa |= RTE_ETH_DEV_CAPA_FLOW_RULE_KEEP;
-	info->flow_type_rss_offloads = TACK_RSS_OFFLOADS;
+	info->flow_type_rss_offloads = TACK_RSS_OFFLOADS | RTE_ETH_RSS_LEVEL_MASK;
 	info->hash_key_size = TACK_RSS_KEY_SIZE;
 	info->reta_size = TACK_RSS_TABLE_SIZE;
 }
@@ -112,6 +117,34 @@ check_configuration(const struct tack_port *port)
 }
 
 static int
+register_timestamps(struct tack_port *port)
+{
+	if ((port->data->dev_conf.rxmode.offloads & RTE_ETH_RX_OFFLOAD_TIMESTAMP) == 0 ||
+	    rte_mbuf_dyn_rx_timestamp_register(&port->timestamps.offset, &port->timestamps.flag) ==
+		    0)
+		return 0;
+	TACK_PORT_LOG(ERR, port, "mbufs have no room for timestamps");
+	return -ENOSPC;
+}
+
+static int
+read_clock(struct rte_eth_dev *dev, uint64_t *clock)
+{
+	struct tack_port *port = tack_port_of(dev);
+	struct tack_rail *rail = &port->rails[0].rail;
+	int ret;
+
+	if (!tack_has_device_clock(port)) {
+		*clock = rte_rdtsc();
+		return 0;
+	}
+	tack_port_lock(dev);
+	ret = rail->ops->read_clock != NULL ? rail->ops->read_clock(rail, clock) : -ENODEV;
+	tack_port_unlock(port);
+	return ret;
+}
+
+static int
 configure(struct rte_eth_dev *dev)
 {
 	const struct rte_eth_conf *conf = &dev->data->dev_conf;
@@ -121,6 +154,8 @@ configure(struct rte_eth_dev *dev)
 
 	settings.mtu = conf->rxmode.mtu;
 	settings.vlan_strip = (conf->rxmode.offloads & RTE_ETH_RX_OFFLOAD_VLAN_STRIP) != 0;
+	if (ret == 0)
+		ret = register_timestamps(port);
 	if (ret == 0)
 		ret = tack_port_set(port, &settings);
 	if (ret == 0) {
@@ -279,11 +314,14 @@ static const uint32_t *
 ptypes_get(TACK_PTYPES_PARAMETERS)
 {
 	struct tack_port *port = tack_port_lock(dev);
+	size_t unused = (dev->data->dev_conf.rxmode.offloads & TACK_RX_TUNNEL_OFFLOADS) != 0
+				? 0
+				: TACK_TUNNEL_PTYPES;
 
 	note_interest_in_types(port);
 	tack_port_unlock(port);
-	TACK_PTYPES_SET_COUNT(TACK_PTYPE_COUNT);
-	return tack_ptypes;
+	TACK_PTYPES_SET_COUNT(TACK_PTYPE_COUNT - unused);
+	return tack_ptypes + unused;
 }
 
 /* There is no negotiation to wait for: a link is down for as long as its peer is absent. */
@@ -358,6 +396,7 @@ const struct eth_dev_ops tack_primary_ops = {
 	.dev_set_link_down = set_link_down,
 	.dev_ptypes_set = ptypes_set,
 	.mtu_set = mtu_set,
+	.read_clock = read_clock,
 	.rx_queue_setup = tack_rxq_setup,
 	.tx_queue_setup = tack_txq_setup,
 	.rx_queue_release = tack_rxq_release,

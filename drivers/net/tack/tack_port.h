@@ -69,6 +69,7 @@ struct tack_port {
 	uint64_t watched_pollers; /* Rx queues that poll for others, and must hold none up */
 	bool several_pools;	  /* the Rx queues do not all have the same one */
 	bool rx_interrupts;
+	struct tack_timestamps timestamps;
 
 	/* Constant after the probe. */
 	struct rte_eth_dev_data *data;
@@ -134,6 +135,14 @@ static inline struct tack_port *
 tack_port_of(const struct rte_eth_dev *dev)
 {
 	return dev->data->dev_private;
+}
+
+/* Several devices have several clocks, so then the port stamps packets itself, by the TSC. */
+static inline bool
+tack_has_device_clock(const struct tack_port *port)
+{
+	return port->rail_count == 1 &&
+	       (port->caps.rx_offloads & RTE_ETH_RX_OFFLOAD_TIMESTAMP) != 0;
 }
 
 #endif /* TACK_PORT_H */

@@ -49,6 +49,8 @@ enum tack_rx_work {
 	TACK_RX_CHECKSUMS = 1 << 1,
 	TACK_RX_VLAN_STRIP = 1 << 2,
 	TACK_RX_NO_CHAINS = 1 << 3, /* the rail was given scatter for a hand-off that has ended */
+	TACK_RX_TIMESTAMPS = 1 << 4,
+	TACK_RX_TUNNELS = 1 << 5,
 };
 
 /*
@@ -62,9 +64,10 @@ struct tack_source {
 	int node; /* the rail's */
 	uint8_t rail_index;
 	uint8_t index;
-	uint8_t work;  /* TACK_RX_* */
-	uint8_t jobs;  /* TACK_JOB_* */
-	uint8_t batch; /* the most packets that it hands off, and so may hold, at a time */
+	uint8_t work;	     /* TACK_RX_* */
+	uint8_t tunnel_work; /* TACK_TUNNEL_* */
+	uint8_t jobs;	     /* TACK_JOB_* */
+	uint8_t batch;	     /* the most packets that it hands off, and so may hold, at a time */
 	bool running;
 	uint8_t handed_crossings[TACK_MAX_QUEUES]; /* of what it hands off to each queue */
 	struct tack_ptype_cache types;
@@ -171,6 +174,7 @@ struct tack_txq {
 	bool offloading;   /* the application has configured offloads that make or change bytes */
 	bool rails_screen; /* they stop at what needs the port, so it need not look first */
 	bool in_software;  /* and the rails do not have them all */
+	bool tunnels;	   /* the rails are set up for those */
 	bool has_chosen;   /* it has chosen a rail since it started */
 	int socket;
 	uint16_t most_mbufs; /* on its rail and in the backlog */

@@ -7,6 +7,7 @@
  * the queue's lcore.
  */
 
+#include <rte_cycles.h>
 #include <rte_ring.h>
 
 #include "tack_handoff.h"
@@ -57,6 +58,15 @@ drop_chains(struct tack_source *source, struct rte_mbuf **pkts, uint16_t count)
 	return kept;
 }
 
+static void
+open_tunnels(const struct tack_source *source, struct rte_mbuf **pkts, uint16_t count)
+{
+	for (uint16_t i = 0; i < count; i++)
+		if (!tack_rx_tunnel(pkts[i], source->tunnel_work) &&
+		    (source->work & TACK_RX_CHECKSUMS) != 0)
+			tack_rx_checksums(&pkts[i], 1);
+}
+
 /* Does what the rail has not. Returns how many packets remain. */
 static uint16_t
 run_stages(struct tack_rxq *rxq, struct tack_source *source, struct rte_mbuf **pkts, uint16_t count,
@@ -66,7 +76,11 @@ run_stages(struct tack_rxq *rxq, struct tack_source *source, struct rte_mbuf **p
 		count = drop_chains(source, pkts, count);
 	if ((source->work & TACK_RX_PACKET_TYPES) != 0)
 		set_types(&source->types, pkts, count);
-	if ((source->work & TACK_RX_CHECKSUMS) != 0)
+	if (unlikely((source->work & TACK_RX_TIMESTAMPS) != 0))
+		tack_stamp(&rxq->port->timestamps, pkts, count, rte_rdtsc());
+	if (unlikely((source->work & TACK_RX_TUNNELS) != 0))
+		open_tunnels(source, pkts, count);
+	else if ((source->work & TACK_RX_CHECKSUMS) != 0)
 		tack_rx_checksums(pkts, count);
 	if ((source->work & TACK_RX_VLAN_STRIP) != 0) {
 		uint16_t kept = tack_rx_strip_vlans(pkts, count);

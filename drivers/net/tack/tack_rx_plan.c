@@ -43,6 +43,11 @@ software_work(const struct tack_port *port, unsigned int rail)
 		work |= TACK_RX_PACKET_TYPES;
 	if ((lacking & RTE_ETH_RX_OFFLOAD_CHECKSUM) != 0)
 		work |= TACK_RX_CHECKSUMS;
+	if ((lacking & TACK_RX_TUNNEL_OFFLOADS) != 0)
+		work |= TACK_RX_TUNNELS;
+	if ((port->data->dev_conf.rxmode.offloads & RTE_ETH_RX_OFFLOAD_TIMESTAMP) != 0 &&
+	    !tack_has_device_clock(port))
+		work |= TACK_RX_TIMESTAMPS;
 	if (port->settings.vlan_strip && (caps->rx_offloads & RTE_ETH_RX_OFFLOAD_VLAN_STRIP) == 0)
 		work |= TACK_RX_VLAN_STRIP;
 	return work;
@@ -133,6 +138,9 @@ tack_rx_configure(struct tack_port *port, unsigned int rail)
 
 	if ((software_work(port, rail) & TACK_RX_CHECKSUMS) != 0)
 		offloads &= ~RTE_ETH_RX_OFFLOAD_CHECKSUM;
+	if (!tack_has_device_clock(port))
+		offloads &= ~RTE_ETH_RX_OFFLOAD_TIMESTAMP;
+	conf->timestamps = port->timestamps;
 	conf->rx_interrupts = port->rx_interrupts;
 	conf->rxq_count = RTE_MIN(port->data->nb_rx_queues, device->caps.max_rx_queues);
 	for (uint16_t i = 0; i < conf->rxq_count; i++) {
@@ -231,6 +239,8 @@ plan_source(struct tack_port *port, unsigned int rail, uint16_t index)
 	}
 	source->jobs = software_jobs(port, rail);
 	source->work = software_work(port, rail);
+	source->tunnel_work =
+		tack_tunnel_work(port->data->dev_conf.rxmode.offloads, port->settings.packet_types);
 	if (!owner->hands_off && port->data->scattered_rx == 0 &&
 	    (source->rail.offloads & RTE_ETH_RX_OFFLOAD_SCATTER) != 0)
 		source->work |= TACK_RX_NO_CHAINS;

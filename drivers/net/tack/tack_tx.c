@@ -138,11 +138,14 @@ needs_port(const struct tack_txq *txq, const struct rte_mbuf *pkt)
 		return false;
 	if (txq->in_software || (pkt->ol_flags & TACK_TX_UNOFFERED) != 0)
 		return true;
+	if (unlikely(txq->tunnels && (pkt->ol_flags & RTE_MBUF_F_TX_TUNNEL_MASK) != 0))
+		return !tack_may_read_head(txq->port, pkt) || !tack_tx_suits_tunnel_device(pkt);
 	if (txq->offloading && unlikely(tack_dmabufs_of(txq->port) != NULL))
 		return !tack_dmabuf_suits_device(tack_dmabufs_of(txq->port), pkt);
 	if (txq->offloading)
 		return !tack_tx_suits_device(pkt);
-	return (pkt->ol_flags & RTE_MBUF_F_TX_L4_MASK) == RTE_MBUF_F_TX_SCTP_CKSUM;
+	return (pkt->ol_flags & TACK_TX_OUTER) != 0 ||
+	       (pkt->ol_flags & RTE_MBUF_F_TX_L4_MASK) == RTE_MBUF_F_TX_SCTP_CKSUM;
 }
 
 /* A rail that does the offloads has all of the queue's descriptors, so a backlog needs some. */

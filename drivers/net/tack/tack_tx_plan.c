@@ -18,11 +18,18 @@
 /* Before a trade, a device that finishes nothing is waited for this long. */
 #define TRADE_PATIENCE_MS 20
 
-/* All or nothing: the offloads depend on each other, and a backlog must suit every rail. */
+/*
+ * All or nothing: the offloads depend on each other, and a backlog must suit every rail. But rails
+ * that segment keep the plain packets, and the port takes the tunnels that they cannot do.
+ */
 bool
 tack_tx_in_software(const struct tack_port *port)
 {
-	return (port->data->dev_conf.txmode.offloads & ~port->caps.tx_offloads) != 0;
+	uint64_t lacking = port->data->dev_conf.txmode.offloads & ~port->caps.tx_offloads;
+
+	if ((port->caps.tx_offloads & RTE_ETH_TX_OFFLOAD_TCP_TSO) != 0)
+		lacking &= ~(TACK_TX_TUNNEL_OFFLOADS | RTE_ETH_TX_OFFLOAD_OUTER_UDP_CKSUM);
+	return lacking != 0;
 }
 
 static int
@@ -61,7 +68,7 @@ backlog_mbufs(const struct tack_port *port)
 
 	if (!tack_tx_in_software(port))
 		return 0;
-	if ((offloads & RTE_ETH_TX_OFFLOAD_TCP_TSO) != 0)
+	if ((offloads & (RTE_ETH_TX_OFFLOAD_TCP_TSO | TACK_TX_TUNNEL_TSO)) != 0)
 		return TACK_BACKLOG_SIZE;
 	if ((offloads & RTE_ETH_TX_OFFLOAD_MULTI_SEGS) != 0)
 		return TACK_BACKLOG_BURST + RTE_MIN(port->caps.max_segments, TACK_TSO_MAX_FRAMES);
@@ -83,7 +90,7 @@ int
 tack_tx_configure(struct tack_port *port, unsigned int rail)
 {
 	struct tack_rail_conf *conf = &port->rails[rail].conf;
-	uint64_t offloads = port->data->dev_conf.txmode.offloads;
+	uint64_t offloads = port->data->dev_conf.txmode.offloads & port->caps.tx_offloads;
 	bool shared;
 
 	if (tack_tx_in_software(port))
@@ -126,9 +133,11 @@ tack_tx_begin(struct tack_txq *txq)
 	txq->most_mbufs = RTE_MIN(mbufs + backlog_mbufs(port), (unsigned int)UINT16_MAX);
 	txq->in_software = tack_tx_in_software(port);
 	txq->offloading = (port->data->dev_conf.txmode.offloads & ~plain) != 0;
+	txq->tunnels = (port->data->dev_conf.txmode.offloads & port->caps.tx_offloads &
+			TACK_TX_TUNNEL_OFFLOADS) != 0;
 	txq->rails_screen = port->caps.stops_at_unoffered && !txq->offloading && !txq->in_software;
 	txq->port_flags =
-		TACK_TX_UNOFFERED | (txq->offloading ? TACK_TX_REQUESTS : RTE_MBUF_F_TX_SCTP_CKSUM);
+		TACK_TX_SCREENED | (txq->offloading ? TACK_TX_REQUESTS : RTE_MBUF_F_TX_SCTP_CKSUM);
 	txq->spare_pool = port->rxqs[0] != NULL ? port->rxqs[0]->pool : NULL;
 
 	tack_node_init(&txq->node, port->txq_nodes[txq->index]);

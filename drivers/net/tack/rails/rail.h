@@ -23,7 +23,9 @@
 
 #include <rte_ethdev.h>
 #include <rte_mbuf.h>
+#include <rte_mbuf_dyn.h>
 
+#include <tack_offload.h>
 #include <tack_steering.h>
 
 #include "tuner.h"
@@ -38,6 +40,14 @@
 #define TACK_CARD_COUNTERS 16
 #define TACK_RAIL_KEYS 4
 #define TACK_KEY_AUTO (-1)
+/* With either, checksum flags and packet types describe the inside of a tunnel. */
+#define TACK_RX_TUNNEL_OFFLOADS                                                                    \
+	(RTE_ETH_RX_OFFLOAD_OUTER_IPV4_CKSUM | RTE_ETH_RX_OFFLOAD_OUTER_UDP_CKSUM)
+/* A rail has all or none. It gets the packets that tack_tx_suits_tunnel_device() passes. */
+#define TACK_TX_TUNNEL_OFFLOADS (RTE_ETH_TX_OFFLOAD_OUTER_IPV4_CKSUM | TACK_TX_TUNNEL_TSO)
+#define TACK_TX_TUNNEL_TSO                                                                         \
+	(RTE_ETH_TX_OFFLOAD_VXLAN_TNL_TSO | RTE_ETH_TX_OFFLOAD_GENEVE_TNL_TSO |                    \
+	 RTE_ETH_TX_OFFLOAD_GRE_TNL_TSO)
 
 struct tack_topo_anchor;
 struct tack_topo_dma;
@@ -87,6 +97,33 @@ static inline void
 tack_count_drops(_Atomic uint64_t *counter, uint64_t packets)
 {
 	atomic_fetch_add_explicit(counter, packets, memory_order_relaxed);
+}
+
+/* What tack_rx_tunnel() is to do for a queue with these offloads, or 0. */
+static inline unsigned int
+tack_tunnel_work(uint64_t offloads, bool packet_types)
+{
+	if ((offloads & TACK_RX_TUNNEL_OFFLOADS) == 0)
+		return 0;
+	return TACK_TUNNEL_OPEN | (packet_types ? TACK_TUNNEL_TYPES : 0) |
+	       ((offloads & RTE_ETH_RX_OFFLOAD_OUTER_UDP_CKSUM) != 0 ? TACK_TUNNEL_OUTER_UDP : 0) |
+	       ((offloads & RTE_ETH_RX_OFFLOAD_CHECKSUM) != 0 ? TACK_TUNNEL_INNER_SUMS : 0);
+}
+
+/* Where mbufs keep the time of their arrival. */
+struct tack_timestamps {
+	uint64_t flag;
+	int offset;
+};
+
+static inline void
+tack_stamp(const struct tack_timestamps *where, struct rte_mbuf **pkts, uint16_t count,
+	   uint64_t time)
+{
+	for (uint16_t i = 0; i < count; i++) {
+		*RTE_MBUF_DYNFIELD(pkts[i], where->offset, rte_mbuf_timestamp_t *) = time;
+		pkts[i]->ol_flags |= where->flag;
+	}
 }
 
 /* A Tx burst takes a prefix of the packets. It returns a short count when full or down. */
@@ -146,7 +183,7 @@ struct tack_rail_caps {
 	bool packet_types;	/* sets packet_type as lib/pkt would */
 	bool rx_interrupts;
 	bool posts_rx_buffers; /* an Rx queue holds mbufs while it waits for packets */
-	/* A Tx burst ends before a packet that asks for SCTP's sum or TACK_TX_UNOFFERED. */
+	/* A Tx burst ends before a packet that asks for SCTP's sum or TACK_TX_SCREENED. */
 	bool stops_at_unoffered;
 };
 
@@ -161,7 +198,8 @@ struct tack_rail_conf {
 	struct tack_rail_txq *txqs[TACK_MAX_QUEUES];
 	uint16_t rxq_count; /* either count may be 0 */
 	uint16_t txq_count;
-	uint16_t port_id; /* for mbufs */
+	uint16_t port_id;		   /* for mbufs */
+	struct tack_timestamps timestamps; /* if the Rx queues have that offload */
 	bool rx_interrupts;
 };
 
@@ -263,6 +301,8 @@ struct tack_rail_ops {
 
 	/* The rest may be NULL. */
 
+	/* The clock of its Rx timestamps. A rail that offers those has it. */
+	int (*read_clock)(struct tack_rail *rail, uint64_t *clock);
 	/* While stopped: resets the device. */
 	int (*reset)(struct tack_rail *rail);
 

@@ -321,9 +321,10 @@ parse_rss(const struct tack_steering *table, const struct rte_flow_action *actio
 	if (conf->func != RTE_ETH_HASH_FUNCTION_DEFAULT &&
 	    conf->func != RTE_ETH_HASH_FUNCTION_TOEPLITZ)
 		return refuse_action(error, ENOTSUP, action, "the only function is toeplitz");
-	if (conf->level > 1)
-		return refuse_action(error, ENOTSUP, action, "inner headers cannot be hashed");
-	if ((conf->types & ~TACK_RSS_OFFLOADS) != 0)
+	if (conf->level > 2)
+		return refuse_action(error, ENOTSUP, action,
+				     "only one tunnel is opened; use level 2");
+	if ((conf->types & ~(TACK_RSS_OFFLOADS | RTE_ETH_RSS_LEVEL_MASK)) != 0)
 		return refuse_action(error, ENOTSUP, action, "only IP, TCP and UDP can be hashed");
 	if (conf->key_len != 0 && (conf->key_len != TACK_RSS_KEY_SIZE || conf->key == NULL))
 		return refuse_action(error, EINVAL, action,
@@ -336,7 +337,11 @@ parse_rss(const struct tack_steering *table, const struct rte_flow_action *actio
 		if (conf->queue[i] >= table->queue_count)
 			return refuse_action(error, EINVAL, action, "there is no such Rx queue");
 
-	rss->types = tack_rss_types(conf->types != 0 ? conf->types : RTE_ETH_RSS_IP);
+	rss->types = tack_rss_types((conf->types & TACK_RSS_OFFLOADS) != 0
+					    ? conf->types & TACK_RSS_OFFLOADS
+					    : RTE_ETH_RSS_IP);
+	if (conf->level == 2)
+		rss->types |= TACK_RSS_INNER;
 	memcpy(rss->key, conf->key_len != 0 ? conf->key : table->rss[0].key, sizeof(rss->key));
 	if (conf->queue_num != 0)
 		tack_rss_spread(rss, conf->queue, conf->queue_num);

@@ -30,6 +30,8 @@ tack_rss_types(uint64_t offloads)
 	for (size_t i = 0; i < RTE_DIM(types); i++)
 		if ((offloads & types[i].offloads) != 0)
 			found |= types[i].type;
+	if (found != 0 && (offloads & RTE_ETH_RSS_LEVEL_MASK) == RTE_ETH_RSS_LEVEL_INNERMOST)
+		found |= TACK_RSS_INNER;
 	return found;
 }
 

@@ -29,6 +29,11 @@
 	 IBV_RX_HASH_DST_IPV6 | IBV_RX_HASH_SRC_PORT_TCP | IBV_RX_HASH_DST_PORT_TCP |              \
 	 IBV_RX_HASH_SRC_PORT_UDP | IBV_RX_HASH_DST_PORT_UDP)
 
+#define TUNNELS                                                                                    \
+	(MLX5DV_RAW_PACKET_CAP_TUNNELED_OFFLOAD_VXLAN |                                            \
+	 MLX5DV_RAW_PACKET_CAP_TUNNELED_OFFLOAD_GRE |                                              \
+	 MLX5DV_RAW_PACKET_CAP_TUNNELED_OFFLOAD_GENEVE)
+
 static void
 fill_caps(struct tack_rail_caps *caps, const struct ibv_device_attr_ex *attr,
 	  const struct cx_abilities *can)
@@ -52,11 +57,24 @@ fill_caps(struct tack_rail_caps *caps, const struct ibv_device_attr_ex *attr,
 		caps->rx_offloads |= RTE_ETH_RX_OFFLOAD_VLAN_STRIP;
 	if ((attr->device_cap_flags_ex & IBV_DEVICE_RAW_IP_CSUM) == 0)
 		return;
-	caps->rx_offloads |= RTE_ETH_RX_OFFLOAD_CHECKSUM;
+	caps->rx_offloads |= RTE_ETH_RX_OFFLOAD_CHECKSUM | TACK_RX_TUNNEL_OFFLOADS;
 	caps->tx_offloads |= RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM |
 			     RTE_ETH_TX_OFFLOAD_TCP_CKSUM;
 	if (can->max_tso >= UINT16_MAX)
-		caps->tx_offloads |= RTE_ETH_TX_OFFLOAD_TCP_TSO;
+		caps->tx_offloads |=
+			RTE_ETH_TX_OFFLOAD_TCP_TSO | (can->tunnels ? TACK_TX_TUNNEL_OFFLOADS : 0);
+}
+
+/* Verbs gives the card's cycles as nanoseconds. */
+int
+cx_read_clock(const struct cx_device *device, uint64_t *clock)
+{
+	struct ibv_values_ex values = { .comp_mask = IBV_VALUES_MASK_RAW_CLOCK };
+	int ret = ibv_query_rt_values_ex(device->context, &values);
+
+	if (ret == 0)
+		*clock = values.raw_clock.tv_nsec;
+	return -ret;
 }
 
 /* Verbs does not pass on what the card requires. UNCONFIRMED: that the model settles it. */
@@ -83,7 +101,8 @@ static int
 query(struct cx_device *device, int min_inline)
 {
 	struct mlx5dv_context mlx5 = { .comp_mask = MLX5DV_CONTEXT_MASK_CQE_COMPRESION |
-						    MLX5DV_CONTEXT_MASK_STRIDING_RQ };
+						    MLX5DV_CONTEXT_MASK_STRIDING_RQ |
+						    MLX5DV_CONTEXT_MASK_TUNNEL_OFFLOADS };
 	struct cx_abilities *can = &device->can;
 	struct ibv_device_attr_ex attr = { 0 };
 	int ret = ibv_query_device_ex(device->context, NULL, &attr);
@@ -102,12 +121,17 @@ query(struct cx_device *device, int min_inline)
 	can->rss = (attr.rss_caps.rx_hash_fields_mask & RSS_FIELDS) == RSS_FIELDS &&
 		   attr.rss_caps.max_rwq_indirection_table_size >= TACK_RSS_TABLE_SIZE;
 	can->max_blocks = rte_align32prevpow2(RTE_MIN(attr.orig_attr.max_qp_wr, CX_MAX_BLOCKS));
+	can->tunnels = (mlx5.tunnel_offloads_caps & TUNNELS) == TUNNELS;
+	can->inner_rss =
+		can->tunnels && (attr.rss_caps.rx_hash_fields_mask & IBV_RX_HASH_INNER) != 0;
 	can->strides = strides_in_wqe(&mlx5.striding_rq_caps);
 	can->max_scatter = rte_align32prevpow2(attr.orig_attr.max_sge);
 	if (ibv_is_qpt_supported(attr.tso_caps.supported_qpts, IBV_QPT_RAW_PACKET))
 		can->max_tso = attr.tso_caps.max_tso;
 	rte_strscpy(device->rail->firmware, attr.orig_attr.fw_ver, sizeof(device->rail->firmware));
 	fill_caps(&device->rail->caps, &attr, can);
+	if (attr.completion_timestamp_mask != 0 && cx_read_clock(device, &(uint64_t){ 0 }) == 0)
+		device->rail->caps.rx_offloads |= RTE_ETH_RX_OFFLOAD_TIMESTAMP;
 	cx_ladder_describe(&device->rail->tuning.ladder, can->min_inline);
 	return 0;
 }

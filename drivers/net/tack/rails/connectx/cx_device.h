@@ -41,6 +41,8 @@ struct cx_abilities {
 	bool multi_packet;
 	bool compression;
 	bool rss;
+	bool tunnels; /* it parses all three */
+	bool inner_rss;
 	uint16_t min_inline;
 	uint32_t max_blocks;
 	uint32_t max_scatter;
@@ -143,6 +145,7 @@ int cx_change_pause(struct cx_device *device, enum rte_eth_fc_mode mode);
 /* Finds and opens rail->name, and fills in the rail's node, address and capabilities. */
 int cx_device_open(struct cx_device *device, const struct tack_rail_options *options);
 void cx_device_close(struct cx_device *device);
+int cx_read_clock(const struct cx_device *device, uint64_t *clock);
 /* Whether the function could be a rail, and the host does not use it. It logs nothing. */
 int cx_vet(const char *name, unsigned int *if_index, struct tack_topo_error *why);
 

@@ -49,7 +49,7 @@ struct cx_flows {
 /* An attribute, and the specifications that follow it without gaps. */
 struct request {
 	struct ibv_flow_attr attr;
-	uint8_t specs[4 * sizeof(struct ibv_flow_spec)];
+	uint8_t specs[6 * sizeof(struct ibv_flow_spec)];
 };
 
 static void
@@ -122,6 +122,31 @@ append_match(struct request *request, const struct tack_flow_key *key,
 		append(request, &ports, sizeof(ports));
 }
 
+/* Only which headers the packet in a tunnel has. */
+static void
+append_inner(struct request *request, uint32_t layers)
+{
+	const struct ibv_flow_spec_ipv4_ext ipv4 = {
+		.type = IBV_FLOW_SPEC_IPV4_EXT | IBV_FLOW_SPEC_INNER, .size = sizeof(ipv4)
+	};
+	const struct ibv_flow_spec_tcp_udp ports = {
+		.type = ((layers & TACK_LAYER_TCP) != 0 ? IBV_FLOW_SPEC_TCP : IBV_FLOW_SPEC_UDP) |
+			IBV_FLOW_SPEC_INNER,
+		.size = sizeof(ports),
+	};
+	/* Static, so that its padding is zero. */
+	static const struct ibv_flow_spec_ipv6 ipv6 = {
+		.type = IBV_FLOW_SPEC_IPV6 | IBV_FLOW_SPEC_INNER, .size = sizeof(ipv6)
+	};
+
+	if ((layers & TACK_LAYER_IPV4) != 0)
+		append(request, &ipv4, sizeof(ipv4));
+	if ((layers & TACK_LAYER_IPV6) != 0)
+		append(request, &ipv6, sizeof(ipv6));
+	if ((layers & (TACK_LAYER_TCP | TACK_LAYER_UDP)) != 0)
+		append(request, &ports, sizeof(ports));
+}
+
 static int
 add_flow(struct entry *entry, uint16_t first_priority)
 {
@@ -144,6 +169,7 @@ add_flow(struct entry *entry, uint16_t first_priority)
 	else if (flow->tag != 0 || rte_is_multicast_ether_addr(&flow->match.key.dst_mac))
 		append(&request, &tag, sizeof(tag));
 	append_match(&request, &flow->match.key, &flow->match.mask);
+	append_inner(&request, flow->match.inner_layers);
 	entry->verbs = ibv_create_flow(entry->hasher->qp, &request.attr);
 	if (entry->verbs == NULL)
 		return cx_errno();

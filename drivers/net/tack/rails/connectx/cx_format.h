@@ -35,6 +35,9 @@
 #define CX_MAX_BLOCKS 32768
 
 #define CX_OPCODE_EMPW 0x29
+/* With these, MLX5_ETH_WQE_L3_CSUM means the tunnel's header. */
+#define CX_INNER_L3_CSUM 0x10
+#define CX_INNER_L4_CSUM 0x20
 
 /* The longest packet that a WQE holds. */
 #define CX_MAX_INLINE (CX_DATA_SEGMENTS * CX_SEGMENT - (int)sizeof(struct mlx5_wqe_inl_data_seg))
@@ -131,9 +134,14 @@ union cx_cqe {
 		rte_be16_t vlan_tci;
 		uint8_t reserved2[12];
 		rte_be32_t length;
-		uint8_t reserved3[6];
-		uint8_t vendor_syndrome; /* these two only in an error */
-		uint8_t syndrome;
+		union {
+			rte_be64_t timestamp;
+			struct {
+				uint8_t reserved3[6];
+				uint8_t vendor_syndrome; /* these two only in an error */
+				uint8_t syndrome;
+			};
+		};
 		rte_be32_t flow_tag;
 		rte_be16_t wqe_index;
 		uint8_t signature;

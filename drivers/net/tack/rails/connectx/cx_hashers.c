@@ -31,7 +31,7 @@ hashed_fields(uint8_t type)
 		fields |= IBV_RX_HASH_SRC_PORT_TCP | IBV_RX_HASH_DST_PORT_TCP;
 	if ((type & (TACK_RSS_IPV4_UDP | TACK_RSS_IPV6_UDP)) != 0)
 		fields |= IBV_RX_HASH_SRC_PORT_UDP | IBV_RX_HASH_DST_PORT_UDP;
-	return fields;
+	return (type & TACK_RSS_INNER) != 0 ? fields | IBV_RX_HASH_INNER : fields;
 }
 
 static struct cx_ring_table *
@@ -87,11 +87,19 @@ create_hasher(const struct cx_device *device, struct cx_ring_table *table, uint8
 			.rx_hash_fields_mask = hashed_fields(type),
 		},
 	};
+	struct mlx5dv_qp_init_attr mlx5 = {
+		.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
+		.create_flags = MLX5DV_QP_CREATE_TUNNEL_OFFLOADS,
+	};
+	/* The flag also has the card check the sums inside. */
+	const bool tunnels = (type & TACK_RSS_INNER) != 0 ||
+			     (device->can.tunnels && device->rqs[0]->tunnel_work != 0);
 	struct cx_hasher *hasher = calloc(1, sizeof(*hasher));
 
 	if (hasher == NULL)
 		return NULL;
-	hasher->qp = ibv_create_qp_ex(device->context, &attr);
+	hasher->qp = tunnels ? mlx5dv_create_qp(device->context, &attr, &mlx5)
+			     : ibv_create_qp_ex(device->context, &attr);
 	if (hasher->qp == NULL) {
 		free(hasher);
 		return NULL;

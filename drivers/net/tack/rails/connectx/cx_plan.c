@@ -17,11 +17,14 @@
 #define PLACING (TACK_ACTION_QUEUE | TACK_ACTION_RSS)
 /* TCP and UDP, then IP, then anything. */
 #define RSS_LEVELS 3
+/* Before those, the first two inside a tunnel. */
+#define INNER_LEVELS 2
 
 struct planner {
 	struct cx_plan *plan;
 	const struct tack_steering *table;
 	bool can_hash;
+	bool opens_tunnels;
 	bool overflowed;
 	unsigned int filter_count;
 	struct cx_match filters[CX_MAX_LISTED];
@@ -55,7 +58,9 @@ intersect(struct cx_match *match, const struct cx_match *other)
 		key[i] |= other_key[i];
 		mask[i] |= other_mask[i];
 	}
-	return conflicts == 0;
+	match->inner_layers |= other->inner_layers;
+	return conflicts == 0 && (match->inner_layers & IP_LAYERS) != IP_LAYERS &&
+	       (match->inner_layers & L4_LAYERS) != L4_LAYERS;
 }
 
 bool
@@ -137,7 +142,7 @@ match_rule(const struct tack_rule *rule, struct cx_match *match)
 {
 	struct cx_match layers = match_layers(rule->key.layers);
 
-	*match = (struct cx_match){ rule->key, rule->mask };
+	*match = (struct cx_match){ .key = rule->key, .mask = rule->mask };
 	return intersect(match, &layers);
 }
 
@@ -159,6 +164,52 @@ add_filtered(struct planner *planner, const struct cx_flow *flow)
 	}
 }
 
+/* Adds a flow once for each tunnel that its packets may be in. Returns whether there is any. */
+static bool
+add_tunneled(struct planner *planner, const struct cx_flow *flow)
+{
+	static const uint16_t ports[] = { TACK_VXLAN_PORT, TACK_GENEVE_PORT, 0 };
+	bool any = false;
+
+	for (size_t i = 0; i < 2 * RTE_DIM(ports); i++) {
+		const uint16_t port = ports[i / 2];
+		struct cx_match tunnel =
+			match_layers((i % 2 == 0 ? TACK_LAYER_IPV4 : TACK_LAYER_IPV6) |
+				     (port != 0 ? TACK_LAYER_UDP : 0));
+		struct cx_flow tunneled = *flow;
+
+		tunnel.key.dst_port = rte_cpu_to_be_16(port);
+		tunnel.mask.dst_port = port != 0 ? UINT16_MAX : 0;
+		tunnel.key.ip_proto = port != 0 ? IPPROTO_UDP : IPPROTO_GRE;
+		tunnel.mask.ip_proto = UINT8_MAX;
+		if (!intersect(&tunneled.match, &tunnel))
+			continue;
+		add_filtered(planner, &tunneled);
+		any = true;
+	}
+	return any;
+}
+
+/* Adds a flow once for each way of hashing inside a tunnel. Returns the level after those. */
+static unsigned int
+add_inner(struct planner *planner, const struct cx_flow *flow, uint32_t types)
+{
+	unsigned int next_level = flow->level;
+
+	if (!planner->opens_tunnels || (types & TACK_RSS_INNER) == 0)
+		return next_level;
+	for (const struct packet_kind *kind = packet_kinds; kind->type != 0; kind++) {
+		struct cx_flow hashed = *flow;
+
+		hashed.match.inner_layers = kind->layers;
+		hashed.level += kind->depth;
+		hashed.target.type = kind->type | TACK_RSS_INNER;
+		if ((kind->type & types) != 0 && add_tunneled(planner, &hashed))
+			next_level = hashed.level + 1;
+	}
+	return next_level;
+}
+
 /*
  * Adds a flow once for each way in which its packets are hashed, from its own level on. Returns the
  * level after those.
@@ -167,7 +218,7 @@ static unsigned int
 add_hashed(struct planner *planner, const struct cx_flow *flow, uint8_t unhashed_queue)
 {
 	uint32_t types = planner->can_hash ? planner->table->rss[flow->target.rss].types : 0;
-	unsigned int next_level = flow->level, depth = RSS_LEVELS;
+	unsigned int next_level = add_inner(planner, flow, types), depth = RSS_LEVELS;
 
 	for (const struct packet_kind *kind = packet_kinds;; kind++) {
 		struct cx_match layers = match_layers(kind->layers);
@@ -242,6 +293,15 @@ sort_rules(const struct tack_steering *table, const struct tack_rule **sorted)
 	}
 }
 
+/* Where the port's own RSS begins. */
+static unsigned int
+default_level(const struct planner *planner)
+{
+	bool inner = planner->opens_tunnels && (planner->table->rss[0].types & TACK_RSS_INNER) != 0;
+
+	return CX_LEVELS - RSS_LEVELS - (inner ? INNER_LEVELS : 0);
+}
+
 /* Each rule goes below the earlier ones that it overlaps. Returns an obstacle, or NULL. */
 static const char *
 add_rules(struct planner *planner)
@@ -265,7 +325,7 @@ add_rules(struct planner *planner)
 			if (match_rule(sorted[j], &shared) && intersect(&shared, &flow.match))
 				flow.level = RTE_MAX(flow.level, next_level[j]);
 		next_level[i] = add_whole_packets(planner, sorted[i], flow);
-		if (next_level[i] > CX_LEVELS - RSS_LEVELS)
+		if (next_level[i] > default_level(planner))
 			return "overlapping rules need more priorities than the card has";
 	}
 	return NULL;
@@ -276,7 +336,7 @@ add_default(struct planner *planner)
 {
 	const struct cx_flow flow = {
 		.target.queue = CX_WHOLE_TABLE,
-		.level = CX_LEVELS - RSS_LEVELS,
+		.level = default_level(planner),
 	};
 
 	add_hashed(planner, &flow, tack_steering_unplaced(planner->table, 0));
@@ -340,6 +400,17 @@ verbs_can_act(const struct tack_steering *table)
 	return true;
 }
 
+bool
+cx_plan_needs_inner_rss(const struct tack_steering *table)
+{
+	uint32_t types = table->rss[0].types;
+
+	for (uint32_t i = 0; i < table->rule_count; i++)
+		if ((table->rules[i].actions & TACK_ACTION_RSS) != 0)
+			types |= table->rss[table->rules[i].rss].types;
+	return (types & TACK_RSS_INNER) != 0;
+}
+
 void
 cx_plan_make(struct cx_plan *plan, const struct tack_steering *table, unsigned int wanted,
 	     bool can_hash)
@@ -351,6 +422,7 @@ cx_plan_make(struct cx_plan *plan, const struct tack_steering *table, unsigned i
 
 	static_assert(CX_MAX_LISTED * RTE_DIM(packet_kinds) <= CX_MAX_FLOWS, "room without rules");
 	list_filters(&planner);
+	planner.opens_tunnels = places;
 	plan->count = 0;
 	/* No flow can ask for frames without a tag, so the VLAN filter is never the card's. */
 	plan->steers = TACK_JOB_ADDRESS | placing;
@@ -372,6 +444,7 @@ cx_plan_make(struct cx_plan *plan, const struct tack_steering *table, unsigned i
 	/* The card still spreads packets, so that software has few of them to move. */
 	plan->steers = TACK_JOB_ADDRESS;
 	plan->count = 0;
+	planner.opens_tunnels = false;
 	if (!isolated)
 		add_default(&planner);
 }

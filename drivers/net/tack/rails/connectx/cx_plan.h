@@ -24,13 +24,14 @@
 /* Where a flow leads. */
 struct cx_target {
 	uint8_t rss;   /* gives the key and perhaps the table */
-	uint8_t type;  /* one tack_rss_type, or 0 for no hash */
+	uint8_t type;  /* one tack_rss_type, perhaps with TACK_RSS_INNER, or 0 for no hash */
 	uint8_t queue; /* or CX_WHOLE_TABLE */
 };
 
 struct cx_match {
 	struct tack_flow_key key;
 	struct tack_flow_key mask;
+	uint32_t inner_layers; /* that the packet in a tunnel must have */
 };
 
 struct cx_flow {
@@ -56,6 +57,8 @@ void cx_plan_make(struct cx_plan *plan, const struct tack_steering *table, unsig
 /* What keeps a rule's match off the card, and what its drop, mark or count; or NULL. */
 const char *cx_plan_match_obstacle(const struct tack_rule *rule);
 const char *cx_plan_action_obstacle(const struct tack_rule *rule);
+/* Whether the port or a rule hashes inside tunnels. */
+bool cx_plan_needs_inner_rss(const struct tack_steering *table);
 
 /* Could a packet match both, with neither the winner? */
 bool cx_plan_tie(const struct cx_flow *a, const struct cx_flow *b);

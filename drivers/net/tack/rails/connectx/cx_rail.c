@@ -265,6 +265,14 @@ txq_run(struct tack_rail *rail, uint16_t txq, bool run)
 	return unlock(device, cx_sq_flush(device->sqs[txq]));
 }
 
+static int
+read_clock(struct tack_rail *rail, uint64_t *clock)
+{
+	struct cx_device *device = lock(rail);
+
+	return unlock(device, device->removed ? -ENODEV : cx_read_clock(device, clock));
+}
+
 /* The card uses virtual addresses. */
 static int
 dma_map(struct tack_rail *rail, void *address, uint64_t iova __rte_unused, size_t length)
@@ -317,6 +325,7 @@ const struct tack_rail_ops tack_connectx_rail = {
 	.txq_in_flight = cx_tx_in_flight,
 	.txq_reclaim = cx_tx_reclaim,
 	.txq_take_last = cx_sq_take_last,
+	.read_clock = read_clock,
 	.rxq_mode = cx_rq_mode,
 	.update_counters = update_counters,
 	.settle_counters = settle_counters,

@@ -70,9 +70,12 @@ log_fall_back(struct cx_device *device)
 int
 cx_rules_apply(struct cx_device *device, bool places)
 {
-	int ret = plan_and_apply(device, places, NULL);
+	const bool inner = cx_plan_needs_inner_rss(device->table);
+	int ret = plan_and_apply(
+		device, places,
+		inner && !device->can.inner_rss ? "the card cannot hash inside tunnels" : NULL);
 
-	if (ret != 0 && !is_stranded(device) && device->table->rule_count > 0)
+	if (ret != 0 && !is_stranded(device) && (device->table->rule_count > 0 || inner))
 		ret = plan_and_apply(device, places, "the card has refused their flows");
 	if (ret != 0 && is_stranded(device))
 		TACK_LOG(ERR, "%s: an isolated port's rules must run on the card, but %s",

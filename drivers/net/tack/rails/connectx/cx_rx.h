@@ -27,6 +27,9 @@ struct cx_rx_kind {
 #define CX_NEEDS_PARSING 0x80	   /* the card's packet type is too vague */
 #define CX_NEEDS_NO_TAG 0x40	   /* it is wrong if a VLAN tag remains */
 #define CX_NEEDS_BARE_HEADERS 0x20 /* the card may have summed by the wrong address or length */
+#define CX_NEEDS_LOOK_INSIDE 0x10  /* it may be a tunnel, which the application wants opened */
+#define CX_NEEDS_TIMESTAMP 0x08
+#define CX_INNER_IS_GOOD 0x01 /* no need: the card has checked the sums inside a tunnel */
 
 /* What the packets of one CQE share, laid out as two runs of the mbuf's fields. */
 struct cx_rx_fields {
@@ -48,6 +51,7 @@ enum cx_rx_decoder {
 
 struct cx_rq {
 	struct cx_rx_fields fields;
+	rte_be64_t timestamp; /* of the last CQE */
 	uint64_t base_flags;  /* that every mbuf of the pool has */
 	uint32_t flow_tag;    /* one more than the mark, or 0 */
 	uint8_t unmet;	      /* of the kind's needs */
@@ -98,6 +102,8 @@ struct cx_rq {
 	bool compressed;
 	bool strips;
 	bool running;
+	uint8_t tunnel_work; /* TACK_TUNNEL_* */
+	struct tack_timestamps timestamps;
 
 	/* Packets that were waiting when the rings were replaced. They take descriptors too. */
 	struct rte_mbuf **carried; /* room for twice the queue's mbufs */

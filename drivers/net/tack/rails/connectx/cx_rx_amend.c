@@ -63,15 +63,9 @@ has_bare_headers(const struct rte_mbuf *pkt)
 		udp->dgram_cksum != 0);
 }
 
-void
-cx_rx_amend(const struct cx_rq *rq, struct rte_mbuf **pkts, uint16_t count)
+static inline void
+amend_outer(const struct cx_rq *rq, struct rte_mbuf **pkts, uint16_t count)
 {
-	if (rq->flow_tag != 0 && rq->flow_tag != CX_FLOW_TAG_MASK) {
-		for (uint16_t i = 0; i < count; i++) {
-			pkts[i]->ol_flags |= RTE_MBUF_F_RX_FDIR | RTE_MBUF_F_RX_FDIR_ID;
-			pkts[i]->hash.fdir.hi = rq->flow_tag - 1;
-		}
-	}
 	/* A clear check bit does not say that a sum is bad. */
 	if ((rq->unmet & CX_CHECKS) != 0) {
 		tack_rx_checksums(pkts, count);
@@ -87,4 +81,27 @@ cx_rx_amend(const struct cx_rq *rq, struct rte_mbuf **pkts, uint16_t count)
 			if (unlikely(is_tag(type_before(pkts[i], RTE_ETHER_HDR_LEN))))
 				tack_ptype_burst(&pkts[i], 1);
 	}
+}
+
+void
+cx_rx_amend(const struct cx_rq *rq, struct rte_mbuf **pkts, uint16_t count)
+{
+	if (rq->flow_tag != 0 && rq->flow_tag != CX_FLOW_TAG_MASK) {
+		for (uint16_t i = 0; i < count; i++) {
+			pkts[i]->ol_flags |= RTE_MBUF_F_RX_FDIR | RTE_MBUF_F_RX_FDIR_ID;
+			pkts[i]->hash.fdir.hi = rq->flow_tag - 1;
+		}
+	}
+	if ((rq->unmet & CX_NEEDS_TIMESTAMP) != 0)
+		tack_stamp(&rq->timestamps, pkts, count, rte_be_to_cpu_64(rq->timestamp));
+	if (likely((rq->unmet & CX_NEEDS_LOOK_INSIDE) == 0)) {
+		amend_outer(rq, pkts, count);
+		return;
+	}
+	/* A CQE says neither which tunnel it is, nor whether the outer sums are good. */
+	for (uint16_t i = 0; i < count; i++)
+		if (!tack_rx_tunnel(pkts[i], rq->tunnel_work | ((rq->unmet & CX_INNER_IS_GOOD) != 0
+									? TACK_TUNNEL_VOUCHED
+									: 0)))
+			amend_outer(rq, &pkts[i], 1);
 }

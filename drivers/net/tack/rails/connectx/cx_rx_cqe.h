@@ -39,10 +39,14 @@ cx_describe(struct cx_rq *rq, const union cx_cqe *cqe, rte_be32_t first_hash)
 		rq->fields.ol_flags |= atomic_load_explicit(&rq->hash_flag, memory_order_relaxed);
 	rq->fields.packet_type = kind->packet_type;
 	rq->fields.vlan_tci = rte_be_to_cpu_16(cqe->vlan_tci);
+	rq->timestamp = cqe->timestamp;
 	rq->flow_tag = rte_be_to_cpu_32(cqe->flow_tag) & CX_FLOW_TAG_MASK;
 	rq->unmet = kind->needs & ~(cqe->checks & CX_CHECKS);
 	if (unlikely((cqe->tunnel & CX_CQE_TUNNELED) != 0))
-		rq->unmet = rq->tunnel_needs;
+		rq->unmet = rq->tunnel_needs |
+			    ((kind->needs & MLX5_CQE_L4_OK) != 0 && (rq->unmet & CX_CHECKS) == 0
+				     ? CX_INNER_IS_GOOD
+				     : 0);
 }
 
 static inline const struct cx_mini_cqe *

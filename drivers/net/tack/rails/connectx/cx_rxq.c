@@ -116,9 +116,18 @@ check_scatter(const struct cx_rq *rq)
 }
 
 static bool
-wants_compression(const struct cx_device *device)
+wants_timestamps(const struct cx_rq *rq)
 {
-	return device->settings.compress && device->can.compression;
+	return (rq->rxq->offloads & RTE_ETH_RX_OFFLOAD_TIMESTAMP) != 0;
+}
+
+/* A batch has one timestamp for all its packets. */
+static bool
+wants_compression(const struct cx_rq *rq)
+{
+	const struct cx_device *device = rq->queue.device;
+
+	return device->settings.compress && device->can.compression && !wants_timestamps(rq);
 }
 
 static uint32_t
@@ -175,7 +184,7 @@ choose_shape(struct cx_rq *rq)
 	const struct cx_device *device = rq->queue.device;
 
 	rq->mtu = device->settings.mtu;
-	rq->compressed = wants_compression(device);
+	rq->compressed = wants_compression(rq);
 	if (rq->striding) {
 		choose_striding_shape(rq);
 		return;
@@ -325,6 +334,7 @@ cx_rq_create(struct cx_device *device, uint16_t index)
 	rq->headroom = RTE_PKTMBUF_HEADROOM;
 	rq->room = tack_mbuf_room(rq->pool);
 	rq->fields.rearm = tack_mbuf_template(device->conf->port_id);
+	rq->timestamps = device->conf->timestamps;
 	rq->base_flags = tack_mbuf_base_flags(rq->pool);
 	if (rq->room == 0) {
 		TACK_LOG(ERR, "%s: pool %s has no room for packets", device->name, rq->pool->name);
@@ -479,7 +489,7 @@ cx_rq_needs_rings(const struct cx_rq *rq)
 
 	if (ret != 0)
 		return ret;
-	return wants_compression(device) != rq->compressed ||
+	return wants_compression(rq) != rq->compressed ||
 	       (device->settings.mtu != rq->mtu && !rq->striding);
 }
 
@@ -500,6 +510,26 @@ update_longest(struct cx_rq *rq)
 	rq->short_below += rq->short_below != 0;
 }
 
+static void
+describe_kinds(struct cx_rq *rq)
+{
+	const struct tack_rail_settings *settings = &rq->queue.device->settings;
+	const bool checksums = (rq->rxq->offloads & RTE_ETH_RX_OFFLOAD_CHECKSUM) != 0;
+	const uint8_t stamp = wants_timestamps(rq) ? CX_NEEDS_TIMESTAMP : 0;
+	uint8_t look;
+
+	rq->tunnel_work = tack_tunnel_work(rq->rxq->offloads, settings->packet_types);
+	look = rq->tunnel_work != 0 ? CX_NEEDS_LOOK_INSIDE : 0;
+	for (unsigned int headers = 0; headers < RTE_DIM(rq->kinds); headers++) {
+		rq->kinds[headers] = kind_of(headers, settings, checksums);
+		/* A card need not know every tunnel. */
+		rq->kinds[headers].needs |=
+			stamp | (l4_packet_type(headers) != RTE_PTYPE_L4_TCP ? look : 0);
+	}
+	rq->tunnel_needs = (settings->packet_types ? CX_NEEDS_PARSING : 0) |
+			   (checksums ? CX_CHECKS : 0) | stamp | look;
+}
+
 int
 cx_rq_update(struct cx_rq *rq)
 {
@@ -510,7 +540,6 @@ cx_rq_update(struct cx_rq *rq)
 		.flags = settings->vlan_strip ? IBV_WQ_FLAGS_CVLAN_STRIPPING : 0,
 		.flags_mask = IBV_WQ_FLAGS_CVLAN_STRIPPING,
 	};
-	bool checksums = (rq->rxq->offloads & RTE_ETH_RX_OFFLOAD_CHECKSUM) != 0;
 	int ret = settings->vlan_strip == rq->strips ? 0 : -ibv_modify_wq(rq->wq, &attr);
 
 	if (ret != 0)
@@ -518,9 +547,6 @@ cx_rq_update(struct cx_rq *rq)
 	rq->strips = settings->vlan_strip;
 	if (rq->striding)
 		update_longest(rq);
-	for (unsigned int headers = 0; headers < RTE_DIM(rq->kinds); headers++)
-		rq->kinds[headers] = kind_of(headers, settings, checksums);
-	rq->tunnel_needs =
-		(settings->packet_types ? CX_NEEDS_PARSING : 0) | (checksums ? CX_CHECKS : 0);
+	describe_kinds(rq);
 	return 0;
 }

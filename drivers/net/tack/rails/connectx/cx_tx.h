@@ -225,6 +225,10 @@ cx_wqe_post(struct cx_sq *sq, struct cx_wqe *wqe, uint8_t opcode, const void *en
 static inline uint8_t
 cx_wqe_checksums(uint64_t requests)
 {
+	if (unlikely((requests & RTE_MBUF_F_TX_TUNNEL_MASK) != 0))
+		return ((requests & RTE_MBUF_F_TX_OUTER_IP_CKSUM) != 0 ? MLX5_ETH_WQE_L3_CSUM : 0) |
+		       ((requests & RTE_MBUF_F_TX_IP_CKSUM) != 0 ? CX_INNER_L3_CSUM : 0) |
+		       ((requests & RTE_MBUF_F_TX_L4_MASK) != 0 ? CX_INNER_L4_CSUM : 0);
 	return ((requests & RTE_MBUF_F_TX_IP_CKSUM) != 0 ? MLX5_ETH_WQE_L3_CSUM : 0) |
 	       ((requests & RTE_MBUF_F_TX_L4_MASK) != 0 ? MLX5_ETH_WQE_L4_CSUM : 0);
 }

@@ -13,7 +13,7 @@
 
 #define NEEDS_OWN_WQE (RTE_MBUF_F_TX_VLAN | RTE_MBUF_F_TX_TCP_SEG)
 /* No packet joins a run with one of these, unless the queue acts on it. */
-#define STOP_FLAGS (TACK_TX_UNOFFERED | RTE_MBUF_F_TX_SCTP_CKSUM)
+#define STOP_FLAGS (TACK_TX_SCREENED | RTE_MBUF_F_TX_SCTP_CKSUM)
 
 #define GROUP 8
 

@@ -55,12 +55,15 @@ survey_chain(struct cx_sq *sq, const struct rte_mbuf *pkt, struct plan *plan)
 static bool
 plan_tso(const struct cx_sq *sq, const struct rte_mbuf *pkt, uint32_t longest, struct plan *plan)
 {
-	uint32_t headers = pkt->l2_len + pkt->l3_len + pkt->l4_len;
+	const uint64_t tunnel = pkt->ol_flags & sq->requests & RTE_MBUF_F_TX_TUNNEL_MASK;
+	uint32_t headers = (tunnel != 0 ? pkt->outer_l2_len + pkt->outer_l3_len : 0) + pkt->l2_len +
+			   pkt->l3_len + pkt->l4_len;
 
 	if (pkt->tso_segsz == 0 || headers < SHORTEST_TCP_HEADERS || headers > CX_MAX_TSO_HEAD ||
 	    headers > pkt->pkt_len || pkt->pkt_len > RTE_MIN(sq->max_tso, (uint32_t)LONGEST_BOUNCE))
 		return false;
-	plan->checksums = MLX5_ETH_WQE_L3_CSUM | MLX5_ETH_WQE_L4_CSUM;
+	plan->checksums = cx_wqe_checksums(tunnel | RTE_MBUF_F_TX_OUTER_IP_CKSUM |
+					   RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_TCP_CKSUM);
 	if (pkt->pkt_len > headers) {
 		plan->head = headers;
 		plan->mss = pkt->tso_segsz;
@@ -175,9 +178,9 @@ point_at_copy(struct cx_sq *sq, struct mlx5_wqe_data_seg *segment, const struct 
 }
 
 static bool
-is_unoffered(const struct rte_mbuf *pkt)
+is_unoffered(const struct cx_sq *sq, const struct rte_mbuf *pkt)
 {
-	return (pkt->ol_flags & TACK_TX_UNOFFERED) != 0 ||
+	return (pkt->ol_flags & TACK_TX_SCREENED & ~sq->requests) != 0 ||
 	       (pkt->ol_flags & RTE_MBUF_F_TX_L4_MASK) == RTE_MBUF_F_TX_SCTP_CKSUM;
 }
 
@@ -216,7 +219,7 @@ cx_tx_send(struct cx_sq *sq, struct rte_mbuf *pkt, uint32_t inline_limit)
 {
 	struct tack_tx_counters *counters = &sq->txq->counters;
 	struct mlx5_wqe_data_seg *data, *end;
-	struct cx_wqe *wqe = is_unoffered(pkt) ? NULL : cx_wqe_open(sq);
+	struct cx_wqe *wqe = is_unoffered(sq, pkt) ? NULL : cx_wqe_open(sq);
 	struct plan plan;
 	enum fate fate = COPY;
 

@@ -14,6 +14,7 @@
 #define FEWEST_BLOCKS 256
 /* TSO headers that are longer than this are rare, and so are such packets of one mbuf. */
 #define USUAL_TSO_HEAD 128
+#define USUAL_TUNNEL_TSO_HEAD 192
 #define PACKETS_PER_CQE 32
 #define BOUNCE_UNITS_PER_DESCRIPTOR 16
 /* Their index has 16 bits. */
@@ -31,10 +32,12 @@ requests_of(uint64_t offloads)
 		requests |= RTE_MBUF_F_TX_IP_CKSUM;
 	if ((offloads & (RTE_ETH_TX_OFFLOAD_UDP_CKSUM | RTE_ETH_TX_OFFLOAD_TCP_CKSUM)) != 0)
 		requests |= RTE_MBUF_F_TX_L4_MASK;
-	if ((offloads & RTE_ETH_TX_OFFLOAD_TCP_TSO) != 0)
+	if ((offloads & (RTE_ETH_TX_OFFLOAD_TCP_TSO | TACK_TX_TUNNEL_TSO)) != 0)
 		requests |= RTE_MBUF_F_TX_TCP_SEG;
 	if ((offloads & RTE_ETH_TX_OFFLOAD_VLAN_INSERT) != 0)
 		requests |= RTE_MBUF_F_TX_VLAN;
+	if ((offloads & TACK_TX_TUNNEL_OFFLOADS) != 0)
+		requests |= RTE_MBUF_F_TX_OUTER_IP_CKSUM | RTE_MBUF_F_TX_TUNNEL_MASK;
 	return requests;
 }
 
@@ -139,6 +142,8 @@ size_rings(struct cx_sq *sq, const struct cx_device *device)
 	uint32_t slots = rte_align32pow2(sq->descriptors), each;
 	uint32_t head = (sq->requests & RTE_MBUF_F_TX_TCP_SEG) != 0 ? USUAL_TSO_HEAD : CX_L2_INLINE;
 
+	if ((sq->txq->offloads & TACK_TX_TUNNEL_TSO) != 0)
+		head = USUAL_TUNNEL_TSO_HEAD;
 	each = sq->pointer_blocks = blocks_for(RTE_MAX(head, sq->min_inline));
 	cx_chooser_follow(&sq->chooser, tuner);
 	if (tuner->mode.kind != TACK_INLINE_AUTO)

@@ -39,6 +39,8 @@ device_types(const struct ethdev_device *device)
 	uint64_t offered = device->info.flow_type_rss_offloads, needed = 0, welcome = 0;
 	uint32_t types = device->wishes.rss.types;
 
+	if ((types & TACK_RSS_INNER) != 0)
+		return 0;
 	for (const struct family *f = families; f < families + RTE_DIM(families); f++) {
 		bool has_both_ports = (types & f->tcp) != 0 && (types & f->udp) != 0;
 

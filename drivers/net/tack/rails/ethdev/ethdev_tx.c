@@ -58,7 +58,7 @@ can_send(const struct ethdev_device *device, const struct rte_mbuf *pkt)
 static bool
 is_unoffered(const struct rte_mbuf *pkt)
 {
-	return (pkt->ol_flags & TACK_TX_UNOFFERED) != 0 ||
+	return (pkt->ol_flags & TACK_TX_SCREENED) != 0 ||
 	       (pkt->ol_flags & RTE_MBUF_F_TX_L4_MASK) == RTE_MBUF_F_TX_SCTP_CKSUM;
 }
 
@@ -195,7 +195,7 @@ send_burst(struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count, enu
 	const bool kept = keeper != NOBODY;
 	/* SCTP's bit is in UDP's request too, which then only takes the slower way. */
 	const uint64_t odd_flags =
-		TACK_TX_UNOFFERED | RTE_MBUF_F_TX_SCTP_CKSUM | (kept ? RTE_MBUF_F_INDIRECT : 0);
+		TACK_TX_SCREENED | RTE_MBUF_F_TX_SCTP_CKSUM | (kept ? RTE_MBUF_F_INDIRECT : 0);
 	struct ethdev_summary all;
 
 	if (unlikely(ethdev_is_blocked(txq, ~0U)))
