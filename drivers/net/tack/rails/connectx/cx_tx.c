@@ -181,7 +181,23 @@ send_packets(struct cx_sq *sq, struct rte_mbuf **pkts, uint32_t count, uint32_t 
 		}
 		taken += more;
 	}
+	if (sq->copied_count != 0)
+		cx_tx_free_copied(sq);
 	return taken;
+}
+
+/* Most bursts by pointer fit one WQE, and need none of the choices above. */
+static inline uint32_t
+send_unshared(struct cx_sq *sq, struct rte_mbuf **pkts, uint32_t count)
+{
+	uint32_t taken = 0;
+
+	if (sq->chooser.limit == 0 &&
+	    likely(count != 0 && sq->multi_packet && !sq->mixed && !sq->chains))
+		taken = cx_tx_send_usual(sq, pkts, count);
+	return taken == count
+		       ? taken
+		       : taken + send_packets(sq, pkts + taken, count - taken, sq->chooser.limit);
 }
 
 static uint32_t
@@ -214,7 +230,7 @@ transmit(struct cx_sq *sq, struct rte_mbuf **pkts, uint16_t count)
 		room = RTE_MIN(count, cx_sq_free_descriptors(sq));
 		cx_keys_refresh(&sq->keys);
 		sq->copying = false;
-		taken = sq->chooser.share == 0 ? send_packets(sq, pkts, room, sq->chooser.limit)
+		taken = sq->chooser.share == 0 ? send_unshared(sq, pkts, room)
 					       : send_shared(sq, pkts, room);
 	}
 	publish_progress(sq);

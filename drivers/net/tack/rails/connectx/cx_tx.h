@@ -88,6 +88,10 @@ struct cx_sq {
 	struct ibv_qp *qp;
 	uint32_t max_tso;
 
+	/* Inlined in this burst, and freed together. */
+	uint32_t copied_count;
+	struct rte_mbuf *copied[2 * CX_DATA_SEGMENTS];
+
 	/* A streamed WQE is built here, so that the ring is written in whole lines. */
 	struct cx_wqe stage __rte_cache_aligned;
 };
@@ -118,8 +122,10 @@ void cx_tx_restart(struct cx_sq *sq, enum tack_tx_drop reason);
 
 /* cx_tx_many.c: burst side. */
 
-/* Posts one WQE, and returns how many packets it took, or 0. */
+/* Posts one WQE, and returns how many packets it took, or 0. cx_tx_free_copied() must follow. */
 uint32_t cx_tx_send_many(struct cx_sq *sq, struct rte_mbuf **pkts, uint32_t count, uint32_t limit);
+/* The same by pointer, but only if a whole WQE's packets are like the last ones and ask nothing. */
+uint32_t cx_tx_send_usual(struct cx_sq *sq, struct rte_mbuf **pkts, uint32_t count);
 /* `held` if they are on the queue's account. */
 void cx_tx_free(struct cx_sq *sq, struct rte_mbuf **mbufs, uint32_t count, bool held);
 
@@ -129,6 +135,14 @@ void cx_tx_free(struct cx_sq *sq, struct rte_mbuf **mbufs, uint32_t count, bool 
 bool cx_tx_send(struct cx_sq *sq, struct rte_mbuf *pkt, uint32_t inline_limit);
 void cx_wqe_stream(uint8_t *blocks, const struct cx_wqe *wqe, uint32_t segments);
 void cx_wqe_post_nop(struct cx_sq *sq);
+
+static inline void
+cx_tx_free_copied(struct cx_sq *sq)
+{
+	sq->txq->counters.inlined += sq->copied_count;
+	cx_tx_free(sq, sq->copied, sq->copied_count, false);
+	sq->copied_count = 0;
+}
 
 static inline uint32_t
 cx_sq_free_blocks(const struct cx_sq *sq)

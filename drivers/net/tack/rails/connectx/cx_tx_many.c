@@ -7,6 +7,8 @@
  * runs of mbufs. Burst side.
  */
 
+#include <rte_memcpy.h>
+
 #include <tack_offload.h>
 
 #include "cx_tx.h"
@@ -14,8 +16,11 @@
 #define NEEDS_OWN_WQE (RTE_MBUF_F_TX_VLAN | RTE_MBUF_F_TX_TCP_SEG)
 /* No packet joins a run with one of these, unless the queue acts on it. */
 #define STOP_FLAGS (TACK_TX_SCREENED | RTE_MBUF_F_TX_SCTP_CKSUM)
+#define ANY_FLAGS (TACK_TX_REQUESTS | STOP_FLAGS | CX_ATTACHED)
 
 #define GROUP 8
+/* Other drivers give a multi-packet WQE nothing shorter inline. */
+#define SHORTEST_COPY (CX_L2_INLINE + 1)
 
 /* A multi-packet WQE while it is filled. */
 struct filling {
@@ -74,10 +79,19 @@ may_join(const struct rte_mbuf *pkt, struct likeness run)
 static inline bool
 is_unflagged(const struct rte_mbuf *pkt)
 {
-	const uint64_t flags = TACK_TX_REQUESTS | STOP_FLAGS | CX_ATTACHED;
+	RTE_BUILD_BUG_ON((uint32_t)ANY_FLAGS != 0);
+	return ((uint32_t)(pkt->ol_flags >> 32) & (uint32_t)(ANY_FLAGS >> 32)) == 0;
+}
 
-	RTE_BUILD_BUG_ON((uint32_t)(TACK_TX_REQUESTS | STOP_FLAGS | CX_ATTACHED) != 0);
-	return ((uint32_t)(pkt->ol_flags >> 32) & (uint32_t)(flags >> 32)) == 0;
+/*
+ * The same as may_join, for a run with no flags. `flags` is the upper half of ANY_FLAGS, from a
+ * variable: with a constant the compiler takes an instruction more.
+ */
+static inline bool
+may_join_plain(const struct rte_mbuf *pkt, const struct rte_mempool *pool, uint32_t flags)
+{
+	return likely(pkt->pkt_len == pkt->data_len) && likely(pkt->pool == pool) &&
+	       likely(((uint32_t)(pkt->ol_flags >> 32) & flags) == 0);
 }
 
 /* Puts a run on the queue's account: all of it, or none. */
@@ -105,6 +119,7 @@ struct pointing {
 	uint32_t length_bias;
 	uint32_t length_span;
 	rte_be32_t lkey;
+	uint32_t any_flags;
 	uint64_t bytes;
 };
 
@@ -113,14 +128,14 @@ static __rte_always_inline bool
 point_at(struct pointing *run, const struct rte_mbuf *pkt, struct mlx5_wqe_data_seg *segment,
 	 bool plain)
 {
-	const void *data = rte_pktmbuf_mtod(pkt, const void *);
 	uint32_t length = pkt->data_len;
+	const void *data;
 
 	/* A chain whose other mbufs are empty takes more descriptors too. */
-	if (unlikely(plain ? unlikely(pkt->pkt_len != length) ||
-				     unlikely(pkt->pool != run->like.pool) || !is_unflagged(pkt)
+	if (unlikely(plain ? !may_join_plain(pkt, run->like.pool, run->any_flags)
 			   : !may_join(pkt, run->like) || pkt->nb_segs != 1))
 		return false;
+	data = rte_pktmbuf_mtod(pkt, const void *);
 	if (unlikely(length + run->length_bias > run->length_span ||
 		     (uintptr_t)data + run->address_bias > run->address_span))
 		return false;
@@ -167,26 +182,34 @@ point_at_any(struct pointing *run, struct rte_mbuf **pkts, struct mlx5_wqe_data_
 }
 
 /*
- * Takes packets as pointers, while they are at least `shortest` and share the last key. One that
- * begins within a frame of the key's end is left for cx_tx_send, which saves a test on every other.
+ * For packets that are at least `shortest` and share the last key; false if there can be none. One
+ * that begins within a frame of the key's end is left for cx_tx_send, which saves a test on every
+ * other.
  */
+static inline bool
+begin_pointing(const struct cx_sq *sq, struct pointing *run, uint32_t shortest)
+{
+	const uint32_t longest = atomic_load_explicit(&sq->max_frame, memory_order_relaxed);
+	const struct cx_key *key = &sq->keys.last;
+
+	run->address_bias = -key->start;
+	run->address_span = key->end - key->start - longest;
+	run->length_bias = -shortest;
+	run->length_span = longest - shortest;
+	run->lkey = key->lkey;
+	run->any_flags = ANY_FLAGS >> 32;
+	run->bytes = 0;
+	return likely(shortest <= longest && key->end - key->start >= longest);
+}
+
 static inline void
 add_pointers(struct cx_sq *sq, struct filling *wqe, uint32_t shortest)
 {
-	const uint32_t longest = atomic_load_explicit(&sq->max_frame, memory_order_relaxed);
 	const size_t most = RTE_MIN(wqe->end - wqe->pkt, wqe->segments_end - wqe->segment);
-	const struct cx_key *key = &sq->keys.last;
-	struct pointing run = {
-		.like = begin_run(sq, wqe),
-		.address_bias = -key->start,
-		.address_span = key->end - key->start - longest,
-		.length_bias = -shortest,
-		.length_span = longest - shortest,
-		.lkey = key->lkey,
-	};
+	struct pointing run = { .like = begin_run(sq, wqe) };
 	size_t taken;
 
-	if (unlikely(shortest > longest || key->end - key->start < longest))
+	if (!begin_pointing(sq, &run, shortest))
 		return;
 	if (likely(is_unflagged(*wqe->pkt) && run.like.flags == 0 && !sq->chains))
 		taken = point_at_plain(&run, wqe->pkt, wqe->segment, most);
@@ -203,40 +226,58 @@ add_pointers(struct cx_sq *sq, struct filling *wqe, uint32_t shortest)
 	wqe->bytes += run.bytes;
 }
 
-/* Takes packets inline, while they are at most `longest` and fit. */
-static inline void
-add_copies(struct cx_sq *sq, struct filling *wqe, uint32_t longest)
+/* Takes packets inline, while they are like the run, at most `longest`, and fit. */
+static __rte_always_inline void
+copy_run(struct filling *wqe, struct likeness run, struct rte_mbuf **end, size_t longest,
+	 bool plain)
 {
-	/* Other drivers give a multi-packet WQE nothing shorter inline. */
-	const uint32_t shortest = CX_L2_INLINE + 1;
-	const struct likeness run = begin_run(sq, wqe);
 	struct mlx5_wqe_data_seg *segment = wqe->segment, *const segments_end = wqe->segments_end;
-	struct rte_mbuf **next = wqe->pkt;
-	/* Each external buffer may lie in other memory. */
-	struct rte_mbuf **end = (run.flags & RTE_MBUF_F_EXTERNAL) != 0 ? next + 1 : wqe->end;
-	uint64_t bytes = 0;
+	struct rte_mbuf **next = wqe->pkt, **copied = wqe->copied;
+	uint64_t bytes = wqe->bytes;
 
-	if (unlikely(longest < shortest))
-		return;
 	do {
 		struct rte_mbuf *pkt = *next;
 		size_t length = pkt->data_len;
 		struct mlx5_wqe_data_seg *after = RTE_PTR_ADD(
 			segment, RTE_ALIGN_CEIL(sizeof(rte_be32_t) + length, CX_SEGMENT));
 
-		if (unlikely(!may_join(pkt, run) || length - shortest > longest - shortest ||
+		if (unlikely(!(plain ? may_join_plain(pkt, run.pool, ANY_FLAGS >> 32)
+				     : may_join(pkt, run)) ||
+			     length - SHORTEST_COPY > longest - SHORTEST_COPY ||
 			     after > segments_end))
 			break;
 		copy_packet(RTE_PTR_ADD(segment, sizeof(rte_be32_t)),
 			    rte_pktmbuf_mtod(pkt, const uint8_t *), length);
 		segment->byte_count = rte_cpu_to_be_32(length | MLX5_INLINE_SEG);
 		segment = after;
-		*wqe->copied++ = pkt;
+		*copied++ = pkt;
 		bytes += length;
 	} while (++next != end);
 	wqe->pkt = next;
+	wqe->copied = copied;
 	wqe->segment = segment;
-	wqe->bytes += bytes;
+	wqe->bytes = bytes;
+}
+
+/* Out of line, as point_at_plain is. */
+static __rte_noinline void
+copy_plain(struct filling *wqe, const struct rte_mempool *pool, size_t longest)
+{
+	copy_run(wqe, (struct likeness){ .pool = pool }, wqe->end, longest, true);
+}
+
+static inline void
+add_copies(struct cx_sq *sq, struct filling *wqe, uint32_t longest)
+{
+	const struct likeness run = begin_run(sq, wqe);
+
+	if (unlikely(longest < SHORTEST_COPY))
+		return;
+	if (likely(is_unflagged(*wqe->pkt) && run.flags == 0))
+		copy_plain(wqe, run.pool, longest);
+	else /* Each external buffer may lie in other memory. */
+		copy_run(wqe, run, (run.flags & RTE_MBUF_F_EXTERNAL) != 0 ? wqe->pkt + 1 : wqe->end,
+			 longest, false);
 }
 
 /* Alternates between runs of inline and pointer packets until the next packet is neither. */
@@ -296,11 +337,35 @@ cx_tx_free(struct cx_sq *sq, struct rte_mbuf **mbufs, uint32_t count, bool held)
 }
 
 uint32_t
+cx_tx_send_usual(struct cx_sq *sq, struct rte_mbuf **pkts, uint32_t count)
+{
+	struct rte_mbuf **held = &sq->held[sq->posted.held & sq->held_mask];
+	struct pointing run;
+	struct cx_wqe *wqe;
+
+	run.like.pool = sq->pool;
+	count = RTE_MIN(count, (uint32_t)CX_DATA_SEGMENTS);
+	if (unlikely(!begin_pointing(sq, &run, RTE_ETHER_HDR_LEN)))
+		return 0;
+	wqe = cx_wqe_open(sq);
+	if (unlikely(wqe == NULL || point_at_plain(&run, pkts, wqe->data, count) != count ||
+		     !tack_pool_take(&sq->account, sq->pool, count)))
+		return 0;
+	rte_memcpy(held, pkts, count * sizeof(held[0]));
+	wqe->eth = (struct cx_eth_segment){ 0 };
+	hold(sq, held, held + count);
+	sq->posted.packets += count;
+	sq->txq->counters.bytes += run.bytes;
+	cx_wqe_post(sq, wqe, CX_OPCODE_EMPW, wqe->data + count);
+	return count;
+}
+
+uint32_t
 cx_tx_send_many(struct cx_sq *sq, struct rte_mbuf **pkts, uint32_t count, uint32_t limit)
 {
 	struct rte_mbuf **held = &sq->held[sq->posted.held & sq->held_mask];
 	uint64_t requests = pkts[0]->ol_flags & sq->requests;
-	struct rte_mbuf *copied[CX_DATA_SEGMENTS];
+	struct rte_mbuf **copied = sq->copied + sq->copied_count;
 	struct filling filling;
 	struct cx_wqe *wqe;
 
@@ -327,9 +392,8 @@ cx_tx_send_many(struct cx_sq *sq, struct rte_mbuf **pkts, uint32_t count, uint32
 	sq->posted.packets += count;
 	sq->txq->counters.bytes += filling.bytes;
 	cx_wqe_post(sq, wqe, CX_OPCODE_EMPW, filling.segment);
-	if (filling.copied != copied) {
-		sq->txq->counters.inlined += filling.copied - copied;
-		cx_tx_free(sq, copied, filling.copied - copied, false);
-	}
+	sq->copied_count = filling.copied - sq->copied;
+	if (unlikely(sq->copied_count > CX_DATA_SEGMENTS))
+		cx_tx_free_copied(sq);
 	return count;
 }
