@@ -116,7 +116,7 @@ TUNNELS = {
     "gre": GRE(key_present=1, key=7),
 }
 SHAPES = [(name, outer, inner) for name in TUNNELS for outer in (4, 6) for inner in (4, 6)]
-CSUM = ["set fwd csum", "csum parse-tunnel on 0", "csum mac-swap off 0", 
+CSUM = ["set fwd csum", "csum parse-tunnel on 0", "csum mac-swap off 0",
         *(f"csum set {layer} hw 0" for layer in ("ip", "udp", "tcp", "outer-ip"))]
 
 
