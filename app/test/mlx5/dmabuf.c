@@ -198,6 +198,9 @@ no_queue_receives_into_a_dmabuf(void **state)
 {
 	struct rte_mempool *pool;
 
+	/* It gives mprq= itself. */
+	if (always_striding())
+		skip();
 	make_dmabuf();
 	pool = rte_pktmbuf_pool_create_extbuf(
 		"hidden", BUFFERS, 0, 0, BUFFER, SOCKET_ID_ANY,

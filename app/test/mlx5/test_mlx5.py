@@ -26,16 +26,18 @@ WAYS = ["tack-upstream", "upstream-tack", "tack-tack", "upstream-upstream"]
 CHECK = TOP / "devtools/check-connectx.sh"
 MEASURE = TOP / "devtools/measure-connectx.py"
 ASSUMPTIONS = re.findall(r"(?m)^([a-z-]+) (?:mlx5|ethdev|measure):", CHECK.read_text())
-NEED_POSTED_MBUFS = {
+SKIPPED_WHEN_STRIDING = {
     "a_change_that_the_card_refuses_changes_nothing",
     "a_pool_that_empties_inside_a_batch_loses_nothing",
     "a_pool_that_empties_inside_a_scattered_batch_loses_nothing",
+    "a_silent_function_stands_for_its_port",
     "a_start_fails_if_the_pool_cannot_fill_the_rings",
     "a_wrong_key_costs_one_packet_in_rx",
     "an_rx_queue_holds_its_descriptors_and_no_more",
     "auto_uses_strides_only_where_nothing_shows",
     "batches_span_bursts_in_the_scalar_decoder",
     "carried_packets_take_descriptors_and_a_stop_counts_them",
+    "no_queue_receives_into_a_dmabuf",
 }
 
 capture_frames = functools.cache(frames_in)
@@ -191,7 +193,7 @@ def test_rings_memory_flows_and_faults(options):
 
 
 @pytest.mark.parametrize("pattern, skips", [
-    ("*rx_*error*", set()), pytest.param("*", NEED_POSTED_MBUFS, marks=pytest.mark.full),
+    ("*rx_*error*", set()), pytest.param("*", SKIPPED_WHEN_STRIDING, marks=pytest.mark.full),
 ], ids=["errors", "all"])
 def test_the_same_with_striding_queues(pattern, skips):
     cpus = ",".join(map(str, os.sched_getaffinity(0)))

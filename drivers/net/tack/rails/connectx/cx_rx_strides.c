@@ -26,7 +26,8 @@ finish_wqe(struct cx_rq *rq)
 	struct cx_strides *strides = rq->strides;
 	struct cx_stride_buffer *buffer = first_buffer(rq);
 
-	if (!cx_stride_buffer_is_free(buffer)) {
+	/* With no relief, it has lent nothing. */
+	if (strides->relief != NULL && !cx_stride_buffer_is_free(buffer)) {
 		RTE_SWAP(buffer, *strides->relief);
 		strides->relief = NULL;
 	}
