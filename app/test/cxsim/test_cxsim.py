@@ -360,7 +360,7 @@ MALFORMED, BAD_LENGTH, BAD_KEY = verbs.OPERATION_ERROR, verbs.LENGTH_ERROR, verb
     ("", lambda s: s.wqe(SEND, s.pointer(60), segments=5), MALFORMED, "points inside"),
     ("", lambda s: s.wqe(0x08, s.pointer(60)), MALFORMED, "opcode 0x8"),
     ("", lambda s: s.wqe(SEND, inline_segment(bytes(20), 29)), MALFORMED, "run past its end"),
-    ("", lambda s: s.wqe(SEND, s.pointer(60), checksums=0x10), MALFORMED, "tunnel"),
+    ("", lambda s: s.wqe(SEND, s.pointer(60), checksums=0xb0), MALFORMED, "tunnel"),
     ("", lambda s: s.wqe(EMPW), MALFORMED, "no packet"),
     ("", lambda s: s.wqe(EMPW, s.pointer(60), inline=1 << 31), MALFORMED, "VLAN"),
     ("", lambda s: s.wqe(TSO, s.pointer(60)), MALFORMED, "MSS of 0"),
