@@ -81,7 +81,9 @@ LLVMFuzzerInitialize(int *argc __rte_unused, char ***argv __rte_unused)
 static void
 open_ring(uint8_t terms, uint16_t descriptors, bool lossy)
 {
-	const struct tack_rail_conf conf = { { &rig.port_rxq }, { &rig.port_txq }, 1, 1, 0, false };
+	const struct tack_rail_conf conf = {
+		.rxqs = { &rig.port_rxq }, .txqs = { &rig.port_txq }, .rxq_count = 1, .txq_count = 1
+	};
 	const struct link_outbound_terms agreed = {
 		.peer_rxq_count = 1,
 		.peer_descriptors = descriptors,
