@@ -178,6 +178,51 @@ strides_are_carried_over_a_change_of_compression(void **state)
 	assert_int_equal(losses(), 0);
 }
 
+/* The ring has a buffer more than its descriptors, but the queue may hold no more mbufs. */
+static void
+strides_beyond_the_descriptors_are_counted_at_a_change(void **state)
+{
+	struct stream stream = stream_of(60, 1514);
+
+	open_striding((struct shape){ .devargs = *state });
+	stream_park(&stream, DESCRIPTORS);
+	assert_int_equal(stream_offer(&stream, 10), 10);
+	WAIT_FOR(device_of(B)->rail->ops->rxq_waiting(device_of(B)->rqs[0]) == DESCRIPTORS + 10);
+	assert_ok(rte_pmd_tack_set_compression(rig.port[B], !device_of(B)->rqs[0]->compressed));
+	stream.lossy = true;
+	WAIT_FOR(stream_poll(&stream));
+	assert_int_equal(stream.received, DESCRIPTORS);
+	assert_int_equal(xstat_of(B, "rx_flushed_drops"), 10);
+}
+
+/* Copies go between the loans, and fast free trusts those. */
+static void
+strides_return_from_a_queue_with_fast_free(void **state)
+{
+	struct stream stream = stream_of(60, 600);
+	const struct cx_strides *strides;
+
+	open_striding((struct shape){ .devargs = *state,
+				      .tx_offloads = RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE });
+	strides = device_of(B)->rqs[0]->strides;
+	for (unsigned int round = 0; round < 40; round++) {
+		struct rte_mbuf *pkts[16];
+
+		stream_park(&stream, RTE_DIM(pkts));
+		assert_int_equal(rte_eth_rx_burst(rig.port[B], 0, pkts, RTE_DIM(pkts)),
+				 RTE_DIM(pkts));
+		send_from(B, 0, pkts, RTE_DIM(pkts));
+		WAIT_FOR(poll_port(A) == RTE_DIM(pkts));
+		for (unsigned int i = 0; i < rig.arrived; i++)
+			stream_check(&stream, rig.pkts[i]);
+		free_arrivals();
+	}
+	assert_in_range(xstat_of(B, "rx_lent_packets"), 1, stream.sent - 1);
+	assert_ok(rte_eth_dev_tx_queue_stop(rig.port[B], 0));
+	for (uint32_t i = 0; i < strides->count; i++)
+		assert_true(cx_stride_buffer_is_free(&strides->buffers[i]));
+}
+
 /* Small frames are all copied anyway, and they still are after the MTU has grown. */
 static void
 auto_uses_strides_only_where_nothing_shows(void **state __rte_unused)
@@ -205,6 +250,9 @@ const struct CMUnitTest stride_tests[] = {
 	STRIDING(strides_wait_for_an_empty_pool),
 	STRIDING(strides_keep_what_came_before_a_lower_mtu),
 	STRIDING(strides_are_carried_over_a_change_of_compression),
+	STRIDING(strides_beyond_the_descriptors_are_counted_at_a_change),
+	TEST_WITH(strides_return_from_a_queue_with_fast_free, "inline=never"),
+	TEST_WITH(strides_return_from_a_queue_with_fast_free, "inline=always"),
 	TEST(auto_uses_strides_only_where_nothing_shows),
 	TESTS_END,
 };
