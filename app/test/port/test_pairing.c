@@ -7,6 +7,7 @@
 #include <rte_eth_ring.h>
 
 #include "rig.h"
+#include "tack_lock.h"
 
 #define QUEUES 4
 
@@ -121,6 +122,44 @@ a_trade_keeps_each_queues_counts_and_stops(__rte_unused void **state)
 	rte_pktmbuf_free(pkt);
 }
 
+static struct tack_port *watched;
+static unsigned int guarded, unguarded;
+
+/* A quiesce takes this lock. */
+static int
+watch_in_flight(__rte_unused void *queue)
+{
+	if (pthread_mutex_trylock(&watched->queues_lock) != 0) {
+		guarded++;
+	} else {
+		unguarded++;
+		pthread_mutex_unlock(&watched->queues_lock);
+	}
+	return 0;
+}
+
+/* After a quiesce, a device that is reset or closed takes its queues away. */
+static void
+a_quiesce_waits_for_a_trade_that_asks_the_device(__rte_unused void **state)
+{
+	uint16_t port = start_on_rings("txq_node=[0,1,0,1]", &rig_plain);
+	const struct tack_rail_ops *own;
+	static struct tack_rail_ops ops;
+
+	watched = tack_port_find(port);
+	own = watched->rails[0].rail.ops;
+	ops = *own;
+	ops.txq_in_flight = watch_in_flight;
+	watched->rails[0].rail.ops = &ops;
+	tack_port_unlock(watched);
+	ok(rte_pmd_tack_set_txq_node(port, 0, 1));
+	ok(rte_pmd_tack_set_txq_node(port, 1, 0));
+	tack_port_find(port)->rails[0].rail.ops = own;
+	tack_port_unlock(watched);
+	assert_int_equal(unguarded, 0);
+	assert_true(guarded > 0);
+}
+
 static void
 discard(uint16_t port, uint16_t queue)
 {
@@ -152,6 +191,7 @@ main(void)
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(queues_follow_their_lcores_to_a_queue_of_that_node),
 		RIG_TEST(a_trade_keeps_each_queues_counts_and_stops),
+		RIG_TEST(a_quiesce_waits_for_a_trade_that_asks_the_device),
 		RIG_TEST(a_hand_off_polls_each_queue_from_its_node),
 	};
 

@@ -219,17 +219,28 @@ tack_tx_rescue(struct tack_txq *txq)
 	return atomic_load(&txq->backlogged);
 }
 
+static int
+in_flight_while_halted(const struct tack_txq *txq, unsigned int rail)
+{
+	int count;
+
+	tack_port_stand_in(txq->port);
+	count = tack_tx_in_flight(txq, rail);
+	tack_port_stand_down(txq->port);
+	return count;
+}
+
 /* So that no packet overtakes another. Some devices never report their last few. */
 static void
 wait_for_part(const struct tack_txq *txq, unsigned int rail)
 {
-	int left = tack_tx_in_flight(txq, rail);
+	int left = in_flight_while_halted(txq, rail);
 
 	for (unsigned int idle = 0; left > 0 && idle < TRADE_PATIENCE_MS; idle++) {
 		int before = left;
 
 		rte_delay_us_sleep(US_PER_S / MS_PER_S);
-		left = tack_tx_in_flight(txq, rail);
+		left = in_flight_while_halted(txq, rail);
 		if (left < before)
 			idle = 0;
 	}
