@@ -11,7 +11,7 @@ import pytest
 
 from support.harness import BUILD, DRIVER, TOP, dpdk_source, unique, wait_for
 
-NIC_LIBRARIES = re.compile(r"hwloc|ibverbs|infiniband/|mlx5")
+NIC_LIBRARIES = re.compile(r"hwloc|ibverbs|infiniband/|mlx5(?!_keys)")
 
 
 def output(*command):
