@@ -4,7 +4,7 @@
 
 /*
  * What lies in shared memory: one ring for each pair of a Tx queue and an Rx queue.
- * doc/protocol.md has the picture. A change here needs a new LINK_VERSION.
+ * doc/protocol.md has the picture. A change here needs an offer in the hello, or a new LINK_VERSION.
  *
  * The peer can write all of it at any time: read a field once, then check it.
  */

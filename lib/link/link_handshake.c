@@ -123,6 +123,14 @@ admit(struct link_handshake *handshake, const struct link_message *message, unsi
 	return 0;
 }
 
+static bool
+has_right_size(const struct link_message *message, size_t size)
+{
+	if (message->type == LINK_HELLO)
+		return size >= offsetof(struct link_message, hello) + LINK_SHORTEST_HELLO;
+	return size == link_message_size(message);
+}
+
 int
 link_handshake_next(struct link_handshake *handshake, struct link_event *event)
 {
@@ -141,7 +149,7 @@ link_handshake_next(struct link_handshake *handshake, struct link_event *event)
 		snprintf(handshake->fault, sizeof(handshake->fault),
 			 "the peer has protocol version %u, but this end has version %u",
 			 message->version, LINK_VERSION);
-	else if (size < 0 || (size_t)size != link_message_size(message))
+	else if (size < 0 || !has_right_size(message, (size_t)size))
 		refuse(handshake, "a message of an unknown type or the wrong size");
 	else
 		error = admit(handshake, message, event->fds.count);

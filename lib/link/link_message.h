@@ -28,6 +28,10 @@ enum link_message_type {
 	LINK_ADDRESS, /* the port has a new one */
 };
 
+/*
+ * What an end can do. It ignores bits that it does not know, and sends a peer only the messages and
+ * reports that the peer has offered to take. So a new ability needs no new version.
+ */
 enum link_offer {
 	LINK_OFFER_SHARE = 1 << 0,
 	LINK_OFFER_LEND = 1 << 1,
@@ -41,6 +45,7 @@ struct link_address {
 	uint8_t bytes[6];
 };
 
+/* A new ability may add fields at the end. Those that a peer has not sent are 0. */
 struct link_hello {
 	uint16_t txq_count;
 	uint16_t rxq_count;
@@ -51,7 +56,8 @@ struct link_hello {
 	struct link_address address;
 	uint16_t padding;
 };
-static_assert(sizeof(struct link_hello) == 28, "it is sent as it lies");
+#define LINK_SHORTEST_HELLO 28u
+static_assert(sizeof(struct link_hello) % sizeof(uint32_t) == 0, "it is sent as it lies");
 
 struct link_rings {
 	uint32_t ring_size;
