@@ -22,8 +22,20 @@ cxsim_layers = [
             'cxsim/card/virtual_clock.c',
             'cxsim/card/wqe.c',
     )],
+    ['rdma', files(
+            'cxsim/rdma/fabric.c',
+            'cxsim/rdma/landing.c',
+            'cxsim/rdma/pair.c',
+            'cxsim/rdma/pass.c',
+            'cxsim/rdma/requester.c',
+            'cxsim/rdma/responder.c',
+            'cxsim/rdma/scatter.c',
+            'cxsim/rdma/tags.c',
+            'cxsim/rdma/work.c',
+    )],
     ['kernel', files(
             'cxsim/kernel/descriptors.c',
+            'cxsim/kernel/devx.c',
             'cxsim/kernel/events.c',
             'cxsim/kernel/netdev.c',
             'cxsim/kernel/objects.c',
@@ -32,6 +44,7 @@ cxsim_layers = [
             'cxsim/kernel/verbs_dmabuf.c',
             'cxsim/kernel/verbs_flow.c',
             'cxsim/kernel/verbs_queue.c',
+            'cxsim/kernel/verbs_rdma.c',
     )],
     ['preload', files(
             'cxsim/preload/files.c',

@@ -42,6 +42,7 @@ state_create(void)
 		.functions = 2,
 		.memlock = UINT32_MAX,
 		.flows = UINT32_MAX,
+		.ack_timeout = MAX_ACK_TIMEOUT,
 		.batch = 64,
 		.cable_kib = 1024,
 		.reads = 32,

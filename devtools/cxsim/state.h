@@ -25,6 +25,7 @@
 #define MAX_FUNCTIONS 8
 #define MAX_NODES 8
 #define MAX_BATCH 256
+#define MAX_ACK_TIMEOUT 31
 #define CABLE_BYTES (8 << 20)
 
 /* How function N appears to software. */
@@ -39,25 +40,33 @@
 #define VENDOR_ID 0x15b3
 
 /* clang-format off */
-#define COUNTERS(X) \
-	X(violations) X(leaked_objects) X(doorbells) \
+#define SHARED_COUNTERS(X) \
+	X(violations) X(leaked_objects) X(doorbells) X(commands) \
 	X(dmabuf_regions) X(direct_regions) \
-	X(commands) X(statistics_reads) X(rx_too_long) \
-	X(send_pointer) X(send_inline) X(send_both) X(tso_wqes) X(nops) X(wrapped_wqes) \
+	X(send_pointer) X(send_inline) X(tx_cqes) X(tx_errors) X(rx_errors) X(cq_events) \
+	X(rdma_sends) X(rdma_writes) X(rdma_reads) X(rdma_atomics) X(masked_atomics) \
+	X(rnr_naks) X(most_in_flight) X(copies) X(waits) \
+	X(tags_added) X(tags_matched) X(tags_unexpected) X(rendezvous)
+#define OWNER_COUNTERS(X) \
+	X(statistics_reads) X(rx_too_long) \
+	X(send_both) X(tso_wqes) X(nops) X(wrapped_wqes) \
 	X(empw_wqes) X(empw_mixed_wqes) X(empw_pointer) X(empw_inline) \
-	X(tx_packets) X(tx_bytes) X(tx_cqes) X(tx_errors) \
+	X(tx_packets) X(tx_bytes) \
 	X(tx_oversize) X(tx_link_down) X(tx_unheard) X(tx_lost) \
 	X(rx_packets) X(rx_bytes) X(rx_full) X(rx_titles) X(rx_minis) X(longest_batch) \
-	X(wrapped_batches) X(rx_errors) X(cq_events) \
+	X(wrapped_batches) \
 	X(rx_strides) X(rx_fillers) X(rx_inner_hashes) X(tx_inner_sums) \
 	X(rx_oversize) X(rx_no_rule) X(rx_rule_drops) X(rx_not_ready) X(out_of_buffer) \
 	X(pcie_busy_ns) X(reads_busy_ns) X(wire_busy_ns) X(cpu_busy_ns)
+#define COUNTERS(X) SHARED_COUNTERS(X) OWNER_COUNTERS(X)
 /* clang-format on */
 
-/* Written only by the process that owns the function. */
+/* Any process adds to the first kind. Only the one that owns the function writes the second. */
 struct counters {
+#define DECLARE_SHARED(name) _Atomic uint64_t name;
 #define DECLARE_COUNTER(name) uint64_t name;
-	COUNTERS(DECLARE_COUNTER)
+	SHARED_COUNTERS(DECLARE_SHARED)
+	OWNER_COUNTERS(DECLARE_COUNTER)
 };
 
 /* Something that strikes after some more packets, and perhaps again after as many. */
@@ -76,7 +85,7 @@ struct cable {
 
 struct function {
 	int number, node;
-	atomic_int owner; /* the process that has queues on it, or 0 */
+	atomic_int owner; /* the process that has Ethernet queues on it, or 0 */
 	char interface[IF_NAMESIZE];
 	atomic_int mtu, flags;
 	atomic_bool rx_pause, tx_pause;
@@ -97,11 +106,12 @@ enum order {
 struct settings {
 	/* Fixed at the start. */
 	uint32_t functions, memlock;
-	atomic_bool dual_port, multi_pf, data_direct, virtual_clock;
+	atomic_bool dual_port, multi_pf, data_direct, virtual_clock, rdma, devx;
 	atomic_bool min_inline, no_empw, no_compression, no_net_raw, no_net_admin, strict_reset;
 	/* May change at any time. */
 	atomic_bool lossy, quiet_too_long, wrap, pad, sink, trace;
 	_Atomic uint32_t drop_every, flows, batch, cable_kib, reads, order;
+	_Atomic uint32_t ack_timeout, fin_delay_us;
 	_Atomic double time_scale, pcie_gbps, wire_gbps, read_ns, cpu_packet_ns, cpu_copy_ns;
 };
 
@@ -109,6 +119,7 @@ struct state {
 	uint32_t magic, size;
 	char tree[PATH_MAX / 2];
 	struct settings settings;
+	atomic_uint mailboxes_claimed;
 	struct function function[MAX_FUNCTIONS];
 };
 

@@ -2,11 +2,17 @@
 # Copyright(c) 2026 The Tack contributors
 """Starts a cxsim around a command, and changes and reads it while it runs."""
 
+import collections
+import os
+import re
 import subprocess
+
+import pytest
 
 from support.harness import BUILD, TIMEOUT, wait_for
 
 CXSIM = BUILD / "devtools/cxsim"
+COUNTER = re.compile(r"(?m)^mlx5_\d (\w+) (\d+)\n")
 
 
 def cxsim(*arguments, **options):
@@ -43,3 +49,23 @@ class Machine:
     def expect(self, function, **counts):
         """Waits until the counters have these values."""
         wait_for(lambda: counts.items() <= self.counters(function).items(), counts)
+
+
+# Two InfiniBand ports, on cards that have every offload.
+RDMA = ["--rdma", "--infiniband=0", "--infiniband=1", "--devx"]
+
+
+def run_counted(options, command, timeout=300, **environment):
+    """Runs a command in a network namespace of its own, and sums all functions' counters."""
+    alone = ["unshare", "--map-root-user", "--net"] if os.geteuid() else ["unshare", "--net"]
+    if subprocess.run([*alone, "true"]).returncode != 0:
+        pytest.skip("cannot make a network namespace")
+    argv = [*alone, "sh", "-c", 'ip link set lo up && exec "$@"', "sh",
+            CXSIM, "--counters", *options, "--", *command]
+    done = subprocess.run(list(map(str, argv)), capture_output=True, text=True, errors="replace",
+                          timeout=timeout, env={**os.environ, **environment})
+    counters = collections.Counter()
+    for name, value in COUNTER.findall(done.stderr):
+        counters[name] += int(value)
+    done.stderr = COUNTER.sub("", done.stderr)
+    return done, counters

@@ -44,6 +44,12 @@ forget_dead_owner(struct function *function)
 		atomic_compare_exchange_strong(&function->owner, &owner, 0);
 }
 
+void
+claims_forget(void)
+{
+	memset(claims, 0, sizeof(claims));
+}
+
 bool
 function_is_ours(const struct function *function)
 {

@@ -13,7 +13,8 @@ cq_full(const struct object *object)
 {
 	const struct cq *cq = &object->cq;
 
-	return ((cq->produced + cq->gathered - record_read(cq->record)) & cq->size) != 0;
+	return !cq->may_overrun &&
+	       ((cq->produced + cq->gathered - record_read(cq->record)) & cq->size) != 0;
 }
 
 /* For a completion that cannot wait. An overrun ends the CQ, so only an event can report it. */
@@ -31,7 +32,7 @@ cq_admit(struct object *object)
 static struct cqe *
 slot(const struct cq *cq, uint32_t ahead)
 {
-	return &cq->ring[(cq->produced + ahead) & (cq->size - 1)];
+	return &cq->ring[(((cq->produced + ahead) & (cq->size - 1)) << cq->wide) + cq->wide];
 }
 
 static void

@@ -5,10 +5,12 @@
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "model.h"
@@ -20,7 +22,8 @@
 #define NAP_US 50
 #define SLEEP_US 1000
 
-static void (*kernel_pass)(void);
+static bool (*kernel_pass)(void);
+static struct bell *_Atomic our_bell;
 
 /* Drivers read this one from sysfs, where it has 32 bits. */
 static void
@@ -59,9 +62,8 @@ device_pass(void)
 {
 	struct context *context;
 	struct object *object;
-	bool busy = false;
+	bool busy = kernel_pass();
 
-	kernel_pass();
 	LIST_FOREACH(context, &contexts, entry)
 		device_tick(context);
 	TAILQ_FOREACH(object, &objects[KIND_QP], entry) {
@@ -84,12 +86,39 @@ device_pass(void)
 	return busy;
 }
 
+void
+bell_ring(struct bell *bell)
+{
+	/* Count, then flag; doze() goes the other way, so one of us sees the other. */
+	bell->rings++;
+	if (atomic_exchange(&bell->asleep, false))
+		syscall(SYS_futex, &bell->rings, FUTEX_WAKE, 1, NULL, NULL, 0);
+}
+
+void
+device_sleep_on(struct bell *bell)
+{
+	our_bell = bell;
+}
+
+/* `rings` is the bell's count from before the last pass. */
+static void
+doze(struct bell *bell, uint32_t rings, long microseconds)
+{
+	bell->asleep = true;
+	syscall(SYS_futex, &bell->rings, FUTEX_WAIT, rings,
+		&(struct timespec){ .tv_nsec = microseconds * 1000 }, NULL, 0);
+	bell->asleep = false;
+}
+
 static void *
 device_thread(void *unused)
 {
 	double last_busy = 0;
 
 	for (;;) {
+		struct bell *bell = our_bell;
+		uint32_t rings = bell->rings;
 		double idle;
 		bool busy;
 
@@ -104,13 +133,13 @@ device_thread(void *unused)
 		else if (device_lock_is_wanted())
 			usleep(NAP_US);
 		else if (idle > (state->settings.time_scale > 0 ? MODEL_SPIN_NS : SPIN_NS))
-			usleep(idle > NAP_NS ? SLEEP_US : NAP_US);
+			doze(bell, rings, idle > NAP_NS ? SLEEP_US : NAP_US);
 	}
 	return unused;
 }
 
 int
-device_start(void (*before_each_pass)(void))
+thread_start(void *(*run)(void *), void *argument, const char *name)
 {
 	pthread_attr_t attributes;
 	pthread_t thread;
@@ -118,18 +147,27 @@ device_start(void (*before_each_pass)(void))
 	cpu_set_t cpus;
 	int error;
 
-	kernel_pass = before_each_pass;
 	/* EAL has pinned the calling thread by now: do not inherit that, nor take its signals. */
 	memset(&cpus, 0xff, sizeof(cpus));
 	sigfillset(&signals);
 	pthread_attr_init(&attributes);
 	pthread_attr_setaffinity_np(&attributes, sizeof(cpus), &cpus);
 	pthread_attr_setsigmask_np(&attributes, &signals);
-	error = pthread_create(&thread, &attributes, device_thread, NULL);
+	error = pthread_create(&thread, &attributes, run, argument);
 	pthread_attr_destroy(&attributes);
 	if (error != 0)
 		return -error;
-	pthread_setname_np(thread, "cxsim");
+	pthread_setname_np(thread, name);
 	pthread_detach(thread);
 	return 0;
+}
+
+int
+device_start(bool (*before_each_pass)(void))
+{
+	static struct bell unheard;
+
+	kernel_pass = before_each_pass;
+	our_bell = &unheard;
+	return thread_start(device_thread, NULL, "cxsim");
 }

@@ -27,7 +27,7 @@
 #define DOORBELLS 256	       /* pages: each QP has one to itself */
 #define HASH_FIELDS 0xff       /* addresses of IPv4 and IPv6, ports of TCP and UDP */
 #define UAR_PAGES_PER_KIND 256 /* of mapping: regular, write-combining, uncached... */
-#define UAR_FILE_SIZE ((MLX5_IB_MMAP_CORE_CLOCK + 1) * UAR_PAGES_PER_KIND * UAR_PAGE)
+#define UAR_FILE_SIZE ((MLX5_IB_MMAP_ALLOC_WC + 1) * UAR_PAGES_PER_KIND * UAR_PAGE)
 /* As logarithms: the bytes of a stride, and the strides of a WQE. */
 #define LEAST_STRIDE 6
 #define MOST_STRIDE 13
@@ -59,6 +59,8 @@ struct cq {
 	struct cqe *ring;
 	uint32_t *record, size, produced;
 	bool compress, overrun;
+	bool wide; /* of each 128 bytes, the CQE is the second half */
+	bool may_overrun;
 	bool stride_format; /* a mini CQE has its stride's index, and no hash */
 	/* Notification. */
 	int channel; /* our end of the completion channel, or -1 */
@@ -117,6 +119,8 @@ enum kind {
 	KIND_PD,
 	KIND_MR,
 	KIND_CQ,
+	KIND_SRQ,
+	KIND_PAIR, /* an RC or UD QP */
 	KIND_QP,
 	KIND_WQ,
 	KIND_TABLE,
@@ -133,7 +137,7 @@ struct object {
 	uint32_t users;
 	uint64_t user_handle, pinned;
 	struct object *pd;
-	struct object *target; /* a flow's QP, or a hash QP's table */
+	struct object *target; /* a flow's QP, a hash QP's table, a pair's SRQ, or an SRQ's CQ */
 	union {
 		struct memory memory;
 		struct cq cq;
@@ -141,6 +145,8 @@ struct object {
 		struct table table;
 		struct hash_qp hash;
 		struct flow flow;
+		struct pair *pair;
+		struct shared *shared;
 	};
 };
 
@@ -207,6 +213,7 @@ LIST_HEAD(context_list, context);
 extern struct object_list objects[KINDS];
 extern struct object *object_by_handle[MAX_OBJECTS];
 extern struct context_list contexts;
+void tables_forget(void); /* in a forked child */
 void device_lock(void);
 void device_unlock(void);
 bool device_lock_is_wanted(void);
@@ -226,8 +233,18 @@ uint8_t fault_take(struct fault *fault, uint32_t packets);
 /* False if the function is gone, or goes before the next `packets` are through. */
 bool function_survives(struct function *function, uint32_t packets);
 
-/* device.c: starts the thread. Call it once, with the lock held. */
-int device_start(void (*before_each_pass)(void));
+/* device.c */
+/* Lets other processes end the device thread's sleep. */
+struct bell {
+	_Atomic uint32_t rings;
+	atomic_bool asleep;
+};
+void bell_ring(struct bell *bell);
+void device_sleep_on(struct bell *bell);
+/* Starts a thread that takes no signals, and may run on any CPU. */
+int thread_start(void *(*run)(void *), void *argument, const char *name);
+/* Call it once, with the lock held. The function returns true if it had work. */
+int device_start(bool (*before_each_pass)(void));
 /* Brings the clock that a driver reads up to date, and returns it, big-endian. */
 uint64_t device_tick(const struct context *context);
 
@@ -236,6 +253,7 @@ void notify_disarm(struct cq *cq);
 void notifications_poll(void);
 
 /* cable.c */
+void claims_forget(void); /* in a forked child */
 int function_claim(struct function *function);
 void function_release(struct function *function);
 bool function_is_ours(const struct function *function);

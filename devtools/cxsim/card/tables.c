@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <pthread.h>
 #include <rdma/ib_user_verbs.h>
+#include <string.h>
 #include <sys/socket.h>
 
 #include "model.h"
@@ -14,14 +15,25 @@
 #define EMPTY(kind) [kind] = TAILQ_HEAD_INITIALIZER(objects[kind])
 
 struct object_list objects[KINDS] = {
-	EMPTY(KIND_PD), EMPTY(KIND_MR),	   EMPTY(KIND_CQ),	EMPTY(KIND_QP),
-	EMPTY(KIND_WQ), EMPTY(KIND_TABLE), EMPTY(KIND_HASH_QP), EMPTY(KIND_FLOW),
+	EMPTY(KIND_PD),	   EMPTY(KIND_MR),	EMPTY(KIND_CQ),	  EMPTY(KIND_QP),  EMPTY(KIND_WQ),
+	EMPTY(KIND_TABLE), EMPTY(KIND_HASH_QP), EMPTY(KIND_FLOW), EMPTY(KIND_SRQ), EMPTY(KIND_PAIR),
 };
 struct object *object_by_handle[MAX_OBJECTS];
 struct context_list contexts;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int lock_wanted;
+
+void
+tables_forget(void)
+{
+	for (int kind = 0; kind < KINDS; kind++)
+		TAILQ_INIT(&objects[kind]);
+	memset(object_by_handle, 0, sizeof(object_by_handle));
+	LIST_INIT(&contexts);
+	pthread_mutex_init(&lock, NULL);
+	lock_wanted = 0;
+}
 
 void
 device_lock(void)

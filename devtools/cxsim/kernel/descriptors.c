@@ -40,13 +40,15 @@ is_event_descriptor(int fd)
 	return in_table(fd) && events_at[fd];
 }
 
-/* A forked child has no device thread, and may have inherited the lock taken. */
+/* A forked child starts afresh: it has no device thread, and the lock may have been taken. */
 static void
 forget_all(void)
 {
 	for (int fd = 0; fd < MAX_DESCRIPTORS; fd++)
 		if (context_at[fd] != NULL)
 			context_at[fd] = NULL;
+	objects_forget();
+	events_forget();
 }
 
 static void

@@ -16,6 +16,7 @@
 
 static int listeners[MAX_LISTENERS];
 static unsigned int listener_count;
+static bool started;
 
 /* What this process has been told. */
 static struct {
@@ -23,7 +24,21 @@ static struct {
 	unsigned int losses;
 } told[MAX_FUNCTIONS];
 
-/* Counts an event that a driver has read. False if its CQ is gone: the kernel withdraws those. */
+static bool
+pair_event_was_read(uint64_t element)
+{
+	struct object *qp;
+
+	TAILQ_FOREACH(qp, &objects[KIND_PAIR], entry) {
+		if (qp->user_handle == element) {
+			qp->pair->events_read++;
+			return true;
+		}
+	}
+	return false;
+}
+
+/* Counts an event that a driver has read. False if its queue is gone: the kernel withdraws it. */
 bool
 event_was_read(const void *event, size_t size)
 {
@@ -32,6 +47,8 @@ event_was_read(const void *event, size_t size)
 	struct object *cq;
 
 	memcpy(&copy, event, MIN(size, sizeof(copy)));
+	if (!completion && copy.event_type == IBV_EVENT_QP_LAST_WQE_REACHED)
+		return pair_event_was_read(copy.element);
 	if (!completion && copy.event_type != IBV_EVENT_CQ_ERR)
 		return true;
 	TAILQ_FOREACH(cq, &objects[KIND_CQ], entry) {
@@ -136,10 +153,23 @@ events_poll(void)
 	}
 }
 
+static bool
+kernel_pass(void)
+{
+	events_poll();
+	return rdma_pass();
+}
+
+void
+events_forget(void)
+{
+	started = false;
+	listener_count = 0;
+}
+
 int
 events_start(void)
 {
-	static bool started;
 	int error;
 
 	if (started)
@@ -149,7 +179,7 @@ events_start(void)
 		told[i].removed = state->function[i].removed;
 		told[i].losses = state->function[i].carrier_losses;
 	}
-	error = device_start(events_poll);
+	error = device_start(kernel_pass);
 	started = error == 0;
 	return error;
 }

@@ -11,7 +11,9 @@
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include <string.h>
 
-#include "model.h"
+#include "rdma.h"
+
+#define POINTER(address) ((void *)(uintptr_t)(address))
 
 /* One uverbs command, in either framing. `in` starts after the legacy response pointer. */
 struct call {
@@ -27,17 +29,36 @@ struct call {
 #define DRIVER_REPLY(call, reply)                                                                  \
 	memcpy((call)->driver_out, &(reply), MIN(sizeof(reply), (call)->driver_out_size))
 
+static inline uint64_t
+ring_bytes(const struct ring *ring)
+{
+	return (uint64_t)ring->size << ring->shift;
+}
+
+static inline struct ib_uverbs_attr *
+method_attribute(struct ib_uverbs_ioctl_hdr *header, uint16_t id)
+{
+	for (int i = 0; i < header->num_attrs; i++)
+		if (header->attrs[i].attr_id == id)
+			return &header->attrs[i];
+	return NULL;
+}
+
 /* objects.c: these need the lock held. */
 struct object *object_find(const struct context *context, uint32_t handle, enum kind kind);
 int object_create(const struct object *draft, struct object **created);
 /* The same for a memory region, which also gets its key. */
 int region_create(const struct object *draft, struct object **created);
+/* Where the driver has put a new QP's rings. */
+int rings_describe(const struct call *call, struct ring *rq, struct ring *sq);
 int object_destroy(struct object *object);
 void dmabuf_release(const struct memory *memory);
 void objects_release(const struct context *context);
+void objects_forget(void); /* in a forked child */
 
 /* events.c: so do these. The first also starts the device thread, unless it runs already. */
 int events_start(void);
+void events_forget(void); /* in a forked child */
 void events_poll(void);
 bool event_was_read(const void *event, size_t size);
 int link_listener_open(void);
@@ -74,7 +95,15 @@ int modify_wq(const struct call *call);
 int create_table(const struct call *call);
 int create_flow(const struct call *call);
 
-/* verbs_dmabuf.c: so do these. */
+/* verbs_rdma.c and devx.c: so do these. */
+int create_srq(const struct call *call);
+int create_xsrq(const struct call *call);
+int pair_create(const struct call *call, struct object *draft, struct object **created);
+int pair_modify(struct pair *pair, const struct ib_uverbs_modify_qp *in);
+int pair_query(const struct call *call, const struct pair *pair);
+int devx_method(struct context *context, struct ib_uverbs_ioctl_hdr *header);
+
+/* verbs_dmabuf.c: and these. */
 int reg_dmabuf_mr(struct context *context, struct ib_uverbs_ioctl_hdr *header);
 int get_data_direct_path(struct context *context, struct ib_uverbs_ioctl_hdr *header);
 

@@ -38,6 +38,10 @@ use_dependencies(const struct object *object, int change)
 		use(object->queue.rq.cq, change);
 		use(object->queue.sq.cq, change);
 	}
+	if (object->kind == KIND_PAIR) {
+		use(object->pair->rq.cq, change);
+		use(object->pair->sq.cq, change);
+	}
 	for (uint32_t i = 0; object->kind == KIND_TABLE && i < object->table.size; i++)
 		use(object->table.wq[i], change);
 }
@@ -59,7 +63,15 @@ enlist(struct object *object)
 	TAILQ_INSERT_TAIL(&objects[object->kind], object, entry);
 }
 
-/* Every queue needs a CQ, so a process owns a function for as long as it has one there. */
+/* Every queue needs a CQ. But where RDMA shares the function, only Ethernet queues count. */
+static bool
+claims_function(const struct object *object)
+{
+	if (state->settings.rdma)
+		return object->kind == KIND_QP || object->kind == KIND_WQ;
+	return object->kind == KIND_CQ;
+}
+
 int
 object_create(const struct object *draft, struct object **created)
 {
@@ -73,7 +85,7 @@ object_create(const struct object *draft, struct object **created)
 	object = malloc(sizeof(*object));
 	if (object == NULL)
 		return -ENOMEM;
-	if (draft->kind == KIND_CQ && function_claim(draft->context->function) != 0) {
+	if (claims_function(draft) && function_claim(draft->context->function) != 0) {
 		free(object);
 		return -EBUSY;
 	}
@@ -97,6 +109,28 @@ region_create(const struct object *draft, struct object **created)
 	return error;
 }
 
+int
+rings_describe(const struct call *call, struct ring *rq, struct ring *sq)
+{
+	const struct ib_uverbs_ex_create_qp *in = call->in;
+	const struct mlx5_ib_create_qp *driver = call->driver_in;
+	uint32_t *records = POINTER(driver->db_addr);
+
+	*rq = (struct ring){ .base = POINTER(driver->buf_addr),
+			     .record = &records[0],
+			     .size = driver->rq_wqe_count,
+			     .shift = driver->rq_wqe_shift,
+			     .user_index = driver->uidx,
+			     .cq = object_find(call->context, in->recv_cq_handle, KIND_CQ) };
+	*sq = (struct ring){ .base = POINTER(driver->sq_buf_addr),
+			     .record = &records[1],
+			     .size = driver->sq_wqe_count,
+			     .shift = __builtin_ctz(BLOCK_SIZE),
+			     .user_index = driver->uidx,
+			     .cq = object_find(call->context, in->send_cq_handle, KIND_CQ) };
+	return rq->cq == NULL || sq->cq == NULL || sq->size > MAX_QUEUE ? -EINVAL : 0;
+}
+
 void
 dmabuf_release(const struct memory *memory)
 {
@@ -111,11 +145,10 @@ object_destroy(struct object *object)
 		return -EINVAL;
 	if (object->users > 0)
 		return -EBUSY;
-	if (object->kind == KIND_CQ) {
+	if (claims_function(object))
 		function_release(object->context->function);
-		if (object->cq.channel >= 0)
-			close(object->cq.channel);
-	}
+	if (object->kind == KIND_CQ && object->cq.channel >= 0)
+		close(object->cq.channel);
 	if (object->kind == KIND_QP) {
 		cpu_cost_forget(object);
 		object->context->doorbell_user[object->queue.doorbell] = NULL;
@@ -124,10 +157,25 @@ object_destroy(struct object *object)
 		dmabuf_release(&object->memory);
 	pinned -= object->pinned;
 	use_dependencies(object, -1);
+	if (object->kind == KIND_SRQ)
+		free(object->shared);
+	if (object->kind == KIND_PAIR) {
+		pair_reset(object->pair);
+		free(object->pair);
+	}
 	TAILQ_REMOVE(&objects[object->kind], object, entry);
 	object_by_handle[object->handle] = NULL;
 	free(object);
 	return 0;
+}
+
+void
+objects_forget(void)
+{
+	tables_forget();
+	claims_forget();
+	fabric_forget();
+	pinned = 0;
 }
 
 /* An object depends only on kinds before its own. */

@@ -49,9 +49,19 @@ destroy_cq(const struct call *call)
 static int
 destroy_qp(const struct call *call)
 {
-	struct object *qp = named(call, 0, KIND_QP);
+	struct object *qp = named(call, 0, KIND_PAIR);
 
+	if (qp != NULL)
+		REPLY(call, qp->pair->events_read);
+	else
+		qp = named(call, 0, KIND_QP);
 	return object_destroy(qp != NULL ? qp : named(call, 0, KIND_HASH_QP));
+}
+
+static int
+destroy_srq(const struct call *call)
+{
+	return object_destroy(named(call, 0, KIND_SRQ));
 }
 
 static int
@@ -103,6 +113,9 @@ static const struct command {
 	{ SILENT(MODIFY_QP, modify_qp), 0 },
 	{ ANSWERED(QUERY_QP, query_qp) },
 	{ ANSWERED(DESTROY_QP, destroy_qp) },
+	{ ANSWERED(CREATE_SRQ, create_srq) },
+	{ SILENT(CREATE_XSRQ, create_xsrq), sizeof(struct ib_uverbs_create_srq_resp) },
+	{ ANSWERED(DESTROY_SRQ, destroy_srq) },
 	{ EXTENDED(CREATE_WQ, create_wq) },
 	{ EXTENDED(MODIFY_WQ, modify_wq) },
 	{ EXTENDED(DESTROY_WQ, destroy_wq) },
@@ -182,8 +195,8 @@ run_method(struct context *context, struct ib_uverbs_ioctl_hdr *header,
 }
 
 /*
- * Only the methods for dma-bufs, and the two behind ibv_import_device(), which newer DPDK calls
- * while probing. ENOTTY for the rest makes libibverbs use write().
+ * Only the methods for dma-bufs and DevX, and the two behind ibv_import_device(), which newer DPDK
+ * calls while probing. ENOTTY for the rest makes libibverbs use write().
  */
 int
 uverbs_ioctl(struct context *context, void *request)
@@ -196,6 +209,8 @@ uverbs_ioctl(struct context *context, void *request)
 	if (header->object_id == UVERBS_OBJECT_DEVICE &&
 	    header->method_id == METHOD_DATA_DIRECT_PATH)
 		return run_method(context, header, get_data_direct_path);
+	if (state->settings.devx && header->object_id >> UVERBS_ID_NS_SHIFT != 0)
+		return run_method(context, header, devx_method);
 	if (header->object_id == UVERBS_OBJECT_ASYNC_EVENT) {
 		int fd;
 

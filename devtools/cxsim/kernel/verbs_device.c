@@ -33,6 +33,7 @@ context_describe(void *reply, size_t size)
 		.max_rq_desc_sz = 512,
 		.max_send_wqebb = MAX_QUEUE,
 		.max_recv_wr = MAX_QUEUE,
+		.max_srq_recv_wr = MAX_QUEUE,
 		.cqe_version = 1,
 		.comp_mask = MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET,
 		.hca_core_clock_offset = CLOCK_AT,
@@ -53,7 +54,7 @@ get_context(const struct call *call)
 	struct mlx5_ib_alloc_ucontext_resp driver;
 	int fd;
 
-	if ((in->flags & MLX5_IB_ALLOC_UCTX_DEVX) != 0)
+	if ((in->flags & MLX5_IB_ALLOC_UCTX_DEVX) != 0 && !state->settings.devx)
 		return -EOPNOTSUPP; /* which sends DPDK down its Verbs path */
 	fd = context_open_events(call->context);
 	if (fd < 0)
@@ -98,6 +99,23 @@ reply_driver_capabilities(const struct call *call)
 	DRIVER_REPLY(call, driver);
 }
 
+static void
+add_rdma_capabilities(struct ib_uverbs_ex_query_device_resp *reply)
+{
+	reply->base.max_qp = MAX_OBJECTS / 2;
+	reply->base.max_srq = reply->base.max_ah = 1024;
+	reply->base.max_srq_wr = MAX_QUEUE - 1;
+	reply->base.max_srq_sge = reply->base.max_sge_rd = reply->base.max_sge;
+	reply->base.max_qp_rd_atom = reply->base.max_qp_init_rd_atom = MAX_IN_FLIGHT;
+	reply->base.max_pkeys = 1;
+	reply->base.atomic_cap = IBV_ATOMIC_HCA;
+	reply->tm_caps = (struct ib_uverbs_tm_caps){ .max_rndv_hdr_size = MAX_RNDV_HEADER,
+						     .max_num_tags = MAX_TAGS,
+						     .flags = IBV_TM_CAP_RC,
+						     .max_ops = MAX_QUEUE,
+						     .max_sge = 1 };
+}
+
 int
 query_device(const struct call *call)
 {
@@ -131,6 +149,8 @@ query_device(const struct call *call)
 		.raw_packet_caps = IBV_RAW_PACKET_CAP_CVLAN_STRIPPING | IBV_RAW_PACKET_CAP_IP_CSUM,
 	};
 
+	if (state->settings.rdma)
+		add_rdma_capabilities(&reply);
 	REPLY(call, reply);
 	reply_driver_capabilities(call);
 	return 0;
@@ -154,6 +174,12 @@ query_port(const struct call *call)
 		.max_vl_num = 1,
 	};
 
+	if (state->settings.rdma)
+		reply.gid_tbl_len = reply.pkey_tbl_len = 1;
+	if (state->settings.rdma && function->infiniband) {
+		reply.lid = LID_BASE + function->number;
+		reply.active_mtu = IBV_MTU_4096;
+	}
 	REPLY(call, reply);
 	return LEGACY(ib_uverbs_query_port, call)->port_num == 1 ? 0 : -EINVAL;
 }

@@ -18,20 +18,11 @@
 #define ATTRIBUTE_PATH (1u << UVERBS_ID_NS_SHIFT)
 #define ACCESS_DATA_DIRECT 1
 
-static struct ib_uverbs_attr *
-attribute(struct ib_uverbs_ioctl_hdr *header, uint16_t id)
-{
-	for (int i = 0; i < header->num_attrs; i++)
-		if (header->attrs[i].attr_id == id)
-			return &header->attrs[i];
-	return NULL;
-}
-
 /* One that is left out is 0. */
 static uint64_t
 input(struct ib_uverbs_ioctl_hdr *header, uint16_t id)
 {
-	const struct ib_uverbs_attr *found = attribute(header, id);
+	const struct ib_uverbs_attr *found = method_attribute(header, id);
 
 	if (found == NULL)
 		return 0;
@@ -41,7 +32,7 @@ input(struct ib_uverbs_ioctl_hdr *header, uint16_t id)
 static int
 output(struct ib_uverbs_ioctl_hdr *header, uint16_t id, const void *value, size_t size)
 {
-	struct ib_uverbs_attr *found = attribute(header, id);
+	struct ib_uverbs_attr *found = method_attribute(header, id);
 
 	if (found == NULL || found->len < size)
 		return -ENOSPC;
@@ -102,7 +93,7 @@ reg_dmabuf_mr(struct context *context, struct ib_uverbs_ioctl_hdr *header)
 	}
 	context->function->count.dmabuf_regions++;
 	context->function->count.direct_regions += direct;
-	attribute(header, UVERBS_ATTR_REG_DMABUF_MR_HANDLE)->data = mr->handle;
+	method_attribute(header, UVERBS_ATTR_REG_DMABUF_MR_HANDLE)->data = mr->handle;
 	output(header, UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY, &mr->memory.key, sizeof(uint32_t));
 	return output(header, UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY, &mr->memory.key,
 		      sizeof(uint32_t));

@@ -8,17 +8,10 @@
 
 #include "kernel.h"
 
-#define POINTER(address) ((void *)(uintptr_t)(address))
 #define HASH_IPV4 (MLX5_RX_HASH_SRC_IPV4 | MLX5_RX_HASH_DST_IPV4)
 #define HASH_IPV6 (MLX5_RX_HASH_SRC_IPV6 | MLX5_RX_HASH_DST_IPV6)
 #define HASH_TCP (MLX5_RX_HASH_SRC_PORT_TCP | MLX5_RX_HASH_DST_PORT_TCP)
 #define HASH_UDP (MLX5_RX_HASH_SRC_PORT_UDP | MLX5_RX_HASH_DST_PORT_UDP)
-
-static uint64_t
-ring_bytes(const struct ring *ring)
-{
-	return (uint64_t)ring->size << ring->shift;
-}
 
 int
 create_comp_channel(const struct call *call)
@@ -49,7 +42,10 @@ create_cq(const struct call *call)
 	};
 	int error;
 
-	if (driver->cqe_size != sizeof(struct cqe))
+	draft.cq.wide = state->settings.rdma && driver->cqe_size == 2 * sizeof(struct cqe);
+	draft.cq.may_overrun = state->settings.rdma && (const void *)(in + 1) <= call->driver_in &&
+			       (in->flags & IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN) != 0;
+	if (driver->cqe_size != sizeof(struct cqe) << draft.cq.wide)
 		return -EINVAL;
 	draft.cq.stride_format = driver->cqe_comp_res_format == MLX5_IB_CQE_RES_FORMAT_CSUM_STRIDX;
 	if (draft.cq.compress && (state->settings.no_compression ||
@@ -72,28 +68,13 @@ create_cq(const struct call *call)
 static int
 create_raw_qp(const struct call *call, struct object *draft, struct object **qp)
 {
-	const struct ib_uverbs_ex_create_qp *in = call->in;
-	const struct mlx5_ib_create_qp *driver = call->driver_in;
 	struct mlx5_ib_create_qp_resp reply = { 0 };
 	struct queue *queue = &draft->queue;
-	uint32_t *records = POINTER(driver->db_addr);
-	int error;
+	int error = rings_describe(call, &queue->rq, &queue->sq);
 
+	if (error != 0)
+		return error;
 	draft->kind = KIND_QP;
-	queue->rq = (struct ring){ .base = POINTER(driver->buf_addr),
-				   .record = &records[0],
-				   .size = driver->rq_wqe_count,
-				   .shift = driver->rq_wqe_shift,
-				   .user_index = driver->uidx,
-				   .cq = object_find(call->context, in->recv_cq_handle, KIND_CQ) };
-	queue->sq = (struct ring){ .base = POINTER(driver->sq_buf_addr),
-				   .record = &records[1],
-				   .size = driver->sq_wqe_count,
-				   .shift = __builtin_ctz(BLOCK_SIZE),
-				   .user_index = driver->uidx,
-				   .cq = object_find(call->context, in->send_cq_handle, KIND_CQ) };
-	if (queue->rq.cq == NULL || queue->sq.cq == NULL || queue->sq.size > MAX_QUEUE)
-		return -EINVAL;
 	draft->pinned = ring_bytes(&queue->rq) + ring_bytes(&queue->sq);
 	/* The first page is for arming CQs. */
 	for (queue->doorbell = 1; call->context->doorbell_user[queue->doorbell] != NULL;)
@@ -138,6 +119,8 @@ create_qp(const struct call *call)
 {
 	const struct ib_uverbs_ex_create_qp *in = call->in;
 	bool extended = (const void *)(in + 1) <= call->driver_in;
+	bool rdma =
+		state->settings.rdma && (in->qp_type == IBV_QPT_RC || in->qp_type == IBV_QPT_UD);
 	uint32_t flags = extended ? in->create_flags : 0;
 	struct ib_uverbs_ex_create_qp_resp reply = {
 		.base = { .max_send_wr = in->max_send_wr,
@@ -154,20 +137,24 @@ create_qp(const struct call *call)
 	};
 	int error;
 
-	if (in->qp_type != IBV_QPT_RAW_PACKET || call->context->function->infiniband ||
-	    (flags & ~IBV_QP_CREATE_CVLAN_STRIPPING) != 0)
+	if (rdma ? flags != 0
+		 : in->qp_type != IBV_QPT_RAW_PACKET || call->context->function->infiniband ||
+			    (flags & ~IBV_QP_CREATE_CVLAN_STRIPPING) != 0)
 		return -EOPNOTSUPP;
-	if (state->settings.no_net_raw)
+	if (!rdma && state->settings.no_net_raw)
 		return -EPERM;
 	if (draft.pd == NULL)
 		return -EINVAL;
-	if (extended && (in->comp_mask & IB_UVERBS_CREATE_QP_MASK_IND_TABLE) != 0)
+	if (rdma)
+		error = pair_create(call, &draft, &qp);
+	else if (extended && (in->comp_mask & IB_UVERBS_CREATE_QP_MASK_IND_TABLE) != 0)
 		error = create_hash_qp(call, &draft, &qp);
 	else
 		error = create_raw_qp(call, &draft, &qp);
 	if (error != 0)
 		return error;
-	reply.base.qp_handle = reply.base.qpn = qp->handle;
+	reply.base.qp_handle = qp->handle;
+	reply.base.qpn = rdma ? qp->pair->number : qp->handle;
 	REPLY(call, reply);
 	return 0;
 }
@@ -185,8 +172,11 @@ modify_qp(const struct call *call)
 {
 	const struct ib_uverbs_modify_qp *in = call->in;
 	struct object *qp = object_find(call->context, in->qp_handle, KIND_QP);
+	struct object *rdma = object_find(call->context, in->qp_handle, KIND_PAIR);
 	enum ibv_qp_state to = in->qp_state;
 
+	if (rdma != NULL)
+		return pair_modify(rdma->pair, in);
 	if (qp == NULL || (in->attr_mask & IBV_QP_STATE) == 0)
 		return -EINVAL;
 	if (to != IBV_QPS_RESET && to != IBV_QPS_ERR &&
@@ -210,10 +200,13 @@ modify_qp(const struct call *call)
 int
 query_qp(const struct call *call)
 {
-	struct object *qp =
-		object_find(call->context, LEGACY(ib_uverbs_query_qp, call)->qp_handle, KIND_QP);
+	uint32_t handle = LEGACY(ib_uverbs_query_qp, call)->qp_handle;
+	struct object *qp = object_find(call->context, handle, KIND_QP);
+	struct object *rdma = object_find(call->context, handle, KIND_PAIR);
 	struct ib_uverbs_query_qp_resp reply = { .port_num = 1 };
 
+	if (rdma != NULL)
+		return pair_query(call, rdma->pair);
 	if (qp == NULL)
 		return -EINVAL;
 	qp->queue.failure_known = qp->queue.state == IBV_QPS_ERR;

@@ -131,6 +131,18 @@ interface_fill(const char *address, int n)
 }
 
 static void
+addresses_fill(const struct function *function)
+{
+	put("ports/1/gids/0", "fe80:0000:0000:0000:" GUID_FORMAT, function->number);
+	put("ports/1/gid_attrs/types/0", function->infiniband ? "IB/RoCE v1" : "RoCE v2");
+	if (!function->infiniband)
+		put("ports/1/gid_attrs/ndevs/0", NETDEV_PREFIX "%d", primary_of(function));
+	put("ports/1/pkeys/0", "0xffff");
+	put("ports/1/state", "4: ACTIVE");
+	put("ports/1/rate", "100 Gb/sec (4X EDR)");
+}
+
+static void
 function_fill(const struct function *function)
 {
 	int n = function->number;
@@ -150,6 +162,8 @@ function_fill(const struct function *function)
 	put("sys_image_guid", GUID_FORMAT, image_of(function));
 	put("ports/1/link_layer", function->infiniband ? "InfiniBand" : "Ethernet");
 	put("ports/1/hw_counters/out_of_buffer", "0");
+	if (state->settings.rdma)
+		addresses_fill(function);
 
 	if (!is_silent(function))
 		interface_fill(address, n);

@@ -178,6 +178,12 @@ stat(const char *path, struct stat *status)
 ALSO(stat64, stat);
 
 EXPORT int
+statx(int at, const char *path, int flags, unsigned int mask, struct statx *status)
+{
+	return REAL(statx)(at, REDIRECTED(path), flags, mask, status);
+}
+
+EXPORT int
 fstat(int fd, struct stat *status)
 {
 	const struct context *context = context_of(fd);
