@@ -6,8 +6,8 @@ tack_link = declare_dependency(
         dependencies: tack_shm,
         include_directories: '.',
         link_with: static_library('tack_link',
-                'link_copy.c', 'link_handshake.c', 'link_message.c', 'link_pages.c',
-                'link_report.c',
+                'link_arena.c', 'link_copy.c', 'link_handshake.c', 'link_message.c',
+                'link_pages.c', 'link_report.c',
                 dependencies: tack_shm,
                 gnu_symbol_visibility: 'hidden',
                 pic: true))

@@ -34,8 +34,8 @@ adopt(struct tack_shm_region *region, uint8_t *base, size_t size)
 }
 
 /* With a negative fd, private memory. Under mlockall() it is locked only as it is touched. */
-static int
-map_whole(struct tack_shm_region *region, int fd, size_t size)
+int
+tack_shm_region_map(struct tack_shm_region *region, int fd, size_t size)
 {
 	const int kind = fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE : MAP_SHARED;
 	void *base = mmap(NULL, size, PROT_NONE, kind, fd, 0);
@@ -56,7 +56,7 @@ map_whole(struct tack_shm_region *region, int fd, size_t size)
 int
 tack_shm_region_reserve(struct tack_shm_region *region, size_t size)
 {
-	return map_whole(region, -1, size);
+	return tack_shm_region_map(region, -1, size);
 }
 
 int
@@ -83,7 +83,7 @@ int
 tack_shm_region_create(struct tack_shm_region *region, const char *label, size_t size)
 {
 	int fd = tack_shm_file_create(label, size);
-	int error = fd < 0 ? 0 : map_whole(region, fd, size);
+	int error = fd < 0 ? 0 : tack_shm_region_map(region, fd, size);
 
 	if (error == 0)
 		return fd;
@@ -102,7 +102,7 @@ tack_shm_region_attach(struct tack_shm_region *region, int fd, size_t size)
 	if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstatfs(fd, &system) != 0 ||
 	    system.f_type != TMPFS_MAGIC || fstat(fd, &file) != 0 || (uint64_t)file.st_size < size)
 		return -EPERM;
-	return map_whole(region, fd, size);
+	return tack_shm_region_map(region, fd, size);
 }
 
 /* Checks that each piece lies within its file. Gives their sum and their largest page size. */

@@ -56,6 +56,9 @@ int tack_shm_file_create(const char *label, size_t size);
 /* Maps memory that a peer created. -EPERM if touching it could ever fault. Leaves fd open. */
 int tack_shm_region_attach(struct tack_shm_region *region, int fd, size_t size);
 
+/* Maps the start of any file. It is not sealed, so whoever can open it must be trusted. */
+int tack_shm_region_map(struct tack_shm_region *region, int fd, size_t size);
+
 /* Maps private zeroes. */
 int tack_shm_region_reserve(struct tack_shm_region *region, size_t size);
 

@@ -7,6 +7,7 @@ foreach call : ['aligned_alloc', 'calloc', 'malloc', 'sendmsg']
 endforeach
 
 unit_tests += {
+    'link-arena': {'sources': files('test_arena.c', 'census.c'), 'deps': tack_link},
     'link-endings': {
         'sources': files('test_endings.c'),
         'deps': [port_rig, declare_dependency(link_args: failing_calls)],
