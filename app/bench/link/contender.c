@@ -132,6 +132,9 @@ contender_objection(const struct contender *contender, const struct workload *wo
 		return "a bare copy only streams whole, generated packets";
 	if (workload->round_trip && (setup->medium == MEDIUM_RING || setup->rx_queues > 1))
 		return "a round trip needs a link with one queue";
+	if (workload->crossings != 0 &&
+	    (setup->medium == MEDIUM_BARE || setup->medium == MEDIUM_RING || setup->rx_queues > 1))
+		return "a chain needs a link with one queue";
 	if (setup->rx_queues > 1 && !setup->steered && !workload->many_flows)
 		return "RSS needs a case with +flows";
 	if (setup->tx_queues > 1 && WORKLOAD_FLOWS % (setup->tx_queues * workload->burst) != 0)

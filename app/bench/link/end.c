@@ -72,10 +72,14 @@ carry_out(struct end *end, const struct order *order)
 	case ORDER_SEND:
 		if (order->turn.phases[0]->round_trip)
 			return round_trip_lead(end, order);
+		if (order->turn.phases[0]->crossings != 0)
+			return chain_lead(end, order);
 		return turn_send(end, order);
 	case ORDER_RECEIVE:
 		if (order->turn.phases[0]->round_trip)
 			return round_trip_follow(end, order);
+		if (order->turn.phases[0]->crossings != 0)
+			return chain_follow(end, order);
 		return turn_receive(end, order);
 	case ORDER_LOOP_BACK:
 		return turn_loop_back(end, order);

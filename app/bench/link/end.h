@@ -8,7 +8,7 @@
 #ifndef LINK_END_H
 #define LINK_END_H
 
-#include <rte_mempool.h>
+#include <rte_mbuf.h>
 
 #include "protocol.h"
 
@@ -58,6 +58,13 @@ uint64_t port_drops(const struct port *port);
 uint64_t ports_drops(const struct end *end);
 int port_fail_dropped(struct end *end, const struct port *port);
 
+/* New mbufs for the port to send. */
+static inline int
+port_allocate(const struct port *port, struct rte_mbuf **pkts, unsigned int count)
+{
+	return rte_pktmbuf_alloc_bulk(port->pool, pkts, count);
+}
+
 /* Takes back the mbufs that the port has finished with. */
 void port_reclaim(const struct port *port);
 
@@ -71,12 +78,26 @@ void turn_lead_out(struct board *board);
 void turn_follow_in(struct board *board);
 void turn_follow_out(struct board *board);
 
+/* The leader's. */
+struct turn_clock {
+	struct mark last;
+	unsigned int tick;
+};
+
+struct turn_clock turn_start_clock(struct board *board);
+/* Notes a tick if one is due, and asks for each phase. Fails if no packet has come for long. */
+int turn_tick(struct end *end, const struct turn *turn, struct turn_clock *clock, uint64_t packets);
+
 int turn_fail_check(struct end *end, uint64_t packets);
 int turn_fail_stalled(struct end *end, uint64_t packets);
 
 /* The two sides of a turn of round trips. */
 int round_trip_lead(struct end *end, const struct order *order);
 int round_trip_follow(struct end *end, const struct order *order);
+
+/* And of a chain. */
+int chain_lead(struct end *end, const struct order *order);
+int chain_follow(struct end *end, const struct order *order);
 
 int resources_count(struct end *end);
 

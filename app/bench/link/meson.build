@@ -9,6 +9,7 @@ bench_link = declare_dependency(
                 files(
                         'capture.c',
                         'cases.c',
+                        'chain.c',
                         'contender.c',
                         'end.c',
                         'failure.c',

@@ -121,7 +121,7 @@ send_mbufs(struct side *side)
 	const unsigned int burst = workload->burst;
 	struct rte_mbuf *pkts[WORKLOAD_MAX_BURST];
 
-	if (unlikely(rte_pktmbuf_alloc_bulk(side->port.pool, pkts, burst) != 0)) {
+	if (unlikely(port_allocate(&side->port, pkts, burst) != 0)) {
 		port_reclaim(&side->port);
 		return;
 	}
@@ -256,41 +256,50 @@ receive_some(struct side *side)
 	return true;
 }
 
+struct turn_clock
+turn_start_clock(struct board *board)
+{
+	board->outcome.marks[0] = (struct mark){ bench_now_ns(), 0 };
+	return (struct turn_clock){ .last = board->outcome.marks[0] };
+}
+
+int
+turn_tick(struct end *end, const struct turn *turn, struct turn_clock *clock, uint64_t packets)
+{
+	const struct mark now = { bench_now_ns(), packets };
+
+	if (now.ns - clock->last.ns < TICK_NS)
+		return 0;
+	/* A tick lasts until a packet comes, so that no rate is zero on a busy machine. */
+	if (packets == clock->last.packets)
+		return now.ns - clock->last.ns > END_PATIENCE_S * BENCH_NS_PER_S
+			       ? turn_fail_stalled(end, packets)
+			       : 0;
+	clock->last = now;
+	if (clock->tick == turn->phase_count * turn->phase_ticks)
+		return 0;
+	end->board->outcome.marks[++clock->tick] = now;
+	if (clock->tick % turn->phase_ticks == 0)
+		atomic_store(&end->board->signals.leader.phase, clock->tick / turn->phase_ticks);
+	return 0;
+}
+
 int
 turn_receive(struct end *end, const struct order *order)
 {
-	const struct turn *turn = &order->turn;
-	const unsigned int ticks = turn->phase_count * turn->phase_ticks;
 	struct outcome *outcome = &end->board->outcome;
-	struct mark last = { 0 };
+	struct turn_clock clock;
 	struct side side;
 
 	side_init(&side, end, order);
 	turn_lead_in(end->board);
-	last.ns = bench_now_ns();
-	outcome->marks[0] = last;
-	for (unsigned int tick = 0; side.phase < turn->phase_count;) {
+	clock = turn_start_clock(end->board);
+	while (side.phase < order->turn.phase_count) {
 		if (!receive_some(&side))
 			return turn_fail_check(end, outcome->packets);
-
-		const struct mark now = { bench_now_ns(),
-					  side.traffic.number - order->first_number };
-
-		outcome->packets = now.packets;
-		if (now.ns - last.ns < TICK_NS)
-			continue;
-		/* A tick lasts until a packet comes, so that no rate is zero on a busy machine. */
-		if (now.packets == last.packets) {
-			if (now.ns - last.ns > END_PATIENCE_S * BENCH_NS_PER_S)
-				return turn_fail_stalled(end, now.packets);
-			continue;
-		}
-		last = now;
-		if (tick == ticks)
-			continue;
-		outcome->marks[++tick] = now;
-		if (tick % turn->phase_ticks == 0)
-			atomic_store(&side.signals->leader.phase, tick / turn->phase_ticks);
+		outcome->packets = side.traffic.number - order->first_number;
+		if (turn_tick(end, &order->turn, &clock, outcome->packets) != 0)
+			return -EIO;
 	}
 	turn_lead_out(end->board);
 	return 0;

@@ -17,6 +17,7 @@
 #include "workload.h"
 
 #define MAX_CYCLES 100000
+#define MAX_CROSSINGS 64
 #define FIRST_SOURCE_PORT 1024
 /* Sizes in a mix repeat after this many packets. */
 #define MIX_PERIOD 4096
@@ -129,6 +130,8 @@ apply_modifier(struct workload *workload, char *word)
 		workload->round_trip = true;
 	} else if (value == NULL && strcasecmp(key, "flows") == 0) {
 		workload->many_flows = true;
+	} else if (value != NULL && strcasecmp(key, "chain") == 0) {
+		return bench_parse_number(key, value, 2, MAX_CROSSINGS, &workload->crossings);
 	} else if (value != NULL && strcasecmp(key, "burst") == 0) {
 		return bench_parse_number(key, value, 1, WORKLOAD_MAX_BURST, &workload->burst);
 	} else if (value != NULL && strcasecmp(key, "send") == 0) {
@@ -136,12 +139,23 @@ apply_modifier(struct workload *workload, char *word)
 	} else if (value != NULL && strcasecmp(key, "recv") == 0) {
 		return bench_parse_number(key, value, 0, MAX_CYCLES, &workload->receive_cycles);
 	} else {
-		bench_error("'%s' in the case '%s' is none of heads, rtt, flows, burst=N, send=N "
-			    "and recv=N",
+		bench_error("'%s' in the case '%s' is none of heads, rtt, flows, chain=N, burst=N, "
+			    "send=N and recv=N",
 			    key, workload->name);
 		return -EINVAL;
 	}
 	return 0;
+}
+
+static int
+check_chain(const struct workload *workload)
+{
+	if (workload->crossings % 2 == 0 && !workload->round_trip && !workload->many_flows &&
+	    workload->capture == NULL)
+		return 0;
+	bench_error("the chain in '%s' needs an even length, and one flow of generated packets",
+		    workload->name);
+	return -EINVAL;
 }
 
 int
@@ -156,6 +170,8 @@ workload_init(struct workload *workload, const char *name, const struct capture 
 		ret = apply_modifier(workload, strsep(&rest, "+"));
 	if (ret == 0)
 		ret = set_packets(workload, packets, capture);
+	if (ret == 0 && workload->crossings != 0)
+		ret = check_chain(workload);
 	free(words);
 	if (ret != 0)
 		workload_free(workload);

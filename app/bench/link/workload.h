@@ -51,6 +51,8 @@ struct workload {
 	bool round_trip;
 	/* Packet n belongs to flow n % WORKLOAD_FLOWS, and only each flow need stay in order. */
 	bool many_flows;
+	/* In a chain: how often each packet crosses the link, an even number. Else zero. */
+	unsigned int crossings;
 	unsigned int burst;
 	/* What the applications spend on each packet, besides writing and checking it. */
 	unsigned int send_cycles, receive_cycles;

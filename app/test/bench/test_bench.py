@@ -90,6 +90,13 @@ def test_options_shape_the_cases_and_devargs_are_quoted():
     assert contenders(rows, "65+burst=5+send=10+recv=20") == {"memif", "tack:inline=128,cqe_comp=0"}
 
 
+def test_a_chain_forwards_through_every_port():
+    cases = "1500+heads+chain=8", "imix+chain=2+burst=7"
+    rows = measure("-c", ",".join(cases), "-w", "tack,tack-never-lend,peers")
+    assert all(contenders(rows, case) == {"tack", "tack-never-lend"} | PEERS for case in cases)
+    assert "even length" in link("-c", "64+chain=3", status=2).stderr
+
+
 def test_a_load_is_really_spent():
     rows = measure("-c", "64+send=100000+burst=1,64+recv=100000+burst=1", "-w", "memif",
                    "--warm-ms=0", "--turn-ms=20")
