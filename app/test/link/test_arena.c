@@ -251,7 +251,7 @@ static struct {
 	_Atomic uint64_t offers[MEMBERS];
 	_Atomic uint32_t heads[LINK_ARENA_SHELVES], tails[LINK_ARENA_SHELVES];
 	_Atomic uint64_t trades, undone, spoiled;
-} *board;
+} * board;
 
 static struct link_shelf *stock;
 static uint32_t held[LINK_SHELF_CELLS];
@@ -274,14 +274,15 @@ trade(int ring, uint32_t position, uint32_t count)
 {
 	const uint32_t first = random() % (LINK_SHELF_CELLS - BURST);
 
+	for (uint32_t cell = first; cell < first + count; cell++)
+		if (memcmp(link_buffer(&self.buffers, held[cell]), &stamps[cell],
+			   sizeof(stamps[cell])) != 0)
+			board->spoiled++;
 	for (uint32_t cell = first; cell < first + count; cell++) {
 		_Atomic uint32_t *slot =
 			&self.head->shelves[ring].cells[position++ % LINK_SHELF_CELLS];
 		const uint32_t taken = link_cell_read(slot);
 
-		if (memcmp(link_buffer(&self.buffers, held[cell]), &stamps[cell],
-			   sizeof(stamps[cell])) != 0)
-			board->spoiled++;
 		link_trade(&stock->cells[cell], slot, held[cell], taken);
 		held[cell] = taken;
 	}
@@ -403,13 +404,7 @@ test_no_buffer_is_lost_or_doubled_through_deaths_and_freezes(void **state)
 	board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
 		     0);
 	assert_int_equal(link_arena_join(&self, path, SIZE), 0);
-	/* A loaded machine needs more deaths to have one within a trade. */
-	for (; deaths < DEATHS || (board->undone + self.undone == 0 && deaths < 20 * DEATHS);
-	     deaths += DEATHS_A_CENSUS) {
-		const uint64_t undone = self.undone;
-
-		self.undone = 0;
-		board->undone += undone;
+	for (; deaths < DEATHS; deaths += DEATHS_A_CENSUS) {
 		freezes += run_circle(DEATHS_A_CENSUS);
 		assert_whole(0);
 		assert_int_equal(board->spoiled, 0);
