@@ -11,8 +11,10 @@ unit_tests += {
 # test_msg.py runs these.
 executable('msg-suite',
         files(
+            'card_helpers.c',
             'helpers.c',
             'suite.c',
+            'suite_card_tags.c',
             'suite_collectives.c',
             'suite_costs.c',
             'suite_deaths.c',

@@ -45,9 +45,9 @@ struct test_case {
 };
 
 /* Each list ends with a NULL name. */
-extern const struct test_case collective_cases[], cost_cases[], death_cases[], guard_cases[],
-	limit_cases[], parity_cases[], process_cases[], queue_cases[], remote_cases[],
-	shortage_cases[], tag_cases[];
+extern const struct test_case card_tag_cases[], collective_cases[], cost_cases[], death_cases[],
+	guard_cases[], limit_cases[], parity_cases[], process_cases[], queue_cases[],
+	remote_cases[], shortage_cases[], tag_cases[];
 
 extern struct tack_msg *msg;
 extern int rank, ranks, next_rank, previous_rank;
@@ -85,6 +85,16 @@ int fence(struct tack_msg_window *window);
 struct tack_msg_window *new_window(size_t size, unsigned int flags);
 /* Makes progress until the peer is known to be gone. */
 void await_departure(int peer);
+
+bool has_offload(enum tack_msg_offload offload);
+/* Makes progress until the card has, and may match, all the receives that it can take. */
+void await_card(void);
+/* The same on all ranks, with a barrier. */
+void settle_cards(void);
+/* Over verbs: makes progress until a peer's NIC has all the packets that went by pointer. */
+void await_delivery(int peer);
+/* Collects completions that only this offload can bring about. Without it, fails after a second. */
+void collect_while_others_sleep(unsigned int count, enum tack_msg_offload offload);
 
 /* Zeroed memory, which lasts until the case ends. */
 void *allocate(size_t size);

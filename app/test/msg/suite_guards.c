@@ -90,7 +90,7 @@ misbehave(unsigned int how)
 		{ 0, header_plain(PACKET_ATOMIC, 0, 0), copy_request, 8 },
 		{ 0, header_plain(PACKET_RESULT, send, 0), NULL, 0 },
 		{ 0, header_plain(PACKET_FLUSHED, 1, 0), NULL, 0 },
-		{ 0, header_plain(PACKET_RESUME + 1, 0, 0), NULL, 0 },
+		{ 0, header_plain(PACKET_FETCHED + 1, 0, 0), NULL, 0 },
 	};
 	struct forgery help = { 0, header_plain(PACKET_HELP, send, 0), copy_request,
 				sizeof(copy_request) };

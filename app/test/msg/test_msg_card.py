@@ -18,17 +18,33 @@ ROCE = ["--rdma", "--devx"]
 MILESTONES = {"tag_races", "queue_relay", "remote_tunneled", "collective_mismatches",
               "parity_any_two", "guard_wrong_key_or_range", "death_in_a_transfer",
               "process_child_is_refused", "process_close_at_any_time"}
-# For each run of the whole suite: the machine, the ranks and the options.
+# For each option: the model's counters that it moves, and the case in which a rank sleeps.
+OFFLOADS = {
+    "card_tags": ({"tags_matched", "rendezvous"}, "asleep_receive"),
+}
+# For each run of the whole suite: the machine, the ranks, the options and the offloads.
 RUNS = {
-    "inline": (RDMA, 3, ONE_EACH),
-    "two_roce_nics_and_a_thread": (ROCE, 3, f"{BOTH},engine=thread"),
+    "plain": (RDMA, 3, ONE_EACH, []),
+    "all_with_two_nics_and_a_thread": (RDMA, 3, f"{BOTH},engine=thread", [*OFFLOADS]),
+    **{name: (RDMA, 3, ONE_EACH, [name]) for name in OFFLOADS},
+}
+LONG_RUNS = {
+    "two_roce_nics_and_a_thread": (ROCE, 3, f"{BOTH},engine=thread", []),
+    **{f"all_on_{ranks}_{engine}": (RDMA, ranks, f"{ONE_EACH},engine={engine}", [*OFFLOADS])
+       for ranks in (1, 2, 8) for engine in ("inline", "thread")},
 }
 
 
-def run_suite(machine, ranks, options, *cases):
-    # Every one of its many jobs would load hwloc's plugins again.
+def run_suite(machine, ranks, options, offloads=(), cases=()):
+    # The variable reaches the contexts that cases open. Each would load hwloc's plugins again.
     return run_counted([*machine, "--ack-timeout=8"], [SUITE, ranks, options, *cases], timeout=900,
+                       TACK_MSG_OPTIONS=",".join(f"{name}=1" for name in offloads),
                        HWLOC_PLUGINS_PATH="/none")
+
+
+def used(result):
+    """The offloads that the model has seen at work."""
+    return {name for name, (proofs, _) in OFFLOADS.items() if all(result[1][p] for p in proofs)}
 
 
 def passed(result):
@@ -47,9 +63,42 @@ def suites():
 
 @pytest.mark.parametrize("name", RUNS)
 def test_suite(suites, name):
-    assert passed(suites[name].result()) >= MILESTONES
+    result = suites[name].result()
+    assert passed(result) >= MILESTONES and used(result) == set(RUNS[name][-1])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", LONG_RUNS)
+def test_suite_in_other_shapes(name):
+    assert "roomy_races" in passed(run_suite(*LONG_RUNS[name]))
 
 
 def test_several_nics():
-    assert passed(run_suite(RDMA, 3, BOTH, "nics_share")) == {"nics_share_a_message"}
-    assert passed(run_suite(RDMA, 2, f"{BOTH},policy=local", "nics_differ"))
+    assert passed(run_suite(RDMA, 3, BOTH, cases=["nics_share"])) == {"nics_share_a_message"}
+    assert passed(run_suite(RDMA, 2, f"{BOTH},policy=local", cases=["nics_differ"]))
+
+
+@pytest.mark.parametrize("name", OFFLOADS)
+def test_work_goes_on_while_a_rank_sleeps_and_only_with_its_option(name):
+    case = OFFLOADS[name][1]
+    assert passed(run_suite(RDMA, 4, ONE_EACH, [name], [case])) == {case}
+    done, _ = run_suite(RDMA, 4, ONE_EACH, OFFLOADS.keys() - {name}, [case])
+    assert done.returncode == 1 and "ended_while_others_slept" in done.stderr
+
+
+@pytest.mark.parametrize("machine, left", [
+    (ROCE, OFFLOADS.keys() - {"card_tags"}), (RDMA[:-1], {"card_tags"})], ids=["roce", "no_devx"])
+def test_what_a_card_lacks_runs_in_the_engine(machine, left):
+    cases = ["roomy_lengths", "remote_tunneled", "collective_allgather"]
+    result = run_suite(machine, 2, ONE_EACH, OFFLOADS, cases)
+    assert passed(result) == set(cases) and used(result) == left
+
+
+def test_an_offload_needs_every_rank():
+    assert passed(run_suite(RDMA, 3, ONE_EACH, cases=["agreement"])) == {"agreement"}
+
+
+def test_a_close_does_not_lose_the_cards_fin():
+    result = run_suite([*RDMA, "--fin-delay-us=5000000"], 2, ONE_EACH, ["card_tags"],
+                       ["roomy_close_after_a_fetch"])
+    assert passed(result) and used(result) == {"card_tags"}

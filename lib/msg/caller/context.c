@@ -229,6 +229,8 @@ tack_msg_open(const char *job, int rank, int size, const char *options, struct t
 		error = tmsg_fail_system(-ENOMEM, "cannot open a context");
 	if (error == 0)
 		error = new->transport->open(&new->endpoint);
+	if (error == 0)
+		tmsg_engine_adopt_offloads(new);
 	if (error == 0 && new->options.threaded)
 		error = tmsg_engine_start_thread(new);
 	if (error != 0) {

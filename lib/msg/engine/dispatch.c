@@ -186,6 +186,47 @@ tmsg_writes_arrived(struct endpoint *self, struct window_memory *window)
 }
 
 void
+tmsg_tag_matched(struct endpoint *self, struct transfer *receive, int source, uint64_t tag)
+{
+	struct request *request = container_of(receive, struct request, transfer);
+
+	match_front_delete(&context_of(self)->engine.front, &request->match);
+	request->result.peer = source;
+	request->result.tag = tag;
+	self->stats->card_matches++;
+}
+
+void
+tmsg_tag_filled(struct endpoint *self, struct transfer *receive, enum packet_kind kind,
+		uint32_t length, int status)
+{
+	struct request *request = container_of(receive, struct request, transfer);
+	const struct packet packet = { .header.space = SPACE_CALLER,
+				       .source = request->result.peer };
+	struct tack_msg *msg = context_of(self);
+
+	request->result.length = length;
+	self->stats->card_fetches += kind == PACKET_RNDV;
+	complete(msg, request, status);
+	if (kind == PACKET_EAGER) {
+		packet_channel(msg, &packet)->owed += CREDIT_OVERHEAD + length;
+		tmsg_make_room(msg, &packet);
+	}
+}
+
+void
+tmsg_tag_offered(struct endpoint *self, struct transfer *receive, const struct packet *offer)
+{
+	tmsg_take_offer(context_of(self), container_of(receive, struct request, transfer), offer);
+}
+
+void
+tmsg_tags_have_room(struct endpoint *self)
+{
+	tmsg_card_refill(context_of(self));
+}
+
+void
 tmsg_peer_lost(struct endpoint *self, int peer, int status, bool died)
 {
 	tmsg_mark_gone(context_of(self), peer, status, died);

@@ -30,6 +30,7 @@ tmsg_engine_init(struct tack_msg *msg)
 		tmsg_peer_init(msg, &msg->peers[peer]);
 	STAILQ_INIT(&engine->ready);
 	TAILQ_INIT(&engine->backlog);
+	TAILQ_INIT(&engine->for_card);
 	tmsg_collectives_init(msg, msg->pool);
 	tmsg_boundary_init(&engine->boundary, msg->options.eager, msg->transport->max_payload,
 			   msg->rank);
@@ -37,6 +38,16 @@ tmsg_engine_init(struct tack_msg *msg)
 	    tmsg_back_init(&engine->queued, 0, msg->options.depth / 2) != 0)
 		return -ENOMEM;
 	return tmsg_front_init(&engine->front, msg->options.engine_tags);
+}
+
+void
+tmsg_engine_adopt_offloads(struct tack_msg *msg)
+{
+	unsigned int offloads = msg->endpoint.offloads;
+
+	msg->engine.stats.offloads = offloads;
+	msg->card_tags = (offloads & TACK_MSG_CARD_TAGS) != 0;
+	msg->defers = !msg->card_tags && !msg->options.threaded;
 }
 
 void
@@ -82,7 +93,7 @@ read_letters(struct tack_msg *msg)
 		} else if (letter->kind == LETTER_ADD) {
 			struct request *receive = container_of(letter, struct request, letter);
 
-			match_front_add(&msg->engine.front, &receive->match, receive->handled);
+			tmsg_front_add(msg, receive, receive->handled);
 		} else if (letter->kind == LETTER_DELIVER) {
 			tmsg_deliver(msg, container_of(letter, struct arrival, letter));
 		} else {

@@ -19,6 +19,16 @@ void tmsg_boundary_init(struct boundary *boundary, int fixed, size_t ceiling, ui
 void tmsg_boundary_count(struct boundary *boundary, size_t length);
 size_t tmsg_boundary_best(const struct boundary *boundary);
 
+/* card_tags.c */
+
+/* Adds a receive to the front, and with card_tags to the card, if its turn has come. */
+void tmsg_front_add(struct tack_msg *msg, struct request *receive, uint64_t handled);
+/* For call_engine(): deletes a match_entry from both; false if a message took it first. */
+int tmsg_front_withdraw(struct tack_msg *msg, void *entry);
+void tmsg_card_refill(struct tack_msg *msg);
+/* With card_tags: a receive has left the front, for a message that the card had missed. */
+void tmsg_card_forget(struct tack_msg *msg, struct request *receive);
+
 /* combine.c; any thread */
 
 /* op->dst[i] = left[i] combined with op->src[i] */
@@ -175,6 +185,8 @@ bool tmsg_pump_sends(struct tack_msg *msg, struct channel *channel);
 /* Ends the only send of its channel, which its peer has promised never to take. */
 void tmsg_send_recall(struct tack_msg *msg, struct request *send, int status);
 enum verdict tmsg_message_arrived(struct tack_msg *msg, const struct packet *packet);
+/* For a receive that the card has matched, and whose rendezvous it has left to us. */
+void tmsg_take_offer(struct tack_msg *msg, struct request *receive, const struct packet *packet);
 /* A receive on a queue. */
 void tmsg_receive_start(struct tack_msg *msg, struct request *receive);
 /* Gives an item the oldest of these messages that fits; false if none does. */
@@ -268,7 +280,8 @@ void tmsg_engine_sleep(struct tack_msg *msg, int timeout_ms);
 /* The caller's thread, while there is no other. Freeing also follows a failure. */
 int tmsg_engine_init(struct tack_msg *msg);
 void tmsg_engine_free(struct tack_msg *msg);
-/* The caller's thread. */
+/* The caller's thread. The first follows the transport's open(). */
+void tmsg_engine_adopt_offloads(struct tack_msg *msg);
 int tmsg_engine_start_thread(struct tack_msg *msg);
 void tmsg_engine_stop_thread(struct tack_msg *msg);
 

@@ -41,6 +41,13 @@
 /* Marks a collective of the library's own, which matches only another with the same tag. */
 #define OP_OWN (1 << 7)
 
+/* With card_tags, what has become of a receive in the front. */
+enum card_place {
+	CARD_DUE,
+	CARD_UNFIT, /* it holds the younger ones back */
+	CARD_HELD,
+};
+
 /*
  * An operation under way. Its index in the pool names it to peers. The caller's side fills in the
  * first fields and hands it over; the engine then writes `result` and all below, and hands it back.
@@ -56,6 +63,7 @@ struct request {
 	uint8_t space;
 	uint8_t awaits; /* the kind of packet due from result.peer, if any */
 	bool done;
+	uint8_t card;		    /* a card_place */
 	int poison;		    /* why its queue had failed when it started */
 	TAILQ_ENTRY(request) entry; /* wherever it waits */
 	STAILQ_ENTRY(request) in_queue;
@@ -270,7 +278,8 @@ struct engine {
 	size_t scratch_size;
 	LIST_HEAD(, tack_msg_window) windows;
 	struct boundary boundary;
-	struct match_back queued; /* matches SPACE_QUEUES */
+	struct match_back queued;     /* matches SPACE_QUEUES */
+	struct request_list for_card; /* the front's receives that the card lacks, oldest first */
 	struct reserve reserve;
 	struct control *spare_control; /* for when even that is spent */
 	bool short_of_memory;	       /* some peer is starved or paused */
@@ -288,6 +297,8 @@ struct tack_msg {
 	int rank;
 	int size;
 	bool threaded;
+	bool card_tags;
+	bool defers;	 /* neither of those: see defer_adding() */
 	bool inherited;	 /* this is a forked child's copy, which refuses all work */
 	bool crowded;	 /* the job has more threads on this host than CPUs */
 	uint32_t budget; /* of credits, for each channel */

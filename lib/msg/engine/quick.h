@@ -17,7 +17,7 @@ post_receive(struct tack_msg *msg, struct request *receive)
 {
 	struct match_back *back = &msg->caller.back;
 
-	if (!sides_are_one(msg) || back->unexpected.count != 0 || msg->caller.gone_count != 0) {
+	if (!msg->defers || back->unexpected.count != 0 || msg->caller.gone_count != 0) {
 		tmsg_post_receive(msg, receive);
 		return;
 	}

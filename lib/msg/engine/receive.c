@@ -74,19 +74,13 @@ handle_miss(struct tack_msg *msg, struct arrival *arrival)
 		tmsg_refill_front(msg);
 }
 
-static int
-delete_from_front(struct tack_msg *msg, void *entry)
-{
-	return match_front_delete(&msg->engine.front, entry);
-}
-
 bool
 tmsg_withdraw(struct tack_msg *msg, struct match_entry *entry)
 {
 	tmsg_add_deferred(msg);
 	if (!entry->offloaded)
 		match_back_remove_kept(&msg->caller.back, entry);
-	else if (call_engine(msg, delete_from_front, entry) != 0)
+	else if (call_engine(msg, tmsg_front_withdraw, entry) != 0)
 		match_back_remove_offloaded(&msg->caller.back, entry);
 	else
 		return false;

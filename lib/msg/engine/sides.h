@@ -114,8 +114,9 @@ hand_over(struct tack_msg *msg, struct request *request)
 }
 
 /*
- * Without an engine thread, an offloaded receive enters the front only when that must be searched.
- * Messages that come in the order of their receives then cost no hashing.
+ * Without an engine thread or a card to pass it on to, an offloaded receive enters the front only
+ * when that must be searched. Messages that come in the order of their receives then cost no
+ * hashing.
  */
 static inline void
 defer_adding(struct caller *caller, struct request *receive)
@@ -127,12 +128,14 @@ defer_adding(struct caller *caller, struct request *receive)
 static inline void
 add_to_front(struct tack_msg *msg, struct request *receive)
 {
-	if (!msg->threaded) {
+	if (msg->defers) {
 		defer_adding(&msg->caller, receive);
-		return;
+	} else if (!msg->threaded) {
+		tmsg_front_add(msg, receive, msg->caller.back.handled);
+	} else {
+		receive->handled = msg->caller.back.handled;
+		post_to_engine(msg, &receive->letter, LETTER_ADD);
 	}
-	receive->handled = msg->caller.back.handled;
-	post_to_engine(msg, &receive->letter, LETTER_ADD);
 }
 
 static inline void

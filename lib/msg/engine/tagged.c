@@ -210,7 +210,8 @@ arrival_new(struct tack_msg *msg, const struct packet *packet)
 void
 tmsg_deliver(struct tack_msg *msg, struct arrival *arrival)
 {
-	match_front_delete(&msg->engine.front, &arrival->taker->match);
+	if (match_front_delete(&msg->engine.front, &arrival->taker->match) && msg->card_tags)
+		tmsg_card_forget(msg, arrival->taker);
 	if (unlikely(is_late(&arrival->packet)) &&
 	    tmsg_late_take(msg, late_of(arrival), arrival->taker))
 		return;
@@ -271,6 +272,8 @@ match_for_caller(struct tack_msg *msg, const struct packet *packet)
 	entry = match_front_take(front, packet->source, be64toh(packet->header.tag));
 	if (entry != NULL) {
 		msg->engine.stats.engine_matches++;
+		if (unlikely(msg->card_tags))
+			tmsg_card_forget(msg, receive_of(entry));
 		take(msg, receive_of(entry), packet);
 		return true;
 	}
@@ -316,6 +319,24 @@ is_within_limits(const struct tack_msg *msg, const struct packet *packet)
 	return channel->offers < MAX_OFFERS;
 }
 
+static bool
+has_valid_length(const struct tack_msg *msg, const struct offer *offer)
+{
+	return be32toh(offer->rvh.len) <=
+	       (offer->held_back != 0 ? msg->transport->max_payload : TACK_MSG_MAX_LENGTH);
+}
+
+void
+tmsg_take_offer(struct tack_msg *msg, struct request *receive, const struct packet *packet)
+{
+	if (packet->size == sizeof(struct offer) && has_valid_length(msg, packet->payload)) {
+		take(msg, receive, packet);
+		return;
+	}
+	tmsg_refuse(msg, packet->source);
+	complete(msg, receive, -EPROTO);
+}
+
 enum verdict
 tmsg_message_arrived(struct tack_msg *msg, const struct packet *packet)
 {
@@ -327,8 +348,7 @@ tmsg_message_arrived(struct tack_msg *msg, const struct packet *packet)
 		if (packet->size != sizeof(offer))
 			return VERDICT_MALFORMED;
 		memcpy(&offer, packet->payload, sizeof(offer));
-		if (be32toh(offer.rvh.len) >
-		    (offer.held_back != 0 ? msg->transport->max_payload : TACK_MSG_MAX_LENGTH))
+		if (!has_valid_length(msg, &offer))
 			return VERDICT_MALFORMED;
 		checked = *packet;
 		checked.payload = &offer;

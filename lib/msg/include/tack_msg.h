@@ -165,6 +165,11 @@ struct tack_msg_completion {
 	uint32_t flags;
 };
 
+/** The work that the cards do. Each needs its option and a card that has it, on every rank. */
+enum tack_msg_offload {
+	TACK_MSG_CARD_TAGS = 1 << 0,
+};
+
 struct tack_msg_stats {
 	uint64_t eager_sends;
 	uint64_t rendezvous_sends;
@@ -181,6 +186,10 @@ struct tack_msg_stats {
 	uint64_t nic_bytes[TACK_MSG_MAX_NICS]; /**< What it sent, read or wrote by each NIC. */
 	/** Peers on this host whose memory the kernel does not let it read, as Yama may not. */
 	uint64_t direct_copy_denied;
+	uint64_t registrations; /**< Of buffers that were neither in a window nor pinned. */
+	uint64_t offloads;	/**< The tack_msg_offload bits on which the ranks have agreed. */
+	uint64_t card_matches;	/**< Messages that met a receive on the card. */
+	uint64_t card_fetches;	/**< Of those, the long ones that it read by itself. */
 };
 
 /* Contexts */
@@ -216,6 +225,16 @@ int tack_msg_peer_status(const struct tack_msg *msg, int peer);
 
 /** Pass sizeof(*stats), so that the structure can grow. */
 void tack_msg_get_stats(struct tack_msg *msg, struct tack_msg_stats *stats, size_t size);
+
+/**
+ * Keeps writable memory registered with the NICs, so that operations on buffers within it need no
+ * registration of their own. It must stay mapped until it is unpinned or the context is closed. On
+ * shared memory neither call does anything.
+ */
+int tack_msg_pin(struct tack_msg *msg, void *buffer, size_t length);
+
+/** Operations that are under way keep the registration until they end. */
+int tack_msg_unpin(struct tack_msg *msg, void *buffer);
 
 /** One line on the latest call that failed in this thread. */
 const char *tack_msg_error(void);

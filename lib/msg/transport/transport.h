@@ -35,7 +35,8 @@ struct endpoint {
 	bool out_of_memory; /* for good: do not wait to pass on the packets of a peer that died */
 
 	/* The transport sets these in open(). */
-	bool has_atomics; /* access() takes them */
+	bool has_atomics;      /* access() takes them */
+	unsigned int offloads; /* the tack_msg_offload bits that all ranks have */
 	void *state;
 	const char *nics[TACK_MSG_MAX_NICS];
 	_Atomic uint64_t page_faults; /* any of its threads counts */
@@ -138,6 +139,22 @@ struct transport {
 	bool (*help)(struct endpoint *self, const struct transfer *send,
 		     const struct packet *packet);
 
+	/* Keep a buffer registered, and end that. Both may be NULL. */
+	int (*pin)(struct endpoint *self, void *buffer, size_t length);
+	int (*unpin)(struct endpoint *self, void *buffer);
+
+	/*
+	 * With TACK_MSG_CARD_TAGS. Gives the card a receive, younger than all that it has: the
+	 * transfer names the source and the buffer. -EAGAIN if it is full; -ENOTSUP if this receive
+	 * will never suit it.
+	 */
+	int (*tag_add)(struct endpoint *self, struct transfer *receive, uint64_t tag,
+		       uint64_t mask);
+	/* Takes one back for the packet that is arriving, which cannot fail. */
+	void (*tag_drop)(struct endpoint *self, struct transfer *receive);
+	/* Takes one back at any other time; false if a message has taken it first. */
+	bool (*tag_withdraw)(struct endpoint *self, struct transfer *receive);
+
 	/*
 	 * The caller's thread. Every rank prepares its part; the ranks exchange their addresses and
 	 * statuses; and each connects, which it does even after a failure, given in `status`.
@@ -170,6 +187,14 @@ bool tmsg_packet_arrived(struct endpoint *self, const struct packet *packet);
 /* May come before fetch() or access() returns. -ENOTSUP has a fetch go in packets instead. */
 void tmsg_transfer_done(struct endpoint *self, struct transfer *transfer, int status);
 void tmsg_writes_arrived(struct endpoint *self, struct window_memory *window);
+/* A receive on the card has matched. One of the next two follows, and hands it back. */
+void tmsg_tag_matched(struct endpoint *self, struct transfer *receive, int source, uint64_t tag);
+/* The kind is that of its message, or PACKET_NONE if that was cut short. */
+void tmsg_tag_filled(struct endpoint *self, struct transfer *receive, enum packet_kind kind,
+		     uint32_t length, int status);
+void tmsg_tag_offered(struct endpoint *self, struct transfer *receive, const struct packet *offer);
+/* Asks for more calls of tag_add(). */
+void tmsg_tags_have_room(struct endpoint *self);
 /* These two lead to disconnect(), later in the same step. */
 void tmsg_peer_lost(struct endpoint *self, int peer, int status, bool died);
 void tmsg_peer_malformed(struct endpoint *self, int peer);

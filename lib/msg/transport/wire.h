@@ -17,7 +17,7 @@
 
 #include "tack_msg.h"
 
-#define WIRE_VERSION 2
+#define WIRE_VERSION 3
 
 /* Messages match only within their space, and each space has its own credits. */
 enum space {
@@ -46,6 +46,7 @@ enum packet_kind {
 	PACKET_PAUSE,		      /* see shortage.c */
 	PACKET_REFUSE,
 	PACKET_RESUME,
+	PACKET_FETCHED, /* see verbs_tag_wire.c */
 };
 
 /*
@@ -123,7 +124,7 @@ header_is_owed(const struct header *header)
 	enum packet_kind kind = header_kind(header);
 
 	return kind == PACKET_EAGER || kind == PACKET_DATA || kind == PACKET_FIN ||
-	       kind == PACKET_TUNNEL;
+	       kind == PACKET_TUNNEL || kind == PACKET_FETCHED;
 }
 
 #endif /* MSG_WIRE_H */

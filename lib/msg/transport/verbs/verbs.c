@@ -26,6 +26,9 @@ verbs_send(struct endpoint *self, int peer, struct header header, const void *pa
 		return false;
 	memcpy(work->buffer, &header, sizeof(header));
 	copy_bytes(work->buffer + sizeof(header), payload, size);
+	if (verbs->tags != NULL)
+		tmsg_tag_wrap(self, (struct header *)work->buffer, work->buffer + sizeof(header),
+			      size);
 	work->length = sizeof(header) + size;
 	work->owed = header_is_owed(&header);
 	verbs->peers[peer].owed += work->owed;
@@ -37,96 +40,12 @@ verbs_send(struct endpoint *self, int peer, struct header header, const void *pa
 	return true;
 }
 
-static int
-status_of(const struct ibv_wc *wc)
-{
-	switch (wc->status) {
-	case IBV_WC_SUCCESS:
-		return 0;
-	case IBV_WC_LOC_LEN_ERR:
-		return -EPROTO;
-	/* A NIC's refusal ends the connection, and a dying process loses its keys first. */
-	case IBV_WC_REM_ACCESS_ERR:
-	case IBV_WC_REM_INV_REQ_ERR:
-	case IBV_WC_REM_OP_ERR:
-	case IBV_WC_RETRY_EXC_ERR:
-	case IBV_WC_WR_FLUSH_ERR:
-		return -ECONNRESET;
-	default:
-		return -EIO;
-	}
-}
-
-static void
-repost(struct verbs *verbs, unsigned int nic, unsigned int index, int source)
-{
-	/* Only a broken NIC refuses a buffer that it has just returned. */
-	if (tmsg_verbs_post_receive(verbs, nic, index) != 0 && source >= 0)
-		tmsg_verbs_note_failure(verbs, source, -EIO);
-}
-
-/* Gives a packet to the engine and its buffer to the NIC; or else parks both, and is false. */
-static bool
-pass_on(struct endpoint *self, struct parked arrived)
-{
-	struct verbs *verbs = self->state;
-	struct verbs_peer *peer = &verbs->peers[arrived.packet.source];
-
-	if (likely(!peer->parking && tmsg_packet_arrived(self, &arrived.packet))) {
-		repost(verbs, arrived.nic, arrived.index, arrived.packet.source);
-		return true;
-	}
-	peer->parking = true;
-	verbs->parked[verbs->parked_count++] = arrived;
-	return false;
-}
-
-static bool
-retry_parked(struct endpoint *self)
-{
-	struct verbs *verbs = self->state;
-	unsigned int count = verbs->parked_count;
-	bool worked = false;
-
-	for (unsigned int i = 0; i < count; i++)
-		verbs->peers[verbs->parked[i].packet.source].parking = false;
-	verbs->parked_count = 0;
-	for (unsigned int i = 0; i < count; i++)
-		worked |= pass_on(self, verbs->parked[i]);
-	return worked;
-}
-
-static void
-received(struct endpoint *self, unsigned int nic, const struct ibv_wc *wc)
-{
-	struct verbs *verbs = self->state;
-	const char *buffer = verbs->buffers + wc->wr_id * VERBS_BUFFER_SIZE;
-	struct packet packet = {
-		.payload = buffer + sizeof(packet.header),
-		.size = wc->byte_len - sizeof(packet.header),
-		.source = tmsg_verbs_peer_of(verbs, nic, wc->qp_num),
-	};
-
-	memcpy(&packet.header, buffer, sizeof(packet.header));
-	if (packet.source < 0) {
-		self->stats->refused++;
-	} else if (wc->status != IBV_WC_SUCCESS) {
-		tmsg_verbs_note_failure(verbs, packet.source, status_of(wc));
-	} else if (wc->opcode != IBV_WC_RECV || packet.size > VERBS_MAX_PAYLOAD) {
-		tmsg_peer_malformed(self, packet.source);
-	} else {
-		pass_on(self, (struct parked){ packet, nic, wc->wr_id });
-		return;
-	}
-	repost(verbs, nic, wc->wr_id, packet.source);
-}
-
 static bool
 poll_nics(struct endpoint *self)
 {
 	struct ibv_wc completions[COMPLETIONS_PER_POLL];
 	struct verbs *verbs = self->state;
-	bool worked = false;
+	bool worked = verbs->tags != NULL && tmsg_tags_poll(self);
 
 	for (unsigned int nic = 0; nic < verbs->nic_count; nic++) {
 		int count = ibv_poll_cq(verbs->nics[nic].cq, COMPLETIONS_PER_POLL, completions);
@@ -134,9 +53,10 @@ poll_nics(struct endpoint *self)
 		for (const struct ibv_wc *wc = completions; wc < completions + MAX(count, 0);
 		     wc++) {
 			if (wc->wr_id < VERBS_WORKS)
-				tmsg_work_end(verbs, &verbs->works[wc->wr_id], status_of(wc));
+				tmsg_work_end(verbs, &verbs->works[wc->wr_id],
+					      tmsg_verbs_status(wc->status));
 			else
-				received(self, nic, wc);
+				tmsg_verbs_received(self, nic, wc);
 		}
 		for (int peer = 0; count < 0 && peer < self->size; peer++)
 			tmsg_verbs_note_failure(verbs, peer, -EIO);
@@ -150,7 +70,7 @@ static void
 report_failed(struct endpoint *self)
 {
 	struct verbs *verbs = self->state;
-	int polls = howmany(VERBS_WORKS + VERBS_RECEIVES, COMPLETIONS_PER_POLL);
+	int polls = howmany(VERBS_WORKS + VERBS_RECEIVES + 4 * VERBS_TAGS, COMPLETIONS_PER_POLL);
 
 	while (polls-- > 0 && poll_nics(self))
 		continue;
@@ -170,7 +90,7 @@ static bool
 verbs_poll(struct endpoint *self)
 {
 	struct verbs *verbs = self->state;
-	bool worked = unlikely(verbs->parked_count != 0) && retry_parked(self);
+	bool worked = unlikely(verbs->parked_count != 0) && tmsg_verbs_retry_parked(self);
 
 	worked |= poll_nics(self);
 	if (verbs->failures)
@@ -206,13 +126,35 @@ verbs_watch(struct endpoint *self)
 static void
 verbs_disconnect(struct endpoint *self, int rank)
 {
-	struct verbs_peer *peer = &((struct verbs *)self->state)->peers[rank];
+	struct verbs *verbs = self->state;
+	struct verbs_peer *peer = &verbs->peers[rank];
 	struct ibv_qp_attr failed = { .qp_state = IBV_QPS_ERR };
 
 	for (unsigned int lane = 0; lane < peer->lane_count; lane++)
 		ibv_modify_qp(peer->lanes[lane], &failed, IBV_QP_STATE);
 	ibv_modify_qp(peer->packets, &failed, IBV_QP_STATE);
 	ibv_modify_qp(peer->pager_lane, &failed, IBV_QP_STATE);
+	if (verbs->tags != NULL) {
+		ibv_modify_qp(peer->matcher, &failed, IBV_QP_STATE);
+		tmsg_tags_disconnect(verbs);
+	}
+	peer->disconnected = true;
+}
+
+/* False if there is no room just now. */
+static bool
+list_fetches(struct endpoint *self, int rank)
+{
+	struct fetches *fetches = &((struct verbs *)self->state)->fetches[rank];
+	__be32 contexts[REMEMBERED_FETCHES];
+	struct header header;
+	size_t size;
+
+	if (fetches->made == 0 || fetches->listed)
+		return true;
+	size = tmsg_tag_list_fetches(fetches, &header, contexts);
+	fetches->listed = verbs_send(self, rank, header, contexts, size);
+	return fetches->listed;
 }
 
 /* Once its NIC has all that we owe a peer, sets our flag there. True when that is done. */
@@ -223,6 +165,8 @@ leave_peer(struct endpoint *self, int rank)
 	struct verbs_peer *peer = &verbs->peers[rank];
 	struct work *work;
 
+	if (verbs->tags != NULL && !list_fetches(self, rank))
+		return false;
 	if (!peer->told_closed && peer->owed == 0) {
 		work = tmsg_work_take(verbs, rank, WORK_ACCESS, VERBS_PEER_WORKS);
 		peer->told_closed = work != NULL;
@@ -252,6 +196,8 @@ verbs_prepare_sleep(struct endpoint *self)
 	atomic_store(&verbs->asleep, 1);
 	for (unsigned int nic = 0; nic < verbs->nic_count; nic++)
 		ibv_req_notify_cq(verbs->nics[nic].cq, 0);
+	if (verbs->tags != NULL)
+		ibv_req_notify_cq(verbs->nics[0].receive_cq, 0);
 }
 
 static void
@@ -301,6 +247,11 @@ const struct transport tmsg_verbs = {
 	.expose = tmsg_verbs_expose,
 	.unexpose = tmsg_verbs_unexpose,
 	.fetch = tmsg_verbs_fetch,
+	.pin = tmsg_verbs_pin,
+	.unpin = tmsg_verbs_unpin,
+	.tag_add = tmsg_tags_add,
+	.tag_drop = tmsg_tags_drop,
+	.tag_withdraw = tmsg_tags_withdraw,
 	.window_prepare = tmsg_verbs_window_prepare,
 	.window_connect = tmsg_verbs_window_connect,
 	.window_free = tmsg_verbs_window_free,

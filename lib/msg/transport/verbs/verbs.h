@@ -27,6 +27,16 @@
 /* A packet up to this long goes in its work request, where the NIC allows. */
 #define VERBS_INLINE 64
 
+/* The most receives on a card that matches tags; verbs_tag_wire.c explains the rest. */
+#define VERBS_TAGS 127
+#define TAG_RANK_SHIFT 55
+#define TAG_RANK_BITS (UINT64_MAX << TAG_RANK_SHIFT)
+#define TAG_OFFER 0x80000000u /* in a header's context */
+/* A FIN that has not arrived holds up later fetches, so all such are among the last so many. */
+#define REMEMBERED_FETCHES (VERBS_TAGS + 1)
+
+static_assert(TACK_MSG_MAX_RANKS == 1 << (64 - TAG_RANK_SHIFT), "a tag's top holds any rank");
+
 enum work_kind {
 	WORK_PACKET,
 	WORK_ACCESS,
@@ -39,6 +49,7 @@ struct nic {
 	struct ibv_pd *pd;
 	struct ibv_comp_channel *channel;
 	struct ibv_cq *cq;
+	struct ibv_cq *receive_cq; /* the same, unless it matches tags */
 	struct ibv_srq *srq;
 	uint8_t port;
 	uint8_t gid_index;
@@ -57,7 +68,8 @@ struct nic_info {
 };
 
 struct verbs_hello {
-	uint64_t nic_count;
+	uint32_t nic_count;
+	uint32_t offloads;	/* that it asks for, and its card has */
 	uint64_t flags_address; /* of its closed_flags(); a flush reads one of them too */
 	struct nic_info nics[TACK_MSG_MAX_NICS];
 };
@@ -67,6 +79,8 @@ struct region {
 	LIST_ENTRY(region) entry;
 	struct ibv_mr *mrs[TACK_MSG_MAX_NICS];
 	bool of_window;
+	unsigned int users; /* of any other */
+	LIST_ENTRY(region) in_pinned;
 };
 
 /* A work request in flight. Each has a buffer, for a packet or for bytes that must be bounced. */
@@ -85,6 +99,7 @@ struct work {
 struct verbs_peer {
 	struct ibv_qp *lanes[TACK_MSG_MAX_NICS];
 	struct ibv_qp *packets;
+	struct ibv_qp *matcher; /* with card_tags: takes its packets, and fetches what they offer */
 	struct ibv_qp *pager_lane;
 	unsigned int lane_count;
 	unsigned int main_lane; /* for ordered transfers; packets use its NIC too */
@@ -94,6 +109,7 @@ struct verbs_peer {
 	unsigned int owed; /* of those */
 	int failure;	   /* seen on a lane, but not yet acted on */
 	bool told_closed;
+	bool disconnected;
 	bool parking; /* it has parked packets */
 	struct transfer_list transfers;
 	struct transfer *issuing; /* the first of those with pieces left to post */
@@ -106,6 +122,16 @@ struct parked {
 	struct packet packet;
 	unsigned int nic;
 	unsigned int index;
+	bool missed; /* by a card that matches tags */
+};
+
+/* The long messages that cards have fetched by themselves, to and from one peer. */
+struct fetches {
+	uint64_t made; /* by ours */
+	__be32 last[REMEMBERED_FETCHES];
+	bool listed;	   /* to the peer, since we close */
+	uint32_t fins;	   /* that its card has sent */
+	uint32_t acted_on; /* those, or what its list has named */
 };
 
 struct lane_name {
@@ -125,6 +151,10 @@ struct verbs {
 	LIST_HEAD(, verbs_peer) busy; /* peers with transfers */
 	LIST_HEAD(, verbs_window) flushing;
 	LIST_HEAD(, region) regions; /* but for windows' */
+	LIST_HEAD(, region) pinned;  /* of those */
+	struct tags *tags;	     /* NULL without card_tags */
+	struct fetches *fetches;     /* likewise; for each peer */
+	uint32_t misses;	     /* the card's, that the engine has dealt with */
 	struct lane_name *names;     /* sorted, to tell who sent a packet */
 	size_t name_count;
 	bool failures;
@@ -172,6 +202,8 @@ int tmsg_nics_choose(struct endpoint *self);
 unsigned int tmsg_nic_links(const char *name, int gid_index);
 /* Opens the chosen NICs, and describes them in the hello. */
 int tmsg_nics_open(struct endpoint *self, unsigned int links, struct verbs_hello *hello);
+/* Makes their queues, once the ranks have agreed on the offloads. */
+int tmsg_nics_make_queues(struct endpoint *self);
 void tmsg_nics_close(struct verbs *verbs);
 /* Any thread. NULL, with errno set, on failure. */
 struct region *tmsg_region_create(const struct verbs *verbs, const void *address, size_t length,
@@ -187,10 +219,21 @@ void tmsg_verbs_after_fork(struct endpoint *self);
 /* verbs_connect.c */
 int tmsg_verbs_open(struct endpoint *self);
 void tmsg_verbs_close(struct endpoint *self);
-/* The peer at the other end of a queue pair, or -1. */
-int tmsg_verbs_peer_of(const struct verbs *verbs, unsigned int nic, uint32_t number);
+
+/* verbs_regions.c */
+/* A registration that covers a buffer, or NULL. Release it when the buffer is done with. */
+struct region *tmsg_region_for(struct endpoint *self, const void *address, size_t length,
+			       int access);
+void tmsg_region_release(struct region *region);
+int tmsg_verbs_pin(struct endpoint *self, void *buffer, size_t length);
+int tmsg_verbs_unpin(struct endpoint *self, void *buffer);
 
 /* verbs_work.c */
+void tmsg_verbs_name(struct verbs *verbs, unsigned int nic, const struct ibv_qp *qp, int peer);
+void tmsg_verbs_sort_names(struct verbs *verbs);
+/* The peer at the other end of a queue pair that has been named, or -1. */
+int tmsg_verbs_peer_of(const struct verbs *verbs, unsigned int nic, uint32_t number);
+int tmsg_verbs_status(enum ibv_wc_status status);
 int tmsg_verbs_post_receive(struct verbs *verbs, unsigned int nic, unsigned int index);
 /*
  * NULL if the peer has `most` of this kind in flight, or none is free. Its completion gives it
@@ -204,6 +247,32 @@ void tmsg_verbs_note_failure(struct verbs *verbs, int peer, int status);
 /* Reads or writes one of a peer's closed_flags(), through the work's buffer. */
 void tmsg_work_post_flag(struct endpoint *self, struct work *work, unsigned int lane,
 			 enum ibv_wr_opcode opcode);
+
+/* verbs_tag_wire.c */
+/* Changes a packet in place, before it is sent. */
+void tmsg_tag_wrap(const struct endpoint *self, struct header *header, void *payload, size_t size);
+/* Undoes that. False if the packet is not for the engine, and has been dealt with. */
+bool tmsg_tag_unwrap(struct endpoint *self, struct packet *packet, void *payload);
+void tmsg_tag_unwrap_message(struct header *header, struct offer *offer);
+void tmsg_tag_note_fetch(struct verbs *verbs, int source, uint32_t context);
+/* Writes a PACKET_FETCHED, and returns the size of its payload. */
+size_t tmsg_tag_list_fetches(const struct fetches *fetches, struct header *header,
+			     __be32 *contexts);
+
+/* verbs_receive.c */
+void tmsg_verbs_received(struct endpoint *self, unsigned int nic, const struct ibv_wc *wc);
+bool tmsg_verbs_retry_parked(struct endpoint *self);
+
+/* verbs_tags.c */
+/* Gives the first NIC a receive queue that matches tags; false if it cannot have one. */
+bool tmsg_tags_create(struct endpoint *self);
+void tmsg_tags_destroy(struct verbs *verbs);
+int tmsg_tags_add(struct endpoint *self, struct transfer *receive, uint64_t tag, uint64_t mask);
+void tmsg_tags_drop(struct endpoint *self, struct transfer *receive);
+bool tmsg_tags_withdraw(struct endpoint *self, struct transfer *receive);
+/* After a peer has been cut off. */
+void tmsg_tags_disconnect(struct verbs *verbs);
+bool tmsg_tags_poll(struct endpoint *self);
 
 /* verbs_transfer.c */
 void tmsg_verbs_expose(struct endpoint *self, struct transfer *send);

@@ -22,33 +22,9 @@
 enum {
 	ROW_PAGER,
 	ROW_PACKETS,
+	ROW_MATCHER,
 	ROW_LANES,
 };
-
-static int
-compare_names(const void *a, const void *b)
-{
-	uint64_t left = ((const struct lane_name *)a)->nic_and_number;
-	uint64_t right = ((const struct lane_name *)b)->nic_and_number;
-
-	return (left > right) - (left < right);
-}
-
-static struct lane_name
-name_of(unsigned int nic, uint32_t number, int peer)
-{
-	return (struct lane_name){ (uint64_t)nic << 32 | number, peer };
-}
-
-int
-tmsg_verbs_peer_of(const struct verbs *verbs, unsigned int nic, uint32_t number)
-{
-	struct lane_name key = name_of(nic, number, -1);
-	const struct lane_name *name =
-		bsearch(&key, verbs->names, verbs->name_count, sizeof(key), compare_names);
-
-	return name != NULL ? name->peer : -1;
-}
 
 static int
 prepare_buffers(struct verbs *verbs, struct verbs_hello *hello)
@@ -70,13 +46,36 @@ prepare_buffers(struct verbs *verbs, struct verbs_hello *hello)
 		verbs->works[i].buffer = verbs->buffers + i * VERBS_BUFFER_SIZE;
 		SLIST_INSERT_HEAD(&verbs->free_works, &verbs->works[i], entry);
 	}
-	for (unsigned int i = 0; i < verbs->nic_count * VERBS_RECEIVES; i++) {
-		int error = tmsg_verbs_post_receive(verbs, i / VERBS_RECEIVES, VERBS_WORKS + i);
-
-		if (error != 0)
-			return tmsg_fail_system(error, "cannot post receive buffers");
-	}
 	return 0;
+}
+
+/* What the options ask for, as far as the first NIC has it. */
+static unsigned int
+offer_offloads(struct endpoint *self)
+{
+	unsigned int offloads = 0;
+
+	if (self->options->card_tags && tmsg_tags_create(self))
+		offloads |= TACK_MSG_CARD_TAGS;
+	return offloads;
+}
+
+/* Follows the ranks' agreement on the offloads. */
+static int
+prepare_queues(struct endpoint *self)
+{
+	struct verbs *verbs = self->state;
+	int error;
+
+	if ((self->offloads & TACK_MSG_CARD_TAGS) == 0)
+		tmsg_tags_destroy(verbs);
+	error = tmsg_nics_make_queues(self);
+	for (unsigned int i = 0; i < verbs->nic_count * VERBS_RECEIVES && error == 0; i++) {
+		error = tmsg_verbs_post_receive(verbs, i / VERBS_RECEIVES, VERBS_WORKS + i);
+		if (error != 0)
+			tmsg_fail_system(error, "cannot post receive buffers");
+	}
+	return error;
 }
 
 static int
@@ -95,6 +94,7 @@ prepare(struct endpoint *self, unsigned int links, struct verbs_hello *hello)
 		verbs->pager = tmsg_pager_create(self);
 	if (verbs->pager == NULL)
 		return tmsg_fail_system(-errno, "cannot set up verbs");
+	self->offloads = hello->offloads = offer_offloads(self);
 	return prepare_buffers(verbs, hello);
 }
 
@@ -116,10 +116,9 @@ exchange_nics(struct endpoint *self, const struct verbs_hello *mine)
 		}
 		peer->hello = hellos[rank];
 		peer->lane_count = MAX(verbs->nic_count, peer->hello.nic_count);
-		peer->main_lane =
-			tack_topo_deal(TACK_TOPO_ROUND_ROBIN, self->rank, rank, peer->lane_count);
 		TAILQ_INIT(&peer->transfers);
 		self->has_atomics &= peer->hello.nics[0].atomics != 0;
+		self->offloads &= peer->hello.offloads;
 		most = MAX(most, (int)peer->lane_count);
 	}
 	free(hellos);
@@ -131,7 +130,7 @@ create_lane(const struct nic *nic, struct ibv_cq *cq, uint32_t max_inline)
 {
 	struct ibv_qp_init_attr attributes = {
 		.send_cq = cq,
-		.recv_cq = nic->cq,
+		.recv_cq = nic->receive_cq,
 		.srq = nic->srq,
 		.cap = { .max_send_wr = VERBS_PEER_WORKS,
 			 .max_send_sge = 1,
@@ -153,12 +152,39 @@ create_packet_pair(const struct nic *nic, struct verbs_peer *peer)
 	return lane != NULL ? lane : create_lane(nic, nic->cq, 0);
 }
 
+/* Linux lets a card fetch only through a queue pair that has no send queue. */
 static int
-create_lanes(struct verbs *verbs, int rank, uint32_t *row)
+create_matcher(struct verbs *verbs, int rank, uint32_t *row)
 {
+	const struct nic *nic = &verbs->nics[0];
 	struct verbs_peer *peer = &verbs->peers[rank];
-	unsigned int main_nic = peer->main_lane % verbs->nic_count;
+	struct ibv_qp_init_attr attributes = {
+		.send_cq = nic->receive_cq,
+		.recv_cq = nic->receive_cq,
+		.srq = nic->srq,
+		.qp_type = IBV_QPT_RC,
+	};
 
+	peer->matcher = ibv_create_qp(nic->pd, &attributes);
+	if (peer->matcher == NULL)
+		return -errno;
+	row[ROW_MATCHER] = peer->matcher->qp_num;
+	tmsg_verbs_name(verbs, 0, peer->matcher, rank);
+	return 0;
+}
+
+static int
+create_lanes(struct endpoint *self, int rank, uint32_t *row)
+{
+	struct verbs *verbs = self->state;
+	struct verbs_peer *peer = &verbs->peers[rank];
+	unsigned int main_nic;
+
+	/* One list must see all messages, so with card_tags the first NIC has them. */
+	if (verbs->tags == NULL)
+		peer->main_lane =
+			tack_topo_deal(TACK_TOPO_ROUND_ROBIN, self->rank, rank, peer->lane_count);
+	main_nic = peer->main_lane % verbs->nic_count;
 	peer->pager_lane = create_lane(&verbs->nics[0], verbs->pager_cq, 0);
 	if (peer->pager_lane == NULL)
 		return -errno;
@@ -167,7 +193,7 @@ create_lanes(struct verbs *verbs, int rank, uint32_t *row)
 		return -errno;
 	row[ROW_PAGER] = peer->pager_lane->qp_num;
 	row[ROW_PACKETS] = peer->packets->qp_num;
-	verbs->names[verbs->name_count++] = name_of(main_nic, row[ROW_PACKETS], rank);
+	tmsg_verbs_name(verbs, main_nic, peer->packets, rank);
 	for (unsigned int lane = 0; lane < peer->lane_count; lane++) {
 		const struct nic *nic = &verbs->nics[lane % verbs->nic_count];
 
@@ -176,7 +202,7 @@ create_lanes(struct verbs *verbs, int rank, uint32_t *row)
 			return -errno;
 		row[ROW_LANES + lane] = peer->lanes[lane]->qp_num;
 	}
-	return 0;
+	return verbs->tags != NULL ? create_matcher(verbs, rank, row) : 0;
 }
 
 static int
@@ -270,8 +296,12 @@ connect_peer(struct endpoint *self, int rank, const uint32_t *row)
 				     &ours[nic], far, row[ROW_LANES + lane]);
 		if (error == 0 && lane == peer->main_lane)
 			error = connect_lane(self->options, peer->packets, &verbs->nics[nic],
-					     &ours[nic], far, row[ROW_PACKETS]);
+					     &ours[nic], far,
+					     row[verbs->tags != NULL ? ROW_MATCHER : ROW_PACKETS]);
 	}
+	if (error == 0 && verbs->tags != NULL)
+		error = connect_lane(self->options, peer->matcher, verbs->nics, ours, theirs,
+				     row[ROW_PACKETS]);
 	snprintf(what, sizeof(what), "cannot connect to rank %d", rank);
 	return error == 0 ? 0 : tmsg_fail_system(error, what);
 }
@@ -282,18 +312,20 @@ connect_all(struct endpoint *self, size_t lanes)
 	size_t row = ROW_LANES + lanes, table = self->size * row;
 	uint32_t *mine = calloc((1 + self->size) * table, sizeof(*mine));
 	struct verbs *verbs = self->state;
-	int error = 0;
+	int error;
 
-	verbs->names = calloc(self->size, sizeof(*verbs->names));
+	verbs->names = calloc(2 * (size_t)self->size, sizeof(*verbs->names));
 	if (mine == NULL || verbs->names == NULL) {
 		free(mine);
 		return tmsg_fail_system(-ENOMEM, "cannot set up verbs");
 	}
-	for (int rank = 0; rank < self->size && error == 0; rank++)
-		error = create_lanes(verbs, rank, mine + rank * row);
-	if (error != 0)
-		tmsg_fail_system(error, "cannot create a queue pair");
-	qsort(verbs->names, verbs->name_count, sizeof(*verbs->names), compare_names);
+	error = prepare_queues(self);
+	for (int rank = 0; rank < self->size && error == 0; rank++) {
+		error = create_lanes(self, rank, mine + rank * row);
+		if (error != 0)
+			tmsg_fail_system(error, "cannot create a queue pair");
+	}
+	tmsg_verbs_sort_names(verbs);
 	error = tmsg_wireup_agree(self->wireup, error);
 	if (error == 0)
 		error = tmsg_wireup_gather(self->wireup, mine, table * sizeof(*mine), mine + table);
@@ -349,6 +381,8 @@ tmsg_verbs_close(struct endpoint *self)
 			ibv_destroy_qp(peer->lanes[lane]);
 		if (peer->packets != NULL)
 			ibv_destroy_qp(peer->packets);
+		if (peer->matcher != NULL)
+			ibv_destroy_qp(peer->matcher);
 		if (peer->pager_lane != NULL)
 			ibv_destroy_qp(peer->pager_lane);
 	}
@@ -360,6 +394,7 @@ tmsg_verbs_close(struct endpoint *self)
 	tmsg_region_destroy(verbs->buffers_region);
 	if (verbs->pager_cq != NULL)
 		ibv_destroy_cq(verbs->pager_cq);
+	tmsg_tags_destroy(verbs);
 	tmsg_nics_close(verbs);
 	tmsg_pages_free(verbs->buffers, verbs_buffers_size(verbs));
 	if (verbs->wake_fd >= 0)

@@ -154,8 +154,6 @@ describe_nic(struct nic *nic, unsigned int links, int gid_index, struct nic_info
 static int
 open_nic(struct nic *nic, unsigned int links, int gid_index, struct nic_info *info)
 {
-	struct ibv_srq_init_attr srq = { .attr = { .max_wr = VERBS_RECEIVES, .max_sge = 1 } };
-
 	nic->context = open_by_name(nic->name);
 	if (nic->context == NULL)
 		return nic_failed(nic, "open it");
@@ -165,12 +163,6 @@ open_nic(struct nic *nic, unsigned int links, int gid_index, struct nic_info *in
 	nic->channel = ibv_create_comp_channel(nic->context);
 	if (nic->channel == NULL || fcntl(nic->channel->fd, F_SETFL, O_NONBLOCK) != 0)
 		return nic_failed(nic, "make a completion channel");
-	nic->cq = ibv_create_cq(nic->context, VERBS_WORKS + VERBS_RECEIVES, NULL, nic->channel, 0);
-	if (nic->cq == NULL)
-		return nic_failed(nic, "make a completion queue");
-	nic->srq = ibv_create_srq(nic->pd, &srq);
-	if (nic->srq == NULL)
-		return nic_failed(nic, "make a shared receive queue");
 	return describe_nic(nic, links, gid_index, info);
 }
 
@@ -184,6 +176,30 @@ tmsg_nics_open(struct endpoint *self, unsigned int links, struct verbs_hello *he
 	for (unsigned int i = 0; i < verbs->nic_count && error == 0; i++)
 		error = open_nic(&verbs->nics[i], links, self->options->gid, &hello->nics[i]);
 	return error;
+}
+
+int
+tmsg_nics_make_queues(struct endpoint *self)
+{
+	struct verbs *verbs = self->state;
+	int completions = VERBS_WORKS + VERBS_RECEIVES;
+
+	for (struct nic *nic = verbs->nics; nic < verbs->nics + verbs->nic_count; nic++) {
+		struct ibv_srq_init_attr srq = { .attr = { .max_wr = VERBS_RECEIVES,
+							   .max_sge = 1 } };
+
+		nic->cq = ibv_create_cq(nic->context, completions, NULL, nic->channel, 0);
+		if (nic->cq == NULL)
+			return nic_failed(nic, "make a completion queue");
+		/* One that matches tags is there already. */
+		if (nic->srq != NULL)
+			continue;
+		nic->receive_cq = nic->cq;
+		nic->srq = ibv_create_srq(nic->pd, &srq);
+		if (nic->srq == NULL)
+			return nic_failed(nic, "make a shared receive queue");
+	}
+	return 0;
 }
 
 void

@@ -3,9 +3,9 @@
  */
 
 /*
- * One-sided transfers over verbs, and the windows that they reach. A local buffer is registered for
- * as long as its transfer lasts, unless it lies in a window. If it is short, or cannot be
- * registered, its bytes bounce through the packet buffers. transport.h has the threading rules.
+ * One-sided transfers over verbs, and the windows that they reach. If a local buffer is short, or
+ * cannot be registered, its bytes bounce through the packet buffers. transport.h has the threading
+ * rules.
  */
 
 #include <stdlib.h>
@@ -17,31 +17,11 @@
 /* Transfers leave some of a peer's works to flushes. */
 #define TRANSFER_WORKS (VERBS_PEER_WORKS * 3 / 4)
 
-static struct region *
-region_for(struct endpoint *self, const void *address, size_t length, int access)
-{
-	struct verbs *verbs = self->state;
-	struct window_memory *window = tmsg_window_holding(self, address, length);
-	struct region *region;
-
-	if (window != NULL)
-		return ((struct verbs_window *)window->state)->region;
-	region = tmsg_region_create(verbs, address, length, access);
-	if (region != NULL)
-		LIST_INSERT_HEAD(&verbs->regions, region, entry);
-	return region;
-}
-
 void
 tmsg_verbs_unexpose(struct endpoint *self, struct transfer *transfer)
 {
-	struct region *region = transfer->region;
-
 	(void)self;
-	if (region != NULL && !region->of_window) {
-		LIST_REMOVE(region, entry);
-		tmsg_region_destroy(region);
-	}
+	tmsg_region_release(transfer->region);
 }
 
 static __be32 *
@@ -57,7 +37,7 @@ tmsg_verbs_expose(struct endpoint *self, struct transfer *send)
 	struct region *region = NULL;
 
 	if (self->options->direct_copy)
-		region = region_for(self, send->local, send->length, IBV_ACCESS_REMOTE_READ);
+		region = tmsg_region_for(self, send->local, send->length, IBV_ACCESS_REMOTE_READ);
 	send->region = region;
 	if (region == NULL)
 		return;
@@ -158,7 +138,7 @@ issue(struct endpoint *self, int rank)
 			if (work == NULL)
 				return;
 			if (transfer->progress == 0 && transfer->length > VERBS_MAX_PAYLOAD)
-				transfer->region = region_for(
+				transfer->region = tmsg_region_for(
 					self, transfer->local, transfer->length,
 					transfer->kind == TRANSFER_PUT ? 0
 								       : IBV_ACCESS_LOCAL_WRITE);

@@ -2,9 +2,68 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Posting work requests and receive buffers, and giving them back. For the engine. */
+/* Posting work requests and receive buffers, and reading their completions. For the engine. */
+
+#include <stdlib.h>
 
 #include "verbs.h"
+
+static int
+compare_names(const void *a, const void *b)
+{
+	uint64_t left = ((const struct lane_name *)a)->nic_and_number;
+	uint64_t right = ((const struct lane_name *)b)->nic_and_number;
+
+	return (left > right) - (left < right);
+}
+
+static struct lane_name
+name_of(unsigned int nic, uint32_t number, int peer)
+{
+	return (struct lane_name){ (uint64_t)nic << 32 | number, peer };
+}
+
+void
+tmsg_verbs_name(struct verbs *verbs, unsigned int nic, const struct ibv_qp *qp, int peer)
+{
+	verbs->names[verbs->name_count++] = name_of(nic, qp->qp_num, peer);
+}
+
+void
+tmsg_verbs_sort_names(struct verbs *verbs)
+{
+	qsort(verbs->names, verbs->name_count, sizeof(*verbs->names), compare_names);
+}
+
+int
+tmsg_verbs_peer_of(const struct verbs *verbs, unsigned int nic, uint32_t number)
+{
+	struct lane_name key = name_of(nic, number, -1);
+	const struct lane_name *name =
+		bsearch(&key, verbs->names, verbs->name_count, sizeof(key), compare_names);
+
+	return name != NULL ? name->peer : -1;
+}
+
+int
+tmsg_verbs_status(enum ibv_wc_status status)
+{
+	switch (status) {
+	case IBV_WC_SUCCESS:
+		return 0;
+	case IBV_WC_LOC_LEN_ERR:
+		return -EPROTO;
+	/* A NIC's refusal ends the connection, and a dying process loses its keys first. */
+	case IBV_WC_REM_ACCESS_ERR:
+	case IBV_WC_REM_INV_REQ_ERR:
+	case IBV_WC_REM_OP_ERR:
+	case IBV_WC_RETRY_EXC_ERR:
+	case IBV_WC_WR_FLUSH_ERR:
+		return -ECONNRESET;
+	default:
+		return -EIO;
+	}
+}
 
 /* A completion names a buffer: the works' come first, and then those for receiving. */
 int
