@@ -120,9 +120,10 @@ def test_ucx(transport, size, proof):
 
 
 def test_ucx_encodes_masked_atomics():
+    # On some AMD processors UCX relaxes the order, and its atomics then need an indirect key.
     result = run_counted(RDMA, [need(BUILD / "app/test/cxsim/ucx-atomics")], UCX_TLS="rc_x",
                          UCX_NET_DEVICES="mlx5_0:1", UCX_ATOMIC_MODE="device",
-                         UCX_IB_MLX5_DEVX_OBJECTS="")
+                         UCX_IB_MLX5_DEVX_OBJECTS="", UCX_IB_PCI_RELAXED_ORDERING="off")
     counters = clean(result)
     assert "240 atomics, 0 wrong" in result[0].stdout
     assert counters["masked_atomics"] + counters["rdma_atomics"] == 240
