@@ -389,6 +389,58 @@ rests_at_any_steady_low_rate(void **state)
 }
 
 static void
+start_seeing_lone_packets(void **state)
+{
+	start(state);
+	queue.tuning.ladder.sees_lone_packets = true;
+	tack_tuner_start(&queue.tuner, &queue.tuning, 0, 0);
+	assert_int_equal(run(10 * MS), 2);
+	queue.burst = 1;
+}
+
+static void
+leaves_lone_packets_alone_until_a_flood(void **state)
+{
+	uint64_t sent, quickest, samples;
+
+	start_seeing_lone_packets(state);
+	queue.interval = 300;
+	assert_int_equal(run(3 * MS), 1);
+	assert_int_equal(latest().reason, TACK_ADAPT_TRICKLE);
+	sent = queue.sent, quickest = queue.by_rung[1], samples = queue.samples;
+	run(200 * MS);
+	assert_int_equal(queue.by_rung[1] - quickest, queue.sent - sent);
+	assert_true(queue.samples - samples < (queue.sent - sent) / 1000);
+	queue.burst = 32;
+	queue.interval = 0;
+	assert_int_equal(run(MS / 10), 2);
+	assert_int_equal(latest().reason, TACK_ADAPT_RESUMED);
+}
+
+static void
+single_packets_that_queue_up_are_not_lone(void **state)
+{
+	start_seeing_lone_packets(state);
+	queue.interval = 300;
+	assert_int_equal(run(10 * MS), 1);
+	queue.interval = 0;
+	assert_int_equal(run(5 * MS), 2);
+}
+
+static void
+packets_that_are_lone_by_chance_cause_few_changes(void **state)
+{
+	start_seeing_lone_packets(state);
+	srand48(1);
+	while (queue.now < 500 * MS) {
+		queue.burst = drand48() < 0.4 ? 2 : 1;
+		queue.interval = 500;
+		one_burst();
+	}
+	assert_in_range(changes(), 1, 10);
+}
+
+static void
 keeps_off_an_unusable_rung(void **state)
 {
 	(void)state;
@@ -469,6 +521,9 @@ main(void)
 		cmocka_unit_test(a_rate_that_the_application_sets_is_never_called_faster),
 		cmocka_unit_test(a_trickle_is_seen_within_twenty_packets),
 		cmocka_unit_test(rests_at_any_steady_low_rate),
+		cmocka_unit_test(leaves_lone_packets_alone_until_a_flood),
+		cmocka_unit_test(single_packets_that_queue_up_are_not_lone),
+		cmocka_unit_test(packets_that_are_lone_by_chance_cause_few_changes),
 		cmocka_unit_test_setup(a_gain_that_lands_in_the_application_is_found, start),
 		cmocka_unit_test_setup(a_new_queue_in_its_place_keeps_what_was_learned, start),
 		cmocka_unit_test_setup(a_change_of_distance_is_answered_at_once, start),

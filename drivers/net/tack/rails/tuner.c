@@ -37,6 +37,13 @@
 #define TRICKLE_PROOF 160.0f /* packets short of the one rate, or beyond the other */
 #define MOST_FROM_ONE_GAP 64.0f
 
+/* A look delays its packet, so far fewer than one in a hundred lone ones may meet one. */
+#define BURSTS_PER_LONE_LOOK 2048
+#define LONE_PROOF 12
+#define MOST_LONE_PROOF 768
+#define CROWD_PROOF 2
+#define LONG_STAY 4
+
 static struct tack_inline_mode
 unpack_mode(uint32_t word)
 {
@@ -116,6 +123,10 @@ tack_tuner_start(struct tack_tuner *tuner, struct tack_tuning *tuning, uint16_t 
 		.usual_flood = LONGEST_FLOOD * tuner->period_cycles,
 		.bursts = 1,
 	};
+	tuner->looks.slow = tuner->tally.trickle;
+	tuner->lone =
+		(struct tack_tuner_lone){ .proof = tuning->ladder.sees_lone_packets ? LONE_PROOF
+										    : 0 };
 	tuner->usual_interval = tuner->period_cycles / SAMPLES_PER_PERIOD;
 	apply_mode(tuner);
 	return 0;
@@ -160,7 +171,7 @@ watch_trickle(struct tack_tuner *tuner, uint64_t gap)
 	const float packets = (float)(tuner->packets - looks->packets);
 	const float periods = (float)gap / (float)tuner->period_cycles;
 
-	if (tuner->tally.trickle)
+	if (looks->slow)
 		looks->trickle_evidence += packets - TRICKLE_END_RATE * periods;
 	else if (tuner->short_bursts == looks->short_bursts)
 		looks->trickle_evidence +=
@@ -170,7 +181,7 @@ watch_trickle(struct tack_tuner *tuner, uint64_t gap)
 	looks->trickle_evidence = RTE_MAX(looks->trickle_evidence, 0.0f);
 	if (looks->trickle_evidence >= TRICKLE_PROOF) {
 		looks->trickle_evidence = 0;
-		tuner->tally.trickle = !tuner->tally.trickle;
+		looks->slow = !looks->slow;
 		looks->sampling = true;
 	}
 }
@@ -248,7 +259,7 @@ tack_tuner_look(struct tack_tuner *tuner, uint64_t (*clock)(void))
 		return looks->sampling;
 	}
 	note_time(tuner, clock());
-	looks->sampling |= take_order(tuner, tuner->packets);
+	looks->sampling |= take_order(tuner, tuner->packets) || tuner->lone.mask != 0;
 	tuner->countdown = looks->sampling ? 0 : (int32_t)up_to(tuner, looks->bursts);
 	return looks->sampling;
 }
@@ -291,6 +302,27 @@ has_moved(struct tack_tuner *tuner, uint32_t distance)
 	tuner->distance_run = 0;
 	tuner->usual_distance = distance;
 	return usual != 0;
+}
+
+/*
+ * A packet that goes alone waits for nothing but its own latency, at any rate, so a trial could
+ * only harm it. Traffic that is lone now and then must prove that for ever longer.
+ */
+static void
+watch_lone(struct tack_tuner_lone *lone, const struct tack_tuner_sample *sample)
+{
+	const bool alone = sample->sent == 1 && sample->in_flight <= 1;
+	const bool was = lone->mask != 0;
+
+	lone->stay += was && alone && lone->stay < LONG_STAY;
+	lone->evidence = alone != was && lone->proof != 0 ? lone->evidence + 1 : 0;
+	if (lone->evidence == 0 || lone->evidence < (was ? CROWD_PROOF : lone->proof))
+		return;
+	if (was)
+		lone->proof = lone->stay == LONG_STAY ? LONE_PROOF
+						      : RTE_MIN(2 * lone->proof, MOST_LONE_PROOF);
+	lone->mask = ~lone->mask;
+	lone->evidence = lone->stay = 0;
 }
 
 static bool
@@ -375,6 +407,8 @@ tack_tuner_sample(struct tack_tuner *tuner, const struct tack_tuner_sample *samp
 	if (sample->sent == 0 && sample->usable == tally->usable)
 		return;
 	team = tuner->member->team;
+	watch_lone(&tuner->lone, sample);
+	tally->trickle = looks->slow || tuner->lone.mask != 0;
 	tally->changes += watch_buffers(tuner, sample->payload);
 	tally->changes += has_moved(tuner, sample->distance);
 	tally->warming = tuner->resending && rung_is_in(tuner, team->warming);
@@ -393,5 +427,7 @@ tack_tuner_sample(struct tack_tuner *tuner, const struct tack_tuner_sample *samp
 	tuner->wants_distance |= tally->totals[TACK_TOTAL_SAMPLES] % SAMPLES_PER_PERIOD == 0;
 	looks->sampling = looks->silence = false;
 	looks->next_sample = sample->end + up_to(tuner, sample_spacing(tuner, sample->end) * 5 / 4);
-	tuner->countdown = (int32_t)up_to(tuner, looks->bursts);
+	tuner->countdown = (int32_t)up_to(tuner, tuner->lone.mask != 0 && tuner->lone.evidence == 0
+							 ? BURSTS_PER_LONE_LOOK
+							 : looks->bursts);
 }

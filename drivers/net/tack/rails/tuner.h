@@ -66,6 +66,8 @@ struct tack_ladder {
 	uint8_t count;	  /* 0: the rail has no choice to make */
 	uint8_t first;	  /* where to begin */
 	uint8_t quickest; /* the lowest in latency, for a trickle */
+	/* Its count of packets in flight is exact, so a ping-pong can be told. */
+	bool sees_lone_packets;
 	/*
 	 * Neighbouring rungs are alike, and rung 0 inlines least. Any rung may then be used, and
 	 * one that a sample does not call usable does the same as the next usable one below it.
@@ -152,7 +154,7 @@ struct tack_tally {
 	uint8_t changes;  /* it counts those of the work that the figures may not show */
 	uint8_t breaks;	  /* and events that spoil a period */
 	bool fixed;
-	bool trickle;
+	bool trickle; /* its rate is low, or its packets are lone */
 	bool warming;
 };
 
@@ -166,10 +168,19 @@ struct tack_tuner_looks {
 	uint64_t flood_began; /* at the end of the last silence */
 	uint64_t usual_flood;
 	uint64_t next_sample;
-	float trickle_evidence; /* in packets; it is for the opposite of tally.trickle */
+	float trickle_evidence; /* in packets; it is for the opposite of `slow` */
 	uint8_t bursts;		/* from the last look to the next */
+	bool slow;		/* the rate is that of a trickle */
 	bool sampling;
 	bool silence; /* since the last sample */
+};
+
+/* Whether each packet leaves alone, and is read before the next. Counts are of samples. */
+struct tack_tuner_lone {
+	uint16_t mask;	   /* all ones if so, else 0 */
+	uint16_t evidence; /* in a row, for the opposite */
+	uint16_t proof;	   /* so many make it so; 0 if the rail cannot tell */
+	uint16_t stay;	   /* since it became so */
 };
 
 /* The burst alone writes it, but for wanted_mode. */
@@ -180,6 +191,7 @@ struct tack_tuner {
 	struct tack_inline_mode mode;
 
 	int32_t countdown; /* bursts until the next look */
+	struct tack_tuner_lone lone;
 	uint32_t applied_mode;
 	_Atomic uint32_t wanted_mode;
 	uint64_t packets;
@@ -292,6 +304,8 @@ tack_tuner_count(struct tack_tuner *tuner, uint16_t offered, uint16_t sent)
 	tuner->packets += sent;
 	/* Retries may come at another pace than bursts, and must not pass for a silence. */
 	tuner->countdown -= sent != 0 ? 1 : offered != 0 ? TACK_TUNER_RETRY_WEIGHT : 0;
+	/* Looks at lone packets are far apart, and a flood must not wait that many bursts. */
+	tuner->countdown -= (sent & ~1u & tuner->lone.mask) * TACK_TUNER_RETRY_WEIGHT;
 	tuner->short_bursts += sent < offered;
 }
 

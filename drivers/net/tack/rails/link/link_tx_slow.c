@@ -212,6 +212,7 @@ link_tx_ladder(struct tack_ladder *ladder, bool lend)
 		/* The lent rung sends short packets inline, and long ones with no copy at all. */
 		.first = lend ? LINK_RUNG_LENT : LINK_RUNG_INLINE,
 		.quickest = lend ? LINK_RUNG_LENT : LINK_RUNG_INLINE,
+		.sees_lone_packets = true,
 		.warming = 1 << LINK_RUNG_POINTER,
 		/* The other rungs leave the ring out of the caches. */
 		.lapping = 1 << LINK_RUNG_INLINE,
