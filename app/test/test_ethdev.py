@@ -109,6 +109,19 @@ def test_shared_memory(tmp_path, devargs, eal):
     assert check_with_scapy(run_suite(tmp_path, [end, end], NO_FAST_FREE, eal)) >= 10
 
 
+@pytest.mark.parametrize("devargs, eal, only", [
+    pytest.param("", (), "*", id="default"),
+    pytest.param("", ("--force-max-simd-bitwidth=64",), "lro_*", id="portable"),
+    pytest.param("lend=1", (), "lro_*", id="lend"),
+    pytest.param("cqe_comp=0", (), "lro_*", id="uncompressed"),
+    pytest.param("steer=handoff", (), "lro_*", id="hand-off", marks=pytest.mark.full),
+])
+def test_shared_memory_with_lro(tmp_path, devargs, eal, only):
+    end = f"link={unique('ethdev')},{devargs}".rstrip(",")
+    run_suite(tmp_path, ["--lro", "--only", only, end, end],
+              NO_FAST_FREE if only == "*" else set(), eal)
+
+
 def test_port_rails_over_rings(tmp_path):
     arguments = ["--rings", *lacks("drop-counts", "length-check", "peer-link", "ring-status"),
                  "port=net_ring_a", "port=net_ring_b"]

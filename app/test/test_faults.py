@@ -21,6 +21,8 @@ MODES = {
     "pointers": ("inline=never", "tx_pointer_packets"),
     "lending": ("inline=never,lend=1", "rx_lent_packets"),
     "auto": ("lend=1", "rx_good_packets"),
+    "lro": ("lend=1", "rx_good_packets"),
+    "lro-pointers": ("inline=never", "tx_pointer_packets"),
 }
 SPREAD = {"rxqs": 4, "txqs": 2, "rss": True}
 
@@ -35,7 +37,7 @@ def in_each_mode(*usual):
 def link(request, tmp_path):
     """Whatever the test did to it, its accounts must come out right."""
     devargs, proof = MODES[request.param]
-    with Link(tmp_path, devargs) as link:
+    with Link(tmp_path, devargs, lro="lro" in request.param) as link:
         yield link
         link.settle()
         assert any(end[proof] > 0 for end in link.ends)
@@ -46,7 +48,7 @@ def kill_under_load(end):
     end.kill()
 
 
-@in_each_mode("inline", "pointers", "lending")
+@in_each_mode("inline", "pointers", "lending", "lro")
 def test_either_end_is_killed_and_run_again(link):
     link.open()
     link.load()
@@ -135,7 +137,7 @@ def test_an_end_stops_starts_and_quits_while_its_peer_is_frozen(link):
     assert frozen.ledger.received == sum(end.ledger.accepted for end in link.sides[0])
 
 
-@in_each_mode("pointers")
+@in_each_mode("pointers", "lro-pointers")
 def test_a_dead_senders_packets_outlive_its_memory(link):
     sender, receiver = link.open(SPREAD, SPREAD)
     link.load()

@@ -185,6 +185,8 @@ def screen_lines(ports: Ports, before: Ports, troubles: list[str]) -> list[str]:
                   "link down" if port.state["started"] else "stopped")
         if port.state["steer"] != "direct":
             status += f", steer={port.state['steer']}"
+        if not port.state["soft_offloads"]:
+            status += ", soft_offloads=0"
         lines += [f"{prefix} (process {pid}), port {port_id}, {port.state['name']}: {status}",
                   *port_lines(port, before.get((prefix, pid, port_id))), ""]
     # Names come from other processes, and must not steer the terminal.

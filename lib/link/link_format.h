@@ -4,7 +4,8 @@
 
 /*
  * What lies in shared memory: one ring for each pair of a Tx queue and an Rx queue.
- * doc/protocol.md has the picture. A change here needs an offer in the hello, or a new LINK_VERSION.
+ * doc/protocol.md has the picture. A change here needs an offer in the hello, or a new
+ * LINK_VERSION.
  *
  * The peer can write all of it at any time: read a field once, then check it.
  */
@@ -25,6 +26,7 @@
 
 #define LINK_MAX_QUEUES 64
 #define LINK_MAX_FRAME 9622
+#define LINK_MAX_UNCUT 65535u /* bytes of a packet in a group of LINK_KIND_UNCUT */
 
 #define LINK_LINE 64u
 #define LINK_LINES(bytes) (((bytes) + LINK_LINE - 1) & ~(LINK_LINE - 1))
@@ -54,6 +56,8 @@ link_alloc_apart(size_t size)
 }
 
 #define LINK_MIN_RING (64u << 10)
+/* Two uncut packets and more, since one may find the ring's end in its way. */
+#define LINK_MIN_UNCUT_RING (160u << 10)
 #define LINK_MAX_RING (3840u << 10)
 #define LINK_NEARLY_FULL (30u << 10) /* a sender is refused only with less room than this */
 #define LINK_MAX_DEPTH 65536u
@@ -164,7 +168,21 @@ enum link_kind {
 	LINK_KIND_POINTERS = 1 << 1,
 	LINK_KIND_UNIFORM = 1 << 2,  /* all are inline and of one length, which is given once */
 	LINK_KIND_STREAMED = 1 << 3, /* a hint: the bytes are in no cache */
+
+	/* Marks: what offloads have done to all of the group's packets, or have left undone. */
+	LINK_KIND_IP_GOOD = 1 << 4, /* the sender has just made the IPv4 header's checksum */
+	LINK_KIND_L4_GOOD = 1 << 5, /* and so for TCP's or UDP's */
+	/* That field holds only the pseudo-header's sum, with the whole length and not inverted. */
+	LINK_KIND_L4_UNDONE = 1 << 6,
+	/*
+	 * With the last: TCP that is still to be cut into frames. Its IP header has the whole
+	 * length. A word before the mini reports gives the bytes of payload in each frame.
+	 */
+	LINK_KIND_UNCUT = 1 << 7,
 };
+/* For a receiver with LINK_OFFER_GOOD_SUMS, and one with LINK_OFFER_UNDONE. */
+#define LINK_MARKS_GOOD (LINK_KIND_IP_GOOD | LINK_KIND_L4_GOOD)
+#define LINK_MARKS_UNDONE (LINK_KIND_L4_UNDONE | LINK_KIND_UNCUT)
 
 /*
  * A mini report is 32-bit words:

@@ -49,6 +49,14 @@ struct link_event {
 /* The offers about memory, for an end that shares it with peers like itself, or with any. */
 uint32_t link_memory_offers(const struct tack_shm_peer *peer, bool with_alike, bool with_any);
 
+/* The marks that groups may carry to the end that said this hello. */
+static inline uint16_t
+link_marks_taken(const struct link_hello *hello)
+{
+	return ((hello->offers & LINK_OFFER_GOOD_SUMS) != 0 ? LINK_MARKS_GOOD : 0) |
+	       ((hello->offers & LINK_OFFER_UNDONE) != 0 ? LINK_MARKS_UNDONE : 0);
+}
+
 /* Says hello. The sockets stay the caller's. */
 int link_handshake_begin(struct link_handshake *handshake, int socket, int send_socket,
 			 const struct link_hello *hello);

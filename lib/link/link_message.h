@@ -38,6 +38,8 @@ enum link_offer {
 	LINK_OFFER_SLEEP = 1 << 2,     /* its Rx queues may ask to be woken */
 	LINK_OFFER_HAND_OVER = 1 << 3, /* it sends its memory's descriptors, whoever the peer is */
 	LINK_OFFER_FETCH = 1 << 4,     /* the kernel lets it open the peer's descriptors itself */
+	LINK_OFFER_GOOD_SUMS = 1 << 5, /* it wants to be told of checksums that are known good */
+	LINK_OFFER_UNDONE = 1 << 6,    /* it takes undone checksums, and uncut packets */
 };
 
 /* An Ethernet address. */
@@ -54,7 +56,7 @@ struct link_hello {
 	/* A bit for each that would rather lose packets than hold a sender up. */
 	uint32_t lossy_rxqs[2];
 	struct link_address address;
-	uint16_t padding;
+	uint16_t longest_uncut; /* with LINK_OFFER_UNDONE */
 };
 #define LINK_SHORTEST_HELLO 28u
 static_assert(sizeof(struct link_hello) % sizeof(uint32_t) == 0, "it is sent as it lies");

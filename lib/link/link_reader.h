@@ -30,6 +30,8 @@ struct link_reader {
 	uint32_t left;
 	uint32_t length; /* with LINK_KIND_UNIFORM */
 	uint16_t kinds;
+	uint16_t segment_size; /* with LINK_KIND_UNCUT; never 0 */
+	uint16_t marks;	       /* those that groups may carry; the owner sets it before the first */
 	bool untouched;
 	bool broken; /* the ring has been given up */
 	const uint32_t *word;
@@ -108,9 +110,19 @@ link_reader_enter_group(struct link_reader *reader, const uint8_t *group, struct
 	reader->kinds = report.kinds;
 	reader->untouched = true;
 	reader->word = (const uint32_t *)(group + sizeof(report));
+	if (link_unlikely((report.kinds & LINK_KIND_UNCUT) != 0))
+		reader->segment_size =
+			link_min(link_read_word(reader->word++) - 1, UINT16_MAX - 1) + 1;
 	if ((report.kinds & LINK_KIND_UNIFORM) != 0)
 		reader->length = link_read_word(reader->word++) & LINK_MINI_LENGTH;
 	reader->bytes = group + report.report_lines * LINK_LINE;
+}
+
+/* The longest packet that the open group may have. */
+static inline uint32_t
+link_reader_longest(const struct link_reader *reader)
+{
+	return (reader->kinds & LINK_KIND_UNCUT) != 0 ? LINK_MAX_UNCUT : LINK_MAX_FRAME;
 }
 
 /* Whether that can be the report at the tail. */
@@ -123,7 +135,8 @@ link_reader_is_sound(const struct link_reader *reader, struct link_report report
 	       bytes <= reader->size - reader->tail &&
 	       bytes <= link_reader_bytes_after(reader, reader->tail) &&
 	       report.packets <= link_min(link_reader_ready(reader), LINK_MAX_GROUP) &&
-	       (report.kinds & ~LINK_KIND_STREAMED) <= (LINK_KIND_UNIFORM | LINK_KIND_HASHED);
+	       (report.kinds & ~(LINK_KIND_STREAMED | reader->marks)) <=
+		       (LINK_KIND_UNIFORM | LINK_KIND_HASHED);
 }
 
 /* Reads the sender's progress. False if that is nonsense. */
@@ -287,6 +300,7 @@ link_reader_snapshot(const struct link_reader *of, uint32_t *first)
 	struct link_reader reader = {
 		.groups = of->groups,
 		.size = of->size,
+		.marks = of->marks,
 		.tail = (uint32_t)(tail >> 32) % of->size & ~(LINK_LINE - 1),
 		.head = (uint32_t)(head >> 32) % of->size & ~(LINK_LINE - 1),
 		.sent = (uint32_t)head,

@@ -30,7 +30,7 @@ decode_pointers(const struct link_reader *reader, const struct link_import *impo
 	if ((packet->mini[0] & LINK_MINI_LENT) == 0)
 		return true;
 	packet->mini[2] = link_read_word(packet->next_word++);
-	return lend && packet->segment_count == 1;
+	return lend && packet->segment_count == 1 && packet->length <= LINK_MAX_FRAME;
 }
 
 static void
@@ -74,7 +74,7 @@ link_report_decode(const struct link_reader *reader, const struct link_import *i
 		lies_at(packet, reader->bytes);
 		packet->next_bytes += LINK_LINES(packet->length);
 	}
-	return packet->length != 0 && packet->length <= LINK_MAX_FRAME &&
+	return packet->length != 0 && packet->length <= link_reader_longest(reader) &&
 	       (const uint8_t *)packet->next_word <= reader->end;
 }
 
@@ -97,7 +97,7 @@ link_report_find_copy(const struct link_reader *reader, struct link_spare *spare
 			(int32_t)(link_read_word(&copy->packet) - (uint32_t)reader->read);
 		const uint32_t length = link_read_word(&copy->length);
 
-		if (ahead > 0 || length > LINK_MAX_FRAME ||
+		if (ahead > 0 || length > LINK_MAX_UNCUT ||
 		    LINK_COPY_SIZE(length) > end - spare->next_copy)
 			break;
 		if (ahead == 0) {

@@ -73,6 +73,14 @@ struct link_group {
 	uint16_t kinds;
 };
 
+/* Begins a group with these kinds and marks. Its first mini report goes at `word_count`. */
+static inline struct link_group
+link_report_begin_group(uint32_t *words, uint16_t kinds, uint16_t segment_size)
+{
+	words[0] = segment_size;
+	return (struct link_group){ .word_count = (kinds & LINK_KIND_UNCUT) != 0, .kinds = kinds };
+}
+
 /*
  * Writes a group's reports at the head, which has room for it, and moves the head on. Returns where
  * its inline packets must go before the head is published.

@@ -10,55 +10,34 @@
 
 #include <rte_ip.h>
 #include <rte_udp.h>
+#include <rte_vect.h>
 
+#include "sum.h"
 #include "tack_offload.h"
 #include "tunnel.h"
 
 #define SUM_IS_GOOD 0xffff
+/* Below this, asking whether sums are wide costs more than it saves. */
+#define WORTH_WIDENING 128
 
-static inline uint16_t
-fold(uint64_t sum)
+bool
+tack_sums_are_wide(void)
 {
-	sum = (sum >> 32) + (uint32_t)sum;
-	sum = (sum >> 16) + (uint16_t)sum;
-	sum = (sum >> 16) + (uint16_t)sum;
-	return (sum >> 16) + (uint16_t)sum;
+#ifdef RTE_ARCH_X86
+	/* Unlike rte_cpu_get_flag_enabled(), these run no CPUID, which a hypervisor would trap. */
+	return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2") &&
+	       rte_vect_get_max_simd_bitwidth() >= RTE_VECT_SIMD_256;
+#else
+	return true;
+#endif
 }
 
-/* The sum of up to eight bytes. */
-static inline uint64_t
-sum_word(const void *bytes, size_t length)
+static uint16_t
+sum_piece(const uint8_t *bytes, uint32_t length)
 {
-	uint64_t word = 0;
-
-	memcpy(&word, bytes, length);
-	return (word >> 32) + (uint32_t)word;
-}
-
-static inline uint64_t
-sum_run(const uint8_t *bytes, uint32_t length)
-{
-	typedef uint64_t pair __attribute__((vector_size(16)));
-	const uint8_t *tail = bytes + RTE_ALIGN_FLOOR(length, sizeof(pair));
-	pair highs = { 0 }, lows = { 0 };
-
-	for (; bytes != tail; bytes += sizeof(pair)) {
-		pair words;
-
-		memcpy(&words, bytes, sizeof(words));
-		highs += words >> 32;
-		lows += words & UINT32_MAX;
-	}
-
-	uint64_t sum = highs[0] + highs[1] + lows[0] + lows[1];
-
-	for (uint32_t piece = sizeof(pair) / 2; piece != 0; piece /= 2) {
-		if ((length & piece) != 0) {
-			sum += sum_word(bytes, piece);
-			bytes += piece;
-		}
-	}
-	return sum;
+	return tack_fold(length >= WORTH_WIDENING && tack_sums_are_wide()
+				 ? tack_sum_wide(bytes, length)
+				 : tack_sum_narrow(bytes, length));
 }
 
 /* rte_raw_cksum_mbuf() loses carries in a segment that begins at an odd offset. */
@@ -75,13 +54,13 @@ tack_sum_bytes(const struct rte_mbuf *pkt, uint32_t offset, uint32_t length)
 
 		uint32_t run = RTE_MIN(length - done, pkt->data_len - offset);
 		uint16_t part =
-			fold(sum_run(rte_pktmbuf_mtod_offset(pkt, const uint8_t *, offset), run));
+			sum_piece(rte_pktmbuf_mtod_offset(pkt, const uint8_t *, offset), run);
 
 		sum += done % 2 == 0 ? part : rte_bswap16(part);
 		done += run;
 		offset = 0;
 	}
-	return fold(sum);
+	return tack_fold(sum);
 }
 
 uint16_t
@@ -95,9 +74,9 @@ tack_sum_l4(const struct rte_mbuf *pkt, const struct tack_datagram *datagram, ui
 		dst = (elided % 2 == 0 ? dst : rte_bswap16(dst)) +
 		      tack_sum_bytes(pkt, datagram->l3 + offsetof(struct rte_ipv6_hdr, dst_addr),
 				     elided);
-	return fold(dst + rte_cpu_to_be_32(length) + rte_cpu_to_be_16(datagram->proto) +
-		    tack_sum_bytes(pkt, datagram->src, address_len) +
-		    tack_sum_bytes(pkt, datagram->l4, length));
+	return tack_fold(dst + rte_cpu_to_be_32(length) + rte_cpu_to_be_16(datagram->proto) +
+			 tack_sum_bytes(pkt, datagram->src, address_len) +
+			 tack_sum_bytes(pkt, datagram->l4, length));
 }
 
 static uint64_t
@@ -148,7 +127,7 @@ status_of(const struct rte_mbuf *pkt, const struct tack_headers *headers)
 	return ip_status(pkt, headers) | l4_status(pkt, headers);
 }
 
-static uint64_t
+static __rte_noinline uint64_t
 any_status(const struct rte_mbuf *pkt)
 {
 	struct tack_frame frame = tack_frame_of(pkt);
@@ -214,13 +193,12 @@ tack_rx_tunnel(struct rte_mbuf *pkt, unsigned int work)
 }
 
 /* The status of plain TCP or UDP that is sound and in one piece, or else 0. */
-static inline uint64_t
-plain_status(const struct rte_mbuf *pkt)
+static __rte_always_inline uint64_t
+plain_status(const struct rte_mbuf *pkt, const bool wide)
 {
 	const struct rte_ipv4_hdr *ip = tack_plain_ipv4(pkt);
 
-	if (ip == NULL || tack_is_fragment(ip) ||
-	    fold(sum_run((const void *)ip, sizeof(*ip))) != SUM_IS_GOOD)
+	if (ip == NULL || tack_is_fragment(ip) || tack_fold(tack_sum_ipv4(ip)) != SUM_IS_GOOD)
 		return 0;
 
 	const struct rte_udp_hdr *udp = (const void *)(ip + 1);
@@ -235,20 +213,60 @@ plain_status(const struct rte_mbuf *pkt)
 		return 0;
 	if (!tcp && udp->dgram_cksum == 0)
 		return RTE_MBUF_F_RX_IP_CKSUM_GOOD;
-	if (fold(sum_run((const uint8_t *)udp, length) + ip->src_addr + ip->dst_addr +
-		 rte_cpu_to_be_32(length + ip->next_proto_id)) != SUM_IS_GOOD)
+	if (tack_fold(tack_sum((const uint8_t *)udp - 2 * sizeof(ip->src_addr),
+			       2 * sizeof(ip->src_addr) + length, wide) +
+		      rte_cpu_to_be_32(length + ip->next_proto_id)) != SUM_IS_GOOD)
 		return 0;
 	return RTE_MBUF_F_RX_IP_CKSUM_GOOD | RTE_MBUF_F_RX_L4_CKSUM_GOOD;
+}
+
+static __rte_always_inline void
+set_statuses(struct rte_mbuf **pkts, uint16_t count, const bool wide)
+{
+	for (uint16_t i = 0; i < count; i++) {
+		uint64_t status = plain_status(pkts[i], wide);
+
+		pkts[i]->ol_flags &= ~(RTE_MBUF_F_RX_IP_CKSUM_MASK | RTE_MBUF_F_RX_L4_CKSUM_MASK);
+		pkts[i]->ol_flags |= likely(status != 0) ? status : any_status(pkts[i]);
+	}
+}
+
+static TACK_WIDE void
+set_statuses_wide(struct rte_mbuf **pkts, uint16_t count)
+{
+	set_statuses(pkts, count, true);
 }
 
 void
 tack_rx_checksums(struct rte_mbuf **pkts, uint16_t count)
 {
-	for (uint16_t i = 0; i < count; i++) {
-		uint64_t status = plain_status(pkts[i]);
+	if (tack_sums_are_wide())
+		set_statuses_wide(pkts, count);
+	else
+		set_statuses(pkts, count, false);
+}
 
-		pkts[i]->ol_flags &= ~(RTE_MBUF_F_RX_IP_CKSUM_MASK | RTE_MBUF_F_RX_L4_CKSUM_MASK);
-		pkts[i]->ol_flags |= likely(status != 0) ? status : any_status(pkts[i]);
+static uint64_t
+any_ip_status(const struct rte_mbuf *pkt)
+{
+	const struct tack_frame frame = tack_frame_of(pkt);
+	struct tack_headers headers;
+
+	if (tack_read_be16(pkt, 2 * RTE_ETHER_ADDR_LEN) == RTE_ETHER_TYPE_IPV6)
+		return RTE_MBUF_F_RX_IP_CKSUM_UNKNOWN;
+	tack_parse(&frame, &headers);
+	return ip_status(pkt, &headers);
+}
+
+void
+tack_rx_ip_checksums(struct rte_mbuf **pkts, uint16_t count)
+{
+	for (uint16_t i = 0; i < count; i++) {
+		const struct rte_ipv4_hdr *ip = tack_plain_ipv4(pkts[i]);
+
+		pkts[i]->ol_flags |= ip != NULL && tack_fold(tack_sum_ipv4(ip)) == SUM_IS_GOOD
+					     ? RTE_MBUF_F_RX_IP_CKSUM_GOOD
+					     : any_ip_status(pkts[i]);
 	}
 }
 

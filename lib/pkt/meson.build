@@ -10,6 +10,7 @@ tack_pkt_sources = files(
         'parse.c',
         'ptype.c',
         'request.c',
+        'run.c',
         'steering.c',
         'toeplitz.c',
         'toeplitz_gfni.c',

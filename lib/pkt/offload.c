@@ -192,6 +192,16 @@ insert_vlan(struct rte_mbuf *pkt)
 	memcpy(start + TACK_ADDRESSES_LEN, tag, sizeof(tag));
 }
 
+void
+tack_tx_insert_vlan(struct rte_mbuf *pkt)
+{
+	if ((pkt->ol_flags & RTE_MBUF_F_TX_VLAN) == 0)
+		return;
+	insert_vlan(pkt);
+	pkt->ol_flags &= ~RTE_MBUF_F_TX_VLAN;
+	pkt->l2_len += RTE_VLAN_HLEN;
+}
+
 static void
 put(struct rte_mbuf *frame, uint32_t offset, rte_be16_t value)
 {

@@ -33,7 +33,9 @@
 
 /* Sets the checksum status of each packet's outermost IPv4 and TCP or UDP headers. */
 void tack_rx_checksums(struct rte_mbuf **pkts, uint16_t count);
-/* The same after a device, which is believed only that a plain packet is good in `wanted` masks. */
+/* The same for IPv4 alone, in packets that have no such status yet. */
+void tack_rx_ip_checksums(struct rte_mbuf **pkts, uint16_t count);
+/* Both, after a device, which is believed only that a plain packet is good in `wanted` masks. */
 void tack_rx_recheck(struct rte_mbuf **pkts, uint16_t count, uint64_t wanted);
 
 enum tack_tunnel_work {
@@ -89,5 +91,7 @@ int tack_tx_offload(struct rte_mbuf *pkt, struct rte_mempool *spare, struct rte_
 bool tack_tx_is_writable(const struct rte_mbuf *pkt);
 /* Makes a copy for which that holds, and leaves the packet. Pools and errors are as above. */
 int tack_tx_copy(struct rte_mbuf *pkt, struct rte_mempool *spare, struct rte_mbuf **copy);
+/* Puts in the tag that a writable packet asks for, and leaves its other requests. */
+void tack_tx_insert_vlan(struct rte_mbuf *pkt);
 
 #endif /* TACK_OFFLOAD_H */

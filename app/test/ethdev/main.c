@@ -31,6 +31,7 @@ usage(void)
 			"  --only PATTERN  run only the tests that match, with * and ?\n"
 			"  --skip PATTERN  leave those out\n"
 			"  --capture FILE  save the frames that Tx offloads made, as pcap\n"
+			"  --lro           turn LRO on in every test, and test it too\n"
 			"  --rings         make the cabled ports net_ring_a and net_ring_b\n"
 			"  --lacks TRAIT   skip what needs one of:");
 	for (enum trait trait = 0; trait < TRAITS; trait++)
@@ -83,6 +84,7 @@ parse_options(int argc, char **argv)
 	static const struct option options[] = {
 		{ "capture", required_argument, NULL, 'c' },
 		{ "lacks", required_argument, NULL, 'l' },
+		{ "lro", no_argument, NULL, 'L' },
 		{ "only", required_argument, NULL, 'o' },
 		{ "rings", no_argument, NULL, 'r' },
 		{ "skip", required_argument, NULL, 's' },
@@ -90,6 +92,7 @@ parse_options(int argc, char **argv)
 	};
 
 	for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+		rig.lro |= option == 'L';
 		if (option == 'o')
 			cmocka_set_test_filter(optarg);
 		if (option == 's')
@@ -121,6 +124,8 @@ main(int argc, char **argv)
 	for (size_t i = 0; i < RTE_DIM(groups); i++)
 		for (const struct CMUnitTest *test = groups[i]; test->name != NULL; test++)
 			tests[count++] = *test;
+	for (const struct CMUnitTest *test = lro_tests; rig.lro && test->name != NULL; test++)
+		tests[count++] = *test;
 
 	int failed = _cmocka_run_group_tests("ethdev", tests, count, NULL, NULL);
 

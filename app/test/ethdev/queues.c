@@ -141,7 +141,8 @@ queues_describe_themselves(void **state __rte_unused)
 	assert_ptr_equal(rx.mp, pool);
 	assert_int_equal(rx.nb_desc, 512);
 	assert_int_equal(tx.nb_desc, 512);
-	assert_int_equal(rx.conf.offloads, RTE_ETH_RX_OFFLOAD_CHECKSUM);
+	assert_int_equal(rx.conf.offloads,
+			 RTE_ETH_RX_OFFLOAD_CHECKSUM | (rig.lro ? RTE_ETH_RX_OFFLOAD_TCP_LRO : 0));
 	assert_ok(rte_eth_rx_burst_mode_get(rig.port[B], 0, &mode));
 	assert_string_not_equal(mode.info, "");
 	assert_ok(rte_eth_tx_burst_mode_get(rig.port[B], 0, &mode));

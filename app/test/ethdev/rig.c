@@ -111,11 +111,18 @@ configure(enum end end, const struct shape *shape)
 	uint16_t rxqs = shape->no_rx ? 0 : RTE_MAX(shape->rxqs, 1);
 	uint16_t txqs = shape->no_tx ? 0 : RTE_MAX(shape->txqs, 1);
 	struct rte_eth_conf conf = {
-		.rxmode = { .mtu = shape->mtu, .offloads = shape->rx_offloads },
+		.rxmode = { .mtu = shape->mtu,
+			    .offloads = shape->rx_offloads,
+			    .max_lro_pkt_size = shape->lro_size },
 		.txmode.offloads = shape->tx_offloads,
 		.intr_conf = { .rxq = shape->rx_interrupts, .lsc = shape->link_events },
 	};
 
+	rig.finishes[end] = rig.lro && (shape->rx_offloads & RTE_ETH_RX_OFFLOAD_TCP_LRO) == 0;
+	if (rig.finishes[end]) {
+		conf.rxmode.offloads |= RTE_ETH_RX_OFFLOAD_TCP_LRO;
+		conf.rxmode.max_lro_pkt_size = RTE_ETHER_MIN_LEN; /* such tests expect frames */
+	}
 	if (shape->rss != 0) {
 		conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
 		conf.rxmode.offloads |= RTE_ETH_RX_OFFLOAD_RSS_HASH;

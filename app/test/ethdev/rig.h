@@ -67,6 +67,7 @@ struct shape {
 	uint16_t rxqs, txqs, descriptors, mtu;
 	bool no_rx, no_tx, deferred, rx_interrupts, link_events;
 	uint64_t rx_offloads, tx_offloads, rss;
+	uint32_t lro_size; /* with that offload */
 	uint8_t *key;
 	struct rte_mempool *rx_pool;
 };
@@ -74,6 +75,8 @@ struct shape {
 extern struct rig {
 	const char *devargs[ENDS];
 	bool lacks[TRAITS];
+	bool lro;	     /* ports have that even if their shape has not */
+	bool finishes[ENDS]; /* and then poll_port() makes the checksums that come undone */
 	struct pcap_dumper *capture;
 	struct rte_ring *cables[ENDS][RING_QUEUES]; /* with --rings */
 
@@ -90,7 +93,7 @@ extern struct rig {
 } rig;
 
 extern const struct CMUnitTest traffic_tests[], queue_tests[], link_tests[], offload_tests[],
-	filter_tests[], rss_tests[], flow_tests[], tunnel_tests[];
+	filter_tests[], rss_tests[], flow_tests[], tunnel_tests[], lro_tests[];
 
 uint64_t now_ms(void);
 /* Yields the CPU, and fails the test if it has waited too long. */
@@ -120,6 +123,8 @@ int dismantle(void **state);
 /* Polls each running Rx queue once, and returns rig.arrived. */
 unsigned int poll_port(enum end end);
 void free_arrivals(void);
+/* Completes a checksum from what its field holds, as a kernel would. */
+void finish_checksum(struct rte_mbuf *pkt);
 /* Sends them all, polling the other end meanwhile. */
 void send_from(enum end end, uint16_t txq, struct rte_mbuf **pkts, uint16_t count);
 /* Waits until exactly so many packets have arrived at B. */

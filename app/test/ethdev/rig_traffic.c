@@ -6,12 +6,33 @@
 
 #include <string.h>
 
+#include <rte_net.h>
+#include <rte_tcp.h>
+#include <rte_udp.h>
+
 #include "rig.h"
 
 #define BURST 32
 /* Few enough for any ring, so that a rail with no backpressure loses nothing. */
 #define WINDOW 64
 #define FULL_AFTER_MS 100
+
+void
+finish_checksum(struct rte_mbuf *pkt)
+{
+	struct rte_net_hdr_lens lengths;
+	const uint32_t type = rte_net_get_ptype(
+		pkt, &lengths, RTE_PTYPE_L2_MASK | RTE_PTYPE_L3_MASK | RTE_PTYPE_L4_MASK);
+	const bool udp = (type & RTE_PTYPE_L4_MASK) == RTE_PTYPE_L4_UDP;
+	const uint32_t l4 = lengths.l2_len + lengths.l3_len;
+	const uint16_t sum = ~rte_raw_cksum(mbuf_bytes(pkt) + l4, pkt->pkt_len - l4);
+
+	*rte_pktmbuf_mtod_offset(pkt, unaligned_uint16_t *,
+				 l4 + (udp ? offsetof(struct rte_udp_hdr, dgram_cksum)
+					   : offsetof(struct rte_tcp_hdr, cksum))) =
+		udp && sum == 0 ? UINT16_MAX : sum;
+	pkt->ol_flags ^= RTE_MBUF_F_RX_L4_CKSUM_NONE ^ RTE_MBUF_F_RX_L4_CKSUM_GOOD;
+}
 
 unsigned int
 poll_port(enum end end)
@@ -26,7 +47,12 @@ poll_port(enum end end)
 			rte_eth_rx_burst(rig.port[end], queue, rig.pkts + rig.arrived, BURST);
 
 		for (; count > 0; count--) {
-			assert_int_equal(rig.pkts[rig.arrived]->port, rig.port[end]);
+			struct rte_mbuf *pkt = rig.pkts[rig.arrived];
+
+			assert_int_equal(pkt->port, rig.port[end]);
+			if (rig.finishes[end] && (pkt->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK) ==
+							 RTE_MBUF_F_RX_L4_CKSUM_NONE)
+				finish_checksum(pkt);
 			rig.queues[rig.arrived++] = queue;
 		}
 	}

@@ -20,6 +20,7 @@
 #define FLOWS 16 /* from each Tx queue */
 #define MAX_HELD 4096
 #define SHORTEST 60
+#define MSS 536
 /* What a port with the usual MTU accepts. */
 #define USUAL_LONGEST (RTE_ETHER_MTU + RTE_ETHER_HDR_LEN + 2 * RTE_VLAN_HLEN)
 
@@ -53,6 +54,7 @@ extern struct end {
 	uint32_t life;
 	uint16_t rxqs, txqs, descriptors, mtu;
 	bool rss;
+	bool lro;    /* it has that and TSO, and some of its packets are long TCP */
 	bool sleeps; /* polls only when an Rx interrupt says so */
 	struct ledger *ledger;
 
@@ -78,6 +80,8 @@ void must(int result, const char *call);
 
 /* packet.c. A packet may be a chain; NULL means that the pool is empty. */
 struct rte_mbuf *packet_make(struct rte_mempool *pool, const struct label *label);
+/* Makes a packet that came uncut, or a new one, ask for TSO. */
+void packet_ask_for_tso(struct rte_mbuf *pkt);
 bool packet_is_sound(const struct rte_mbuf *pkt, struct label *label);
 
 /* traffic.c. These two return whether any packet moved. */

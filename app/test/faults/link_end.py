@@ -155,8 +155,8 @@ def unexplained(senders, receivers):
 class Link:
     """The processes that have been at the two sides of a link, the present ones last."""
 
-    def __init__(self, folder, devargs):
-        self.folder = folder
+    def __init__(self, folder, devargs, **shape):
+        self.folder, self.shape = folder, shape
         self.name = unique("faults")
         self.devargs = f"link={self.name},{devargs}"
         self.sides = [], []
@@ -179,7 +179,7 @@ class Link:
     def spawn(self, *devargs, **shape):
         """A process that is in no account."""
         self.everybody.append(End(self.folder, unique("tack-test-"), *(devargs or [self.devargs]),
-                                  **shape))
+                                  **self.shape | shape))
         return self.everybody[-1]
 
     def join(self, side, *devargs, **shape):

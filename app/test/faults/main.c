@@ -50,6 +50,7 @@ parse_options(int argc, char **argv)
 	static const struct option options[] = {
 		{ "descriptors", required_argument, NULL, 'd' },
 		{ "life", required_argument, NULL, 'l' },
+		{ "lro", required_argument, NULL, 'o' },
 		{ "mtu", required_argument, NULL, 'm' },
 		{ "rss", required_argument, NULL, 'h' },
 		{ "rxqs", required_argument, NULL, 'r' },
@@ -70,6 +71,9 @@ parse_options(int argc, char **argv)
 			break;
 		case 'm':
 			end.mtu = value;
+			break;
+		case 'o':
+			end.lro = value != 0;
 			break;
 		case 'h':
 			end.rss = value != 0;
@@ -153,7 +157,7 @@ main(int argc, char **argv)
 		return EXIT_FAILURE;
 	if (!parse_options(argc - used, argv + used)) {
 		fprintf(stderr, "usage: link-end EAL-OPTIONS -- [--NAME=NUMBER...] LEDGER-FILE\n"
-				"names: descriptors life mtu rss rxqs sleeps txqs\n");
+				"names: descriptors life lro mtu rss rxqs sleeps txqs\n");
 		return EXIT_FAILURE;
 	}
 	/* Or poll() would not see a second line that came with the first. */

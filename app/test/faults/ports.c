@@ -28,7 +28,7 @@ make_pool(const char *name)
 static void
 configure(uint16_t port)
 {
-	const struct rte_eth_conf conf = {
+	struct rte_eth_conf conf = {
 		.rxmode = { .mq_mode = end.rss ? RTE_ETH_MQ_RX_RSS : RTE_ETH_MQ_RX_NONE,
 			    .mtu = end.mtu,
 			    .offloads = end.mtu > RTE_ETHER_MTU ? RTE_ETH_RX_OFFLOAD_SCATTER : 0 },
@@ -37,6 +37,11 @@ configure(uint16_t port)
 		.intr_conf.rxq = end.sleeps,
 	};
 
+	if (end.lro) {
+		conf.rxmode.offloads |= RTE_ETH_RX_OFFLOAD_TCP_LRO | RTE_ETH_RX_OFFLOAD_SCATTER;
+		conf.rxmode.max_lro_pkt_size = UINT16_MAX;
+		conf.txmode.offloads |= RTE_ETH_TX_OFFLOAD_TCP_TSO;
+	}
 	MUST(rte_eth_dev_configure(port, end.rxqs, end.txqs, &conf));
 	for (uint16_t i = 0; i < end.rxqs; i++)
 		MUST(rte_eth_rx_queue_setup(port, i, end.descriptors, SOCKET_ID_ANY, NULL,

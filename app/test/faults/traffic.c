@@ -59,7 +59,9 @@ send_backlog(struct backlog *backlog, uint16_t txq)
 	uint16_t sent;
 
 	for (uint16_t i = 0; i < backlog->count; i++)
-		oversize |= (uint64_t)(backlog->pkts[i]->pkt_len > USUAL_LONGEST) << i;
+		oversize |= (uint64_t)(backlog->pkts[i]->pkt_len > USUAL_LONGEST &&
+				       (backlog->pkts[i]->ol_flags & RTE_MBUF_F_TX_TCP_SEG) == 0)
+			    << i;
 	end.ledger->sending = 1;
 	sent = rte_eth_tx_burst(end.out, txq, backlog->pkts, backlog->count);
 	end.ledger->accepted += sent;
@@ -166,6 +168,8 @@ traffic_receive(void)
 		end.ledger->receiving = 0;
 		for (uint16_t i = 0; i < count; i++) {
 			check_arrival(pkts[i]);
+			if (end.forwards && (pkts[i]->ol_flags & RTE_MBUF_F_RX_LRO) != 0)
+				packet_ask_for_tso(pkts[i]);
 			if (end.forwards)
 				onward->pkts[onward->count++] = pkts[i];
 			else

@@ -6,7 +6,7 @@
  * Seeded random control operations, while threads send and receive numbered packets between two
  * ports of any kind. Every packet and mbuf is accounted for. test_random_control.py runs it:
  *
- *   random-control SEED ROUNDS link|ring|wire SENDER-DEVARGS RECEIVER-DEVARGS
+ *   random-control SEED ROUNDS link|lro|ring|wire SENDER-DEVARGS RECEIVER-DEVARGS
  *
  * The first half of the rounds may lose nothing, except where a wire meets a full queue. The second
  * half adds operations that lose packets, each of which must be counted once.
@@ -19,6 +19,7 @@
 #include <rte_eth_ring.h>
 #include <rte_flow.h>
 #include <rte_ip.h>
+#include <rte_tcp.h>
 #include <rte_udp.h>
 
 #include "rig.h"
@@ -31,11 +32,15 @@
 #define SMALL_MTU 1500
 #define SEGMENT 2048
 #define RING_SIZE 256
+#define MSS 1400
 
 struct header {
 	struct rte_ether_hdr ether;
 	struct rte_ipv4_hdr ip;
-	struct rte_udp_hdr udp;
+	union {
+		struct rte_udp_hdr udp;
+		struct rte_tcp_hdr tcp;
+	};
 	uint8_t padding[2];
 	uint32_t flow;
 	uint32_t number;
@@ -48,11 +53,11 @@ enum medium {
 };
 
 static const struct rte_ether_addr address = { { 2, 0, 0, 0, 0, 2 } };
-static const struct rte_eth_conf sender_conf = {
+static struct rte_eth_conf sender_conf = {
 	.rxmode = { .mtu = MTU, .offloads = RTE_ETH_RX_OFFLOAD_SCATTER },
 	.txmode.offloads = RTE_ETH_TX_OFFLOAD_MULTI_SEGS | RTE_ETH_TX_OFFLOAD_UDP_CKSUM,
 };
-static const struct rte_eth_conf receiver_conf = {
+static struct rte_eth_conf receiver_conf = {
 	.rxmode = { .mq_mode = RTE_ETH_MQ_RX_RSS,
 		    .mtu = MTU,
 		    .offloads = RTE_ETH_RX_OFFLOAD_SCATTER },
@@ -62,6 +67,7 @@ static const struct rte_eth_conf receiver_conf = {
 static char **arguments;
 static unsigned int seed;
 static enum medium medium;
+static bool lro; /* a link, on which some flows are TCP that stays uncut */
 static uint16_t from, to, rails;
 static struct rte_mempool *rx_pools[2];
 static struct rte_flow *rule;
@@ -81,12 +87,19 @@ below(unsigned int limit)
 	return rand_r(&seed) % limit;
 }
 
+static bool
+is_uncut(uint32_t flow)
+{
+	return lro && flow % 4 == 0;
+}
+
 static unsigned int
 length_of(uint32_t flow, uint32_t number)
 {
 	static const uint16_t lengths[] = { 64, 64, 64, 65, 200, 600, 1514, 3000 };
 
-	return lengths[(flow + number * 2654435761U / 65536) % RTE_DIM(lengths)];
+	return lengths[(flow + number * 2654435761U / 65536) % RTE_DIM(lengths)] *
+	       (is_uncut(flow) ? 1 + number % 21 : 1);
 }
 
 static uint8_t
@@ -130,10 +143,14 @@ make_packet(uint32_t flow, uint32_t number)
 		.flow = flow,
 		.number = number,
 	};
-	if (number % 5 == 0) {
+	head->tx_offload = rte_mbuf_tx_offload(RTE_ETHER_HDR_LEN, sizeof(header->ip),
+					       sizeof(header->tcp), MSS, 0, 0, 0);
+	if (is_uncut(flow)) {
+		header->ip.next_proto_id = IPPROTO_TCP;
+		header->tcp.data_off = sizeof(header->tcp) << 2;
+		head->ol_flags = RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_TCP_SEG;
+	} else if (number % 5 == 0) {
 		head->ol_flags = RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_UDP_CKSUM;
-		head->l2_len = RTE_ETHER_HDR_LEN;
-		head->l3_len = sizeof(header->ip);
 	}
 	return head;
 }
@@ -167,6 +184,8 @@ check_packet(const struct rte_mbuf *pkt, uint16_t queue)
 		damaged++;
 		return;
 	}
+	damaged += is_uncut(header->flow) &&
+		   ((pkt->ol_flags & RTE_MBUF_F_RX_LRO) == 0 || pkt->tso_segsz != MSS);
 	for (const struct rte_mbuf *seg = pkt; seg != NULL; seg = seg->next) {
 		const uint8_t *bytes = rte_pktmbuf_mtod(seg, const uint8_t *);
 
@@ -577,6 +596,12 @@ start_ports(void)
 	struct rte_ether_addr own = address;
 	struct rte_pmd_tack_port_info info;
 
+	if (lro) {
+		sender_conf.txmode.offloads |= RTE_ETH_TX_OFFLOAD_TCP_TSO;
+		receiver_conf.rxmode.offloads |= RTE_ETH_RX_OFFLOAD_TCP_LRO;
+		receiver_conf.rxmode.max_lro_pkt_size = UINT16_MAX;
+		receiver_conf.rx_adv_conf.rss_conf.rss_hf |= RTE_ETH_RSS_NONFRAG_IPV4_TCP;
+	}
 	from = rig_start(arguments[4], TX_QUEUES, &sender_conf);
 	to = rig_probe(arguments[5]);
 	ok(rte_eth_dev_configure(to, RX_QUEUES, 1, &receiver_conf));
@@ -647,7 +672,10 @@ main(int argc, char **argv)
 	setlinebuf(stdout);
 	arguments = argv;
 	seed = strtoul(argv[1], NULL, 10);
-	medium = strcmp(argv[3], "link") == 0 ? LINK : strcmp(argv[3], "ring") == 0 ? RING : WIRE;
+	lro = strcmp(argv[3], "lro") == 0;
+	medium = lro || strcmp(argv[3], "link") == 0 ? LINK
+		 : strcmp(argv[3], "ring") == 0	     ? RING
+						     : WIRE;
 	rig_begin();
 	return rig_end(cmocka_run_group_tests(tests, NULL, NULL));
 }

@@ -69,6 +69,7 @@ struct rte_pmd_tack_port_info {
 	char steer[RTE_PMD_TACK_WORD_SIZE];
 	char policy[RTE_PMD_TACK_WORD_SIZE];
 	bool rx_drop;
+	bool soft_offloads;
 };
 
 struct rte_pmd_tack_rail_info {

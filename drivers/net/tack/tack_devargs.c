@@ -204,6 +204,12 @@ parse_rx_drop(struct tack_devargs *args, char *value)
 	return parse_boolean(value, &args->rx_drop);
 }
 
+static int
+parse_soft_offloads(struct tack_devargs *args, char *value)
+{
+	return parse_boolean(value, &args->soft_offloads);
+}
+
 /* A list gives the first queues' nodes; a lone value gives every queue's. */
 static int
 parse_nodes(int nodes[TACK_MAX_QUEUES], char *value)
@@ -332,6 +338,7 @@ static const struct key keys[] = {
 	{ "policy", parse_policy, "local or round_robin", false },
 	{ "steer", parse_steer, "direct, local or handoff", false },
 	{ "rx_drop", parse_rx_drop, BOOLEAN, false },
+	{ "soft_offloads", parse_soft_offloads, BOOLEAN, false },
 	{ "mac", parse_mac, "a unicast address such as 02:00:00:00:00:01", false },
 };
 
@@ -596,7 +603,7 @@ tack_devargs_parse(struct tack_devargs *args, const char *text, char error[TACK_
 	int ret;
 
 	error[0] = '\0';
-	*args = (struct tack_devargs){ .compress = true };
+	*args = (struct tack_devargs){ .compress = true, .soft_offloads = true };
 	for (unsigned int i = 0; i < TACK_RAIL_KINDS; i++)
 		for (unsigned int k = 0; k < TACK_RAIL_KEYS; k++)
 			args->options[i].values[k] =

@@ -44,6 +44,7 @@ struct tack_devargs {
 	bool handoff; /* these two are steer=; with neither it is direct */
 	bool local;
 	bool rx_drop;
+	bool soft_offloads;
 	struct rte_ether_addr address;	/* or all zero */
 	int rxq_nodes[TACK_MAX_QUEUES]; /* SOCKET_ID_ANY: that of the lcore */
 	int txq_nodes[TACK_MAX_QUEUES];

@@ -25,7 +25,8 @@ const struct tack_kind_entry tack_kinds[] = {
 	CX_KEYS_HELP " cqe_comp=0|1 " LINK_KEYS_HELP \
 	" rxq_node=[<node>,...] txq_node=[<node>,...] merge=none|pix|pxb|phb|sys " \
 	"group=[<device>,...] allow=[<device>,...] block=[<device>,...] " \
-	"policy=local|round_robin steer=direct|local|handoff rx_drop=0|1 mac=<address>"
+	"policy=local|round_robin steer=direct|local|handoff rx_drop=0|1 soft_offloads=1|0 " \
+	"mac=<address>"
 /* clang-format on */
 
 const char tack_devargs_help[] = TACK_DEVARGS_HELP;

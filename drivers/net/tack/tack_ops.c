@@ -31,7 +31,7 @@
 
 #define SOFTWARE_RX_OFFLOADS                                                                       \
 	(RTE_ETH_RX_OFFLOAD_CHECKSUM | RTE_ETH_RX_OFFLOAD_VLAN_STRIP |                             \
-	 RTE_ETH_RX_OFFLOAD_TIMESTAMP | TACK_RX_TUNNEL_OFFLOADS)
+	 RTE_ETH_RX_OFFLOAD_VLAN_FILTER | RTE_ETH_RX_OFFLOAD_TIMESTAMP | TACK_RX_TUNNEL_OFFLOADS)
 #define SOFTWARE_TX_OFFLOADS                                                                       \
 	(RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM |                            \
 	 RTE_ETH_TX_OFFLOAD_TCP_CKSUM | RTE_ETH_TX_OFFLOAD_TCP_TSO |                               \
@@ -40,9 +40,25 @@
 #define BURST_SIZE 32
 
 static void
+add_offload_info(const struct tack_port *port, struct rte_eth_dev_info *info)
+{
+	info->rx_offload_capa = port->caps.rx_offloads;
+	info->tx_offload_capa = port->caps.tx_offloads;
+	info->max_lro_pkt_size = port->caps.max_lro_size;
+	if (port->args.soft_offloads) {
+		info->rx_offload_capa |= SOFTWARE_RX_OFFLOADS;
+		info->tx_offload_capa |= SOFTWARE_TX_OFFLOADS;
+		return;
+	}
+	info->rx_offload_capa &= ~port->caps.soft_rx_offloads;
+	if (!tack_has_device_clock(port))
+		info->rx_offload_capa &= ~RTE_ETH_RX_OFFLOAD_TIMESTAMP;
+}
+
+static void
 add_steering_info(struct rte_eth_dev_info *info)
 {
-	info->rx_offload_capa |= RTE_ETH_RX_OFFLOAD_RSS_HASH | RTE_ETH_RX_OFFLOAD_VLAN_FILTER;
+	info->rx_offload_capa |= RTE_ETH_RX_OFFLOAD_RSS_HASH;
 	/* Applications give a queue the port's offloads, this one even with no RSS. */
 	info->rx_queue_offload_capa |= RTE_ETH_RX_OFFLOAD_RSS_HASH;
 	TACK_OFFER_TOEPLITZ(info);
@@ -78,10 +94,9 @@ info_get(struct rte_eth_dev *dev, struct rte_eth_dev_info *info)
 	info->min_mtu = RTE_ETHER_MIN_MTU;
 	info->max_mtu = caps->max_mtu;
 	info->max_rx_pktlen = caps->max_mtu + caps->frame_overhead;
-	info->rx_offload_capa = caps->rx_offloads | SOFTWARE_RX_OFFLOADS;
-	info->tx_offload_capa = caps->tx_offloads | SOFTWARE_TX_OFFLOADS;
 	info->rx_desc_lim = info->tx_desc_lim = limits;
 	info->default_rxportconf = info->default_txportconf = preferred;
+	add_offload_info(port, info);
 	add_steering_info(info);
 	info->speed_capa = atomic_load(&port->speeds);
 	return 0;

@@ -163,6 +163,7 @@ struct tack_txq {
 	tack_burst_t burst;
 	void *queue;
 	uint64_t port_flags; /* a packet with one of these ol_flags may need the port's work */
+	struct tack_rail_txq *asked; /* the queue on its rail, if that takes requests; or NULL */
 
 	struct tack_port *port;
 	struct tack_queue_node node;
@@ -195,6 +196,7 @@ struct tack_txq {
 
 	/* Frames that software offloads have made, and the rail has yet to take. */
 	struct rte_mempool *spare_pool; /* for packets whose own pool has no room for data */
+	uint64_t backlog_summed;	/* Rx flags that hold for all of them */
 	_Atomic bool backlogged;
 	bool overfull; /* the rail took a backlog at a stop, and may have no room for another */
 	uint32_t idle_sequence; /* the backlog timer's: the gate's sequence at its last look */

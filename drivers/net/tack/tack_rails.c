@@ -122,6 +122,8 @@ narrow(struct tack_rail_caps *caps, const struct tack_rail_caps *by)
 {
 	caps->rx_offloads &= by->rx_offloads;
 	caps->tx_offloads &= by->tx_offloads;
+	caps->soft_rx_offloads |= by->soft_rx_offloads;
+	caps->max_lro_size = RTE_MIN(caps->max_lro_size, by->max_lro_size);
 	caps->max_rx_queues = RTE_MIN(caps->max_rx_queues, by->max_rx_queues);
 	caps->max_tx_queues = RTE_MIN(caps->max_tx_queues, by->max_tx_queues);
 	caps->max_descriptors = RTE_MIN(caps->max_descriptors, by->max_descriptors);

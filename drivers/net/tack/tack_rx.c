@@ -61,10 +61,17 @@ drop_chains(struct tack_source *source, struct rte_mbuf **pkts, uint16_t count)
 static void
 open_tunnels(const struct tack_source *source, struct rte_mbuf **pkts, uint16_t count)
 {
-	for (uint16_t i = 0; i < count; i++)
+	const bool lro = (source->rail.offloads & RTE_ETH_RX_OFFLOAD_TCP_LRO) != 0;
+
+	for (uint16_t i = 0; i < count; i++) {
+		/* No flag could say that the outer checksum is still to be made. */
+		if (lro && (pkts[i]->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK) ==
+				   RTE_MBUF_F_RX_L4_CKSUM_NONE)
+			continue;
 		if (!tack_rx_tunnel(pkts[i], source->tunnel_work) &&
 		    (source->work & TACK_RX_CHECKSUMS) != 0)
 			tack_rx_checksums(&pkts[i], 1);
+	}
 }
 
 /* Does what the rail has not. Returns how many packets remain. */

@@ -141,6 +141,7 @@ tack_rx_configure(struct tack_port *port, unsigned int rail)
 	if (!tack_has_device_clock(port))
 		offloads &= ~RTE_ETH_RX_OFFLOAD_TIMESTAMP;
 	conf->timestamps = port->timestamps;
+	conf->max_lro_size = port->data->dev_conf.rxmode.max_lro_pkt_size;
 	conf->rx_interrupts = port->rx_interrupts;
 	conf->rxq_count = RTE_MIN(port->data->nb_rx_queues, device->caps.max_rx_queues);
 	for (uint16_t i = 0; i < conf->rxq_count; i++) {

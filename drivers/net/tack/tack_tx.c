@@ -7,7 +7,8 @@
  * on the queue's lcore.
  *
  * An offload cannot be undone, and may make many frames of one packet. So the burst takes such
- * packets into a backlog, and takes no more until the rail has emptied that.
+ * packets into a backlog, and takes no more until the rail has emptied that. A rail that
+ * takes requests sees each packet first, and only those that it declines come that way.
  */
 
 #include "tack_tx.h"
@@ -42,10 +43,14 @@ offer_backlog(struct tack_txq *txq)
 {
 	uint16_t count = tack_backlog_count(txq), sent = txq->backlog_sent, taken = 1;
 
+	if (txq->asked != NULL)
+		txq->asked->summed = txq->backlog_summed;
 	while (sent < count && taken > 0) {
 		taken = txq->burst(txq->queue, txq->backlog + sent, count - sent);
 		sent += taken;
 	}
+	if (txq->asked != NULL)
+		txq->asked->summed = 0;
 	return sent;
 }
 
@@ -178,6 +183,21 @@ outgrows_pool(const struct rte_mbuf *pkt)
 	       (pkt->pkt_len - headers) / pkt->tso_segsz + pkt->nb_segs >= pkt->pool->size;
 }
 
+/* The Rx flags that a receiver would find for the frames that are about to be made of a packet. */
+static uint64_t
+flags_once_summed(const struct rte_mbuf *pkt)
+{
+	const uint64_t flags = pkt->ol_flags;
+
+	if ((flags & (RTE_MBUF_F_TX_L4_MASK | RTE_MBUF_F_TX_TCP_SEG)) == 0 ||
+	    !tack_tx_suits_device(pkt))
+		return 0;
+	if ((flags & RTE_MBUF_F_TX_IPV4) != 0 &&
+	    (flags & (RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_TCP_SEG)) != 0)
+		return RTE_MBUF_F_RX_L4_CKSUM_GOOD | RTE_MBUF_F_RX_IP_CKSUM_GOOD;
+	return RTE_MBUF_F_RX_L4_CKSUM_GOOD;
+}
+
 /* Makes frames of as many packets as fit the empty backlog, and returns how many it took. */
 static uint16_t
 fill_backlog(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count)
@@ -187,10 +207,13 @@ fill_backlog(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count)
 
 	if (!tack_txq_is_live(txq) || !has_room_for_backlog(txq, pkts[0]))
 		return 0;
+	txq->backlog_summed = txq->asked != NULL ? UINT64_MAX : 0;
 	for (taken = 0; taken < count && mbufs < TACK_BACKLOG_BURST; taken++) {
 		struct rte_mbuf *pkt = pkts[taken];
 		int made = 1;
 
+		if (txq->backlog_summed != 0)
+			txq->backlog_summed &= flags_once_summed(pkt);
 		if (!needs_port(txq, pkt))
 			txq->backlog[frames] = pkt;
 		else if (tack_is_out_of_reach(txq->port, pkt))
@@ -214,11 +237,39 @@ fill_backlog(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count)
 	return taken;
 }
 
+/* After a short count from a rail that takes requests. */
+static __rte_noinline uint16_t
+send_declined(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count)
+{
+	uint16_t done = 0;
+
+	while (done < count && txq->asked->declined != 0) {
+		const uint16_t taken = fill_backlog(txq, pkts + done, txq->asked->declined);
+
+		done += taken;
+		if (!send_backlog(txq) || taken == 0 || done == count)
+			break;
+		done += txq->burst(txq->queue, pkts + done, count - done);
+	}
+	return done;
+}
+
+static inline uint16_t
+send_requests(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count)
+{
+	const uint16_t taken = txq->burst(txq->queue, pkts, count);
+
+	return likely(taken == count) ? taken
+				      : taken + send_declined(txq, pkts + taken, count - taken);
+}
+
 static __rte_noinline uint16_t
 send_offloaded(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count)
 {
 	uint16_t done = 0;
 
+	if (txq->asked != NULL)
+		return send_backlog(txq) || count == 0 ? send_requests(txq, pkts, count) : 0;
 	/* An empty burst lets the rail free what it has sent. */
 	if (count == 0)
 		txq->burst(txq->queue, pkts, 0);
@@ -253,6 +304,8 @@ send_packets(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count)
 			i += send_offloaded(txq, pkts + i, count - i);
 		return i;
 	}
+	if (txq->asked != NULL)
+		return send_requests(txq, pkts, count);
 	for (; i + 4 <= count; i += 4)
 		flags |= (pkts[i]->ol_flags | pkts[i + 1]->ol_flags) |
 			 (pkts[i + 2]->ol_flags | pkts[i + 3]->ol_flags);

@@ -160,6 +160,9 @@ static void
 use_rail(struct tack_txq *txq, unsigned int rail)
 {
 	atomic_store_explicit(&txq->rail, rail, memory_order_relaxed);
+	txq->asked = txq->offloading && txq->port->rails[rail].rail.caps.takes_requests
+			     ? txq->rails[rail]
+			     : NULL;
 	txq->near_pool = NULL;
 	txq->crossings &= TACK_CROSS_POOL;
 	if (tack_nodes_differ(node_of_rail(txq), tack_node_of(&txq->node)))

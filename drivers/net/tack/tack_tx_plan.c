@@ -95,6 +95,8 @@ tack_tx_configure(struct tack_port *port, unsigned int rail)
 
 	if (tack_tx_in_software(port))
 		offloads = port->caps.tx_offloads & RTE_ETH_TX_OFFLOAD_MULTI_SEGS;
+	if (port->rails[rail].rail.caps.takes_requests)
+		offloads |= port->data->dev_conf.txmode.offloads & ~TACK_TX_PLAIN_OFFLOADS;
 	conf->txq_count =
 		RTE_MIN(port->data->nb_tx_queues, port->rails[rail].rail.caps.max_tx_queues);
 	shared = conf->txq_count < port->data->nb_tx_queues;
@@ -124,7 +126,6 @@ tack_tx_configure(struct tack_port *port, unsigned int rail)
 void
 tack_tx_begin(struct tack_txq *txq)
 {
-	const uint64_t plain = RTE_ETH_TX_OFFLOAD_MULTI_SEGS | RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE;
 	struct tack_port *port = txq->port;
 	unsigned int mbufs = descriptors_on_rail(txq);
 
@@ -132,7 +133,7 @@ tack_tx_begin(struct tack_txq *txq)
 		mbufs = RTE_MAX(mbufs, (unsigned int)tack_txq_part(txq, rail)->mbufs);
 	txq->most_mbufs = RTE_MIN(mbufs + backlog_mbufs(port), (unsigned int)UINT16_MAX);
 	txq->in_software = tack_tx_in_software(port);
-	txq->offloading = (port->data->dev_conf.txmode.offloads & ~plain) != 0;
+	txq->offloading = (port->data->dev_conf.txmode.offloads & ~TACK_TX_PLAIN_OFFLOADS) != 0;
 	txq->tunnels = (port->data->dev_conf.txmode.offloads & port->caps.tx_offloads &
 			TACK_TX_TUNNEL_OFFLOADS) != 0;
 	txq->rails_screen = port->caps.stops_at_unoffered && !txq->offloading && !txq->in_software;

@@ -43,6 +43,8 @@
 /* With either, checksum flags and packet types describe the inside of a tunnel. */
 #define TACK_RX_TUNNEL_OFFLOADS                                                                    \
 	(RTE_ETH_RX_OFFLOAD_OUTER_IPV4_CKSUM | RTE_ETH_RX_OFFLOAD_OUTER_UDP_CKSUM)
+/* The Tx offloads that make or change no bytes. */
+#define TACK_TX_PLAIN_OFFLOADS (RTE_ETH_TX_OFFLOAD_MULTI_SEGS | RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE)
 /* A rail has all or none. It gets the packets that tack_tx_suits_tunnel_device() passes. */
 #define TACK_TX_TUNNEL_OFFLOADS (RTE_ETH_TX_OFFLOAD_OUTER_IPV4_CKSUM | TACK_TX_TUNNEL_TSO)
 #define TACK_TX_TUNNEL_TSO                                                                         \
@@ -157,13 +159,17 @@ struct tack_rail_txq {
 	void *queue;
 	uint16_t mbufs; /* as for Rx */
 
+	/* With caps.takes_requests, these two pass between the port and a burst. */
+	uint16_t declined; /* the packets after a short count that the port must do first */
+	uint64_t summed; /* Rx flags that hold for all that is offered, since it was just summed */
+
 	struct tack_tx_counters counters;
 
 	/* The port starts it and sets its mode, and the burst runs it. */
 	struct tack_tuner tuner;
 
 	/* Set by the port before start. */
-	uint64_t offloads; /* within the rail's capabilities */
+	uint64_t offloads; /* within the rail's capabilities, unless it takes requests */
 	int node;
 	uint16_t descriptors;
 	bool deferred;
@@ -173,6 +179,8 @@ struct tack_rail_txq {
 struct tack_rail_caps {
 	uint64_t rx_offloads;
 	uint64_t tx_offloads;
+	uint64_t soft_rx_offloads; /* those of the first that it does on the processor */
+	uint32_t max_lro_size;
 	uint16_t max_rx_queues;
 	uint16_t max_tx_queues;
 	uint16_t max_descriptors;
@@ -185,6 +193,11 @@ struct tack_rail_caps {
 	bool posts_rx_buffers; /* an Rx queue holds mbufs while it waits for packets */
 	/* A Tx burst ends before a packet that asks for SCTP's sum or TACK_TX_SCREENED. */
 	bool stops_at_unoffered;
+	/*
+	 * Though it lacks the offloads, a Tx queue that has any may be given any packet. It does
+	 * what it can, or leaves that to its peer, and declines the rest.
+	 */
+	bool takes_requests;
 };
 
 /* The values of a rail's own devargs, in the order of its kind's keys. */
@@ -200,6 +213,7 @@ struct tack_rail_conf {
 	uint16_t txq_count;
 	uint16_t port_id;		   /* for mbufs */
 	struct tack_timestamps timestamps; /* if the Rx queues have that offload */
+	uint32_t max_lro_size;		   /* likewise */
 	bool rx_interrupts;
 };
 

@@ -128,6 +128,8 @@ write_devargs(FILE *line, const struct tack_port *port)
 		fputs(",steer=local", line);
 	if (port->args.rx_drop)
 		fputs(",rx_drop=1", line);
+	if (!port->args.soft_offloads)
+		fputs(",soft_offloads=0", line);
 	write_address(line, port);
 }
 

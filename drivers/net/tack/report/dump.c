@@ -182,9 +182,10 @@ rte_pmd_tack_dump(uint16_t port_id, FILE *file)
 	fprintf(file, "Port %u: %s, link %s\n", port_id, port.started ? "started" : "stopped",
 		port.link_up ? "up" : "down");
 	fprintf(file,
-		"  inline=%s cqe_comp=%d share=%s lend=%d steer=%s policy=%s rx_drop=%d mprq=%s\n",
+		"  inline=%s cqe_comp=%d share=%s lend=%d steer=%s policy=%s rx_drop=%d mprq=%s "
+		"soft_offloads=%d\n",
 		port.inline_mode, port.compression, port.share, port.lend, port.steer, port.policy,
-		port.rx_drop, port.mprq);
+		port.rx_drop, port.mprq, port.soft_offloads);
 	dump_rails(port_id, file);
 	dump_rxqs(port_id, file);
 	dump_txqs(port_id, file);

@@ -111,6 +111,7 @@ rte_pmd_tack_get_port(uint16_t port_id, struct rte_pmd_tack_port_info *info)
 		.compression = port->settings.compress,
 		.lend = tack_devargs_option(&port->args, "lend") != 0,
 		.rx_drop = port->args.rx_drop,
+		.soft_offloads = port->args.soft_offloads,
 	};
 	tack_inline_format(port->inline_mode, info->inline_mode);
 	SET_TEXT(info->steer, port->args.handoff ? "handoff"

@@ -224,6 +224,7 @@ reply_port(__rte_unused const char *command, const char *parameters, struct rte_
 	ADD_TEXT(reply, &port, mprq);
 	ADD_NUMBER(reply, &port, lend);
 	ADD_NUMBER(reply, &port, rx_drop);
+	ADD_NUMBER(reply, &port, soft_offloads);
 	ADD_TEXT(reply, &port, steer);
 	ADD_TEXT(reply, &port, policy);
 	ADD_NUMBER(reply, &port, rails);

@@ -21,19 +21,21 @@ link_rxq_init(struct link_rxq *rxq, struct tack_rail_rxq *conf, uint16_t port_id
 	rxq->descriptors = RTE_MAX(conf->descriptors, 1);
 	rxq->room = tack_mbuf_room(conf->pool);
 	rxq->scatter = (conf->offloads & RTE_ETH_RX_OFFLOAD_SCATTER) != 0;
+	rxq->marks = link_rx_marks(conf);
 	rxq->fresh[0] = tack_mbuf_template(port_id);
 	rxq->fresh[1] = tack_mbuf_base_flags(conf->pool);
 	rxq->may_attach = rxq->fresh[1] == 0;
 }
 
 static void
-add_ring(struct link_receiver *receiver, uint16_t txq, uint16_t rxq)
+add_ring(struct link_receiver *receiver, uint16_t txq, uint16_t rxq, uint16_t marks)
 {
 	const struct link_inbound *inbound = receiver->inbound;
 	const unsigned int index = link_layout_ring(&inbound->layout, txq, rxq);
 	struct link_rx_ring *ring = &receiver->rings[receiver->ring_count++];
 
 	link_reader_init(&ring->reader, inbound->memory.base, &inbound->layout, txq, rxq);
+	ring->reader.marks = marks;
 	ring->spare = link_spare_of(inbound->memory.base, &inbound->layout, txq);
 	ring->peeked = UINT32_MAX;
 	if (inbound->lend)
@@ -43,7 +45,7 @@ add_ring(struct link_receiver *receiver, uint16_t txq, uint16_t rxq)
 
 /* The rings that need no steering to be used come first. */
 static bool
-add_receiver(struct link_inbound *inbound, uint16_t rxq, struct tack_rx_counters *counters)
+add_receiver(struct link_inbound *inbound, uint16_t rxq, struct tack_rail_rxq *conf)
 {
 	const struct link_layout *layout = &inbound->layout;
 	struct link_receiver *receiver = link_alloc_apart(
@@ -53,14 +55,14 @@ add_receiver(struct link_inbound *inbound, uint16_t rxq, struct tack_rx_counters
 		return false;
 	inbound->receivers[rxq] = receiver;
 	receiver->inbound = inbound;
-	receiver->counters = counters;
+	receiver->counters = &conf->counters;
 	for (uint16_t txq = 0; txq < layout->txq_count; txq++)
 		if (link_layout_home(layout, txq) == rxq)
-			add_ring(receiver, txq, rxq);
+			add_ring(receiver, txq, rxq, link_rx_marks(conf));
 	receiver->polled = receiver->ring_count;
 	for (uint16_t txq = 0; txq < layout->txq_count; txq++)
 		if (link_layout_home(layout, txq) != rxq)
-			add_ring(receiver, txq, rxq);
+			add_ring(receiver, txq, rxq, link_rx_marks(conf));
 	return true;
 }
 
@@ -84,7 +86,7 @@ link_inbound_create(const struct tack_rail_conf *conf, const struct link_layout 
 		error = tack_shm_region_reserve(&inbound->borrowings,
 						slots * sizeof(struct link_borrowing));
 	for (uint16_t i = 0; error == 0 && i < layout->rxq_count; i++)
-		if (!add_receiver(inbound, i, &conf->rxqs[i]->counters))
+		if (!add_receiver(inbound, i, conf->rxqs[i]))
 			error = -ENOMEM;
 	if (error == 0)
 		*result = inbound;

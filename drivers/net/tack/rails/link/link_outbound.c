@@ -31,6 +31,16 @@
 
 static_assert(ALL_COPIES + LAST_BYTES + ALL_OVERFLOW + 2 * LINK_SLACK <= LINK_MAX_SPARE,
 	      "the peer allows that much");
+static_assert(LINK_TX_ROOM_FOR(LINK_MAX_UNCUT, LINK_MAX_SEGMENTS) +
+			      LINK_TX_SPARE_ROOM(LINK_MAX_UNCUT) <
+		      LINK_MIN_UNCUT_RING,
+	      "an empty ring takes any packet");
+
+static uint32_t
+longest_packet(const struct link_outbound_terms *terms)
+{
+	return RTE_MAX(terms->longest_uncut, TACK_MAX_FRAME);
+}
 
 /* The depth of the lossy rings, or 0 if there are none. */
 static uint32_t
@@ -39,13 +49,15 @@ lossy_depth(const struct link_layout *layout, const struct link_outbound_terms *
 	if (terms->lossy_rxqs == 0 || layout->rxq_count == 0)
 		return 0;
 	return link_min(link_min(layout->depth, MOST_LOSSY_DEPTH),
-			ALL_OVERFLOW / LINK_OVERFLOW_SLOT / layout->rxq_count);
+			ALL_OVERFLOW / LINK_LINES(longest_packet(terms)) / layout->rxq_count);
 }
 
 static uint32_t
-overflow_size(const struct link_layout *layout, uint32_t depth)
+overflow_size(const struct link_layout *layout, const struct link_outbound_terms *terms)
 {
-	return RTE_ALIGN_CEIL(layout->rxq_count * depth * LINK_OVERFLOW_SLOT, LINK_SLACK);
+	const uint32_t slots = layout->rxq_count * lossy_depth(layout, terms);
+
+	return RTE_ALIGN_CEIL(slots * LINK_LINES(longest_packet(terms)), LINK_SLACK);
 }
 
 /* A line for each packet that overflows, and so much more that the ring never looks full. */
@@ -57,9 +69,9 @@ overflow_room(uint32_t depth)
 
 /* Room for a stop's copies. It is only address space until then, but ulimit -f counts it. */
 static uint32_t
-plan_copies(const struct link_layout *layout, uint32_t held)
+plan_copies(const struct link_layout *layout, uint32_t held, uint32_t longest)
 {
-	const uint32_t copies = link_min(held * LINK_COPY_SIZE(TACK_MAX_FRAME),
+	const uint32_t copies = link_min(held * LINK_COPY_SIZE(longest),
 					 ALL_COPIES / RTE_MAX(layout->txq_count, 1));
 	uint64_t size = RTE_ALIGN_CEIL(copies + LAST_BYTES, LINK_SLACK);
 	const size_t rest = link_layout_size(layout);
@@ -77,7 +89,7 @@ plan_layout(const struct tack_rail_conf *conf, const struct link_outbound_terms 
 {
 	struct link_layout layout = { .txq_count = conf->txq_count,
 				      .rxq_count = terms->peer_rxq_count };
-	uint32_t descriptors = 1, size, lossy;
+	uint32_t descriptors = 1, size;
 
 	for (uint16_t i = 0; i < conf->txq_count; i++)
 		descriptors = RTE_MAX(descriptors, conf->txqs[i]->descriptors);
@@ -86,11 +98,13 @@ plan_layout(const struct tack_rail_conf *conf, const struct link_outbound_terms 
 				LINK_MAX_DEPTH);
 	size = ALL_RINGS / RTE_MAX(layout.txq_count * layout.rxq_count, 1);
 	size = RTE_ALIGN_FLOOR(size, LINK_SLACK);
-	lossy = lossy_depth(&layout, terms);
+	size = RTE_MAX(size, longest_packet(terms) > TACK_MAX_FRAME ? LINK_MIN_UNCUT_RING
+								    : LINK_MIN_RING);
 	layout.ring_size =
-		link_min(RTE_MAX(size, LINK_MIN_RING) + overflow_room(lossy), LINK_MAX_RING);
-	layout.spare_size = overflow_size(&layout, lossy);
-	layout.spare_size += plan_copies(&layout, terms->share ? descriptors : 0);
+		link_min(size + overflow_room(lossy_depth(&layout, terms)), LINK_MAX_RING);
+	layout.spare_size = overflow_size(&layout, terms);
+	layout.spare_size +=
+		plan_copies(&layout, terms->share ? descriptors : 0, longest_packet(terms));
 	return layout;
 }
 
@@ -140,7 +154,7 @@ add_sender(struct link_outbound *outbound, uint16_t txq, struct tack_rail_txq *r
 {
 	const uint32_t depth = lossy_depth(&outbound->layout, terms);
 	const uint32_t copies =
-		outbound->layout.spare_size - overflow_size(&outbound->layout, depth);
+		outbound->layout.spare_size - overflow_size(&outbound->layout, terms);
 	const uint16_t ring_count = outbound->layout.rxq_count;
 	struct link_sender *sender =
 		link_alloc_apart(sizeof(*sender) + ring_count * sizeof(sender->rings[0]));
@@ -153,6 +167,7 @@ add_sender(struct link_outbound *outbound, uint16_t txq, struct tack_rail_txq *r
 	sender->counters = &rail_txq->counters;
 	sender->home = &sender->rings[link_layout_home(&outbound->layout, txq)];
 	sender->descriptors = RTE_MAX(rail_txq->descriptors, 1);
+	sender->longest = TACK_MAX_FRAME;
 	sender->ring_count = ring_count;
 	sender->wakes = terms->wakes;
 	sender->lossy = terms->lossy_rxqs != 0;
@@ -161,7 +176,7 @@ add_sender(struct link_outbound *outbound, uint16_t txq, struct tack_rail_txq *r
 	if (outbound->share)
 		sender->hold_limit =
 			link_min(sender->descriptors, (copies - link_min(copies, LAST_BYTES)) /
-							      LINK_COPY_SIZE(TACK_MAX_FRAME));
+							      LINK_COPY_SIZE(outbound->longest));
 	for (uint16_t rxq = 0; rxq < ring_count; rxq++) {
 		struct link_tx_ring *ring = &sender->rings[rxq];
 
@@ -193,6 +208,9 @@ link_outbound_create(const struct tack_rail_conf *conf, const struct link_outbou
 	outbound->socket = terms->socket;
 	outbound->share = terms->share;
 	outbound->lend = terms->lend;
+	outbound->marks = terms->marks;
+	outbound->longest_uncut = terms->longest_uncut;
+	outbound->longest = longest_packet(terms);
 	outbound->layout = plan_layout(conf, terms);
 	outbound->steered_lap = LINK_MAX_RING / RTE_MAX(conf->txq_count * terms->peer_rxq_count, 1);
 	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0)

@@ -102,8 +102,11 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options)
 		goto release;
 	rail->priv = link;
 	rail->caps = (struct tack_rail_caps){
-		.rx_offloads = RTE_ETH_RX_OFFLOAD_SCATTER,
+		.rx_offloads = RTE_ETH_RX_OFFLOAD_SCATTER | RTE_ETH_RX_OFFLOAD_CHECKSUM |
+			       RTE_ETH_RX_OFFLOAD_TCP_LRO,
 		.tx_offloads = RTE_ETH_TX_OFFLOAD_MULTI_SEGS,
+		.soft_rx_offloads = RTE_ETH_RX_OFFLOAD_CHECKSUM,
+		.max_lro_size = LINK_MAX_UNCUT,
 		.max_rx_queues = TACK_MAX_QUEUES,
 		.max_tx_queues = TACK_MAX_QUEUES,
 		.max_descriptors = MAX_DESCRIPTORS,
@@ -111,6 +114,7 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options)
 		.max_mtu = TACK_MAX_MTU,
 		.packet_types = true,
 		.rx_interrupts = true,
+		.takes_requests = true,
 	};
 	link_tx_ladder(&rail->tuning.ladder, link->options.lend);
 	name_bursts(rail);
@@ -265,7 +269,10 @@ make_queues(struct link_rail *link)
 		if (link->txqs[i] == NULL)
 			return -ENOMEM;
 		link->txqs[i]->rail_txq = conf->txqs[i];
-		conf->txqs[i]->burst = send;
+		link->txqs[i]->send = send;
+		conf->txqs[i]->burst = (conf->txqs[i]->offloads & ~TACK_TX_PLAIN_OFFLOADS) != 0
+					       ? link_tx_burst_requests
+					       : send;
 		conf->txqs[i]->queue = link->txqs[i];
 	}
 	return 0;

@@ -92,6 +92,7 @@ struct link_rxq {
 	atomic_bool armed;
 	bool scatter;
 	bool may_attach;
+	uint16_t marks; /* those that it takes, so not 0 if it has offloads */
 	uint16_t index;
 	uint16_t descriptors;
 	struct tack_rail *rail;
@@ -125,6 +126,13 @@ void link_inbound_keep_only_loans(struct link_inbound *inbound, uint32_t first, 
 void link_inbound_shed(struct link_inbound *inbound);
 /* After the finish. All calls together look at each loan once. */
 bool link_inbound_has_loans(struct link_inbound *inbound);
+
+/* link_rx_offloads.c */
+uint16_t link_rx_marks(const struct tack_rail_rxq *conf);
+void link_rx_offer_offloads(const struct tack_rail_conf *conf, struct link_hello *hello);
+/* Gives packets of the reader's last group the flags that the queue's offloads call for. */
+void link_rx_mark(const struct link_rxq *rxq, const struct link_reader *reader,
+		  struct rte_mbuf **pkts, uint32_t count);
 
 /* link_rx_slow.c */
 enum link_taken {

@@ -46,7 +46,8 @@ static inline void
 link_peek_group(const struct link_inbound *inbound, const uint8_t *group)
 {
 	const struct link_report report = link_read_report(group);
-	const uint32_t *word = (const uint32_t *)(group + sizeof(report));
+	const uint32_t *word = (const uint32_t *)(group + sizeof(report)) +
+			       ((report.kinds & LINK_KIND_UNCUT) != 0);
 	const uint32_t gap = (report.kinds & LINK_KIND_HASHED) != 0;
 
 	for (uint32_t left = link_min(report.packets, LINK_MAX_GROUP); left != 0; left--) {
@@ -307,6 +308,8 @@ link_take_some(struct link_rxq *rxq, struct link_receiver *receiver, struct link
 			return 0;
 		progress = (struct link_progress){ 1, how == LINK_TAKEN_DELIVERED };
 	}
+	if (unlikely(rxq->marks != 0))
+		link_rx_mark(rxq, &ring->reader, pkts, progress.kept);
 	received->count += progress.kept;
 	received->full_reports += ring->reader.untouched && progress.kept != 0;
 	ring->reader.untouched = false;

@@ -70,7 +70,8 @@ filled(const struct link_rxq *rxq, const struct link_inbound *inbound,
 	if (packets != 0 && link_reader_is_out_of_room(&ring->reader))
 		return RTE_MAX(packets, most);
 	if (packets == 0 || packets >= most || !rxq->scatter || rxq->room == 0 ||
-	    atomic_load_explicit(&rxq->longest, memory_order_relaxed) <= rxq->room)
+	    (atomic_load_explicit(&rxq->longest, memory_order_relaxed) <= rxq->room &&
+	     (rxq->marks & LINK_KIND_UNCUT) == 0))
 		return packets;
 	for (begin(&scan, inbound, ring); mbufs < most && next_packet(&scan);)
 		mbufs += (scan.packet.length + rxq->room - 1) / rxq->room;

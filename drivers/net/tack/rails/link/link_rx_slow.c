@@ -7,7 +7,13 @@
  * control side once it has the queue. Any thread may return a loan.
  */
 
+#include <rte_ip.h>
+#include <rte_tcp.h>
+
 #include "link_rx.h"
+
+#define SHORTEST_TCP_HEADERS                                                                       \
+	(RTE_ETHER_HDR_LEN + sizeof(struct rte_ipv4_hdr) + sizeof(struct rte_tcp_hdr))
 
 void
 link_rx_break(struct link_receiver *receiver, struct link_rx_ring *ring)
@@ -88,9 +94,15 @@ is_void(const struct link_rx_ring *ring, const struct link_packet *packet)
 
 /* One that needs more mbufs than the pool has would hold the queue up for good. */
 static bool
-is_too_long(const struct link_rxq *rxq, uint32_t length)
+is_too_long(const struct link_rxq *rxq, const struct link_reader *reader, uint32_t length)
 {
-	return length > atomic_load_explicit(&rxq->longest, memory_order_relaxed) ||
+	/* The MTU is for the frames that an uncut packet stands for. */
+	const uint32_t frame =
+		(reader->kinds & LINK_KIND_UNCUT) != 0
+			? link_min(length, SHORTEST_TCP_HEADERS + reader->segment_size)
+			: length;
+
+	return frame > atomic_load_explicit(&rxq->longest, memory_order_relaxed) ||
 	       length > (uint64_t)rxq->room * (rxq->scatter ? rxq->pool->size : 1);
 }
 
@@ -105,7 +117,7 @@ link_rx_take(struct link_rxq *rxq, struct link_receiver *receiver, struct link_r
 		link_rx_break(receiver, ring);
 		return LINK_TAKEN_NOT;
 	}
-	if (is_too_long(rxq, packet.length))
+	if (is_too_long(rxq, &ring->reader, packet.length))
 		return drop(receiver, ring, &packet, TACK_RX_DROP_TOO_LONG);
 	if (is_lent(&packet))
 		link_reader_claim(&ring->reader, 1);

@@ -77,6 +77,16 @@ explain_distrust(struct link_rail *link)
 		 link_name(link));
 }
 
+/* Rings grow for uncut packets, so only an end that may be asked to cut one allows for them. */
+static uint16_t
+longest_uncut(const struct link_rail *link, const struct link_hello *peer)
+{
+	const bool tso = link->conf.txq_count != 0 &&
+			 (link->conf.txqs[0]->offloads & RTE_ETH_TX_OFFLOAD_TCP_TSO) != 0;
+
+	return tso && (peer->offers & LINK_OFFER_UNDONE) != 0 ? peer->longest_uncut : 0;
+}
+
 static int
 on_hello(struct link_rail *link, const struct link_hello *hello)
 {
@@ -85,6 +95,8 @@ on_hello(struct link_rail *link, const struct link_hello *hello)
 		.peer_rxq_count = hello->rxq_count,
 		.peer_descriptors = hello->rx_descriptors,
 		.lossy_rxqs = (uint64_t)hello->lossy_rxqs[1] << 32 | hello->lossy_rxqs[0],
+		.marks = link_marks_taken(hello),
+		.longest_uncut = longest_uncut(link, hello),
 		.share = session->handshake.share,
 		.lend = session->handshake.lend,
 		.wakes = (hello->offers & LINK_OFFER_SLEEP) != 0,
@@ -399,6 +411,7 @@ link_session_begin(struct link_rail *link, int socket, int send_socket,
 		hello.rx_descriptors = RTE_MAX(hello.rx_descriptors, rxq->descriptors);
 		hello.lossy_rxqs[i / 32] |= (uint32_t)rxq->drop_when_full << i % 32;
 	}
+	link_rx_offer_offloads(&link->conf, &hello);
 	*session = (struct link_session){ .began = link_now(), .peer = *peer };
 	error = link_handshake_begin(&session->handshake, socket, send_socket, &hello);
 	/* If the peer has left already, what it said first still tells why. */

@@ -12,6 +12,7 @@
 
 #include <link_report.h>
 #include <tack_classify.h>
+#include <tack_run.h>
 #include <tack_shm.h>
 
 #include "link_export.h"
@@ -26,7 +27,6 @@ static_assert(TACK_MAX_FRAME == LINK_MAX_FRAME && TACK_MAX_QUEUES == LINK_MAX_QU
 #define LINK_MIN_LENT 512u
 /* Bytes of a ring that only the reports of a stopping queue's last packets may take. */
 #define LINK_LAST_ROOM 6144u
-#define LINK_OVERFLOW_SLOT LINK_LINES(TACK_MAX_FRAME)
 
 enum link_rung {
 	LINK_RUNG_POINTER,
@@ -78,6 +78,12 @@ struct link_sender {
 	struct tack_tx_counters *counters;
 	struct link_tx_ring *home;
 	struct link_setting setting;
+
+	/* What link_tx_requests.c says of the packets that are being sent. */
+	const struct tack_run *run; /* the checksums to write in those that fit, or NULL */
+	uint16_t marks;
+	uint16_t longest; /* a longer one is bad */
+
 	uint32_t descriptors;
 	uint16_t ring_count;
 	bool wakes;
@@ -91,7 +97,8 @@ struct link_sender {
 
 	/*
 	 * Copies of withdrawn packets, for which `hold_limit` leaves room; then the last packets;
-	 * and from `overflow_at`, if any ring is lossy, a whole frame for each slot of each ring.
+	 * and from `overflow_at`, if any ring is lossy, the longest packet for each slot of each
+	 * ring.
 	 */
 	uint8_t *spare;
 	uint32_t overflow_at;
@@ -113,7 +120,10 @@ struct link_outbound {
 	int loans_out; /* a pipe that hangs up when the peer needs no ring or loan any more */
 	bool share;
 	bool lend;
-	uint32_t steered_lap; /* the least bytes of a ring that steered traffic uses */
+	uint16_t marks;		/* those that the peer takes */
+	uint16_t longest_uncut; /* or 0 */
+	uint32_t longest;	/* of any packet, for which spare memory must have room */
+	uint32_t steered_lap;	/* the least bytes of a ring that steered traffic uses */
 	struct link_layout layout;
 	struct tack_shm_region memory;
 	struct link_sender *senders[TACK_MAX_QUEUES];
@@ -124,6 +134,7 @@ struct link_outbound {
 struct link_txq {
 	struct link_sender *_Atomic sender; /* NULL while the link is down */
 	struct tack_rail_txq *rail_txq;
+	tack_burst_t send;			     /* for packets that ask for nothing more */
 	const struct link_sender *_Atomic connected; /* the same, even while it is taken over */
 	_Atomic uint32_t left_unread;		     /* in connections that have ended */
 } __rte_cache_aligned;
@@ -150,6 +161,8 @@ struct link_outbound_terms {
 	uint16_t peer_rxq_count;
 	uint32_t peer_descriptors;
 	uint64_t lossy_rxqs;
+	uint16_t marks;
+	uint16_t longest_uncut;
 	bool share;
 	bool lend;
 	bool wakes;
@@ -197,11 +210,14 @@ uint16_t link_tx_take_last(void *queue, struct rte_mbuf **pkts, uint16_t count);
  */
 uint64_t link_tx_write_mixed(struct link_burst *burst, struct link_tx_ring *ring, uint64_t chosen);
 /* The length of a packet that can be sent, or 0. */
-uint32_t link_tx_length(const struct rte_mbuf *mbuf);
+uint32_t link_tx_length(const struct rte_mbuf *mbuf, uint32_t longest);
 void link_tx_flatten(uint8_t *to, const struct rte_mbuf *mbuf);
 /* The room that is sure to be enough for a packet, and that for the ring's end and a stop. */
 #define LINK_TX_ROOM_FOR(length, segments) ((length) + 3 * LINK_LINE + 8 * (segments))
-#define LINK_TX_SPARE_ROOM (TACK_MAX_FRAME + LINK_SLACK + LINK_LAST_ROOM)
+#define LINK_TX_SPARE_ROOM(longest) ((longest) + LINK_SLACK + LINK_LAST_ROOM)
+
+/* link_tx_requests.c: the burst of a queue that has offloads. */
+uint16_t link_tx_burst_requests(void *queue, struct rte_mbuf **pkts, uint16_t count);
 
 /* link_tx_slow.c */
 void link_sender_choose(struct link_sender *sender, const struct tack_tuner *tuner);
@@ -327,7 +343,8 @@ link_loan_is_out(const struct link_ring *shared, const struct link_loan *loans, 
 static inline bool
 link_may_lend(const struct rte_mbuf *mbuf)
 {
-	return mbuf->data_len >= LINK_MIN_LENT && tack_mbuf_not_plain(mbuf, mbuf->pool) == 0;
+	return mbuf->data_len >= LINK_MIN_LENT && mbuf->data_len <= TACK_MAX_FRAME &&
+	       tack_mbuf_not_plain(mbuf, mbuf->pool) == 0;
 }
 
 /* Lends the packet that will take that slot, if the slot is free, and gives the loan's word. */

@@ -90,8 +90,8 @@ link_summarize(struct link_burst *burst, uint32_t count)
 	burst->shortest = least[LINK_LANE(data_len)];
 	burst->longest = most[LINK_LANE(data_len)];
 	burst->simple =
-		most[LINK_LANE(nb_segs)] == 1 && burst->shortest != 0 &&
-		burst->longest <= TACK_MAX_FRAME &&
+		(burst->sender->marks & LINK_KIND_UNCUT) == 0 && most[LINK_LANE(nb_segs)] == 1 &&
+		burst->shortest != 0 && burst->longest <= TACK_MAX_FRAME &&
 		most[LINK_LANE(data_off)] + LINK_LINES(burst->longest) <= least[LINK_LANE(buf_len)];
 	burst->pool = memcmp(&least[LINK_LANE(pool)], &most[LINK_LANE(pool)], sizeof(void *)) == 0
 			      ? burst->pkts[0]->pool
@@ -146,8 +146,8 @@ link_write_inline(struct link_burst *burst, struct link_tx_ring *ring, uint64_t 
 		if (hashed)
 			*word++ = hash[i];
 	}
-	reports->full = (struct link_report){ count, traits, report_bytes / LINK_LINE,
-					      (to - group) / LINK_LINE };
+	reports->full = (struct link_report){ count, traits | burst->sender->marks,
+					      report_bytes / LINK_LINE, (to - group) / LINK_LINE };
 	if (stream)
 		link_copy_lines(group, aside.bytes, report_bytes, 0, true);
 	link_writer_advance(&ring->writer, count, to - group);
@@ -216,9 +216,10 @@ link_write_pointers(struct link_burst *burst, struct link_tx_ring *ring, uint64_
 	if (unlikely(count == 0))
 		return chosen;
 	report_bytes = link_report_bytes((uint32_t)(word - reports->words));
-	reports->full =
-		(struct link_report){ count, LINK_KIND_POINTERS | (hashed ? LINK_KIND_HASHED : 0),
-				      report_bytes / LINK_LINE, report_bytes / LINK_LINE };
+	reports->full = (struct link_report){ count,
+					      LINK_KIND_POINTERS | (hashed ? LINK_KIND_HASHED : 0) |
+						      burst->sender->marks,
+					      report_bytes / LINK_LINE, report_bytes / LINK_LINE };
 	link_writer_advance(&ring->writer, count, report_bytes);
 	for (uint32_t at = 0;
 	     at < report_bytes && link_writer_group_room(&ring->writer) > LINK_SLACK;
@@ -245,6 +246,9 @@ link_write(struct link_burst *burst, struct link_tx_ring *ring, uint64_t chosen,
 	const struct link_setting *setting = &sender->setting;
 	const uint32_t count = link_count(chosen), traits = hashed ? LINK_KIND_HASHED : 0;
 
+	if (unlikely(sender->run != NULL))
+		tack_run_sum(sender->run, burst->pkts, chosen,
+			     (sender->marks & LINK_KIND_L4_UNDONE) != 0);
 	if (unlikely(!burst->simple || link_tx_requests(sender, ring) != 0 ||
 		     (hashed && (chosen & ~burst->placement->hashed) != 0) ||
 		     link_room_for(burst, count) > ring->writer.size - ring->writer.head ||
@@ -347,7 +351,8 @@ link_make_room(const struct link_burst *burst, struct link_tx_ring *ring, uint32
 
 	if (link_writer_in_flight(&ring->writer) + count > ring->writer.depth ||
 	    (burst->spans != NULL && link_tx_free_slots(burst, ring) < count) ||
-	    link_writer_room(&ring->writer) < link_room_for(burst, count) + LINK_TX_SPARE_ROOM)
+	    link_writer_room(&ring->writer) <
+		    link_room_for(burst, count) + LINK_TX_SPARE_ROOM(TACK_MAX_FRAME))
 		link_tx_look_for_room(sender, ring);
 	else if (!burst->simple ||
 		 (none_done && link_tx_held(ring) + count > link_reap_at(burst, ring)))
@@ -420,8 +425,8 @@ link_all_fit(const struct link_burst *burst, const struct link_shares *shares, u
 		const uint32_t count = link_count(shares->of[i].chosen);
 
 		if (link_make_room(burst, ring, count) != count ||
-		    link_writer_room(&ring->writer) <
-			    count * LINK_TX_ROOM_FOR(burst->longest, 1) + LINK_TX_SPARE_ROOM ||
+		    link_writer_room(&ring->writer) < count * LINK_TX_ROOM_FOR(burst->longest, 1) +
+							      LINK_TX_SPARE_ROOM(TACK_MAX_FRAME) ||
 		    (link_tx_requests(burst->sender, ring) & LINK_REQUEST_STOPPED) != 0)
 			return false;
 	}

@@ -22,13 +22,13 @@ struct plan {
 };
 
 uint32_t
-link_tx_length(const struct rte_mbuf *mbuf)
+link_tx_length(const struct rte_mbuf *mbuf, uint32_t longest)
 {
 	uint32_t length = 0;
 
-	for (; mbuf != NULL && length <= TACK_MAX_FRAME; mbuf = mbuf->next)
+	for (; mbuf != NULL && length <= longest; mbuf = mbuf->next)
 		length += mbuf->data_len;
-	return length <= TACK_MAX_FRAME ? length : 0;
+	return length <= longest ? length : 0;
 }
 
 void
@@ -162,6 +162,16 @@ usable_room(const struct link_tx_ring *ring)
 	       link_min(link_writer_room(&ring->writer), ring->kept_room);
 }
 
+static struct link_group
+begin_group(const struct link_burst *burst, uint32_t *words)
+{
+	const struct link_sender *sender = burst->sender;
+
+	return link_report_begin_group(
+		words, sender->marks | (burst->placement != NULL ? LINK_KIND_HASHED : 0),
+		sender->run != NULL ? sender->run->segment_size : 0);
+}
+
 /* Writes one group of up to `most` packets, and returns the set that is left. */
 static uint64_t
 fill_group(struct link_burst *burst, struct link_tx_ring *ring, uint64_t chosen, uint32_t most)
@@ -170,10 +180,10 @@ fill_group(struct link_burst *burst, struct link_tx_ring *ring, uint64_t chosen,
 
 	memset(&plan, 0, offsetof(struct plan, words));
 	plan.room = link_min(usable_room(ring), ring->writer.size - ring->writer.head);
-	plan.group.kinds = burst->placement != NULL ? LINK_KIND_HASHED : 0;
+	plan.group = begin_group(burst, plan.words);
 	for (; chosen != 0 && plan.group.packets < most; chosen &= chosen - 1) {
 		const uint32_t index = rte_bsf64(chosen),
-			       length = link_tx_length(burst->pkts[index]);
+			       length = link_tx_length(burst->pkts[index], burst->sender->longest);
 
 		if (length == 0)
 			link_tx_drop(burst->sender, &burst->pkts[index], 1,
@@ -196,15 +206,17 @@ overflow(struct link_burst *burst, struct link_tx_ring *ring, uint32_t index)
 {
 	struct link_sender *sender = burst->sender;
 	const uint32_t hashed = burst->placement != NULL, depth = ring->writer.depth;
-	const uint32_t length = link_tx_length(burst->pkts[index]);
+	const uint32_t length = link_tx_length(burst->pkts[index], burst->sender->longest);
 	const uint32_t slot = (uint32_t)(ring - sender->rings) * depth + ring->writer.sent % depth;
-	const uint32_t offset = sender->overflow_at + slot * LINK_OVERFLOW_SLOT;
+	const uint32_t offset = sender->overflow_at + slot * LINK_LINES(sender->outbound->longest);
 	uint32_t words[LINK_MINI_MAX_WORDS];
-	const struct link_group group = { 1, link_report_spare(words, hashed, length, offset), 0,
-					  hashed ? LINK_KIND_HASHED : 0 };
+	struct link_group group = begin_group(burst, words);
+	uint32_t *const mini = &words[group.word_count];
 
+	group.packets = 1;
+	group.word_count += link_report_spare(mini, hashed, length, offset);
 	if (hashed)
-		link_report_hash(words, (burst->placement->hashed >> index & 1) != 0,
+		link_report_hash(mini, (burst->placement->hashed >> index & 1) != 0,
 				 burst->placement->hash[index]);
 	link_tx_flatten(sender->spare + offset, burst->pkts[index]);
 	link_report_write_group(&ring->writer, &group, words);

@@ -127,15 +127,15 @@ link_tx_fit(const struct link_burst *burst, uint32_t count, uint8_t *queues)
 	for (uint32_t i = 0; i < count; i++) {
 		const uint8_t queue = queues[i];
 		struct link_tx_ring *ring = &sender->rings[queue];
-		const int32_t need = (int32_t)LINK_TX_ROOM_FOR(
-			link_min(pkts[i]->pkt_len, (uint32_t)TACK_MAX_FRAME),
-			link_min(pkts[i]->nb_segs, LINK_MAX_SEGMENTS));
+		const int32_t need =
+			(int32_t)LINK_TX_ROOM_FOR(link_min(pkts[i]->pkt_len, sender->longest),
+						  link_min(pkts[i]->nb_segs, LINK_MAX_SEGMENTS));
 
 		if ((seen >> queue & 1) == 0) {
 			seen |= UINT64_C(1) << queue;
 			link_tx_look(sender, ring);
-			room[queue] =
-				(int32_t)(link_writer_room(&ring->writer) - LINK_TX_SPARE_ROOM);
+			room[queue] = (int32_t)(link_writer_room(&ring->writer) -
+						LINK_TX_SPARE_ROOM(sender->longest));
 			filled[queue] = 0;
 		}
 		if ((link_tx_requests(sender, ring) & LINK_REQUEST_STOPPED) != 0) {

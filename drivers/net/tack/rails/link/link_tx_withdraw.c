@@ -28,7 +28,7 @@ copy_held(struct link_sender *sender, struct link_tx_ring *ring, uint32_t offset
 	for (uint32_t at = ring->held_out; at != ring->held_in; at++) {
 		const struct rte_mbuf *mbuf = ring->held[at & ring->held_mask];
 		struct link_copy *copy = (struct link_copy *)(sender->spare + offset);
-		const uint32_t length = link_tx_length(mbuf);
+		const uint32_t length = link_tx_length(mbuf, sender->outbound->longest);
 
 		if (length == 0)
 			continue;
@@ -85,9 +85,9 @@ static bool
 add_packet(struct link_sender *sender, struct link_tx_ring *ring, struct last_group *group,
 	   struct rte_mbuf *mbuf, const uint32_t *hash)
 {
-	const uint32_t length = link_tx_length(mbuf);
+	const uint32_t length = link_tx_length(mbuf, TACK_MAX_FRAME);
 	const uint32_t offset =
-		sender->hold_limit * LINK_COPY_SIZE(TACK_MAX_FRAME) + sender->last_used;
+		sender->hold_limit * LINK_COPY_SIZE(sender->outbound->longest) + sender->last_used;
 	uint32_t *words = &group->words[group->packets * 3];
 
 	if (length == 0 || (link_tx_requests(sender, ring) & LINK_REQUEST_STOPPED) != 0) {
