@@ -8,7 +8,13 @@ if not msg_isal.found() or not msg_pmix.found()
     subdir_done()
 endif
 
-msg_packages = [dependency('hwloc'), dependency('libibverbs'), msg_isal, msg_pmix]
+msg_packages = [
+    dependency('hwloc'),
+    dependency('libibverbs'),
+    dependency('libmlx5'),
+    msg_isal,
+    msg_pmix,
+]
 msg_parts = [tack_adapt, tack_shm, tack_topo]
 # Wide loads of fields that were stored one by one stall; see copy_completion().
 msg_c_args = cc.get_supported_arguments('-fno-tree-slp-vectorize')
@@ -39,6 +45,7 @@ msg_layers = {
         'transport/verbs/verbs_choice.c',
         'transport/verbs/verbs_connect.c',
         'transport/verbs/verbs_fork.c',
+        'transport/verbs/verbs_mlx5.c',
         'transport/verbs/verbs_nics.c',
         'transport/verbs/verbs_pager.c',
         'transport/verbs/verbs_receive.c',
@@ -46,6 +53,7 @@ msg_layers = {
         'transport/verbs/verbs_tag_wire.c',
         'transport/verbs/verbs_tags.c',
         'transport/verbs/verbs_transfer.c',
+        'transport/verbs/verbs_tunnel.c',
         'transport/verbs/verbs_work.c',
     )],
     'engine': [msg_engine, files(
@@ -141,7 +149,7 @@ if standalone
             description: 'Tag matching, remote memory, collectives and parity over shared memory or verbs',
             libraries: ['-L${libdir}', '-ltack_msg'],
             libraries_private: ['-lm', '-pthread'],
-            requires_private: ['hwloc', 'libibverbs', 'libisal', 'pmix'])
+            requires_private: ['hwloc', 'libibverbs', 'libisal', 'libmlx5', 'pmix'])
 endif
 
 # What users get: the shared library and the public header.

@@ -32,6 +32,23 @@ forge(int peer, struct header header, const void *payload, size_t size)
 
 /* The sender's own checks are blinded, so that it is the target that refuses. */
 static void
+write_beyond(struct tack_msg_window *window)
+{
+	struct window_part honest = window->parts[next_rank];
+	const uint64_t one = 1;
+	struct tack_msg_op op;
+
+	window->parts[next_rank].mapped = NULL;
+	window->parts[next_rank].size = 128;
+	tack_msg_prep_fetch_add(&op, window, next_rank, 64, 1);
+	CHECK_EQUAL(run(&op), -EACCES);
+	tack_msg_prep_put(&op, window, next_rank, TACK_MSG_TUNNEL_ADD | 64, &one, sizeof(one));
+	CHECK_OK(run(&op));
+	CHECK_EQUAL(fence(window), on_verbs() ? -EACCES : 0);
+	window->parts[next_rank] = honest;
+}
+
+static void
 wrong_writes(void)
 {
 	struct tack_msg_window *open = new_window(64, TACK_MSG_WINDOW_TUNNEL);
@@ -47,21 +64,18 @@ wrong_writes(void)
 		header_plain(PACKET_TUNNEL, open->key, TACK_MSG_TUNNEL_BITS),
 	};
 	uint64_t before = stats().refused;
-	struct window_part honest = open->parts[next_rank];
-	struct tack_msg_op op;
 
 	barrier();
 	for (size_t i = 0; i < DIM(headers); i++)
 		forge(next_rank, headers[i], ones, sizeof(ones));
 	forge(next_rank, header_plain(PACKET_TUNNEL, open->key, add), ones, 7);
-	open->parts[next_rank].mapped = NULL;
-	open->parts[next_rank].size = 128;
-	tack_msg_prep_fetch_add(&op, open, next_rank, 64, 1);
-	CHECK_EQUAL(run(&op), -EACCES);
-	tack_msg_prep_put(&op, open, next_rank, add | 64, ones, 8);
-	CHECK_OK(run(&op));
-	CHECK_EQUAL(fence(open), on_verbs() ? -EACCES : 0);
-	open->parts[next_rank] = honest;
+	if (has_offload(TACK_MSG_CARD_ATOMICS)) {
+		/* These are in range, but no CPU may touch words that cards change. */
+		forge(next_rank, header_plain(PACKET_TUNNEL, open->key, add), ones, 8);
+		forge(next_rank, header_plain(PACKET_TUNNEL, open->key, add | 8), ones, 8);
+	} else {
+		write_beyond(open);
+	}
 	CHECK_OK(send_to(next_rank, 0, NULL, 0));
 	CHECK_OK(receive_from(previous_rank, 0, NULL, 0));
 	CHECK_EQUAL(stats().refused - before, DIM(headers) + 3);

@@ -21,6 +21,7 @@ MILESTONES = {"tag_races", "queue_relay", "remote_tunneled", "collective_mismatc
 # For each option: the model's counters that it moves, and the case in which a rank sleeps.
 OFFLOADS = {
     "card_tags": ({"tags_matched", "rendezvous"}, "asleep_receive"),
+    "card_atomics": ({"masked_atomics"}, "asleep_atomics"),
 }
 # For each run of the whole suite: the machine, the ranks, the options and the offloads.
 RUNS = {

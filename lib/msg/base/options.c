@@ -28,6 +28,7 @@ struct setting {
 #define BOOLEAN "0|1|off|on|no|yes|false|true"
 
 static const struct setting settings[] = {
+	{ "card_atomics", FIELD(card_atomics), 0, 0, 1, BOOLEAN },
 	{ "card_tags", FIELD(card_tags), 0, 0, 1, BOOLEAN },
 	{ "depth", FIELD(depth), 1 << 16, 1, MAX_DEPTH, NULL },
 	{ "direct_copy", FIELD(direct_copy), 1, 0, 1, BOOLEAN },
@@ -127,13 +128,13 @@ parse_nic_option(struct options *options, const char *key, const char *value)
 			return tmsg_fail(-EINVAL, "more than %d groups", TACK_TOPO_MAX_GROUPS);
 		rules->groups[rules->n_groups++] = value;
 	} else {
-		return tmsg_fail(
-			-EINVAL,
-			"no option '%s'; there are allow, block, card_tags, depth, direct_copy, "
-			"eager, engine, engine_cpu, engine_tags, gid, group, merge, near, "
-			"page_faults, pkey_index, policy, service_level, timeout_ms, "
-			"traffic_class, transport and unexpected",
-			key);
+		return tmsg_fail(-EINVAL,
+				 "no option '%s'; there are allow, block, card_atomics, card_tags, "
+				 "depth, direct_copy, eager, engine, engine_cpu, engine_tags, gid, "
+				 "group, merge, near, "
+				 "page_faults, pkey_index, policy, service_level, timeout_ms, "
+				 "traffic_class, transport and unexpected",
+				 key);
 	}
 	return error == 0 ? 0 : tmsg_fail(error, "%s", why.text);
 }

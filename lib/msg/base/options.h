@@ -27,6 +27,7 @@ struct options {
 	int unexpected;
 	int depth;
 	int timeout_ms;
+	int card_atomics;
 	int card_tags;
 	int direct_copy;
 	int page_faults;

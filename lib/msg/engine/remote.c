@@ -54,18 +54,27 @@ apply_atomic(char *base, const struct tack_msg_op *op)
 }
 
 static void
-access_mapped(struct request *request, char *base)
+access_mapped(struct tack_msg *msg, struct request *request, char *base)
 {
 	const struct tack_msg_op *op = &request->op;
 
-	if (op_is_atomic(op))
+	if (op_is_atomic(op)) {
 		request->result.value = apply_atomic(base, op);
-	else if (op->opcode == TACK_MSG_OP_GET)
+	} else if (op->opcode == TACK_MSG_OP_GET) {
 		memmove(op->dst, base + op->offset, op->length);
-	else if ((op->offset & TACK_MSG_TUNNEL_BITS) != 0)
+	} else if ((op->offset & TACK_MSG_TUNNEL_BITS) != 0) {
+		msg->engine.stats.engine_tunneled++;
 		apply_tunneled(base, op->offset, op->src, op->length);
-	else
+	} else {
 		memmove(base + op->offset, op->src, op->length);
+	}
+}
+
+/* A card's atomics are not atomic against the CPU's, so then none runs in an engine. */
+static bool
+card_does_atomics(const struct tack_msg *msg)
+{
+	return (msg->endpoint.offloads & TACK_MSG_CARD_ATOMICS) != 0;
 }
 
 /* Runs an atomic operation at the target's engine rather than in its NIC. */
@@ -95,6 +104,11 @@ start_transfer(struct tack_msg *msg, struct request *request)
 		transfer->local = (char *)&request->result.value;
 		transfer->value = op->value;
 		transfer->compare = op->compare;
+	} else if ((op->offset & TACK_MSG_TUNNEL_BITS) != 0) {
+		transfer->kind = TRANSFER_TUNNEL;
+		transfer->local = (char *)op->src;
+		transfer->operation = op->offset & TACK_MSG_TUNNEL_BITS;
+		msg->engine.stats.card_tunneled++;
 	} else {
 		transfer->kind = op->opcode == TACK_MSG_OP_PUT ? TRANSFER_PUT : TRANSFER_GET;
 		transfer->local = op->opcode == TACK_MSG_OP_PUT ? (char *)op->src : op->dst;
@@ -102,7 +116,7 @@ start_transfer(struct tack_msg *msg, struct request *request)
 	transfer->peer = op->peer;
 	transfer->length = request->total;
 	transfer->window = &op->window->memory;
-	transfer->offset = op->offset;
+	transfer->offset = op->offset & ~TACK_MSG_TUNNEL_BITS;
 	/* A store counts on the order of its accesses to one rank. */
 	transfer->ordered = request->queue != NULL && request->queue->plan != NULL;
 	msg->transport->access(&msg->endpoint, transfer);
@@ -120,13 +134,15 @@ start_access(struct tack_msg *msg, struct request *request)
 	if (status != 0 || request->total == 0) {
 		tmsg_accessed(msg, request, status);
 	} else if (part->mapped != NULL) {
-		access_mapped(request, part->mapped);
+		access_mapped(msg, request, part->mapped);
 		tmsg_accessed(msg, request, 0);
-	} else if ((op->offset & TACK_MSG_TUNNEL_BITS) != 0) {
+	} else if ((op->offset & TACK_MSG_TUNNEL_BITS) != 0 && !card_does_atomics(msg)) {
+		msg->engine.stats.engine_tunneled++;
 		op->window->unflushed[op->peer] = true;
 		if (tmsg_stream(msg, request))
 			tmsg_accessed(msg, request, 0);
-	} else if (op_is_atomic(op) && (part->tunnels || !msg->endpoint.has_atomics)) {
+	} else if (op_is_atomic(op) && !card_does_atomics(msg) &&
+		   (part->tunnels || !msg->endpoint.has_atomics)) {
 		/* The CPU does tunneled atomics, and a NIC's need not be atomic against those. */
 		atomic_by_packet(msg, request);
 	} else {
@@ -278,7 +294,7 @@ find_window(struct tack_msg *msg, __be32 key)
 static bool
 has_words(const struct tack_msg_window *window, uint64_t offset, uint64_t length)
 {
-	return window != NULL && window->memory.base != NULL &&
+	return window != NULL && window->memory.base != NULL && !card_does_atomics(window->msg) &&
 	       (offset | length) % sizeof(uint64_t) == 0 &&
 	       range_fits(offset, length, window->parts[window->msg->rank].size);
 }

@@ -168,6 +168,7 @@ struct tack_msg_completion {
 /** The work that the cards do. Each needs its option and a card that has it, on every rank. */
 enum tack_msg_offload {
 	TACK_MSG_CARD_TAGS = 1 << 0,
+	TACK_MSG_CARD_ATOMICS = 1 << 1,
 };
 
 struct tack_msg_stats {
@@ -186,10 +187,12 @@ struct tack_msg_stats {
 	uint64_t nic_bytes[TACK_MSG_MAX_NICS]; /**< What it sent, read or wrote by each NIC. */
 	/** Peers on this host whose memory the kernel does not let it read, as Yama may not. */
 	uint64_t direct_copy_denied;
-	uint64_t registrations; /**< Of buffers that were neither in a window nor pinned. */
-	uint64_t offloads;	/**< The tack_msg_offload bits on which the ranks have agreed. */
-	uint64_t card_matches;	/**< Messages that met a receive on the card. */
-	uint64_t card_fetches;	/**< Of those, the long ones that it read by itself. */
+	uint64_t registrations;	  /**< Of buffers that were neither in a window nor pinned. */
+	uint64_t offloads;	  /**< The tack_msg_offload bits on which the ranks have agreed. */
+	uint64_t card_matches;	  /**< Messages that met a receive on the card. */
+	uint64_t card_fetches;	  /**< Of those, the long ones that it read by itself. */
+	uint64_t card_tunneled;	  /**< Tunneled puts of this rank's that cards applied. */
+	uint64_t engine_tunneled; /**< Those that a CPU applied. */
 };
 
 /* Contexts */
@@ -330,7 +333,8 @@ size_t tack_msg_window_size(const struct tack_msg_window *window, int peer);
 
 /**
  * A pointer to a rank's part itself: shared memory, on which CPU atomics work too. They are
- * atomic against other ranks' atomic operations if the part has TACK_MSG_WINDOW_TUNNEL.
+ * atomic against other ranks' atomic operations if the part has TACK_MSG_WINDOW_TUNNEL, and
+ * TACK_MSG_CARD_ATOMICS is off.
  *
  * @return -ENOTSUP if the part cannot be mapped, as no other rank's can over verbs. Use puts and
  * gets then, or a view.

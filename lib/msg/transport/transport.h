@@ -72,6 +72,7 @@ enum transfer_kind {
 	TRANSFER_PUT,
 	TRANSFER_ADD,
 	TRANSFER_SWAP,
+	TRANSFER_TUNNEL, /* a tunneled put, with TACK_MSG_CARD_ATOMICS */
 };
 
 /* Bytes that a transport moves to or from a peer's memory, or lets a peer read. */
@@ -85,7 +86,10 @@ struct transfer {
 	struct offer offer;
 	struct window_memory *window;
 	uint64_t offset;
-	uint64_t value;
+	union {
+		uint64_t value;
+		uint64_t operation; /* of a tunneled put: its TACK_MSG_TUNNEL_BITS */
+	};
 	uint64_t compare;
 	bool ordered; /* it must not overtake others to this peer that are marked so */
 

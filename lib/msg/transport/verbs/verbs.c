@@ -40,6 +40,22 @@ verbs_send(struct endpoint *self, int peer, struct header header, const void *pa
 	return true;
 }
 
+static void
+take_completion(struct endpoint *self, unsigned int nic, const struct ibv_wc *wc)
+{
+	struct verbs *verbs = self->state;
+	int status = tmsg_verbs_status(wc->status);
+
+	if (wc->wr_id < VERBS_WORKS) {
+		struct work *work = &verbs->works[wc->wr_id];
+
+		if (status != 0 || !work->seeks_extreme || !tmsg_tunnel_retry(self, work))
+			tmsg_work_end(verbs, work, status);
+	} else {
+		tmsg_verbs_received(self, nic, wc);
+	}
+}
+
 static bool
 poll_nics(struct endpoint *self)
 {
@@ -50,14 +66,8 @@ poll_nics(struct endpoint *self)
 	for (unsigned int nic = 0; nic < verbs->nic_count; nic++) {
 		int count = ibv_poll_cq(verbs->nics[nic].cq, COMPLETIONS_PER_POLL, completions);
 
-		for (const struct ibv_wc *wc = completions; wc < completions + MAX(count, 0);
-		     wc++) {
-			if (wc->wr_id < VERBS_WORKS)
-				tmsg_work_end(verbs, &verbs->works[wc->wr_id],
-					      tmsg_verbs_status(wc->status));
-			else
-				tmsg_verbs_received(self, nic, wc);
-		}
+		for (int i = 0; i < count; i++)
+			take_completion(self, nic, &completions[i]);
 		for (int peer = 0; count < 0 && peer < self->size; peer++)
 			tmsg_verbs_note_failure(verbs, peer, -EIO);
 		worked |= count > 0;

@@ -94,6 +94,12 @@ struct work {
 	int peer;
 	enum work_kind kind;
 	bool owed; /* a close must wait for it */
+
+	/* For a word of a tunneled put. */
+	bool seeks_extreme;
+	uint64_t word; /* its address */
+	uint64_t operand;
+	uint64_t guess; /* at its present value */
 };
 
 struct verbs_peer {
@@ -273,6 +279,12 @@ bool tmsg_tags_withdraw(struct endpoint *self, struct transfer *receive);
 /* After a peer has been cut off. */
 void tmsg_tags_disconnect(struct verbs *verbs);
 bool tmsg_tags_poll(struct endpoint *self);
+
+/* verbs_tunnel.c */
+/* Posts the next word of a TRANSFER_TUNNEL. */
+void tmsg_tunnel_post(struct endpoint *self, struct transfer *transfer, struct work *work);
+/* A card has no minimum or maximum. True if such a work's swap has missed, and goes again. */
+bool tmsg_tunnel_retry(struct endpoint *self, struct work *work);
 
 /* verbs_transfer.c */
 void tmsg_verbs_expose(struct endpoint *self, struct transfer *send);

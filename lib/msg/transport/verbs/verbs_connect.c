@@ -9,7 +9,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "verbs.h"
+#include "verbs_mlx5.h"
 
 /* A silent peer is dead after 7 tries of 4.096 us << 17, or 3.8 s. A busy one is tried for ever. */
 #define ACK_TIMEOUT 17
@@ -51,10 +51,16 @@ prepare_buffers(struct verbs *verbs, struct verbs_hello *hello)
 
 /* What the options ask for, as far as the first NIC has it. */
 static unsigned int
-offer_offloads(struct endpoint *self)
+offer_offloads(struct endpoint *self, const struct nic_info *first)
 {
+	const struct verbs *verbs = self->state;
 	unsigned int offloads = 0;
 
+	/* Linux reports atomics only if they keep words in the host's byte order. */
+	if (self->options->card_atomics && first->atomics)
+		offloads |= TACK_MSG_CARD_ATOMICS;
+	if (offloads != 0)
+		offloads &= tmsg_mlx5_offloads(&verbs->nics[0]);
 	if (self->options->card_tags && tmsg_tags_create(self))
 		offloads |= TACK_MSG_CARD_TAGS;
 	return offloads;
@@ -94,7 +100,7 @@ prepare(struct endpoint *self, unsigned int links, struct verbs_hello *hello)
 		verbs->pager = tmsg_pager_create(self);
 	if (verbs->pager == NULL)
 		return tmsg_fail_system(-errno, "cannot set up verbs");
-	self->offloads = hello->offloads = offer_offloads(self);
+	self->offloads = hello->offloads = offer_offloads(self, &hello->nics[0]);
 	return prepare_buffers(verbs, hello);
 }
 
@@ -197,7 +203,10 @@ create_lanes(struct endpoint *self, int rank, uint32_t *row)
 	for (unsigned int lane = 0; lane < peer->lane_count; lane++) {
 		const struct nic *nic = &verbs->nics[lane % verbs->nic_count];
 
-		peer->lanes[lane] = create_lane(nic, nic->cq, 0);
+		if (lane == 0 && (self->offloads & TACK_MSG_CARD_ATOMICS) != 0)
+			peer->lanes[lane] = tmsg_mlx5_create_pair(nic, VERBS_PEER_WORKS, true);
+		else
+			peer->lanes[lane] = create_lane(nic, nic->cq, 0);
 		if (peer->lanes[lane] == NULL)
 			return -errno;
 		row[ROW_LANES + lane] = peer->lanes[lane]->qp_num;

@@ -97,11 +97,16 @@ post_piece(struct endpoint *self, struct transfer *transfer, struct work *work)
 	struct verbs *verbs = self->state;
 	struct verbs_peer *peer = &verbs->peers[work->peer];
 	unsigned int lane = lane_for(peer, transfer);
-	const struct region *region = transfer->region;
+	const struct region *region;
 	char *bytes = transfer->local + transfer->progress;
 	struct ibv_sge local;
 	struct ibv_send_wr wr = { .sg_list = &local, .num_sge = 1 };
 
+	if (transfer->progress == 0 && transfer->length > VERBS_MAX_PAYLOAD)
+		transfer->region = tmsg_region_for(
+			self, transfer->local, transfer->length,
+			transfer->kind == TRANSFER_PUT ? 0 : IBV_ACCESS_LOCAL_WRITE);
+	region = transfer->region;
 	work->transfer = transfer;
 	work->length = piece_size(peer, transfer);
 	if (region == NULL) {
@@ -137,12 +142,10 @@ issue(struct endpoint *self, int rank)
 			work = tmsg_work_take(verbs, rank, WORK_ACCESS, TRANSFER_WORKS);
 			if (work == NULL)
 				return;
-			if (transfer->progress == 0 && transfer->length > VERBS_MAX_PAYLOAD)
-				transfer->region = tmsg_region_for(
-					self, transfer->local, transfer->length,
-					transfer->kind == TRANSFER_PUT ? 0
-								       : IBV_ACCESS_LOCAL_WRITE);
-			post_piece(self, transfer, work);
+			if (transfer->kind == TRANSFER_TUNNEL)
+				tmsg_tunnel_post(self, transfer, work);
+			else
+				post_piece(self, transfer, work);
 		}
 		if (transfer->broken || transfer->progress == transfer->length)
 			peer->issuing = TAILQ_NEXT(transfer, entry);
