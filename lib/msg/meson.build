@@ -42,6 +42,7 @@ msg_layers = {
     )],
     'verbs': [msg_transport, files(
         'transport/verbs/verbs.c',
+        'transport/verbs/verbs_chain.c',
         'transport/verbs/verbs_choice.c',
         'transport/verbs/verbs_connect.c',
         'transport/verbs/verbs_fork.c',
@@ -59,6 +60,7 @@ msg_layers = {
     'engine': [msg_engine, files(
         'engine/boundary.c',
         'engine/card_tags.c',
+        'engine/card_waits.c',
         'engine/collective.c',
         'engine/combine.c',
         'engine/complete.c',

@@ -365,7 +365,7 @@ while_asleep(void)
 static void
 agreement(void)
 {
-	static const char *const names[] = { "card_tags", "card_atomics" };
+	static const char *const names[] = { "card_tags", "card_atomics", "card_waits" };
 	const unsigned int all = (1U << DIM(names)) - 1;
 	char job[32], options[128];
 

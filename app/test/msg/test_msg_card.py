@@ -22,6 +22,7 @@ MILESTONES = {"tag_races", "queue_relay", "remote_tunneled", "collective_mismatc
 OFFLOADS = {
     "card_tags": ({"tags_matched", "rendezvous"}, "asleep_receive"),
     "card_atomics": ({"masked_atomics"}, "asleep_atomics"),
+    "card_waits": ({"waits"}, "asleep_broadcast"),
 }
 # For each run of the whole suite: the machine, the ranks, the options and the offloads.
 RUNS = {
@@ -72,6 +73,11 @@ def test_suite(suites, name):
 @pytest.mark.parametrize("name", LONG_RUNS)
 def test_suite_in_other_shapes(name):
     assert "roomy_races" in passed(run_suite(*LONG_RUNS[name]))
+
+
+def test_chains_with_several_steps_and_followers():
+    cases = ["chain_", "collective_mismatches", "death_with_a_survivor"]
+    assert len(passed(run_suite(RDMA, 6, ONE_EACH, ["card_waits"], cases))) == 5
 
 
 def test_several_nics():

@@ -30,6 +30,7 @@ struct setting {
 static const struct setting settings[] = {
 	{ "card_atomics", FIELD(card_atomics), 0, 0, 1, BOOLEAN },
 	{ "card_tags", FIELD(card_tags), 0, 0, 1, BOOLEAN },
+	{ "card_waits", FIELD(card_waits), 0, 0, 1, BOOLEAN },
 	{ "depth", FIELD(depth), 1 << 16, 1, MAX_DEPTH, NULL },
 	{ "direct_copy", FIELD(direct_copy), 1, 0, 1, BOOLEAN },
 	{ "eager", FIELD(eager), OPTION_AUTO, 0, 32 << 10, NULL },
@@ -130,7 +131,8 @@ parse_nic_option(struct options *options, const char *key, const char *value)
 	} else {
 		return tmsg_fail(-EINVAL,
 				 "no option '%s'; there are allow, block, card_atomics, card_tags, "
-				 "depth, direct_copy, eager, engine, engine_cpu, engine_tags, gid, "
+				 "card_waits, depth, direct_copy, eager, engine, engine_cpu, "
+				 "engine_tags, gid, "
 				 "group, merge, near, "
 				 "page_faults, pkey_index, policy, service_level, timeout_ms, "
 				 "traffic_class, transport and unexpected",

@@ -29,6 +29,7 @@ struct options {
 	int timeout_ms;
 	int card_atomics;
 	int card_tags;
+	int card_waits;
 	int direct_copy;
 	int page_faults;
 	int gid;

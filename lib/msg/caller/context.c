@@ -304,6 +304,7 @@ read_stats(struct tack_msg *msg, void *result)
 	*stats = msg->engine.stats;
 	stats->eager_limit = tmsg_boundary_best(&msg->engine.boundary);
 	stats->engine_misses = msg->engine.front.misses;
+	stats->engine_collectives = msg->engine.group.count;
 	stats->page_faults = atomic_load(&msg->endpoint.page_faults);
 	for (int peer = 0; peer < msg->size; peer++) {
 		const struct channel *channels = msg->peers[peer].channels;

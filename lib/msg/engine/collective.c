@@ -37,12 +37,6 @@ struct schedule {
 	char *incoming;
 };
 
-/* Elements of a vector. */
-struct span {
-	size_t first;
-	size_t count;
-};
-
 static int
 partner(const struct schedule *schedule, int bit)
 {
@@ -288,15 +282,6 @@ gather_halves(struct schedule *schedule)
 		add_send(schedule, follower_of(schedule), result, op->length * unit);
 }
 
-/* The ranks that share a corner's part of the cube below this dimension are consecutive. */
-static struct span
-blocks_of(const struct schedule *schedule, int corner, int bit)
-{
-	int first = rank_at(schedule->cube, corner & -bit);
-
-	return (struct span){ first, rank_at(schedule->cube, (corner & -bit) + bit) - first };
-}
-
 static void
 allgather(struct schedule *schedule)
 {
@@ -308,8 +293,8 @@ allgather(struct schedule *schedule)
 	if (follower >= 0)
 		add_receive(schedule, follower, dst + follower * block, block);
 	for (int bit = 1; bit < schedule->cube.corners; bit *= 2) {
-		struct span ours = blocks_of(schedule, schedule->corner, bit);
-		struct span theirs = blocks_of(schedule, schedule->corner ^ bit, bit);
+		struct span ours = ranks_below(schedule->cube, schedule->corner, bit);
+		struct span theirs = ranks_below(schedule->cube, schedule->corner ^ bit, bit);
 
 		add_send(schedule, partner(schedule, bit), dst + ours.first * block,
 			 ours.count * block);
@@ -407,7 +392,8 @@ end_round(struct plan *plan, int status)
 	return status;
 }
 
-/* The rounds are kept out of next_round(), which then ends a collective in a few instructions. */
+/* The rounds are kept out of the next function, which then ends a collective in a few instructions.
+ */
 static __attribute__((noinline)) int
 first_round(struct plan *plan)
 {
@@ -434,8 +420,8 @@ second_round(struct plan *plan, int status)
 	return end_round(plan, status);
 }
 
-static int
-next_round(struct plan *plan, int status)
+int
+tmsg_schedule_round(struct plan *plan, int status)
 {
 	if (plan->round == 0)
 		return first_round(plan);
@@ -452,5 +438,6 @@ tmsg_collectives_init(struct tack_msg *msg, struct request *items)
 	group->cube = cube_of(msg->size);
 	group->corner = corner_of(group->cube, msg->rank);
 	group->follows = is_follower(group->cube, msg->rank);
-	tmsg_plan_init(&group->plan, msg, items, next_round);
+	msg->endpoint.partner_count = list_partners(group->cube, msg->rank, msg->endpoint.partners);
+	tmsg_plan_init(&group->plan, msg, items, tmsg_schedule_round);
 }

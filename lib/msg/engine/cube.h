@@ -13,11 +13,15 @@
 
 #include "os.h"
 
-#define MAX_PARTNERS 10
-
 struct cube {
 	int corners;
 	int followers; /* of the first so many corners */
+};
+
+/* Consecutive ranks, or elements of a vector. */
+struct span {
+	size_t first;
+	size_t count;
 };
 
 static inline struct cube
@@ -45,6 +49,28 @@ static inline bool
 is_follower(struct cube cube, int rank)
 {
 	return rank < 2 * cube.followers && rank % 2 == 1;
+}
+
+/* The ranks that share a corner's part of the cube below this dimension. */
+static inline struct span
+ranks_below(struct cube cube, int corner, int bit)
+{
+	int first = rank_at(cube, corner & -bit);
+
+	return (struct span){ first, rank_at(cube, (corner & -bit) + bit) - first };
+}
+
+/* Lists the ranks with which one talks in every collective, and returns their number. */
+static inline int
+list_partners(struct cube cube, int rank, int *partners)
+{
+	int corner = corner_of(cube, rank), count = 0;
+
+	if (corner < cube.followers)
+		partners[count++] = rank ^ 1;
+	for (int bit = 1; bit < cube.corners && !is_follower(cube, rank); bit *= 2)
+		partners[count++] = rank_at(cube, corner ^ bit);
+	return count;
 }
 
 #endif /* MSG_CUBE_H */

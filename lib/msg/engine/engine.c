@@ -48,6 +48,8 @@ tmsg_engine_adopt_offloads(struct tack_msg *msg)
 	msg->engine.stats.offloads = offloads;
 	msg->card_tags = (offloads & TACK_MSG_CARD_TAGS) != 0;
 	msg->defers = !msg->card_tags && !msg->options.threaded;
+	if ((offloads & TACK_MSG_CARD_WAITS) != 0)
+		msg->engine.group.plan.next_round = tmsg_chain_round;
 }
 
 void

@@ -264,6 +264,13 @@ queue_mark_ready(struct tack_msg_queue *queue)
 
 /* Prepares the plan that runs collectives, with these items. */
 void tmsg_collectives_init(struct tack_msg *msg, struct request *items);
+/* That plan's next_round(). */
+int tmsg_schedule_round(struct plan *plan, int status);
+
+/* card_waits.c */
+
+/* Takes its place with card_waits. */
+int tmsg_chain_round(struct plan *plan, int status);
 
 /* dispatch.c, which also has what transports call */
 

@@ -63,36 +63,21 @@ tmsg_abort_arrived(struct tack_msg *msg, const struct packet *packet)
 	return true;
 }
 
-/* Lists the ranks with which this one talks in every collective, and returns their number. */
-static int
-list_partners(const struct tack_msg *msg, int partners[MAX_PARTNERS])
-{
-	struct cube cube = msg->engine.group.cube;
-	int corner = msg->engine.group.corner, count = 0;
-
-	if (corner < cube.followers)
-		partners[count++] = msg->rank ^ 1;
-	for (int bit = 1; bit < cube.corners && !msg->engine.group.follows; bit *= 2)
-		partners[count++] = rank_at(cube, corner ^ bit);
-	return count;
-}
-
 void
 tmsg_group_abort(struct tack_msg *msg)
 {
 	struct group *group = &msg->engine.group;
-	int partners[MAX_PARTNERS], count;
 	struct header header;
 
 	if (group->lost == 0 || group->aborted || msg->endpoint.closing)
 		return;
 	header = header_plain(PACKET_ABORT, group->failed_rank, 0);
 	header.error = -group->lost;
-	count = list_partners(msg, partners);
 	/* After a shortage all are told again, which does no harm. */
 	group->aborted = true;
-	for (int i = 0; i < count; i++)
-		group->aborted &= tmsg_send_control(msg, partners[i], header, NULL, 0);
+	for (int i = 0; i < msg->endpoint.partner_count; i++)
+		group->aborted &=
+			tmsg_send_control(msg, msg->endpoint.partners[i], header, NULL, 0);
 }
 
 void
@@ -106,6 +91,9 @@ tmsg_group_settle(struct tack_msg *msg)
 		return;
 	if (plan->current == NULL)
 		tmsg_group_abort(msg);
+	for (int i = 0; group->chain.posted && i < msg->endpoint.partner_count; i++)
+		if (absence_of(&msg->peers[msg->endpoint.partners[i]]) != 0)
+			msg->transport->chain_excuse(&msg->endpoint, msg->endpoint.partners[i]);
 	for (item = STAILQ_FIRST(&plan->queue.items); item != plan->queue.next;
 	     item = STAILQ_NEXT(item, in_queue)) {
 		int absence = item->done ? 0 : absence_of(&msg->peers[item->op.peer]);

@@ -199,10 +199,26 @@ struct plan {
 	int (*next_round)(struct plan *plan, int status);
 };
 
+enum chain_phase {
+	PHASE_IDLE,
+	PHASE_ON_CARD,
+	PHASE_IN_ENGINE,
+	PHASE_ENDING, /* the engine is done, but the card has yet to tell a partner of it */
+};
+
+/* With card_waits, where the current collective stands. */
+struct chain_state {
+	enum chain_phase phase;
+	uint32_t number;
+	bool posted; /* the card has work for it */
+	bool agreed;
+	int status;
+};
+
 /* This rank's part in the job's collectives. */
 struct group {
 	struct request *receive; /* the one that waits, if any */
-	uint64_t count;		 /* of collectives begun */
+	uint64_t count;		 /* of collectives that the engine has begun */
 	uint64_t signature;	 /* of the last of those */
 	int lost;		 /* not 0: a rank is gone, so no more can begin */
 	bool aborted;
@@ -212,6 +228,7 @@ struct group {
 	bool follows;
 	struct plan plan;
 	struct unexpected early;
+	struct chain_state chain;
 };
 
 /* Learns up to which length messages go eagerly. */

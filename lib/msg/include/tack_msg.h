@@ -169,6 +169,7 @@ struct tack_msg_completion {
 enum tack_msg_offload {
 	TACK_MSG_CARD_TAGS = 1 << 0,
 	TACK_MSG_CARD_ATOMICS = 1 << 1,
+	TACK_MSG_CARD_WAITS = 1 << 2,
 };
 
 struct tack_msg_stats {
@@ -187,12 +188,14 @@ struct tack_msg_stats {
 	uint64_t nic_bytes[TACK_MSG_MAX_NICS]; /**< What it sent, read or wrote by each NIC. */
 	/** Peers on this host whose memory the kernel does not let it read, as Yama may not. */
 	uint64_t direct_copy_denied;
-	uint64_t registrations;	  /**< Of buffers that were neither in a window nor pinned. */
-	uint64_t offloads;	  /**< The tack_msg_offload bits on which the ranks have agreed. */
-	uint64_t card_matches;	  /**< Messages that met a receive on the card. */
-	uint64_t card_fetches;	  /**< Of those, the long ones that it read by itself. */
-	uint64_t card_tunneled;	  /**< Tunneled puts of this rank's that cards applied. */
-	uint64_t engine_tunneled; /**< Those that a CPU applied. */
+	uint64_t registrations;	   /**< Of buffers that were neither in a window nor pinned. */
+	uint64_t offloads;	   /**< The tack_msg_offload bits on which the ranks have agreed. */
+	uint64_t card_matches;	   /**< Messages that met a receive on the card. */
+	uint64_t card_fetches;	   /**< Of those, the long ones that it read by itself. */
+	uint64_t card_tunneled;	   /**< Tunneled puts of this rank's that cards applied. */
+	uint64_t engine_tunneled;  /**< Those that a CPU applied. */
+	uint64_t card_collectives; /**< That ran as chains on the card. */
+	uint64_t engine_collectives; /**< All others, with those that make and destroy windows. */
 };
 
 /* Contexts */

@@ -20,6 +20,10 @@
 #include "wire.h"
 #include "wireup.h"
 
+#define MAX_PARTNERS 10
+/* The most data in a collective that a card runs. */
+#define CHAIN_BYTES ((size_t)1 << 20)
+
 /* This rank's end of all its connections. */
 struct endpoint {
 	/* The engine's side sets these before open(). */
@@ -29,6 +33,8 @@ struct endpoint {
 	const struct options *options;
 	struct wireup *wireup;
 	struct tack_msg_stats *stats; /* the transport counts in it too */
+	int partners[MAX_PARTNERS];   /* in collectives */
+	int partner_count;
 
 	/* The engine sets these later. */
 	bool closing;	    /* start nothing new */
@@ -37,6 +43,7 @@ struct endpoint {
 	/* The transport sets these in open(). */
 	bool has_atomics;      /* access() takes them */
 	unsigned int offloads; /* the tack_msg_offload bits that all ranks have */
+	char *stages;	       /* with TACK_MSG_CARD_WAITS: twice CHAIN_BYTES, which chains carry */
 	void *state;
 	const char *nics[TACK_MSG_MAX_NICS];
 	_Atomic uint64_t page_faults; /* any of its threads counts */
@@ -103,6 +110,13 @@ struct transfer {
 
 TAILQ_HEAD(transfer_list, transfer);
 
+/* What a card sends to one partner in a collective, to the same place in its stages. */
+struct chain_step {
+	uint32_t after; /* a bit for each partner that must have been heard first */
+	uint32_t offset;
+	uint32_t length;
+};
+
 /* What the engine calls. */
 struct transport {
 	const char *name;
@@ -160,6 +174,16 @@ struct transport {
 	bool (*tag_withdraw)(struct endpoint *self, struct transfer *receive);
 
 	/*
+	 * With TACK_MSG_CARD_WAITS. Posts a step for each partner, and a later poll calls
+	 * tmsg_chain_ended(). With a signature of 0 and empty steps, it only tells the partners
+	 * that the collective of this number is not for cards.
+	 */
+	void (*chain_start)(struct endpoint *self, uint32_t number, uint32_t signature,
+			    const struct chain_step *steps);
+	/* A partner will send nothing more, so the chain fails unless that one has been heard. */
+	void (*chain_excuse)(struct endpoint *self, int peer);
+
+	/*
 	 * The caller's thread. Every rank prepares its part; the ranks exchange their addresses and
 	 * statuses; and each connects, which it does even after a failure, given in `status`.
 	 */
@@ -199,6 +223,8 @@ void tmsg_tag_filled(struct endpoint *self, struct transfer *receive, enum packe
 void tmsg_tag_offered(struct endpoint *self, struct transfer *receive, const struct packet *offer);
 /* Asks for more calls of tag_add(). */
 void tmsg_tags_have_room(struct endpoint *self);
+/* If all partners have agreed on its signature, their data is in the stages. */
+void tmsg_chain_ended(struct endpoint *self, bool agreed);
 /* These two lead to disconnect(), later in the same step. */
 void tmsg_peer_lost(struct endpoint *self, int peer, int status, bool died);
 void tmsg_peer_malformed(struct endpoint *self, int peer);

@@ -51,6 +51,8 @@ take_completion(struct endpoint *self, unsigned int nic, const struct ibv_wc *wc
 
 		if (status != 0 || !work->seeks_extreme || !tmsg_tunnel_retry(self, work))
 			tmsg_work_end(verbs, work, status);
+	} else if ((wc->wr_id & CHAIN_WORK) != 0) {
+		tmsg_chain_completed(verbs, wc->wr_id, status);
 	} else {
 		tmsg_verbs_received(self, nic, wc);
 	}
@@ -80,7 +82,7 @@ static void
 report_failed(struct endpoint *self)
 {
 	struct verbs *verbs = self->state;
-	int polls = howmany(VERBS_WORKS + VERBS_RECEIVES + 4 * VERBS_TAGS, COMPLETIONS_PER_POLL);
+	int polls = howmany(verbs->nics[0].cq->cqe + 4 * VERBS_TAGS, COMPLETIONS_PER_POLL);
 
 	while (polls-- > 0 && poll_nics(self))
 		continue;
@@ -105,6 +107,8 @@ verbs_poll(struct endpoint *self)
 	worked |= poll_nics(self);
 	if (verbs->failures)
 		report_failed(self);
+	if (verbs->chain != NULL)
+		worked |= tmsg_chain_poll(self);
 	return tmsg_verbs_advance(self) || worked;
 }
 
@@ -144,6 +148,8 @@ verbs_disconnect(struct endpoint *self, int rank)
 		ibv_modify_qp(peer->lanes[lane], &failed, IBV_QP_STATE);
 	ibv_modify_qp(peer->packets, &failed, IBV_QP_STATE);
 	ibv_modify_qp(peer->pager_lane, &failed, IBV_QP_STATE);
+	if (peer->chain != NULL)
+		ibv_modify_qp(peer->chain, &failed, IBV_QP_STATE);
 	if (verbs->tags != NULL) {
 		ibv_modify_qp(peer->matcher, &failed, IBV_QP_STATE);
 		tmsg_tags_disconnect(verbs);
@@ -262,6 +268,8 @@ const struct transport tmsg_verbs = {
 	.tag_add = tmsg_tags_add,
 	.tag_drop = tmsg_tags_drop,
 	.tag_withdraw = tmsg_tags_withdraw,
+	.chain_start = tmsg_chain_start,
+	.chain_excuse = tmsg_chain_excuse,
 	.window_prepare = tmsg_verbs_window_prepare,
 	.window_connect = tmsg_verbs_window_connect,
 	.window_free = tmsg_verbs_window_free,

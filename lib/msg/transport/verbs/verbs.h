@@ -37,6 +37,10 @@
 
 static_assert(TACK_MSG_MAX_RANKS == 1 << (64 - TAG_RANK_SHIFT), "a tag's top holds any rank");
 
+/* Work requests for a partner in one collective, and the bit in the ids of all such. */
+#define CHAIN_DEPTH (MAX_PARTNERS + 3)
+#define CHAIN_WORK (UINT64_C(1) << 32)
+
 enum work_kind {
 	WORK_PACKET,
 	WORK_ACCESS,
@@ -71,6 +75,8 @@ struct verbs_hello {
 	uint32_t nic_count;
 	uint32_t offloads;	/* that it asks for, and its card has */
 	uint64_t flags_address; /* of its closed_flags(); a flush reads one of them too */
+	uint64_t board_address; /* see verbs_chain.c */
+	uint32_t board_key;
 	struct nic_info nics[TACK_MSG_MAX_NICS];
 };
 
@@ -106,6 +112,7 @@ struct verbs_peer {
 	struct ibv_qp *lanes[TACK_MSG_MAX_NICS];
 	struct ibv_qp *packets;
 	struct ibv_qp *matcher; /* with card_tags: takes its packets, and fetches what they offer */
+	struct ibv_qp *chain;	/* with card_waits, if it is a partner */
 	struct ibv_qp *pager_lane;
 	unsigned int lane_count;
 	unsigned int main_lane; /* for ordered transfers; packets use its NIC too */
@@ -158,6 +165,7 @@ struct verbs {
 	LIST_HEAD(, verbs_window) flushing;
 	LIST_HEAD(, region) regions; /* but for windows' */
 	LIST_HEAD(, region) pinned;  /* of those */
+	struct chain *chain;	     /* NULL without card_waits */
 	struct tags *tags;	     /* NULL without card_tags */
 	struct fetches *fetches;     /* likewise; for each peer */
 	uint32_t misses;	     /* the card's, that the engine has dealt with */
@@ -279,6 +287,16 @@ bool tmsg_tags_withdraw(struct endpoint *self, struct transfer *receive);
 /* After a peer has been cut off. */
 void tmsg_tags_disconnect(struct verbs *verbs);
 bool tmsg_tags_poll(struct endpoint *self);
+
+/* verbs_chain.c */
+/* False if it cannot. Destroy it in any case. */
+bool tmsg_chain_create(struct endpoint *self, struct verbs_hello *hello);
+void tmsg_chain_destroy(struct verbs *verbs);
+void tmsg_chain_start(struct endpoint *self, uint32_t number, uint32_t signature,
+		      const struct chain_step *steps);
+void tmsg_chain_excuse(struct endpoint *self, int peer);
+void tmsg_chain_completed(struct verbs *verbs, uint64_t id, int status);
+bool tmsg_chain_poll(struct endpoint *self);
 
 /* verbs_tunnel.c */
 /* Posts the next word of a TRANSFER_TUNNEL. */

@@ -23,6 +23,7 @@ enum {
 	ROW_PAGER,
 	ROW_PACKETS,
 	ROW_MATCHER,
+	ROW_CHAIN,
 	ROW_LANES,
 };
 
@@ -51,16 +52,20 @@ prepare_buffers(struct verbs *verbs, struct verbs_hello *hello)
 
 /* What the options ask for, as far as the first NIC has it. */
 static unsigned int
-offer_offloads(struct endpoint *self, const struct nic_info *first)
+offer_offloads(struct endpoint *self, struct verbs_hello *hello)
 {
 	const struct verbs *verbs = self->state;
 	unsigned int offloads = 0;
 
 	/* Linux reports atomics only if they keep words in the host's byte order. */
-	if (self->options->card_atomics && first->atomics)
+	if (self->options->card_atomics && hello->nics[0].atomics)
 		offloads |= TACK_MSG_CARD_ATOMICS;
+	if (self->options->card_waits)
+		offloads |= TACK_MSG_CARD_WAITS;
 	if (offloads != 0)
 		offloads &= tmsg_mlx5_offloads(&verbs->nics[0]);
+	if ((offloads & TACK_MSG_CARD_WAITS) != 0 && !tmsg_chain_create(self, hello))
+		offloads &= ~TACK_MSG_CARD_WAITS;
 	if (self->options->card_tags && tmsg_tags_create(self))
 		offloads |= TACK_MSG_CARD_TAGS;
 	return offloads;
@@ -75,6 +80,8 @@ prepare_queues(struct endpoint *self)
 
 	if ((self->offloads & TACK_MSG_CARD_TAGS) == 0)
 		tmsg_tags_destroy(verbs);
+	if ((self->offloads & TACK_MSG_CARD_WAITS) == 0)
+		tmsg_chain_destroy(verbs);
 	error = tmsg_nics_make_queues(self);
 	for (unsigned int i = 0; i < verbs->nic_count * VERBS_RECEIVES && error == 0; i++) {
 		error = tmsg_verbs_post_receive(verbs, i / VERBS_RECEIVES, VERBS_WORKS + i);
@@ -100,7 +107,7 @@ prepare(struct endpoint *self, unsigned int links, struct verbs_hello *hello)
 		verbs->pager = tmsg_pager_create(self);
 	if (verbs->pager == NULL)
 		return tmsg_fail_system(-errno, "cannot set up verbs");
-	self->offloads = hello->offloads = offer_offloads(self, &hello->nics[0]);
+	self->offloads = hello->offloads = offer_offloads(self, hello);
 	return prepare_buffers(verbs, hello);
 }
 
@@ -179,6 +186,15 @@ create_matcher(struct verbs *verbs, int rank, uint32_t *row)
 	return 0;
 }
 
+static bool
+is_partner(const struct endpoint *self, int rank)
+{
+	for (int i = 0; i < self->partner_count; i++)
+		if (self->partners[i] == rank)
+			return true;
+	return false;
+}
+
 static int
 create_lanes(struct endpoint *self, int rank, uint32_t *row)
 {
@@ -210,6 +226,12 @@ create_lanes(struct endpoint *self, int rank, uint32_t *row)
 		if (peer->lanes[lane] == NULL)
 			return -errno;
 		row[ROW_LANES + lane] = peer->lanes[lane]->qp_num;
+	}
+	if (verbs->chain != NULL && is_partner(self, rank)) {
+		peer->chain = tmsg_mlx5_create_pair(&verbs->nics[0], CHAIN_DEPTH, false);
+		if (peer->chain == NULL)
+			return -errno;
+		row[ROW_CHAIN] = peer->chain->qp_num;
 	}
 	return verbs->tags != NULL ? create_matcher(verbs, rank, row) : 0;
 }
@@ -311,6 +333,9 @@ connect_peer(struct endpoint *self, int rank, const uint32_t *row)
 	if (error == 0 && verbs->tags != NULL)
 		error = connect_lane(self->options, peer->matcher, verbs->nics, ours, theirs,
 				     row[ROW_PACKETS]);
+	if (error == 0 && peer->chain != NULL)
+		error = connect_lane(self->options, peer->chain, verbs->nics, ours, theirs,
+				     row[ROW_CHAIN]);
 	snprintf(what, sizeof(what), "cannot connect to rank %d", rank);
 	return error == 0 ? 0 : tmsg_fail_system(error, what);
 }
@@ -392,6 +417,8 @@ tmsg_verbs_close(struct endpoint *self)
 			ibv_destroy_qp(peer->packets);
 		if (peer->matcher != NULL)
 			ibv_destroy_qp(peer->matcher);
+		if (peer->chain != NULL)
+			ibv_destroy_qp(peer->chain);
 		if (peer->pager_lane != NULL)
 			ibv_destroy_qp(peer->pager_lane);
 	}
@@ -404,6 +431,7 @@ tmsg_verbs_close(struct endpoint *self)
 	if (verbs->pager_cq != NULL)
 		ibv_destroy_cq(verbs->pager_cq);
 	tmsg_tags_destroy(verbs);
+	tmsg_chain_destroy(verbs);
 	tmsg_nics_close(verbs);
 	tmsg_pages_free(verbs->buffers, verbs_buffers_size(verbs));
 	if (verbs->wake_fd >= 0)

@@ -12,6 +12,8 @@
 #define ANSWER_HEADER_WORDS 4
 
 /* Pages of capabilities, and the fields in them. Positions are in bits. */
+#define PAGE_GENERAL 0
+#define HAS_WAIT_ON_DATA 0x68b
 #define PAGE_ATOMICS 3
 #define ATOMIC_OPERATIONS 0x90
 #define PLAIN_AND_MASKED 0xf
@@ -44,6 +46,8 @@ tmsg_mlx5_offloads(const struct nic *nic)
 	if ((~capability(nic, PAGE_ATOMICS, ATOMIC_OPERATIONS, 16) & PLAIN_AND_MASKED) == 0 &&
 	    (capability(nic, PAGE_ATOMICS, ATOMIC_SIZES, 16) & sizeof(uint64_t)) != 0)
 		offloads |= TACK_MSG_CARD_ATOMICS;
+	if (capability(nic, PAGE_GENERAL, HAS_WAIT_ON_DATA, 1) != 0)
+		offloads |= TACK_MSG_CARD_WAITS;
 	return offloads;
 }
 
