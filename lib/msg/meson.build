@@ -27,6 +27,7 @@ msg_engine = [msg_transport, include_directories('engine')]
 msg_store = [msg_engine, include_directories('store')]
 msg_layers = {
     'base': [msg_base, files(
+        'base/boundary.c',
         'base/match.c',
         'base/options.c',
         'base/os.c',
@@ -51,6 +52,7 @@ msg_layers = {
         'transport/verbs/verbs_pager.c',
         'transport/verbs/verbs_receive.c',
         'transport/verbs/verbs_regions.c',
+        'transport/verbs/verbs_send.c',
         'transport/verbs/verbs_tag_wire.c',
         'transport/verbs/verbs_tags.c',
         'transport/verbs/verbs_transfer.c',
@@ -58,7 +60,6 @@ msg_layers = {
         'transport/verbs/verbs_work.c',
     )],
     'engine': [msg_engine, files(
-        'engine/boundary.c',
         'engine/card_tags.c',
         'engine/card_waits.c',
         'engine/collective.c',

@@ -80,6 +80,13 @@ def test_chains_with_several_steps_and_followers():
     assert len(passed(run_suite(RDMA, 6, ONE_EACH, ["card_waits"], cases))) == 5
 
 
+def test_the_card_sees_both_kinds_of_send_and_few_completions():
+    result = run_suite(RDMA, 2, ONE_EACH, cases=["inline_fixed"])
+    counters = result[1]
+    assert passed(result) and min(counters["send_inline"], counters["send_pointer"]) >= 64
+    assert counters["tx_cqes"] < counters["rdma_sends"] - 32
+
+
 def test_several_nics():
     assert passed(run_suite(RDMA, 3, BOTH, cases=["nics_share"])) == {"nics_share_a_message"}
     assert passed(run_suite(RDMA, 2, f"{BOTH},policy=local", cases=["nics_differ"]))

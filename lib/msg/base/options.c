@@ -38,6 +38,7 @@ static const struct setting settings[] = {
 	{ "engine_cpu", FIELD(engine_cpu), OPTION_AUTO, 0, CPU_SETSIZE - 1, NULL },
 	{ "engine_tags", FIELD(engine_tags), 1024, 0, 1 << 16, NULL },
 	{ "gid", FIELD(gid), OPTION_AUTO, 0, UINT8_MAX, NULL },
+	{ "inline", FIELD(inline_limit), OPTION_AUTO, 0, VERBS_MAX_INLINE, NULL },
 	{ "page_faults", FIELD(page_faults), 1, 0, 1, BOOLEAN },
 	{ "pkey_index", FIELD(pkey_index), 0, 0, UINT16_MAX, NULL },
 	{ "service_level", FIELD(service_level), 0, 0, 15, NULL },
@@ -133,7 +134,7 @@ parse_nic_option(struct options *options, const char *key, const char *value)
 				 "no option '%s'; there are allow, block, card_atomics, card_tags, "
 				 "card_waits, depth, direct_copy, eager, engine, engine_cpu, "
 				 "engine_tags, gid, "
-				 "group, merge, near, "
+				 "group, inline, merge, near, "
 				 "page_faults, pkey_index, policy, service_level, timeout_ms, "
 				 "traffic_class, transport and unexpected",
 				 key);

@@ -11,6 +11,7 @@
 
 #define OPTION_AUTO (-1)
 #define MAX_DEPTH (1 << 22)
+#define VERBS_MAX_INLINE 256 /* a packet, with its header */
 
 enum transport_choice {
 	TRANSPORT_AUTO,
@@ -24,6 +25,7 @@ struct options {
 	int engine_cpu;
 	int engine_tags;
 	int eager;
+	int inline_limit;
 	int unexpected;
 	int depth;
 	int timeout_ms;

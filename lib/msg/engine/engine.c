@@ -18,6 +18,14 @@
 int
 tmsg_engine_init(struct tack_msg *msg)
 {
+	const struct boundary_config eager = {
+		.lowest = 1 << 10,
+		.first = 8 << 10,
+		.highest = msg->transport->max_payload,
+		.period_sends = 32,
+		.fixed = msg->options.eager,
+		.seed = msg->rank,
+	};
 	struct engine *engine = &msg->engine;
 
 	/* The collectives' items come first, and tack_msg_run() has one to spare. */
@@ -32,8 +40,7 @@ tmsg_engine_init(struct tack_msg *msg)
 	TAILQ_INIT(&engine->backlog);
 	TAILQ_INIT(&engine->for_card);
 	tmsg_collectives_init(msg, msg->pool);
-	tmsg_boundary_init(&engine->boundary, msg->options.eager, msg->transport->max_payload,
-			   msg->rank);
+	tmsg_boundary_init(&engine->boundary, &eager);
 	if (tmsg_shortage_init(msg) != 0 || !tmsg_control_assure(msg) ||
 	    tmsg_back_init(&engine->queued, 0, msg->options.depth / 2) != 0)
 		return -ENOMEM;

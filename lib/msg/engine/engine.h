@@ -12,13 +12,6 @@
 
 #include "complete.h"
 
-/* boundary.c */
-
-void tmsg_boundary_init(struct boundary *boundary, int fixed, size_t ceiling, uint64_t seed);
-/* Counts a message whose length lies above the floor and within the ceiling. */
-void tmsg_boundary_count(struct boundary *boundary, size_t length);
-size_t tmsg_boundary_best(const struct boundary *boundary);
-
 /* card_tags.c */
 
 /* Adds a receive to the front, and with card_tags to the card, if its turn has come. */

@@ -17,12 +17,12 @@
 #include <errno.h>
 #include <stdbool.h>
 
+#include "boundary.h"
 #include "cube.h"
 #include "mailbox.h"
 #include "match.h"
 #include "options.h"
 #include "reserve.h"
-#include "tack_adapt.h"
 #include "transport.h"
 
 /* What a message costs in credits beyond its payload; it covers struct arrival. */
@@ -231,18 +231,6 @@ struct group {
 	struct chain_state chain;
 };
 
-/* Learns up to which length messages go eagerly. */
-struct boundary {
-	size_t limit;
-	size_t floor;	 /* up to here they always do */
-	size_t ceiling;	 /* 0 if the limit is fixed */
-	int sends;	 /* in this period; negative while a new rung settles */
-	uint32_t needed; /* a bit for each rung that is the lowest to admit one of those */
-	uint64_t began;
-	struct tack_adapt_period period;
-	struct tack_adapt adapt;
-};
-
 /* Finds waiting receives by their user_data; see cancel.c. A zeroed one is empty. */
 struct cancel_index {
 	struct cancel_note *notes;
@@ -294,7 +282,7 @@ struct engine {
 	char *scratch;
 	size_t scratch_size;
 	LIST_HEAD(, tack_msg_window) windows;
-	struct boundary boundary;
+	struct boundary boundary;     /* up to which messages go eagerly */
 	struct match_back queued;     /* matches SPACE_QUEUES */
 	struct request_list for_card; /* the front's receives that the card lacks, oldest first */
 	struct reserve reserve;

@@ -196,6 +196,11 @@ struct tack_msg_stats {
 	uint64_t engine_tunneled;  /**< Those that a CPU applied. */
 	uint64_t card_collectives; /**< That ran as chains on the card. */
 	uint64_t engine_collectives; /**< All others, with those that make and destroy windows. */
+	/* The rest are 0 on shared memory. */
+	uint64_t inline_limit; /**< The longest packet that now goes inline, with its header. */
+	uint64_t inline_packets;
+	uint64_t pointer_packets;  /**< Those that the NIC had to read. */
+	uint64_t signaled_packets; /**< Completions that it asked for, for both kinds. */
 };
 
 /* Contexts */

@@ -13,33 +13,6 @@
 /* An idle peer is probed about once in this many watches, since only silence shows its death. */
 #define WATCHES_PER_PROBE 20
 
-static bool
-verbs_send(struct endpoint *self, int peer, struct header header, const void *payload, size_t size)
-{
-	struct verbs *verbs = self->state;
-	struct work *work = tmsg_work_take(verbs, peer, WORK_PACKET, VERBS_PEER_WORKS);
-	unsigned int lane = verbs->peers[peer].main_lane;
-	struct ibv_sge packet;
-	struct ibv_send_wr wr = { .opcode = IBV_WR_SEND, .sg_list = &packet, .num_sge = 1 };
-
-	if (work == NULL)
-		return false;
-	memcpy(work->buffer, &header, sizeof(header));
-	copy_bytes(work->buffer + sizeof(header), payload, size);
-	if (verbs->tags != NULL)
-		tmsg_tag_wrap(self, (struct header *)work->buffer, work->buffer + sizeof(header),
-			      size);
-	work->length = sizeof(header) + size;
-	work->owed = header_is_owed(&header);
-	verbs->peers[peer].owed += work->owed;
-	if (work->length <= verbs->peers[peer].max_inline)
-		wr.send_flags = IBV_SEND_INLINE;
-	packet = (struct ibv_sge){ (uintptr_t)work->buffer, work->length,
-				   verbs->buffers_region->mrs[lane % verbs->nic_count]->lkey };
-	tmsg_work_post(self, work, lane, &wr);
-	return true;
-}
-
 static void
 take_completion(struct endpoint *self, unsigned int nic, const struct ibv_wc *wc)
 {
@@ -53,6 +26,8 @@ take_completion(struct endpoint *self, unsigned int nic, const struct ibv_wc *wc
 			tmsg_work_end(verbs, work, status);
 	} else if ((wc->wr_id & CHAIN_WORK) != 0) {
 		tmsg_chain_completed(verbs, wc->wr_id, status);
+	} else if ((wc->wr_id & UNSIGNALED_WORK) != 0) {
+		tmsg_verbs_note_failure(verbs, (int)(wc->wr_id % UNSIGNALED_WORK), status);
 	} else {
 		tmsg_verbs_received(self, nic, wc);
 	}
@@ -169,7 +144,7 @@ list_fetches(struct endpoint *self, int rank)
 	if (fetches->made == 0 || fetches->listed)
 		return true;
 	size = tmsg_tag_list_fetches(fetches, &header, contexts);
-	fetches->listed = verbs_send(self, rank, header, contexts, size);
+	fetches->listed = tmsg_verbs_send(self, rank, header, contexts, size);
 	return fetches->listed;
 }
 
@@ -182,6 +157,8 @@ leave_peer(struct endpoint *self, int rank)
 	struct work *work;
 
 	if (verbs->tags != NULL && !list_fetches(self, rank))
+		return false;
+	if (!tmsg_verbs_signal_owed(self, rank))
 		return false;
 	if (!peer->told_closed && peer->owed == 0) {
 		work = tmsg_work_take(verbs, rank, WORK_ACCESS, VERBS_PEER_WORKS);
@@ -252,7 +229,7 @@ const struct transport tmsg_verbs = {
 	.open = tmsg_verbs_open,
 	.close = tmsg_verbs_close,
 	.after_fork = tmsg_verbs_after_fork,
-	.send = verbs_send,
+	.send = tmsg_verbs_send,
 	.poll = verbs_poll,
 	.watch = verbs_watch,
 	.disconnect = verbs_disconnect,

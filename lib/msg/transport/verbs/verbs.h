@@ -14,6 +14,7 @@
 #ifndef MSG_VERBS_H
 #define MSG_VERBS_H
 
+#include "boundary.h"
 #include "transport.h"
 
 #define VERBS_MAX_PAYLOAD (8 << 10)
@@ -24,8 +25,8 @@
 #define VERBS_ACCESS_WORKS 72
 #define VERBS_WORKS (VERBS_PACKET_WORKS + VERBS_ACCESS_WORKS)
 #define VERBS_PEER_WORKS 32 /* of each kind */
-/* A packet up to this long goes in its work request, where the NIC allows. */
-#define VERBS_INLINE 64
+/* In the id of a packet that completes only if it fails, above its peer's rank. */
+#define UNSIGNALED_WORK (UINT64_C(1) << 30)
 
 /* The most receives on a card that matches tags; verbs_tag_wire.c explains the rest. */
 #define VERBS_TAGS 127
@@ -99,7 +100,8 @@ struct work {
 	uint32_t length;
 	int peer;
 	enum work_kind kind;
-	bool owed; /* a close must wait for it */
+	bool owed;     /* a close must wait for it */
+	uint8_t frees; /* places in the packets' send queue */
 
 	/* For a word of a tunneled put. */
 	bool seeks_extreme;
@@ -116,11 +118,13 @@ struct verbs_peer {
 	struct ibv_qp *pager_lane;
 	unsigned int lane_count;
 	unsigned int main_lane; /* for ordered transfers; packets use its NIC too */
-	uint32_t max_inline;	/* of packets */
 	unsigned int next_lane;
 	unsigned int in_flight[WORK_KINDS];
-	unsigned int owed; /* of those */
-	int failure;	   /* seen on a lane, but not yet acted on */
+	unsigned int owed;	 /* of those */
+	unsigned int queued;	 /* places that are taken in the packets' send queue */
+	unsigned int unsignaled; /* the last of those, which no completion will free yet */
+	bool unsignaled_owed;	 /* and they include owed packets */
+	int failure;		 /* seen on a lane, but not yet acted on */
 	bool told_closed;
 	bool disconnected;
 	bool parking; /* it has parked packets */
@@ -171,6 +175,8 @@ struct verbs {
 	uint32_t misses;	     /* the card's, that the engine has dealt with */
 	struct lane_name *names;     /* sorted, to tell who sent a packet */
 	size_t name_count;
+	uint32_t max_inline; /* that all queue pairs for packets take */
+	struct boundary inlining;
 	bool failures;
 	int next_probed;
 	int wake_fd; /* an eventfd */
@@ -272,6 +278,14 @@ void tmsg_tag_note_fetch(struct verbs *verbs, int source, uint32_t context);
 /* Writes a PACKET_FETCHED, and returns the size of its payload. */
 size_t tmsg_tag_list_fetches(const struct fetches *fetches, struct header *header,
 			     __be32 *contexts);
+
+/* verbs_send.c */
+/* Follows the making of the queue pairs. */
+void tmsg_verbs_init_inlining(struct endpoint *self);
+bool tmsg_verbs_send(struct endpoint *self, int rank, struct header header, const void *payload,
+		     size_t size);
+/* Has the peer's count of owed works cover all packets so far; false if there is no room. */
+bool tmsg_verbs_signal_owed(struct endpoint *self, int rank);
 
 /* verbs_receive.c */
 void tmsg_verbs_received(struct endpoint *self, unsigned int nic, const struct ibv_wc *wc);

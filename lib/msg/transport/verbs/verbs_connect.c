@@ -139,7 +139,7 @@ exchange_nics(struct endpoint *self, const struct verbs_hello *mine)
 }
 
 static struct ibv_qp *
-create_lane(const struct nic *nic, struct ibv_cq *cq, uint32_t max_inline)
+create_pair(const struct nic *nic, struct ibv_cq *cq, uint32_t max_inline, bool signal_all)
 {
 	struct ibv_qp_init_attr attributes = {
 		.send_cq = cq,
@@ -149,7 +149,7 @@ create_lane(const struct nic *nic, struct ibv_cq *cq, uint32_t max_inline)
 			 .max_send_sge = 1,
 			 .max_inline_data = max_inline },
 		.qp_type = IBV_QPT_RC,
-		.sq_sig_all = 1,
+		.sq_sig_all = signal_all,
 	};
 
 	return ibv_create_qp(nic->pd, &attributes);
@@ -157,12 +157,15 @@ create_lane(const struct nic *nic, struct ibv_cq *cq, uint32_t max_inline)
 
 /* Verbs has no way to ask how much a NIC takes inline, but to try. */
 static struct ibv_qp *
-create_packet_pair(const struct nic *nic, struct verbs_peer *peer)
+create_packet_pair(struct verbs *verbs, const struct nic *nic)
 {
-	struct ibv_qp *lane = create_lane(nic, nic->cq, VERBS_INLINE);
+	struct ibv_qp *pair;
 
-	peer->max_inline = lane != NULL ? VERBS_INLINE : 0;
-	return lane != NULL ? lane : create_lane(nic, nic->cq, 0);
+	while ((pair = create_pair(nic, nic->cq, verbs->max_inline, false)) == NULL &&
+	       verbs->max_inline != 0)
+		verbs->max_inline =
+			verbs->max_inline > sizeof(struct header) ? verbs->max_inline / 2 : 0;
+	return pair;
 }
 
 /* Linux lets a card fetch only through a queue pair that has no send queue. */
@@ -207,10 +210,10 @@ create_lanes(struct endpoint *self, int rank, uint32_t *row)
 		peer->main_lane =
 			tack_topo_deal(TACK_TOPO_ROUND_ROBIN, self->rank, rank, peer->lane_count);
 	main_nic = peer->main_lane % verbs->nic_count;
-	peer->pager_lane = create_lane(&verbs->nics[0], verbs->pager_cq, 0);
+	peer->pager_lane = create_pair(&verbs->nics[0], verbs->pager_cq, 0, true);
 	if (peer->pager_lane == NULL)
 		return -errno;
-	peer->packets = create_packet_pair(&verbs->nics[main_nic], peer);
+	peer->packets = create_packet_pair(verbs, &verbs->nics[main_nic]);
 	if (peer->packets == NULL)
 		return -errno;
 	row[ROW_PAGER] = peer->pager_lane->qp_num;
@@ -222,7 +225,7 @@ create_lanes(struct endpoint *self, int rank, uint32_t *row)
 		if (lane == 0 && (self->offloads & TACK_MSG_CARD_ATOMICS) != 0)
 			peer->lanes[lane] = tmsg_mlx5_create_pair(nic, VERBS_PEER_WORKS, true);
 		else
-			peer->lanes[lane] = create_lane(nic, nic->cq, 0);
+			peer->lanes[lane] = create_pair(nic, nic->cq, 0, true);
 		if (peer->lanes[lane] == NULL)
 			return -errno;
 		row[ROW_LANES + lane] = peer->lanes[lane]->qp_num;
@@ -360,6 +363,7 @@ connect_all(struct endpoint *self, size_t lanes)
 			tmsg_fail_system(error, "cannot create a queue pair");
 	}
 	tmsg_verbs_sort_names(verbs);
+	tmsg_verbs_init_inlining(self);
 	error = tmsg_wireup_agree(self->wireup, error);
 	if (error == 0)
 		error = tmsg_wireup_gather(self->wireup, mine, table * sizeof(*mine), mine + table);
@@ -396,6 +400,7 @@ tmsg_verbs_open(struct endpoint *self)
 	if (verbs == NULL)
 		return tmsg_fail_system(-ENOMEM, "cannot set up verbs");
 	verbs->wake_fd = -1;
+	verbs->max_inline = VERBS_MAX_INLINE;
 	self->has_atomics = true;
 	verbs->next_probed = self->rank;
 	self->state = verbs;

@@ -182,7 +182,9 @@ int
 tmsg_nics_make_queues(struct endpoint *self)
 {
 	struct verbs *verbs = self->state;
-	int completions = VERBS_WORKS + VERBS_RECEIVES + MAX_PARTNERS * CHAIN_DEPTH;
+	/* When a queue pair fails, its unsignaled packets complete too. */
+	int completions = VERBS_WORKS + VERBS_RECEIVES + MAX_PARTNERS * CHAIN_DEPTH +
+			  self->size * VERBS_PEER_WORKS;
 
 	for (struct nic *nic = verbs->nics; nic < verbs->nics + verbs->nic_count; nic++) {
 		struct ibv_srq_init_attr srq = { .attr = { .max_wr = VERBS_RECEIVES,

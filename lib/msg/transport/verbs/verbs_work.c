@@ -117,6 +117,7 @@ tmsg_work_end(struct verbs *verbs, struct work *work, int status)
 		work->flushing->reads--;
 	verbs->in_flight[work->kind]--;
 	verbs->peers[work->peer].in_flight[work->kind]--;
+	verbs->peers[work->peer].queued -= work->frees;
 	verbs->peers[work->peer].owed -= work->owed;
 	SLIST_INSERT_HEAD(&verbs->free_works, work, entry);
 }
