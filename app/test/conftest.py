@@ -4,12 +4,14 @@
 
 import contextlib
 import re
+import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from support.harness import BUILD, DRIVER, Testpmd
+from support.harness import BUILD, DRIVER, TIMEOUT, Testpmd
 
 
 def pytest_addoption(parser):
@@ -36,3 +38,14 @@ def short_folder():
     """A private folder whose path leaves room for sockets, as tmp_path may not."""
     with tempfile.TemporaryDirectory(prefix="tack-", dir="/tmp") as name:
         yield Path(name)
+
+
+@pytest.fixture(scope="session")
+def new_rdma_core(tmp_path_factory):
+    """The folder of conda-forge's libraries."""
+    if shutil.which("micromamba") is None:
+        pytest.skip("needs micromamba, to install rdma-core 54 or later from conda-forge")
+    folder = tmp_path_factory.mktemp("rdma-core")
+    subprocess.run(["micromamba", "create", "-qy", "-p", folder / "all", "--override-channels",
+                    "-c", "conda-forge", "rdma-core>=54"], check=True, timeout=10 * TIMEOUT)
+    return folder / "all/lib"

@@ -46,6 +46,7 @@ msg_layers = {
         'transport/verbs/verbs_chain.c',
         'transport/verbs/verbs_choice.c',
         'transport/verbs/verbs_connect.c',
+        'transport/verbs/verbs_dmabuf.c',
         'transport/verbs/verbs_fork.c',
         'transport/verbs/verbs_mlx5.c',
         'transport/verbs/verbs_nics.c',

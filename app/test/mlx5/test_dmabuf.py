@@ -4,13 +4,11 @@
 
 import ctypes
 import re
-import shutil
-import subprocess
 
 import pytest
 
 from cxsim.machine import cxsim
-from support.harness import BUILD, TIMEOUT
+from support.harness import BUILD
 
 
 def send(folder, options, *arguments, libraries=""):
@@ -31,17 +29,6 @@ def test_the_systems_rdma_core_takes_the_best_path_that_it_has(short_folder):
         assert direct == 1 and "data-direct path" in printed
     else:
         assert direct == 0 and "ordinary path: data-direct needs rdma-core 54" in printed
-
-
-@pytest.fixture(scope="module")
-def new_rdma_core(tmp_path_factory):
-    """The folder of conda-forge's libraries."""
-    if shutil.which("micromamba") is None:
-        pytest.skip("needs micromamba, to install rdma-core 54 or later from conda-forge")
-    folder = tmp_path_factory.mktemp("rdma-core")
-    subprocess.run(["micromamba", "create", "-qy", "-p", folder / "all", "--override-channels",
-                    "-c", "conda-forge", "rdma-core>=54"], check=True, timeout=10 * TIMEOUT)
-    return folder / "all/lib"
 
 
 @pytest.mark.full

@@ -37,11 +37,11 @@ LONG_RUNS = {
 }
 
 
-def run_suite(machine, ranks, options, offloads=(), cases=()):
+def run_suite(machine, ranks, options, offloads=(), cases=(), **environment):
     # The variable reaches the contexts that cases open. Each would load hwloc's plugins again.
     return run_counted([*machine, "--ack-timeout=8"], [SUITE, ranks, options, *cases], timeout=900,
                        TACK_MSG_OPTIONS=",".join(f"{name}=1" for name in offloads),
-                       HWLOC_PLUGINS_PATH="/none")
+                       HWLOC_PLUGINS_PATH="/none", **environment)
 
 
 def used(result):
@@ -116,3 +116,19 @@ def test_a_close_does_not_lose_the_cards_fin():
     result = run_suite([*RDMA, "--fin-delay-us=5000000"], 2, ONE_EACH, ["card_tags"],
                        ["roomy_close_after_a_fetch"])
     assert passed(result) and used(result) == {"card_tags"}
+
+
+@pytest.mark.parametrize("options, offloads, regions", [(ONE_EACH, [], 2), (BOTH, OFFLOADS, 4)],
+                         ids=["plain", "all"])
+def test_a_window_on_a_dmabuf(options, offloads, regions):
+    result = run_suite(RDMA, 3, options, offloads, ["dmabuf_"])
+    assert len(passed(result)) == 2 and result[1]["dmabuf_regions"] == regions
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("near, direct", [("pci:c8:00.0", 1), ("node:0", 0)])
+def test_a_dmabuf_is_reached_by_the_nearest_path(new_rdma_core, near, direct):
+    result = run_suite([*RDMA, "--data-direct", "--functions=4"], 2, ONE_EACH, [], ["dmabuf_every"],
+                       DMABUF_NEAR=near, LD_LIBRARY_PATH=str(new_rdma_core))
+    assert passed(result) and result[1]["direct_regions"] == direct
+    assert f"data-direct {direct}" in result[0].stdout

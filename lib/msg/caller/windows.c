@@ -111,9 +111,9 @@ attach(struct tack_msg_window *window)
 	return msg->transport->window_connect(&msg->endpoint, &window->memory, error);
 }
 
-int
-tack_msg_window_create(struct tack_msg *msg, size_t size, unsigned int flags,
-		       struct tack_msg_window **window)
+static int
+create(struct tack_msg *msg, size_t size, struct tack_msg_dmabuf *dmabuf, unsigned int flags,
+       struct tack_msg_window **window)
 {
 	struct tack_msg_window *new = calloc(1, sizeof(*new) + msg->size * sizeof(new->parts[0]));
 	int error;
@@ -123,6 +123,8 @@ tack_msg_window_create(struct tack_msg *msg, size_t size, unsigned int flags,
 		return agree(msg, tmsg_fail_system(-ENOMEM, "cannot create a window"));
 	new->msg = msg;
 	new->memory.parts = new->parts;
+	new->memory.dmabuf = dmabuf;
+	new->memory.on_device = dmabuf != NULL;
 	TAILQ_INIT(&new->held);
 	error = agree(msg, 0);
 	if (error == 0)
@@ -134,6 +136,7 @@ tack_msg_window_create(struct tack_msg *msg, size_t size, unsigned int flags,
 	/* Only now is it certain that all ranks count this window. */
 	new->key = ++msg->caller.window_keys;
 	error = attach(new);
+	new->memory.dmabuf = NULL;
 	/* Our engine must know the window before any peer can return and use it. */
 	call_engine(msg, publish, new);
 	error = agree(msg, error);
@@ -142,6 +145,40 @@ tack_msg_window_create(struct tack_msg *msg, size_t size, unsigned int flags,
 	else
 		*window = new;
 	return error;
+}
+
+int
+tack_msg_window_create(struct tack_msg *msg, size_t size, unsigned int flags,
+		       struct tack_msg_window **window)
+{
+	return create(msg, size, NULL, flags, window);
+}
+
+static int
+check_dmabuf(const struct tack_msg *msg, const struct tack_msg_dmabuf *memory, unsigned int flags)
+{
+	if (memory == NULL || memory->size == 0 || memory->offset % tmsg_whole_pages(1) != 0)
+		return tmsg_fail(-EINVAL, "a dma-buf needs a size, and an offset of whole pages");
+	if (maps_all_parts(msg))
+		return tmsg_fail(-ENOTSUP, "only a NIC can reach a dma-buf; use transport=verbs");
+	if ((flags & TACK_MSG_WINDOW_TUNNEL) != 0 &&
+	    (msg->endpoint.offloads & TACK_MSG_CARD_ATOMICS) == 0)
+		return tmsg_fail(-ENOTSUP, "tunneled atomics on a dma-buf need card_atomics=1 "
+					   "and cards that have it");
+	return 0;
+}
+
+int
+tack_msg_window_create_dmabuf(struct tack_msg *msg, struct tack_msg_dmabuf *memory,
+			      unsigned int flags, struct tack_msg_window **window)
+{
+	int error = check_dmabuf(msg, memory, flags);
+
+	*window = NULL;
+	if (error != 0)
+		return agree(msg, error);
+	memory->data_direct = 0;
+	return create(msg, memory->size, memory, flags, window);
 }
 
 int
@@ -181,7 +218,7 @@ tmsg_windows_free(struct tack_msg *msg)
 void *
 tack_msg_window_base(const struct tack_msg_window *window)
 {
-	return window->memory.base;
+	return own_part(window);
 }
 
 size_t
@@ -199,7 +236,7 @@ tack_msg_window_pointer(struct tack_msg_window *window, int peer, void **pointer
 	*pointer = NULL;
 	if (error != 0)
 		return error;
-	*pointer = peer == msg->rank ? window->memory.base : window->parts[peer].mapped;
+	*pointer = peer == msg->rank ? own_part(window) : window->parts[peer].mapped;
 	if (*pointer == NULL)
 		return tmsg_fail(-ENOTSUP,
 				 "rank %d's part cannot be mapped over %s; use puts and gets, or "

@@ -250,7 +250,7 @@ tmsg_window_holding(const struct endpoint *self, const void *bytes, size_t lengt
 	struct tack_msg_window *window;
 
 	LIST_FOREACH(window, &context_of(self)->engine.windows, in_engine)
-		if (window->memory.base != NULL &&
+		if (own_part(window) != NULL &&
 		    range_fits((uintptr_t)bytes - (uintptr_t)window->memory.base, length,
 			       window->parts[self->rank].size))
 			return &window->memory;

@@ -294,7 +294,7 @@ find_window(struct tack_msg *msg, __be32 key)
 static bool
 has_words(const struct tack_msg_window *window, uint64_t offset, uint64_t length)
 {
-	return window != NULL && window->memory.base != NULL && !card_does_atomics(window->msg) &&
+	return window != NULL && own_part(window) != NULL && !card_does_atomics(window->msg) &&
 	       (offset | length) % sizeof(uint64_t) == 0 &&
 	       range_fits(offset, length, window->parts[window->msg->rank].size);
 }

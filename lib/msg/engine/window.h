@@ -34,6 +34,13 @@ struct tack_msg_window {
 	struct window_part parts[];
 };
 
+/* This rank's part, or NULL if the CPU cannot reach it. */
+static inline char *
+own_part(const struct tack_msg_window *window)
+{
+	return window->memory.on_device ? NULL : window->memory.base;
+}
+
 /* remote.c, for the engine. */
 void tmsg_remote_start(struct tack_msg *msg, struct request *request);
 void tmsg_accessed(struct tack_msg *msg, struct request *request, int status);

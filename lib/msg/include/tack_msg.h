@@ -326,6 +326,26 @@ enum tack_msg_window_flag {
 int tack_msg_window_create(struct tack_msg *msg, size_t size, unsigned int flags,
 			   struct tack_msg_window **window);
 
+/** A piece of a dma-buf, such as a GPU's memory. */
+struct tack_msg_dmabuf {
+	int fd;		 /**< It may be closed once the window has been made. */
+	uint64_t offset; /**< In whole pages. */
+	size_t size;
+	/** Where it lies: "pci:ADDRESS" or "node:N". NULL takes a NIC's data-direct path if any. */
+	const char *near;
+	/** The call sets a bit for each NIC that reaches it by the data-direct path. */
+	unsigned int data_direct;
+};
+
+/**
+ * The same collective, but this rank's part is a dma-buf, whose contents stay. Other ranks may use
+ * either call. No CPU touches the part, so its own rank too reaches it by operations or a view.
+ *
+ * @return -ENOTSUP on shared memory, and for TACK_MSG_WINDOW_TUNNEL without TACK_MSG_CARD_ATOMICS.
+ */
+int tack_msg_window_create_dmabuf(struct tack_msg *msg, struct tack_msg_dmabuf *memory,
+				  unsigned int flags, struct tack_msg_window **window);
+
 /**
  * Collective, but works after a death too. Takes NULL. The window stays after -EBUSY, while
  * operations or stores use it, and after any other error, mostly -EINVAL, which means that other
@@ -333,7 +353,7 @@ int tack_msg_window_create(struct tack_msg *msg, size_t size, unsigned int flags
  */
 int tack_msg_window_destroy(struct tack_msg_window *window);
 
-/** This rank's part. */
+/** This rank's part; NULL if that is a dma-buf. */
 void *tack_msg_window_base(const struct tack_msg_window *window);
 
 /** The size of a rank's part; 0 if there is no such rank. */
@@ -344,8 +364,8 @@ size_t tack_msg_window_size(const struct tack_msg_window *window, int peer);
  * atomic against other ranks' atomic operations if the part has TACK_MSG_WINDOW_TUNNEL, and
  * TACK_MSG_CARD_ATOMICS is off.
  *
- * @return -ENOTSUP if the part cannot be mapped, as no other rank's can over verbs. Use puts and
- * gets then, or a view.
+ * @return -ENOTSUP if the part cannot be mapped, as no other rank's can over verbs, nor a dma-buf.
+ * Use puts and gets then, or a view.
  */
 int tack_msg_window_pointer(struct tack_msg_window *window, int peer, void **pointer);
 

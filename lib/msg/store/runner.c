@@ -147,7 +147,7 @@ locate(struct runner *runner, int rank)
 	struct target *target = &runner->targets[rank];
 	uint64_t at;
 
-	target->bytes = rank == runner->msg->rank ? runner->window->memory.base : part->mapped;
+	target->bytes = rank == runner->msg->rank ? own_part(runner->window) : part->mapped;
 	target->metadata = tmsg_whole_pages(part->size);
 	at = target->metadata + journal_at(runner->msg);
 	for (unsigned int lock = 0; lock < metadata_locks(runner->msg); lock++) {

@@ -65,10 +65,12 @@ struct window_part {
 	struct part_address address;
 };
 
-/* The memory of a window. The transport writes all but `parts`, while the window is made. */
+/* The memory of a window. The transport writes the last three, while the window is made. */
 struct window_memory {
-	struct window_part *parts;     /* one for each rank */
-	char *base;		       /* of this rank's */
+	struct window_part *parts;	/* one for each rank */
+	struct tack_msg_dmabuf *dmabuf; /* what this rank's is to be, until it has been prepared */
+	bool on_device; /* it is a dma-buf: the CPU reaches only the metadata behind it */
+	char *base;	/* of this rank's */
 	struct tack_shm_region region; /* all parts, or only this rank's */
 	void *state;
 };

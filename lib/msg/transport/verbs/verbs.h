@@ -230,6 +230,11 @@ struct region *tmsg_region_create(const struct verbs *verbs, const void *address
 				  int access);
 void tmsg_region_destroy(struct region *region);
 
+/* verbs_dmabuf.c: peers then name its bytes from this address on. Destroy the region in any case.
+ */
+int tmsg_region_of_dmabuf(const struct verbs *verbs, struct tack_msg_dmabuf *memory,
+			  const void *address, int access, struct region **region);
+
 /* verbs_fork.c */
 void tmsg_verbs_allow_fork(void);
 /* Runs a function, and keeps from forked children the devices' pages that it maps. */

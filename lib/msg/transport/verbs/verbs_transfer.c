@@ -300,7 +300,17 @@ tmsg_verbs_window_prepare(struct endpoint *self, struct window_memory *window,
 	window->region = (struct tack_shm_region){ tmsg_pages(part->extent), part->extent };
 	if (state == NULL || window->region.base == NULL)
 		return tmsg_fail_system(-ENOMEM, "cannot create a window");
-	state->region = tmsg_region_create(verbs, window->region.base, MAX(part->size, 1), access);
+	if (window->dmabuf != NULL) {
+		/* The pages that it stands for are never touched, and only keep its addresses. */
+		int error = tmsg_region_of_dmabuf(verbs, window->dmabuf, window->region.base,
+						  access, &state->region);
+
+		if (error != 0)
+			return error;
+	} else {
+		state->region =
+			tmsg_region_create(verbs, window->region.base, MAX(part->size, 1), access);
+	}
 	if (state->region != NULL)
 		state->metadata = tmsg_region_create(verbs, window->region.base + metadata,
 						     part->extent - metadata, access);
