@@ -2,12 +2,14 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # Copyright(c) 2026 The Tack contributors
 
-# Check, on two cabled ConnectX ports, the assumptions that doc/connectx.md lists.
+# Check, on two cabled ConnectX ports, the assumptions that doc/connectx.md and doc/offloads.md
+# list.
 set -euo pipefail
 # shellcheck source=devtools/setup.sh
 . "$(dirname "$0")/setup.sh"
 
-# Each assumption, and the tests that depend on it as SUITE:PATTERN.
+# Each assumption, and the tests that depend on it as SUITE:PATTERN. A pattern of the messaging
+# suite may start with an option to turn on.
 checks="\
 wqes mlx5:wqes_of_* mlx5:always_inlines_* mlx5:chains_*
 min-inline mlx5:short_frames_* mlx5:what_the_card_*
@@ -29,14 +31,22 @@ interrupts ethdev:an_armed_queue_*
 drops ethdev:a_stopped_rx_queue_* ethdev:a_frame_too_long_*
 multi-pf mlx5:a_silent_function_*
 ethdev ethdev:*
-inlining measure:"
+inlining measure:
+rc-sends msg:inline_ msg:process_close_
+tag-order msg:card_tags/roomy_oldest msg:card_tags/roomy_races msg:card_tags/roomy_overtaking
+tag-fetch msg:card_tags/roomy_lengths msg:card_tags/roomy_close msg:card_tags/asleep_receive
+tag-offers msg:card_tags/roomy_too_long msg:card_tags/roomy_streamed
+tag-deaths msg:card_tags/roomy_death
+atomics msg:card_atomics/remote_tunneled msg:card_atomics/tunnel_ msg:card_atomics/asleep_atomics
+waits msg:card_waits/chain_every msg:card_waits/chain_a_partner msg:card_waits/asleep_broadcast
+wait-release msg:card_waits/collective_mismatches msg:card_waits/chain_death
+dma-windows msg:dmabuf_every msg:card_atomics/dmabuf_every"
 names=$(cut -d' ' -f1 <<<"$checks")
 
 # The check takes the link down and floods it, and the kernel's own frames would fail it.
 require_idle() {
 	local folder=/sys/class/infiniband/$1/device/net netdev
 
-	[[ $1 != */* && -d $folder ]] || die "$1: no such device; ibv_devices lists them"
 	for netdev in "$folder"/*; do
 		netdev=${netdev##*/}
 		[ "$(sysctl -n "net/ipv6/conf/$netdev/disable_ipv6" 2>/dev/null)" != 0 ] ||
@@ -44,6 +54,29 @@ require_idle() {
 		[ -z "$(ip -o address show dev "$netdev" 2>/dev/null)" ] ||
 			die "$netdev has an address, so it may be in use; the check needs idle ports"
 	done
+}
+
+is_infiniband() {
+	grep -qsx InfiniBand "/sys/class/infiniband/$1/ports/1/link_layer"
+}
+
+# run_messaging [OPTION/]CASE: even ranks take one device, and odd ranks the other.
+run_messaging() {
+	local suite=$build/app/test/msg/msg-suite options=transport=verbs,group=$a,group=$b lacks
+
+	if [[ $1 = *dmabuf* && ! -w /dev/udmabuf && -z ${CXSIM:-} ]]; then
+		echo "SKIPPED: there is no /dev/udmabuf"
+		return
+	fi
+	if [[ $1 = */* ]]; then
+		options+=,${1%/*}=1
+		lacks=$("$suite" 2 "$options" has_an_offload) || return
+		if [[ $lacks = *"none is on"* ]]; then
+			echo "SKIPPED: these ports do not offer ${1%/*}"
+			return
+		fi
+	fi
+	"$suite" 4 "$options" "${1#*/}"
 }
 
 # run SUITE PATTERN
@@ -57,6 +90,7 @@ run() {
 			"$build/app/test/ethdev/test-ethdev" "${eal[@]}" -d librte_net_tack.so -- \
 			--lacks={backpressure,exact-hash,peer-link} --only "$2" "nic=$a" "nic=$b"
 		;;
+	msg) run_messaging "$2" ;;
 	measure) TACK_BUILD=$build "$top/devtools/measure-connectx.py" card "$a" ;;
 	esac
 }
@@ -85,10 +119,21 @@ shift 2
 for name; do
 	grep -qxF -- "$name" <<<"$names" || die "$name: no such assumption; give any of ${names//$'\n'/ }"
 done
-require_idle "$a"
-require_idle "$b"
+for device in "$a" "$b"; do
+	[[ $device != */* && -d /sys/class/infiniband/$device/device ]] ||
+		die "$device: no such device; ibv_devices lists them"
+done
+if [ $# != 0 ]; then
+	checks=$(grep -E "^($(tr ' ' '|' <<<"$*")) " <<<"$checks")
+elif is_infiniband "$a"; then
+	checks=$(grep ' msg:' <<<"$checks")
+fi
+if grep -qv ' msg:' <<<"$checks"; then
+	require_idle "$a"
+	require_idle "$b"
+fi
 
-if [ ! -x "$build/app/test/mlx5/test-mlx5" ]; then
+if [[ ! -x $build/app/test/mlx5/test-mlx5 || ! -x $build/app/test/msg/msg-suite ]]; then
 	install_packages test
 	configure "$build" -Dtests=enabled
 	ninja -C "$build"
@@ -98,9 +143,7 @@ logs=$(mktemp -d -t check-connectx.XXXXXX)
 [ -z "${CXSIM:-}" ] || echo "These ports are cxsim's, so this confirms nothing about a card."
 status=0
 while read -r -a row; do
-	if [[ $# = 0 || " $* " = *" ${row[0]} "* ]]; then
-		check "${row[@]}" || status=1
-	fi
+	check "${row[@]}" || status=1
 done <<<"$checks"
 [ "$status" != 0 ] || rm -r "$logs"
 exit "$status"

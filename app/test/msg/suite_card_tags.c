@@ -384,6 +384,14 @@ agreement(void)
 	}
 }
 
+/* For devtools/check-connectx.sh. */
+static void
+has_an_offload(void)
+{
+	if (rank == 0 && stats().offloads == 0)
+		puts("none is on");
+}
+
 const struct test_case card_tag_cases[] = {
 	{ "roomy_oldest_go_to_the_card", oldest_go_to_the_card, 0, 1, NULL },
 	{ "roomy_lengths", fetched_lengths, 0, 1, NULL },
@@ -397,6 +405,7 @@ const struct test_case card_tag_cases[] = {
 	{ "roomy_death_in_a_fetch", death_in_a_fetch, OWN_JOB | NEEDS_VERBS, 2, NULL },
 	{ "roomy_close_after_a_fetch", close_after_a_fetch, OWN_JOB, 2, NULL },
 	{ "agreement", agreement, OWN_JOB | ON_REQUEST, 2, NULL },
+	{ "has_an_offload", has_an_offload, ON_REQUEST, 1, NULL },
 	{ "asleep_receive", while_asleep, OWN_JOB | ON_REQUEST, 2, "engine=inline" },
 	{ NULL, NULL, 0, 0, NULL },
 };

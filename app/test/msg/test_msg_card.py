@@ -8,9 +8,11 @@ import re
 import pytest
 
 from cxsim.machine import RDMA, run_counted
-from support.harness import BUILD
+from support.harness import BUILD, TOP
 
 SUITE = BUILD / "app/test/msg/msg-suite"
+CHECK = TOP / "devtools/check-connectx.sh"
+ASSUMPTIONS = re.findall(r"(?m)^([a-z-]+) msg:", CHECK.read_text())
 # Even ranks use one card and odd ranks the other.
 ONE_EACH = "transport=verbs,group=mlx5_0,group=mlx5_1"
 BOTH = "transport=verbs,merge=sys"
@@ -132,3 +134,29 @@ def test_a_dmabuf_is_reached_by_the_nearest_path(new_rdma_core, near, direct):
                        DMABUF_NEAR=near, LD_LIBRARY_PATH=str(new_rdma_core))
     assert passed(result) and result[1]["direct_regions"] == direct
     assert f"data-direct {direct}" in result[0].stdout
+
+
+# The check for a card's owner.
+
+
+def check(machine, folder, *names):
+    done, _ = run_counted([*machine, "--ack-timeout=8"], [CHECK, "mlx5_0", "mlx5_1", *names],
+                          timeout=900, TACK_BUILD=str(BUILD), TMPDIR=str(folder))
+    verdicts = dict(re.findall(r"(?m)^([a-z-]+) +(confirmed|FAILED|not exercised)", done.stdout))
+    assert (done.returncode == 0) == (set(verdicts.values()) == {"confirmed"}), done.stderr
+    return verdicts
+
+
+@pytest.mark.full
+def test_the_check_takes_all_of_its_rows_on_infiniband(tmp_path):
+    assert check(RDMA, tmp_path) == dict.fromkeys(ASSUMPTIONS, "confirmed")
+
+
+def test_the_check_tells_what_the_ports_lack(tmp_path):
+    assert check(ROCE, tmp_path, "tag-offers", "dma-windows") == {
+        "tag-offers": "not exercised", "dma-windows": "confirmed"}
+
+
+def test_the_manual_lists_what_the_check_checks():
+    section = (TOP / "doc/offloads.md").read_text().split("## What only a card")[1]
+    assert re.findall(r"(?m)^\| `([a-z-]+)` \|", section) == ASSUMPTIONS and len(ASSUMPTIONS) > 5
