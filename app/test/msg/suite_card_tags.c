@@ -244,22 +244,25 @@ races(void)
 static void
 overtaking(void)
 {
-	uint64_t *in[2] = { NULL }, out[100] = { 0 }, before = stats().card_matches;
+	uint64_t *in[] = { allocate(ROOM), allocate(ROOM) }, out[100] = { 0 };
+	struct tack_msg_op op;
+	uint64_t before = stats().card_matches;
 
 	for (uint64_t i = 0; i < DIM(in); i++) {
 		meet_outside();
 		if (rank == 0) {
-			out[0] = i;
+			out[0] = i + 1;
 			CHECK_OK(send_to(1, 4, out, sizeof(out)));
 			await_delivery(1);
 		}
 		meet_outside();
+		tack_msg_prep_recv(&op, 0, 4, in[i], ROOM);
 		if (rank == 1)
-			in[i] = (uint64_t *)post(0, 4, ROOM);
+			submit(&op, 0);
 	}
 	if (rank == 1) {
 		collect(2, 0);
-		CHECK(*in[0] == 0 && *in[1] == 1 && stats().card_matches == before);
+		CHECK(*in[0] == 1 && *in[1] == 2 && stats().card_matches == before);
 	}
 }
 

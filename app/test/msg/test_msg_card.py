@@ -29,10 +29,11 @@ OFFLOADS = {
 # For each run of the whole suite: the machine, the ranks, the options and the offloads.
 RUNS = {
     "plain": (RDMA, 3, ONE_EACH, []),
-    "all_with_two_nics_and_a_thread": (RDMA, 3, f"{BOTH},engine=thread", [*OFFLOADS]),
-    **{name: (RDMA, 3, ONE_EACH, [name]) for name in OFFLOADS},
+    "all": (RDMA, 3, ONE_EACH, [*OFFLOADS]),
 }
 LONG_RUNS = {
+    "all_with_two_nics_and_a_thread": (RDMA, 3, f"{BOTH},engine=thread", [*OFFLOADS]),
+    **{name: (RDMA, 3, ONE_EACH, [name]) for name in OFFLOADS},
     "two_roce_nics_and_a_thread": (ROCE, 3, f"{BOTH},engine=thread", []),
     **{f"all_on_{ranks}_{engine}": (RDMA, ranks, f"{ONE_EACH},engine={engine}", [*OFFLOADS])
        for ranks in (1, 2, 8) for engine in ("inline", "thread")},
