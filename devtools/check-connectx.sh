@@ -57,7 +57,7 @@ require_idle() {
 }
 
 is_infiniband() {
-	grep -qsx InfiniBand "/sys/class/infiniband/$1/ports/1/link_layer"
+	[ "$(<"/sys/class/infiniband/$1/ports/1/link_layer")" = InfiniBand ]
 }
 
 # run_messaging [OPTION/]CASE: even ranks take one device, and odd ranks the other.
