@@ -4,7 +4,10 @@
 
 /* How the verbs transport sends short packets. */
 
+#include <unistd.h>
+
 #include "suite.h"
+#include "verbs/verbs.h"
 
 #define HEADER 16
 #define BATCH 64
@@ -60,8 +63,29 @@ learned_limit(void)
 	}
 }
 
+/* The last few find no room and have asked for no completion. The close must still deliver them. */
+static void
+close_behind_unsignaled(void)
+{
+	const int count = VERBS_RECEIVES + 5;
+	int number;
+
+	for (number = 0; rank == 0 && number < count; number++)
+		CHECK_OK(send_to(1, 0, &number, sizeof(number)));
+	meet_outside();
+	if (rank != 1)
+		return;
+	/* Time for a close that does not wait to show itself. */
+	usleep(300000);
+	for (int i = 0; i < count; i++) {
+		CHECK_OK(receive_from(0, 0, &number, sizeof(number)));
+		CHECK_EQUAL(number, i);
+	}
+}
+
 const struct test_case inlining_cases[] = {
 	{ "inline_fixed_limit", fixed_limit, OWN_JOB | NEEDS_VERBS, 2, "inline=100" },
 	{ "inline_learned_limit", learned_limit, OWN_JOB | NEEDS_VERBS, 2, NULL },
+	{ "inline_close", close_behind_unsignaled, OWN_JOB | NEEDS_VERBS, 2, "engine=inline" },
 	{ NULL, NULL, 0, 0, NULL },
 };
