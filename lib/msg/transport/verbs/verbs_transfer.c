@@ -285,6 +285,35 @@ tmsg_verbs_advance(struct endpoint *self)
 	return worked;
 }
 
+/* A dma-buf takes the addresses of pages that are never touched. */
+static int
+register_part(const struct verbs *verbs, struct window_memory *window,
+	      const struct window_part *part, int access, struct part_address *address)
+{
+	struct verbs_window *state = window->state;
+	int error = 0;
+	size_t metadata = tmsg_whole_pages(part->size);
+
+	state->metadata = tmsg_region_create(verbs, window->region.base + metadata,
+					     part->extent - metadata, access);
+	if (state->metadata != NULL && window->dmabuf != NULL)
+		error = tmsg_region_of_dmabuf(verbs, window->dmabuf, window->region.base, access,
+					      &state->region);
+	else if (state->metadata != NULL)
+		state->region =
+			tmsg_region_create(verbs, window->region.base, MAX(part->size, 1), access);
+	if (error != 0)
+		return error;
+	if (state->metadata == NULL || state->region == NULL)
+		return tmsg_fail_system(-errno, "cannot register a window (see ulimit -l)");
+	state->region->of_window = true;
+	for (unsigned int nic = 0; nic < verbs->nic_count; nic++) {
+		address->keys[nic] = state->region->mrs[nic]->rkey;
+		address->metadata_keys[nic] = state->metadata->mrs[nic]->rkey;
+	}
+	return 0;
+}
+
 int
 tmsg_verbs_window_prepare(struct endpoint *self, struct window_memory *window,
 			  struct part_address *address)
@@ -292,38 +321,20 @@ tmsg_verbs_window_prepare(struct endpoint *self, struct window_memory *window,
 	struct verbs *verbs = self->state;
 	struct verbs_window *state = calloc(1, sizeof(*state));
 	const struct window_part *part = &window->parts[self->rank];
-	size_t metadata = tmsg_whole_pages(part->size);
 	int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
 		     (self->has_atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+	int error;
 
 	window->state = state;
 	window->region = (struct tack_shm_region){ tmsg_pages(part->extent), part->extent };
 	if (state == NULL || window->region.base == NULL)
 		return tmsg_fail_system(-ENOMEM, "cannot create a window");
-	if (window->dmabuf != NULL) {
-		/* The pages that it stands for are never touched, and only keep its addresses. */
-		int error = tmsg_region_of_dmabuf(verbs, window->dmabuf, window->region.base,
-						  access, &state->region);
-
-		if (error != 0)
-			return error;
-	} else {
-		state->region =
-			tmsg_region_create(verbs, window->region.base, MAX(part->size, 1), access);
-	}
-	if (state->region != NULL)
-		state->metadata = tmsg_region_create(verbs, window->region.base + metadata,
-						     part->extent - metadata, access);
-	if (state->metadata == NULL)
-		return tmsg_fail_system(-errno, "cannot register a window (see ulimit -l)");
+	error = register_part(verbs, window, part, access, address);
+	if (error != 0)
+		return error;
 	state->window = window;
-	state->region->of_window = true;
 	window->base = (char *)window->region.base;
 	address->base = (uintptr_t)window->base;
-	for (unsigned int nic = 0; nic < verbs->nic_count; nic++) {
-		address->keys[nic] = state->region->mrs[nic]->rkey;
-		address->metadata_keys[nic] = state->metadata->mrs[nic]->rkey;
-	}
 	return 0;
 }
 
