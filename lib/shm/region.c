@@ -34,8 +34,8 @@ adopt(struct tack_shm_region *region, uint8_t *base, size_t size)
 }
 
 /* With a negative fd, private memory. Under mlockall() it is locked only as it is touched. */
-int
-tack_shm_region_map(struct tack_shm_region *region, int fd, size_t size)
+static int
+map_whole(struct tack_shm_region *region, int fd, size_t size, int protection)
 {
 	const int kind = fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE : MAP_SHARED;
 	void *base = mmap(NULL, size, PROT_NONE, kind, fd, 0);
@@ -46,11 +46,17 @@ tack_shm_region_map(struct tack_shm_region *region, int fd, size_t size)
 	/* Only a locked mapping refuses this advice. */
 	if (madvise(base, size, MADV_DONTNEED) != 0)
 		mlock2(base, size, MLOCK_ONFAULT);
-	if (mprotect(base, size, PROT_READ | PROT_WRITE) == 0)
+	if (mprotect(base, size, protection) == 0)
 		return adopt(region, base, size);
 	error = errno == EACCES ? -EPERM : -errno;
 	munmap(base, size);
 	return error;
+}
+
+int
+tack_shm_region_map(struct tack_shm_region *region, int fd, size_t size)
+{
+	return map_whole(region, fd, size, PROT_READ | PROT_WRITE);
 }
 
 int
@@ -59,8 +65,8 @@ tack_shm_region_reserve(struct tack_shm_region *region, size_t size)
 	return tack_shm_region_map(region, -1, size);
 }
 
-int
-tack_shm_file_create(const char *label, size_t size)
+static int
+create_file(const char *label, size_t size, int more_seals)
 {
 	struct rlimit limit;
 	int fd, error;
@@ -72,11 +78,17 @@ tack_shm_file_create(const char *label, size_t size)
 	if (fd < 0)
 		return -errno;
 	if (ftruncate(fd, (off_t)size) == 0 &&
-	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)
+	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | more_seals) == 0)
 		return fd;
 	error = -errno;
 	close(fd);
 	return error;
+}
+
+int
+tack_shm_file_create(const char *label, size_t size)
+{
+	return create_file(label, size, F_SEAL_SEAL);
 }
 
 int
@@ -92,17 +104,46 @@ tack_shm_region_create(struct tack_shm_region *region, const char *label, size_t
 }
 
 int
-tack_shm_region_attach(struct tack_shm_region *region, int fd, size_t size)
+tack_shm_region_publish(struct tack_shm_region *region, const char *label, size_t size)
+{
+	const int fd = create_file(label, size, 0);
+	int error = fd < 0 ? fd : tack_shm_region_map(region, fd, size);
+
+	/* This seal spares the mappings that exist. */
+	if (error == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE | F_SEAL_SEAL) != 0) {
+		error = -errno;
+		tack_shm_region_unmap(region);
+	}
+	if (error == 0)
+		return fd;
+	if (fd >= 0)
+		close(fd);
+	return error;
+}
+
+static bool
+cannot_fault(int fd, size_t size)
 {
 	int seals = fcntl(fd, F_GET_SEALS);
 	struct statfs system;
 	struct stat file;
 
 	/* A hole punched in huge pages can fault even when the file is sealed. */
-	if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstatfs(fd, &system) != 0 ||
-	    system.f_type != TMPFS_MAGIC || fstat(fd, &file) != 0 || (uint64_t)file.st_size < size)
-		return -EPERM;
-	return tack_shm_region_map(region, fd, size);
+	return seals >= 0 && (seals & F_SEAL_SHRINK) != 0 && fstatfs(fd, &system) == 0 &&
+	       system.f_type == TMPFS_MAGIC && fstat(fd, &file) == 0 &&
+	       (uint64_t)file.st_size >= size;
+}
+
+int
+tack_shm_region_attach(struct tack_shm_region *region, int fd, size_t size)
+{
+	return cannot_fault(fd, size) ? tack_shm_region_map(region, fd, size) : -EPERM;
+}
+
+int
+tack_shm_region_view(struct tack_shm_region *region, int fd, size_t size)
+{
+	return cannot_fault(fd, size) ? map_whole(region, fd, size, PROT_READ) : -EPERM;
 }
 
 /* Checks that each piece lies within its file. Gives their sum and their largest page size. */

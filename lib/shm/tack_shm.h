@@ -59,6 +59,12 @@ int tack_shm_region_attach(struct tack_shm_region *region, int fd, size_t size);
 /* Maps the start of any file. It is not sealed, so whoever can open it must be trusted. */
 int tack_shm_region_map(struct tack_shm_region *region, int fd, size_t size);
 
+/* As tack_shm_region_create(), but nobody who is given the descriptor can write the memory. */
+int tack_shm_region_publish(struct tack_shm_region *region, const char *label, size_t size);
+
+/* As tack_shm_region_attach(), to read such memory. */
+int tack_shm_region_view(struct tack_shm_region *region, int fd, size_t size);
+
 /* Maps private zeroes. */
 int tack_shm_region_reserve(struct tack_shm_region *region, size_t size);
 
