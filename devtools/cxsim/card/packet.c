@@ -96,6 +96,8 @@ parse_ports(struct packet *p)
 {
 	uint32_t size = sizeof(struct udphdr);
 
+	if (p->fields.protocol == IPPROTO_GRE && p->l4 + GRE_SIZE <= p->length)
+		memcpy(&p->fields.gre_protocol, p->bytes + p->l4 + 2, 2);
 	if (p->fields.protocol == IPPROTO_TCP) {
 		if (p->l4 + sizeof(struct tcphdr) > p->length)
 			return;

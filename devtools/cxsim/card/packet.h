@@ -22,7 +22,8 @@ struct fields {
 	uint32_t flow_label;
 	uint16_t source_port, destination_port;
 	uint8_t tagged, ip_version, protocol, traffic_class;
-	uint8_t has_ports, unused[3];
+	uint16_t gre_protocol;
+	uint8_t has_ports, unused;
 };
 
 struct packet {

@@ -83,6 +83,14 @@ add_ports(struct flow *flow, const struct ib_uverbs_flow_spec_tcp_udp *spec)
 	return 0;
 }
 
+static int
+add_gre(struct flow *flow, const struct ib_uverbs_flow_spec_gre *spec)
+{
+	REQUIRE(flow, protocol, IPPROTO_GRE);
+	TAKE(flow, gre_protocol, spec, protocol);
+	return spec->mask.c_ks_res0_ver != 0 || spec->mask.key != 0 ? -EOPNOTSUPP : 0;
+}
+
 static bool
 masks_nothing(const struct ib_uverbs_flow_spec_hdr *header)
 {
@@ -99,8 +107,7 @@ add_plain_spec(struct flow *flow, const void *spec, uint32_t type)
 {
 	switch (type) {
 	case IBV_FLOW_SPEC_GRE:
-		REQUIRE(flow, protocol, IPPROTO_GRE);
-		return masks_nothing(spec) ? 0 : -EOPNOTSUPP;
+		return add_gre(flow, spec);
 	case IBV_FLOW_SPEC_VXLAN_TUNNEL:
 		return masks_nothing(spec) ? 0 : -EOPNOTSUPP;
 	case IBV_FLOW_SPEC_ETH:
