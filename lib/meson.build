@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # Copyright(c) 2026 The Tack contributors
 subdir('adapt')
-subdir('pkt')
 subdir('shm')
+subdir('pkt') # needs shm
 subdir('link') # needs shm
 subdir('text')
 subdir('topo') # needs text

@@ -151,6 +151,21 @@ static_assert(sizeof(struct link_report) == 8, "a full report is read with one l
 static_assert(LINK_MAX_RING / LINK_LINE <= UINT16_MAX, "a group can fill a ring");
 
 /*
+ * A group with no packets, by which a trusted sender that has matched the receiver's flow rules
+ * names those of the packets just before. A receiver may pass over it.
+ */
+struct link_matched {
+	struct link_report report; /* of LINK_KINDS_MATCHED */
+	uint64_t version;	   /* of the rules */
+	uint32_t first;		   /* the first packet's number in the ring */
+	uint32_t count;
+	uint32_t rules[];
+};
+#define LINK_KINDS_MATCHED LINK_KIND_HASHED
+#define LINK_MATCHED_SIZE(count)                                                                   \
+	LINK_LINES((uint32_t)(sizeof(struct link_matched) + (count) * sizeof(uint32_t)))
+
+/*
  * A withdrawn pointer packet, in the spare memory of its Tx queue. A ring's copies follow each
  * other in order. Spare memory is not touched until a queue stops with packets unread, or a ring
  * overflows.

@@ -196,13 +196,13 @@ link_handshake_wants_steering(const struct link_handshake *handshake)
 }
 
 int
-link_handshake_send_steering(struct link_handshake *handshake, size_t size)
+link_handshake_send_steering(struct link_handshake *handshake, size_t size, int rules_file)
 {
 	struct link_message message = { .type = LINK_STEERING, .table_size = size };
 
 	handshake->steering_due = false;
 	handshake->steering_awaited = true;
-	return post(handshake, &message, NULL, 0);
+	return post(handshake, &message, &rules_file, rules_file >= 0);
 }
 
 int

@@ -69,7 +69,8 @@ int link_handshake_begin(struct link_handshake *handshake, int socket, int send_
  *   LINK_RINGS     map link_handshake_peer_layout(), keep the second descriptor while that is in
  *                  use, and call link_handshake_took_rings()
  *   LINK_STEERING  unless `table_size` is 0, steer packets by the table at link_layout_table() in
- *                  the peer's memory, which is opaque here; call link_handshake_took_steering()
+ *                  the peer's memory, and by the rules in the descriptor if there is one. Both are
+ *                  opaque here. Call link_handshake_took_steering()
  *   LINK_MAP       call link_handshake_answer_memory()
  *   LINK_UNMAP     likewise
  */
@@ -85,8 +86,11 @@ void link_handshake_took_rings(struct link_handshake *handshake);
 int link_handshake_took_steering(struct link_handshake *handshake);
 /* Whether to send this end's steering now. One table at a time awaits its answer. */
 bool link_handshake_wants_steering(const struct link_handshake *handshake);
-/* The table lies at link_layout_table() in this end's memory. A size of 0 asks for no steering. */
-int link_handshake_send_steering(struct link_handshake *handshake, size_t size);
+/*
+ * The table lies at link_layout_table() in this end's memory. A size of 0 asks for no steering.
+ * `rules_file` is -1 unless the peer is to match rules.
+ */
+int link_handshake_send_steering(struct link_handshake *handshake, size_t size, int rules_file);
 
 /* Gets the descriptors for a LINK_MAP from the peer's process, unless they came with it. */
 int link_handshake_fetch_memory(const struct link_handshake *handshake, pid_t peer,

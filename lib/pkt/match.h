@@ -3,65 +3,37 @@
  */
 
 /*
- * Finds a packet's rule by tuple-space search: one hash look-up for each different mask, however
- * many rules share it. A matcher never changes once it is built, so threads may share it.
+ * Finds packets' rules: first among recent flows, and then by one hash look-up for each different
+ * mask. A matcher belongs to one thread. It writes nothing to the rules, and is safe whatever they
+ * hold.
  */
 
 #ifndef TACK_PKT_MATCH_H
 #define TACK_PKT_MATCH_H
 
-#include <string.h>
+#include "rule_memory.h"
+#include "tack_classify.h"
 
-#include "tack_steering.h"
-
-#define TACK_WRONG_LENGTH "the table's length does not fit its count of rules"
-#define TACK_KEY_WORDS (sizeof(struct tack_flow_key) / sizeof(uint64_t))
-
-struct tack_masks {
-	unsigned int count;
-	const struct tack_flow_key *masks[TACK_MAX_MASKS];
+struct tack_verdict {
+	alignas(16) union tack_deed deed;
+	uint32_t slot;	/* or TACK_NO_RULE */
+	uint32_t epoch; /* the matcher's own */
 };
 
-struct tack_matcher {
-	const struct tack_rule *rules;
-	struct tack_match_slot *slots;
-	unsigned int slot_bits;
-	unsigned int group_count;
-	/* In the order of their best rules. */
-	struct tack_match_group {
-		const struct tack_flow_key *mask;
-		uint64_t best_rank;
-	} groups[TACK_MAX_MASKS];
-};
+/*
+ * For up to TACK_CLASSIFY_BURST packets. With `received`, a VLAN tag that was stripped into the
+ * mbuf still counts. Returns the version of the rules.
+ */
+uint64_t tack_match(struct tack_matcher *matcher, const struct tack_rule_memory *memory,
+		    struct rte_mbuf *const *pkts, unsigned int count, bool received,
+		    struct tack_verdict *verdicts);
 
-static inline uint64_t
-tack_key_word(const struct tack_flow_key *key, unsigned int index)
-{
-	uint64_t word;
-
-	memcpy(&word, (const uint8_t *)key + index * sizeof(word), sizeof(word));
-	return word;
-}
-
-static inline bool
-tack_rule_matches(const struct tack_rule *rule, const struct tack_flow_key *key)
-{
-	uint64_t differs = 0;
-
-	for (unsigned int i = 0; i < TACK_KEY_WORDS; i++)
-		differs |= (tack_key_word(key, i) & tack_key_word(&rule->mask, i)) ^
-			   tack_key_word(&rule->key, i);
-	return differs == 0;
-}
-
-/* Returns the mask's index in the set, or -ENOSPC. */
-int tack_masks_add(struct tack_masks *set, const struct tack_flow_key *mask);
-
-/* The table must be sound, and outlive the matcher. Returns 0 or -ENOMEM. */
-int tack_matcher_build(struct tack_matcher *matcher, const struct tack_steering *table);
-void tack_matcher_free(struct tack_matcher *matcher);
-/* Returns NULL if no rule matches. */
-const struct tack_rule *tack_matcher_find(const struct tack_matcher *matcher,
-					  const struct tack_flow_key *key);
+/*
+ * For packets that have their rule's slot in hash.fdir.hi. Returns false if the rules have changed
+ * since that version.
+ */
+bool tack_match_known(const struct tack_rule_memory *memory, uint64_t version,
+		      struct rte_mbuf *const *pkts, unsigned int count,
+		      struct tack_verdict *verdicts);
 
 #endif /* TACK_PKT_MATCH_H */

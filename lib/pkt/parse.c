@@ -10,13 +10,18 @@
 #include <string.h>
 
 #include <rte_ip.h>
-#include <rte_tcp.h>
 
 #define MAX_VLAN_TAGS 2
 #define MAX_IPV6_EXTENSIONS 8
 #define IPV6_EXTENSION_UNIT 8
 #define ICMP_LEN 8
 #define SCTP_LEN 12
+#define ESP_LEN 8
+#define MAX_LABELS 16
+#define MPLS_BOTTOM RTE_BE32(0x100)
+#define PPPOE_SESSION_START RTE_BE16(0x1100) /* version, type and code */
+#define PPP_IPV4 0x21
+#define PPP_IPV6 0x57
 
 static inline void
 parse_l4(const struct tack_frame *frame, struct tack_headers *headers)
@@ -38,16 +43,29 @@ parse_l4(const struct tack_frame *frame, struct tack_headers *headers)
 		break;
 	case IPPROTO_ICMP:
 	case IPPROTO_ICMPV6:
-		if (left >= ICMP_LEN)
+		if (left >= ICMP_LEN) {
 			headers->ptype |= RTE_PTYPE_L4_ICMP;
+			headers->layers |= TACK_LAYER_OTHER_L4;
+		}
 		break;
 	case IPPROTO_SCTP:
-		if (left >= SCTP_LEN)
+		if (left >= SCTP_LEN) {
 			headers->ptype |= RTE_PTYPE_L4_SCTP;
+			headers->layers |= TACK_LAYER_OTHER_L4;
+		}
 		break;
 	default:
 		headers->ptype |= RTE_PTYPE_L4_NONFRAG;
+		if (headers->ip_proto == IPPROTO_ESP && left >= ESP_LEN)
+			headers->layers |= TACK_LAYER_OTHER_L4;
 	}
+}
+
+static inline void
+note_fragment(struct tack_headers *headers)
+{
+	headers->ptype |= RTE_PTYPE_L4_FRAG;
+	headers->layers |= TACK_LAYER_FRAGMENT;
 }
 
 static inline void
@@ -67,7 +85,7 @@ parse_ipv4(const struct tack_frame *frame, struct tack_headers *headers)
 	headers->ip_proto = ip->next_proto_id;
 	headers->l4 = headers->l3 + length;
 	if (tack_is_fragment(ip))
-		headers->ptype |= RTE_PTYPE_L4_FRAG;
+		note_fragment(headers);
 	else
 		parse_l4(frame, headers);
 }
@@ -89,7 +107,7 @@ parse_extensions(const struct tack_frame *frame, struct tack_headers *headers)
 		headers->ip_proto = next[0];
 		headers->l4 += length;
 		if (fragment) {
-			headers->ptype |= RTE_PTYPE_L4_FRAG;
+			note_fragment(headers);
 			return;
 		}
 		if (!tack_is_extension(headers->ip_proto)) {
@@ -119,12 +137,58 @@ parse_ipv6(const struct tack_frame *frame, struct tack_headers *headers)
 	}
 }
 
+/* These two step over a shim, and return the EtherType of the IP behind it, or 0. */
+
+/* RFC 3032. Nothing names what a stack carries, so like a router it goes by the version. */
+static rte_be16_t
+parse_mpls(const struct tack_frame *frame, struct tack_headers *headers)
+{
+	rte_be32_t entry;
+
+	for (unsigned int i = 0; i < MAX_LABELS; i++) {
+		if (!tack_frame_copy(frame, headers->l3, &entry, sizeof(entry)))
+			break;
+		headers->traits |= i == 0 ? TACK_TRAIT_MPLS : TACK_TRAIT_SECOND_LABEL;
+		headers->l3 += TACK_MPLS_LEN;
+		if ((entry & MPLS_BOTTOM) != 0)
+			return tack_ip_type_at(frame, headers->l3);
+	}
+	return 0;
+}
+
+/* RFC 2516. */
+static rte_be16_t
+parse_pppoe(const struct tack_frame *frame, struct tack_headers *headers)
+{
+	rte_be16_t start, proto;
+
+	if (!tack_frame_copy(frame, headers->l3, &start, sizeof(start)) ||
+	    start != PPPOE_SESSION_START ||
+	    !tack_frame_copy(frame, headers->l3 + TACK_PPPOE_LEN, &proto, sizeof(proto)))
+		return 0;
+	headers->traits |= TACK_TRAIT_PPPOE;
+	headers->l3 += TACK_PPPOE_LEN + (tack_ppp_proto(proto) == proto ? 2 : 1);
+	if (tack_ppp_proto(proto) == RTE_BE16(PPP_IPV4))
+		return RTE_BE16(RTE_ETHER_TYPE_IPV4);
+	return tack_ppp_proto(proto) == RTE_BE16(PPP_IPV6) ? RTE_BE16(RTE_ETHER_TYPE_IPV6) : 0;
+}
+
 static inline void
 parse_l3(const struct tack_frame *frame, struct tack_headers *headers)
 {
-	if (headers->ether_type == RTE_BE16(RTE_ETHER_TYPE_IPV4))
+	rte_be16_t type = headers->ether_type;
+
+	headers->shim = headers->l3;
+	if (unlikely(tack_is_shim(type))) {
+		const bool pppoe = type == RTE_BE16(RTE_ETHER_TYPE_PPPOE_SESSION);
+
+		type = pppoe ? parse_pppoe(frame, headers) : parse_mpls(frame, headers);
+		if (headers->l3 != headers->shim && headers->ptype != RTE_PTYPE_UNKNOWN)
+			headers->ptype = pppoe ? RTE_PTYPE_L2_ETHER_PPPOE : RTE_PTYPE_L2_ETHER_MPLS;
+	}
+	if (type == RTE_BE16(RTE_ETHER_TYPE_IPV4))
 		parse_ipv4(frame, headers);
-	else if (headers->ether_type == RTE_BE16(RTE_ETHER_TYPE_IPV6))
+	else if (type == RTE_BE16(RTE_ETHER_TYPE_IPV6))
 		parse_ipv6(frame, headers);
 }
 
@@ -138,6 +202,7 @@ parse_ethernet(const struct tack_frame *frame, uint32_t offset, struct tack_head
 	if (bytes == NULL)
 		return;
 	headers->ptype = RTE_PTYPE_L2_ETHER;
+	headers->traits = TACK_TRAIT_ETHER;
 	memcpy(&headers->ether_type, bytes, sizeof(headers->ether_type));
 	for (unsigned int i = 0; i < MAX_VLAN_TAGS && tack_is_vlan(headers->ether_type); i++) {
 		const struct rte_vlan_hdr *tag =
@@ -171,71 +236,4 @@ tack_parse_at(const struct tack_frame *frame, uint32_t offset, rte_be16_t ether_
 	}
 	*headers = (struct tack_headers){ .l3 = offset, .ether_type = ether_type };
 	parse_l3(frame, headers);
-}
-
-static inline void
-read_ip_fields(const struct tack_frame *frame, const struct tack_headers *headers,
-	       struct tack_flow_key *key)
-{
-	uint8_t scratch[TACK_IPV6_LEN];
-
-	if ((headers->layers & TACK_LAYER_IPV4) != 0) {
-		const struct rte_ipv4_hdr *ip =
-			tack_frame_read(frame, headers->l3, sizeof(*ip), scratch);
-
-		memcpy(key->src_ip, &ip->src_addr, sizeof(ip->src_addr));
-		memcpy(key->dst_ip, &ip->dst_addr, sizeof(ip->dst_addr));
-		key->ip_tos = ip->type_of_service;
-		key->ip_ttl = ip->time_to_live;
-	} else if ((headers->layers & TACK_LAYER_IPV6) != 0) {
-		const struct rte_ipv6_hdr *ip =
-			tack_frame_read(frame, headers->l3, sizeof(*ip), scratch);
-
-		memcpy(key->src_ip, &ip->src_addr, sizeof(key->src_ip));
-		memcpy(key->dst_ip, &ip->dst_addr, sizeof(key->dst_ip));
-		key->ip_tos = rte_be_to_cpu_32(ip->vtc_flow) >> RTE_IPV6_HDR_TC_SHIFT;
-		key->flow_label = ip->vtc_flow & RTE_BE32(RTE_IPV6_HDR_FL_MASK);
-		key->ip_ttl = ip->hop_limits;
-	}
-}
-
-void
-tack_read_key(const struct tack_frame *frame, const struct tack_headers *headers,
-	      struct tack_flow_key *key)
-{
-	uint8_t scratch[TACK_TCP_LEN];
-
-	key->ether_type = headers->ether_type;
-	key->vlan_tci = headers->vlan_tci;
-	key->layers = headers->layers;
-	key->ip_proto = headers->ip_proto;
-	read_ip_fields(frame, headers, key);
-	if ((headers->layers & (TACK_LAYER_TCP | TACK_LAYER_UDP)) == 0)
-		return;
-
-	bool tcp = (headers->layers & TACK_LAYER_TCP) != 0;
-	const uint8_t *l4 =
-		tack_frame_read(frame, headers->l4, tcp ? TACK_TCP_LEN : TACK_UDP_LEN, scratch);
-
-	memcpy((uint8_t *)key + offsetof(struct tack_flow_key, src_port), l4,
-	       sizeof(key->src_port) + sizeof(key->dst_port));
-	if (tcp)
-		key->tcp_flags = l4[offsetof(struct rte_tcp_hdr, tcp_flags)];
-}
-
-/* Flattened, the parser keeps the headers in registers. */
-__attribute__((flatten)) void
-tack_parse_key(const struct rte_mbuf *pkt, struct tack_flow_key *key)
-{
-	struct tack_frame frame = tack_frame_of(pkt);
-	struct tack_headers headers;
-	uint8_t scratch[2 * RTE_ETHER_ADDR_LEN];
-
-	memset(key, 0, sizeof(*key));
-	tack_parse(&frame, &headers);
-	if (headers.ptype == RTE_PTYPE_UNKNOWN)
-		return;
-	memcpy(key, tack_frame_read(&frame, 0, 2 * RTE_ETHER_ADDR_LEN, scratch),
-	       2 * RTE_ETHER_ADDR_LEN);
-	tack_read_key(&frame, &headers, key);
 }

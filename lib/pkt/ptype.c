@@ -8,7 +8,7 @@
 
 #include <netinet/in.h>
 
-#include "parse.h"
+#include "tunnel.h"
 
 /*
  * Misses in a row with one type before the cache takes it. On mixed traffic the cache thus stays
@@ -19,7 +19,11 @@
 const uint32_t tack_ptypes[TACK_PTYPE_COUNT + 1] = {
 	RTE_PTYPE_TUNNEL_VXLAN,
 	RTE_PTYPE_TUNNEL_GENEVE,
+	RTE_PTYPE_TUNNEL_VXLAN_GPE,
 	RTE_PTYPE_TUNNEL_GRE,
+	RTE_PTYPE_TUNNEL_NVGRE,
+	RTE_PTYPE_TUNNEL_GTPU,
+	RTE_PTYPE_TUNNEL_IP,
 	RTE_PTYPE_INNER_L2_ETHER,
 	RTE_PTYPE_INNER_L2_ETHER_VLAN,
 	RTE_PTYPE_INNER_L2_ETHER_QINQ,
@@ -36,6 +40,8 @@ const uint32_t tack_ptypes[TACK_PTYPE_COUNT + 1] = {
 	RTE_PTYPE_L2_ETHER,
 	RTE_PTYPE_L2_ETHER_VLAN,
 	RTE_PTYPE_L2_ETHER_QINQ,
+	RTE_PTYPE_L2_ETHER_MPLS,
+	RTE_PTYPE_L2_ETHER_PPPOE,
 	RTE_PTYPE_L3_IPV4,
 	RTE_PTYPE_L3_IPV4_EXT,
 	RTE_PTYPE_L3_IPV6,
@@ -107,12 +113,14 @@ static void
 remember(struct tack_ptype_cache *cache, const uint8_t *head, const struct tack_headers *headers)
 {
 	uint8_t mask[WINDOW_SIZE] = { 0xff, 0xff };
-	uint8_t *inner = mask + (headers->l3 - RTE_ETHER_HDR_LEN);
+	uint8_t *inner;
 	uint32_t l3_type = headers->ptype & RTE_PTYPE_L3_MASK;
 	uint32_t shortest = headers->l3;
 
-	if (headers->ptype == RTE_PTYPE_UNKNOWN || inner > mask + RTE_VLAN_HLEN)
+	if (headers->ptype == RTE_PTYPE_UNKNOWN || tack_is_shim(headers->ether_type) ||
+	    headers->l3 > RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN)
 		return;
+	inner = mask + (headers->l3 - RTE_ETHER_HDR_LEN);
 	inner[0] = inner[1] = 0xff;
 	if (l3_type == RTE_PTYPE_L3_IPV4 || l3_type == RTE_PTYPE_L3_IPV4_EXT) {
 		inner[AT_VERSION] = inner[AT_IPV4_FRAGMENT + 1] = inner[AT_IPV4_PROTO] = 0xff;
@@ -169,17 +177,73 @@ tack_ptype_miss(struct tack_ptype_cache *cache, const void *frame, uint32_t leng
 	return type;
 }
 
+static __rte_noinline uint32_t
+parse_whole(const struct rte_mbuf *pkt)
+{
+	const struct tack_frame frame = tack_frame_of(pkt);
+	struct tack_headers outer;
+	struct tack_tunnel tunnel;
+
+	tack_parse(&frame, &outer);
+	return tack_parse_tunnel(&frame, &outer, &tunnel) ? tack_tunnel_ptype(&outer, &tunnel)
+							  : outer.ptype;
+}
+
+static inline bool
+leads_to_tunnel(const struct rte_mbuf *pkt, uint32_t udp)
+{
+	rte_be16_t port;
+
+	if (unlikely(pkt->data_len < udp + TACK_UDP_LEN))
+		return true;
+	memcpy(&port, rte_pktmbuf_mtod_offset(pkt, const void *, udp + sizeof(port)), sizeof(port));
+	return tack_is_tunnel_port(port);
+}
+
+/* Whether a packet may have more layers than the type that its head gave. */
+static inline bool
+may_go_deeper(const struct rte_mbuf *pkt, uint32_t type)
+{
+	static const uint8_t l2_lengths[RTE_PTYPE_L2_MASK + 1] = {
+		[RTE_PTYPE_L2_ETHER] = RTE_ETHER_HDR_LEN,
+		[RTE_PTYPE_L2_ETHER_VLAN] = RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN,
+		[RTE_PTYPE_L2_ETHER_QINQ] = RTE_ETHER_HDR_LEN + 2 * RTE_VLAN_HLEN,
+	};
+	const uint32_t l2_length = l2_lengths[type & RTE_PTYPE_L2_MASK];
+	const uint32_t l3 = type & RTE_PTYPE_L3_MASK, l4 = type & RTE_PTYPE_L4_MASK;
+
+	if (likely(type == (RTE_PTYPE_L2_ETHER | RTE_PTYPE_L3_IPV4 | RTE_PTYPE_L4_UDP)))
+		return leads_to_tunnel(pkt, RTE_ETHER_HDR_LEN + TACK_IPV4_LEN);
+	if (l4 == 0)
+		return l3 != 0 || l2_length == 0;
+	if (l4 != RTE_PTYPE_L4_UDP)
+		return l4 == RTE_PTYPE_L4_NONFRAG;
+	if (l2_length == 0 || (l3 != RTE_PTYPE_L3_IPV4 && l3 != RTE_PTYPE_L3_IPV6))
+		return true;
+	return leads_to_tunnel(
+		pkt, l2_length + (l3 == RTE_PTYPE_L3_IPV4 ? TACK_IPV4_LEN : TACK_IPV6_LEN));
+}
+
+void
+tack_ptype_deepen(struct rte_mbuf *const *pkts, uint32_t count)
+{
+	for (uint32_t i = 0; i < count; i++)
+		if (unlikely(may_go_deeper(pkts[i], pkts[i]->packet_type)))
+			pkts[i]->packet_type = parse_whole(pkts[i]);
+}
+
 void
 tack_ptype_burst(struct rte_mbuf **pkts, uint16_t count)
 {
 	for (uint16_t i = 0; i < count; i++) {
-		struct tack_frame frame = tack_frame_of(pkts[i]);
-		struct tack_headers headers = { 0 };
+		struct rte_mbuf *pkt = pkts[i];
+		uint32_t type = 0;
 
-		if (likely(frame.head_length >= TACK_PTYPE_WINDOW + WINDOW_SIZE))
-			headers.ptype = common_type(frame.head + TACK_PTYPE_WINDOW, frame.length);
-		if (unlikely(headers.ptype == 0))
-			tack_parse(&frame, &headers);
-		pkts[i]->packet_type = headers.ptype;
+		if (likely(pkt->data_len >= TACK_PTYPE_WINDOW + WINDOW_SIZE))
+			type = common_type(
+				rte_pktmbuf_mtod_offset(pkt, const uint8_t *, TACK_PTYPE_WINDOW),
+				pkt->pkt_len);
+		pkt->packet_type =
+			unlikely(type == 0 || may_go_deeper(pkt, type)) ? parse_whole(pkt) : type;
 	}
 }

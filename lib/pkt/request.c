@@ -62,8 +62,8 @@ find_wrappers(const struct rte_mbuf *pkt, struct tack_request *request)
 	request->outer_limit = inner;
 	tack_parse(&frame, &first);
 	if (first.ether_type == RTE_BE16(RTE_ETHER_TYPE_PPPOE_SESSION) &&
-	    first.l3 + PPPOE_LEN <= inner)
-		request->pppoe = first.l3;
+	    first.shim + PPPOE_LEN <= inner)
+		request->pppoe = first.shim;
 	if ((first.layers & (TACK_LAYER_IPV4 | TACK_LAYER_IPV6)) == 0 || first.l4 > inner ||
 	    !tack_find_datagram(pkt, first.l3, (first.layers & TACK_LAYER_IPV4) != 0, inner,
 				&request->outer) ||

@@ -9,17 +9,12 @@
 #include <assert.h>
 #include <string.h>
 
-#include "match.h"
-
-#define ACTIONS (TACK_ACTION_FATES | TACK_ACTION_MARK | TACK_ACTION_COUNT)
 #define FILTERS                                                                                    \
 	(TACK_FILTER_PROMISCUOUS | TACK_FILTER_ALL_MULTICAST | TACK_FILTER_VLAN |                  \
 	 TACK_FILTER_ISOLATED)
 
-/* A peer reads these, so a change here is a change of the link protocol. */
-static_assert(sizeof(struct tack_flow_key) == 64, "layout of a key");
-static_assert(sizeof(struct tack_rule) == 144, "layout of a rule");
-static_assert(offsetof(struct tack_steering, rules) == 10572, "layout of a table");
+/* A peer reads it, so a change here is a change of the link protocol. */
+static_assert(TACK_STEERING_BYTES == 10576, "layout of a table");
 
 void
 tack_rss_init(struct tack_rss *rss)
@@ -38,7 +33,7 @@ tack_rss_init(struct tack_rss *rss)
 void
 tack_steering_init(struct tack_steering *table)
 {
-	memset(table, 0, offsetof(struct tack_steering, rules));
+	memset(table, 0, sizeof(*table));
 	table->filters = TACK_FILTER_PROMISCUOUS;
 	tack_rss_init(&table->rss[0]);
 }
@@ -48,7 +43,7 @@ tack_rss_spread(struct tack_rss *rss, const uint16_t *queues, unsigned int count
 {
 	memset(rss->table, 0, sizeof(rss->table));
 	for (unsigned int i = 0; i < TACK_RSS_TABLE_SIZE && count != 0; i++)
-		rss->table[i] = queues != NULL ? queues[i % count] : i % count;
+		rss->table[i] = i >= count ? rss->table[i - count] : queues != NULL ? queues[i] : i;
 }
 
 static bool
@@ -62,59 +57,16 @@ check_rss(const struct tack_steering *table, const struct tack_rss *rss)
 {
 	uint8_t highest = 0;
 
-	if ((rss->types & ~(TACK_RSS_ALL | TACK_RSS_INNER)) != 0)
+	if ((rss->types & ~TACK_RSS_KNOWN) != 0)
 		return "an RSS type is unknown";
 	for (unsigned int i = 0; i < TACK_RSS_TABLE_SIZE; i++)
 		highest = RTE_MAX(highest, rss->table[i]);
 	return has_queue(table, highest) ? NULL : "an RSS table names a queue that does not exist";
 }
 
-static const char *
-check_rule(const struct tack_steering *table, const struct tack_rule *rule)
-{
-	unsigned int fate = rule->actions & TACK_ACTION_FATES;
-
-	if ((rule->actions & ~ACTIONS) != 0)
-		return "a rule has an unknown action";
-	if ((fate & (fate - 1)) != 0)
-		return "a rule has more than one of queue, rss and drop";
-	if (!has_queue(table, rule->queue))
-		return "a rule names a queue that does not exist";
-	if (rule->rss >= TACK_MAX_RSS)
-		return "a rule names an RSS table that does not exist";
-	if (!tack_rule_matches(rule, &rule->key))
-		return "a rule's key has bits outside its mask";
-	return NULL;
-}
-
-static const char *
-check_rules(const struct tack_steering *table)
-{
-	bool slot_taken[TACK_MAX_RULES] = { false };
-	struct tack_masks masks = { .count = 0 };
-
-	for (uint32_t i = 0; i < table->rule_count; i++) {
-		const struct tack_rule *rule = &table->rules[i];
-		const char *fault = check_rule(table, rule);
-
-		if (fault != NULL)
-			return fault;
-		if (slot_taken[tack_rule_slot(rule->id)])
-			return "two rules share a slot";
-		slot_taken[tack_rule_slot(rule->id)] = true;
-		if (tack_masks_add(&masks, &rule->mask) < 0)
-			return "the rules have more than " RTE_STR(
-				TACK_MAX_MASKS) " different masks";
-	}
-	return NULL;
-}
-
 const char *
-tack_steering_check(const struct tack_steering *table, size_t length)
+tack_steering_check(const struct tack_steering *table)
 {
-	if (length < offsetof(struct tack_steering, rules) || table->rule_count > TACK_MAX_RULES ||
-	    length != tack_steering_size(table))
-		return TACK_WRONG_LENGTH;
 	if (table->queue_count > TACK_STEERING_MAX_QUEUES)
 		return "the table has too many queues";
 	if (table->multicast_count > TACK_MAX_MULTICAST)
@@ -127,7 +79,7 @@ tack_steering_check(const struct tack_steering *table, size_t length)
 		if (fault != NULL)
 			return fault;
 	}
-	return check_rules(table);
+	return NULL;
 }
 
 unsigned int
@@ -145,16 +97,12 @@ tack_steering_jobs(const struct tack_steering *table)
 		jobs |= TACK_JOB_VLAN;
 	if ((table->filters & TACK_FILTER_ISOLATED) != 0)
 		jobs = (jobs & ~(TACK_JOB_ADDRESS | TACK_JOB_VLAN)) | TACK_JOB_ACTIONS;
-	for (uint32_t i = 0; i < table->rule_count; i++) {
-		unsigned int actions = table->rules[i].actions;
-
-		if ((actions & TACK_ACTION_QUEUE) != 0)
-			jobs |= TACK_JOB_QUEUE;
-		if ((actions & TACK_ACTION_RSS) != 0)
-			jobs |= TACK_JOB_QUEUE | TACK_JOB_HASH;
-		if ((actions & (TACK_ACTION_DROP | TACK_ACTION_MARK | TACK_ACTION_COUNT)) != 0)
-			jobs |= TACK_JOB_ACTIONS;
-	}
+	if ((table->rule_actions & TACK_ACTION_QUEUE) != 0)
+		jobs |= TACK_JOB_QUEUE;
+	if ((table->rule_actions & TACK_ACTION_RSS) != 0)
+		jobs |= TACK_JOB_QUEUE | TACK_JOB_HASH;
+	if ((table->rule_actions & TACK_ACTION_DEEDS) != 0)
+		jobs |= TACK_JOB_ACTIONS;
 	if (table->queue_count <= 1)
 		jobs &= ~TACK_JOB_QUEUE;
 	return jobs;

@@ -12,15 +12,20 @@
 #include "parse.h"
 #include "tack_classify.h"
 
-/* Two IPv6 addresses and two ports. */
-#define TACK_TUPLE_MAX 36
-#define TACK_TUPLE_IPV4 12
+/* The bytes that may be hashed: two addresses, two ports, and an SPI. */
+#define TACK_TUPLE(address_len) (2 * (address_len) + 8)
+/* Tunnels within tunnels that are opened. */
+#define TACK_MAX_DEPTH 4
+#define TACK_TRIPLES 11 /* of bits, in a word */
+
+/* A byte's share of the hash, by its value. */
+typedef uint32_t tack_shares_t[UINT8_MAX + 1];
 
 struct tack_toeplitz;
 
 /*
- * Places the plain packets to which a hash applies, and returns a bit for each of those. Entries
- * for the others are left with rubbish.
+ * Places the plain packets to which one of TACK_RSS_COMMON applies, and returns a bit for each of
+ * those. Entries for the others are left with rubbish.
  */
 typedef uint64_t (*tack_place_plain_t)(const struct tack_toeplitz *toeplitz,
 				       struct rte_mbuf *const *pkts, unsigned int count,
@@ -29,21 +34,25 @@ typedef uint64_t (*tack_place_plain_t)(const struct tack_toeplitz *toeplitz,
 struct tack_toeplitz {
 	const struct tack_rss *rss;
 	tack_place_plain_t place_plain;
-	/* Matrix i + j takes the tuple's byte i to its share of the hash's byte j, highest first.
-	 */
-	uint64_t matrices[TACK_TUPLE_IPV4 + sizeof(uint32_t) - 1];
-	/* Each byte's share of the hash, by its position in the tuple and its value. */
-	uint32_t shares[TACK_TUPLE_MAX][UINT8_MAX + 1];
+	/* By a word of IPv4's tuple, a byte of the hash from the lowest, and one of the word. */
+	uint64_t matrices[3][4][4];
+	/* By such a word, three of its bits from the lowest in memory, and their value. */
+	uint32_t triples[3][TACK_TRIPLES][8];
+	tack_shares_t ipv4[TACK_TUPLE(4)];
+	tack_shares_t ipv6[TACK_TUPLE(16)];
 };
 
 /* `rss` must outlive the tables. */
 void tack_toeplitz_init(struct tack_toeplitz *toeplitz, const struct tack_rss *rss);
 
-/* Returns whether a hash applies. */
-bool tack_toeplitz_key(const struct tack_toeplitz *toeplitz, const struct tack_flow_key *key,
-		       uint32_t *hash);
+/*
+ * Finds the hash and the queue of each packet in a set, and returns those to which a hash applies.
+ * The other entries, also beyond `count`, are left with rubbish.
+ */
+uint64_t tack_toeplitz_place(const struct tack_toeplitz *toeplitz, struct rte_mbuf *const *pkts,
+			     unsigned int count, uint64_t set, struct tack_placement *placement);
 
 /* Returns NULL if this CPU, or EAL's limit on vectors, rules it out. */
-tack_place_plain_t tack_toeplitz_gfni(void);
+tack_place_plain_t tack_toeplitz_vector(bool may_use_gfni);
 
 #endif /* TACK_PKT_TOEPLITZ_H */

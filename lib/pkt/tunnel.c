@@ -12,8 +12,9 @@
 #include <rte_udp.h>
 
 #define WORD 4
-#define VXLAN_LEN 8
-#define GENEVE_LEN 8
+#define UDP_TUNNEL_LEN 8 /* of each such header, without options */
+#define GPE_VERSION 0x30
+#define GPE_HAS_PROTO 0x04
 #define GENEVE_VERSION 0xc0
 #define GENEVE_OPTION_WORDS 0x3f
 /* In GRE's first byte; each of the first three adds a word. */
@@ -22,95 +23,232 @@
 #define GRE_SEQUENCE 0x10
 #define GRE_ROUTING 0x40
 #define GRE_VERSION 0x07 /* in the second */
+#define ERSPAN_2_LEN 8
+#define ERSPAN_3_LEN 12
+#define ERSPAN_3_FRAME_TYPE 0x7c /* in its last byte but one */
+#define ERSPAN_3_IP 0x08
+#define ERSPAN_3_EXTENDED 0x01 /* in its last */
+#define ERSPAN_3_EXTENSION_LEN 8
+#define GTP_VERSION_AND_TYPE 0xf0
+#define GTP_1 0x30
+#define GTP_EXTENDED 0x04
+#define GTP_OPTIONS 0x07 /* any of them adds one word */
+#define GTP_USER_DATA 0xff
+#define GTP_SESSION_CONTAINER 0x85
+#define GTP_MAX_EXTENSIONS 8
 #define INNER_L4_SHIFT 16
 
-/* A reader gets the header's first word, and returns its length, or 0 if it is no such header. */
-typedef uint32_t (*reader_t)(const uint8_t word[WORD], struct tack_tunnel *tunnel);
+/* Each reader has the header's first word, and returns its length, or 0 if it is no such header. */
 
-/* RFC 7348. Like a NIC, it goes by the port alone. */
+/* draft-ietf-nvo3-vxlan-gpe. */
 static uint32_t
-read_vxlan(const uint8_t word[WORD] __rte_unused, struct tack_tunnel *tunnel)
+read_vxlan_gpe(struct tack_tunnel *tunnel)
 {
-	tunnel->carries = RTE_BE16(RTE_ETHER_TYPE_TEB);
-	return VXLAN_LEN;
+	static const rte_be16_t types[] = {
+		[1] = RTE_BE16(RTE_ETHER_TYPE_IPV4),
+		[2] = RTE_BE16(RTE_ETHER_TYPE_IPV6),
+		[3] = RTE_BE16(RTE_ETHER_TYPE_TEB),
+		[5] = RTE_BE16(RTE_ETHER_TYPE_MPLS),
+	};
+	const uint8_t *word = tunnel->key.start;
+
+	if ((word[0] & GPE_HAS_PROTO) == 0)
+		tunnel->carries = RTE_BE16(RTE_ETHER_TYPE_TEB);
+	else if (word[3] < RTE_DIM(types))
+		tunnel->carries = types[word[3]];
+	return (word[0] & GPE_VERSION) != 0 ? 0 : UDP_TUNNEL_LEN;
 }
 
 /* RFC 8926. */
 static uint32_t
-read_geneve(const uint8_t word[WORD], struct tack_tunnel *tunnel)
+read_geneve(struct tack_tunnel *tunnel)
 {
+	const uint8_t *word = tunnel->key.start;
+
 	memcpy(&tunnel->carries, word + 2, sizeof(tunnel->carries));
 	tunnel->elaborate = (word[0] & GENEVE_OPTION_WORDS) != 0;
 	return (word[0] & GENEVE_VERSION) != 0
 		       ? 0
-		       : GENEVE_LEN + (word[0] & GENEVE_OPTION_WORDS) * WORD;
+		       : UDP_TUNNEL_LEN + (word[0] & GENEVE_OPTION_WORDS) * WORD;
+}
+
+/* 3GPP TS 29.281. Each extension header begins with its length, and ends with the next's type. */
+static uint32_t
+read_gtpu(const struct tack_frame *frame, struct tack_tunnel *tunnel)
+{
+	const uint8_t *word = tunnel->key.start;
+	uint32_t end = tunnel->header + UDP_TUNNEL_LEN + ((word[0] & GTP_OPTIONS) != 0 ? WORD : 0);
+
+	if ((word[0] & GTP_VERSION_AND_TYPE) != GTP_1)
+		return 0;
+	for (unsigned int i = 0; (word[0] & GTP_EXTENDED) != 0; i++) {
+		uint8_t type, front[3];
+
+		if (!tack_frame_copy(frame, end - 1, &type, sizeof(type)))
+			return 0;
+		if (type == 0)
+			break;
+		if (i == GTP_MAX_EXTENSIONS || !tack_frame_copy(frame, end, front, sizeof(front)) ||
+		    front[0] == 0)
+			return 0;
+		if (type == GTP_SESSION_CONTAINER) {
+			tunnel->key.has_session = 1;
+			memcpy(tunnel->key.session, front + 1, sizeof(tunnel->key.session));
+		}
+		end += front[0] * WORD;
+	}
+	if (word[1] == GTP_USER_DATA)
+		tunnel->carries = tack_ip_type_at(frame, end);
+	return end - tunnel->header;
+}
+
+/* draft-foschiano-erspan. Returns where its header ends, even if beyond the frame. */
+static uint32_t
+read_erspan(const struct tack_frame *frame, uint32_t at, struct tack_tunnel *tunnel)
+{
+	const bool third = tunnel->carries == RTE_BE16(TACK_ERSPAN_3);
+	uint8_t last[2] = { 0 };
+
+	tunnel->elaborate = true;
+	tunnel->carries = RTE_BE16(RTE_ETHER_TYPE_TEB);
+	/* The first type has no sequence number, and no header. */
+	if (!third)
+		return at + ((tunnel->key.start[0] & GRE_SEQUENCE) != 0 ? ERSPAN_2_LEN : 0);
+	tack_frame_copy(frame, at + ERSPAN_3_LEN - sizeof(last), last, sizeof(last));
+	at += ERSPAN_3_LEN + ((last[1] & ERSPAN_3_EXTENDED) != 0 ? ERSPAN_3_EXTENSION_LEN : 0);
+	if ((last[0] & ERSPAN_3_FRAME_TYPE) != 0)
+		tunnel->carries = (last[0] & ERSPAN_3_FRAME_TYPE) == ERSPAN_3_IP
+					  ? tack_ip_type_at(frame, at)
+					  : 0;
+	return at;
 }
 
 /* RFCs 2784 and 2890. */
 static uint32_t
-read_gre(const uint8_t word[WORD], struct tack_tunnel *tunnel)
+read_gre(const struct tack_frame *frame, struct tack_tunnel *tunnel)
 {
+	const uint8_t *word = tunnel->key.start;
+	uint32_t end = tunnel->header + WORD + ((word[0] & GRE_CHECKSUM) != 0 ? WORD : 0);
+
 	if ((word[0] & GRE_ROUTING) != 0 || (word[1] & GRE_VERSION) != 0)
 		return 0;
 	memcpy(&tunnel->carries, word + 2, sizeof(tunnel->carries));
 	tunnel->elaborate = (word[0] & (GRE_CHECKSUM | GRE_SEQUENCE)) != 0;
-	return WORD * (1 + __builtin_popcount(word[0] & (GRE_CHECKSUM | GRE_KEY | GRE_SEQUENCE)));
+	if ((word[0] & GRE_KEY) != 0) {
+		tack_frame_copy(frame, end, &tunnel->key.id, WORD);
+		end += WORD;
+	}
+	end += (word[0] & GRE_SEQUENCE) != 0 ? WORD : 0;
+	if (tunnel->carries == RTE_BE16(TACK_ERSPAN_2) ||
+	    tunnel->carries == RTE_BE16(TACK_ERSPAN_3))
+		end = read_erspan(frame, end, tunnel);
+	return end - tunnel->header;
 }
 
-static const struct kind {
-	uint8_t proto;
-	rte_be16_t port; /* of UDP's destination */
-	uint32_t ptype;
-	reader_t read;
-} kinds[] = {
-	{ IPPROTO_UDP, RTE_BE16(TACK_VXLAN_PORT), RTE_PTYPE_TUNNEL_VXLAN, read_vxlan },
-	{ IPPROTO_UDP, RTE_BE16(TACK_GENEVE_PORT), RTE_PTYPE_TUNNEL_GENEVE, read_geneve },
-	{ IPPROTO_GRE, 0, RTE_PTYPE_TUNNEL_GRE, read_gre },
-};
-
-static const struct kind *
-find_kind(const struct tack_frame *frame, const struct tack_headers *outer, uint32_t *header)
+static enum tack_tunnel_kind
+find_kind(const struct tack_frame *frame, const struct tack_headers *outer)
 {
-	const uint32_t l4 = outer->ptype & RTE_PTYPE_L4_MASK;
-	rte_be16_t port = 0, scratch;
+	rte_be16_t port = 0;
 
-	*header = outer->l4;
-	if (l4 == RTE_PTYPE_L4_UDP) {
-		const void *bytes =
-			tack_frame_read(frame, outer->l4 + offsetof(struct rte_udp_hdr, dst_port),
-					sizeof(port), &scratch);
-
-		if (bytes == NULL)
-			return NULL;
-		memcpy(&port, bytes, sizeof(port));
-		*header += TACK_UDP_LEN;
-	} else if (l4 != RTE_PTYPE_L4_NONFRAG) {
-		return NULL;
+	if ((outer->ptype & RTE_PTYPE_L4_MASK) == RTE_PTYPE_L4_NONFRAG) {
+		if (outer->ip_proto == IPPROTO_IPIP || outer->ip_proto == IPPROTO_IPV6)
+			return TACK_TUNNEL_IP;
+		return outer->ip_proto == IPPROTO_GRE ? TACK_TUNNEL_GRE : TACK_TUNNEL_NONE;
 	}
-	for (const struct kind *kind = kinds; kind < kinds + RTE_DIM(kinds); kind++)
-		if (kind->proto == outer->ip_proto && kind->port == port)
-			return kind;
-	return NULL;
+	if ((outer->layers & TACK_LAYER_UDP) != 0)
+		tack_frame_copy(frame, outer->l4 + offsetof(struct rte_udp_hdr, dst_port), &port,
+				sizeof(port));
+	switch (rte_be_to_cpu_16(port)) {
+	case TACK_VXLAN_PORT:
+		return TACK_TUNNEL_VXLAN;
+	case TACK_VXLAN_GPE_PORT:
+		return TACK_TUNNEL_VXLAN_GPE;
+	case TACK_GENEVE_PORT:
+		return TACK_TUNNEL_GENEVE;
+	case TACK_GTPU_PORT:
+		return TACK_TUNNEL_GTPU;
+	default:
+		return TACK_TUNNEL_NONE;
+	}
+}
+
+/* Returns whether the tunnel's own header is whole. */
+static bool
+read_header(const struct tack_frame *frame, const struct tack_headers *outer,
+	    struct tack_tunnel *tunnel)
+{
+	const bool udp = outer->ip_proto == IPPROTO_UDP;
+	uint32_t length;
+
+	tunnel->header = tunnel->payload = outer->l4 + (udp ? TACK_UDP_LEN : 0);
+	if (tunnel->key.kind == TACK_TUNNEL_IP) {
+		tunnel->ptype = RTE_PTYPE_TUNNEL_IP;
+		tunnel->carries = outer->ip_proto == IPPROTO_IPIP ? RTE_BE16(RTE_ETHER_TYPE_IPV4)
+								  : RTE_BE16(RTE_ETHER_TYPE_IPV6);
+		return true;
+	}
+	if (!tack_frame_copy(frame, tunnel->header, tunnel->key.start, WORD) ||
+	    (udp && !tack_frame_copy(frame, tunnel->header + WORD, &tunnel->key.id, WORD)))
+		return false;
+	switch (tunnel->key.kind) {
+	case TACK_TUNNEL_VXLAN: /* RFC 7348. Like a NIC, it goes by the port alone. */
+		tunnel->ptype = RTE_PTYPE_TUNNEL_VXLAN;
+		tunnel->carries = RTE_BE16(RTE_ETHER_TYPE_TEB);
+		length = UDP_TUNNEL_LEN;
+		break;
+	case TACK_TUNNEL_VXLAN_GPE:
+		tunnel->ptype = RTE_PTYPE_TUNNEL_VXLAN_GPE;
+		length = read_vxlan_gpe(tunnel);
+		break;
+	case TACK_TUNNEL_GENEVE:
+		tunnel->ptype = RTE_PTYPE_TUNNEL_GENEVE;
+		length = read_geneve(tunnel);
+		break;
+	case TACK_TUNNEL_GTPU:
+		tunnel->ptype = RTE_PTYPE_TUNNEL_GTPU;
+		length = read_gtpu(frame, tunnel);
+		break;
+	default:
+		tunnel->ptype = RTE_PTYPE_TUNNEL_GRE;
+		length = read_gre(frame, tunnel);
+	}
+	tunnel->payload += length;
+	return length != 0 && tunnel->payload <= frame->length;
+}
+
+static bool
+is_sound(const struct tack_frame *frame, const struct tack_headers *inner)
+{
+	if ((inner->layers & TACK_LAYERS_IP) != 0)
+		return (inner->ptype & RTE_PTYPE_L4_MASK) != 0;
+	return (inner->traits & TACK_TRAIT_ETHER) != 0 && inner->shim < frame->length &&
+	       !tack_is_vlan(inner->ether_type) &&
+	       inner->ether_type != RTE_BE16(RTE_ETHER_TYPE_IPV4) &&
+	       inner->ether_type != RTE_BE16(RTE_ETHER_TYPE_IPV6);
 }
 
 bool
 tack_parse_tunnel(const struct tack_frame *frame, const struct tack_headers *outer,
 		  struct tack_tunnel *tunnel)
 {
-	uint8_t scratch[WORD];
-	uint32_t header, length;
-	const struct kind *kind = find_kind(frame, outer, &header);
-	const uint8_t *word = kind != NULL ? tack_frame_read(frame, header, WORD, scratch) : NULL;
-
-	if (word == NULL)
+	*tunnel = (struct tack_tunnel){ .key.kind = find_kind(frame, outer) };
+	if (tunnel->key.kind == TACK_TUNNEL_NONE)
 		return false;
-	*tunnel = (struct tack_tunnel){ .ptype = kind->ptype, .header = header };
-	length = kind->read(word, tunnel);
-	if (length == 0 || header + length > frame->length)
+	if (!read_header(frame, outer, tunnel)) {
+		tunnel->key = (struct tack_tunnel_key){ 0 };
 		return false;
-	tunnel->payload = header + length;
+	}
 	tack_parse_at(frame, tunnel->payload, tunnel->carries, &tunnel->inner);
-	return true;
+	return is_sound(frame, &tunnel->inner);
+}
+
+/* RFC 7637. */
+static bool
+is_nvgre(const struct tack_tunnel *tunnel)
+{
+	return tunnel->key.kind == TACK_TUNNEL_GRE && !tunnel->elaborate &&
+	       (tunnel->key.start[0] & GRE_KEY) != 0 &&
+	       tunnel->carries == RTE_BE16(RTE_ETHER_TYPE_TEB);
 }
 
 uint32_t
@@ -120,6 +258,8 @@ tack_tunnel_ptype(const struct tack_headers *outer, const struct tack_tunnel *tu
 		[RTE_PTYPE_L2_ETHER] = RTE_PTYPE_INNER_L2_ETHER,
 		[RTE_PTYPE_L2_ETHER_VLAN] = RTE_PTYPE_INNER_L2_ETHER_VLAN,
 		[RTE_PTYPE_L2_ETHER_QINQ] = RTE_PTYPE_INNER_L2_ETHER_QINQ,
+		[RTE_PTYPE_L2_ETHER_MPLS] = RTE_PTYPE_INNER_L2_ETHER,
+		[RTE_PTYPE_L2_ETHER_PPPOE] = RTE_PTYPE_INNER_L2_ETHER,
 	};
 	static const uint32_t l3s[(RTE_PTYPE_L3_MASK >> 4) + 1] = {
 		[RTE_PTYPE_L3_IPV4 >> 4] = RTE_PTYPE_INNER_L3_IPV4,
@@ -132,22 +272,8 @@ tack_tunnel_ptype(const struct tack_headers *outer, const struct tack_tunnel *tu
 	const uint32_t absent = outer->ip_proto != IPPROTO_UDP ? RTE_PTYPE_L4_MASK : 0;
 
 	RTE_BUILD_BUG_ON(RTE_PTYPE_L4_NONFRAG << INNER_L4_SHIFT != RTE_PTYPE_INNER_L4_NONFRAG);
-	return (outer->ptype & ~absent) | tunnel->ptype | l2s[inner & RTE_PTYPE_L2_MASK] |
-	       l3s[(inner & RTE_PTYPE_L3_MASK) >> 4] |
+	return (outer->ptype & ~absent) |
+	       (is_nvgre(tunnel) ? RTE_PTYPE_TUNNEL_NVGRE : tunnel->ptype) |
+	       l2s[inner & RTE_PTYPE_L2_MASK] | l3s[(inner & RTE_PTYPE_L3_MASK) >> 4] |
 	       (inner & RTE_PTYPE_L4_MASK) << INNER_L4_SHIFT;
-}
-
-bool
-tack_parse_inner_key(const struct rte_mbuf *pkt, struct tack_flow_key *key)
-{
-	const struct tack_frame frame = tack_frame_of(pkt);
-	struct tack_headers outer;
-	struct tack_tunnel tunnel;
-
-	tack_parse(&frame, &outer);
-	if (!tack_parse_tunnel(&frame, &outer, &tunnel))
-		return false;
-	memset(key, 0, sizeof(*key));
-	tack_read_key(&frame, &tunnel.inner, key);
-	return true;
 }

@@ -11,7 +11,7 @@
 #include "rig.h"
 
 #define QUEUES 4
-#define MAX_RULES 4096
+#define MAX_RULES 1048576
 #define MAX_MASKS 64
 #define MAX_RSS_ACTIONS 15
 
@@ -350,16 +350,21 @@ a_refusal_names_the_item_or_action(void **state __rte_unused)
 	const struct rte_flow_item_udp low = { .hdr.dst_port = 1 }, high = { .hdr.dst_port = 9 };
 	const struct rte_flow_item_ipv4 icmp = { .hdr.next_proto_id = 1 },
 					proto = { .hdr.next_proto_id = 0xff };
-	const struct rte_flow_item_ipv6 fragment = { .has_frag_ext = 1 };
+	const struct rte_flow_item_ipv6 routed = { .has_route_ext = 1 };
 	const uint16_t far_queue = QUEUES;
 
 	open_queues();
-	BAD_PATTERN(ENOTSUP, "item GRE", ANY(ETH), ANY(IPV4), ANY(GRE));
+	BAD_PATTERN(ENOTSUP, "item AH", ANY(ETH), ANY(IPV4), ANY(AH));
+	BAD_PATTERN(ENOTSUP, "item GTPU: rules look into one tunnel", ANY(VXLAN), ANY(UDP),
+		    ANY(GTPU));
+	BAD_PATTERN(ENOTSUP, "item MPLS", ANY(MPLS), ANY(MPLS), ANY(MPLS));
+	BAD_PATTERN(EINVAL, "item VXLAN", UDP_TO(8472, 0xffff), ANY(VXLAN));
+	BAD_PATTERN(EINVAL, "item GRE", ANY(UDP), ANY(GRE));
 	BAD_PATTERN(ENOTSUP, "item -5", { .type = -5 });
 	BAD_PATTERN(ENOTSUP, "item IPV4", ANY(UDP), ANY(IPV4));
 	BAD_PATTERN(ENOTSUP, "item VLAN", ANY(VLAN), ANY(VLAN));
 	BAD_PATTERN(ENOTSUP, "item TCP", ITEM(TCP, &sequence, NULL, &sequence));
-	BAD_PATTERN(ENOTSUP, "item IPV6", ITEM(IPV6, &fragment, NULL, &fragment));
+	BAD_PATTERN(ENOTSUP, "item IPV6", ITEM(IPV6, &routed, NULL, &routed));
 	BAD_PATTERN(ENOTSUP, "item UDP: ranges", ITEM(UDP, &low, &high, NULL));
 	BAD_PATTERN(EINVAL, "item UDP", ITEM(IPV4, &icmp, NULL, &proto), ANY(UDP));
 	BAD_ACTIONS(ENOTSUP, "action JUMP", PLAIN(JUMP));
@@ -411,18 +416,60 @@ the_stated_limits_hold_and_are_refused_beyond(void **state __rte_unused)
 	for (uint32_t i = 0; i < MAX_MASKS; i++)
 		create(0, PATTERN(UDP_TO(0, i)), ACTIONS(PLAIN(DROP)));
 	BAD_PATTERN(ENOSPC, "64 different masks", UDP_TO(0, MAX_MASKS));
-	assert_ok(rte_flow_flush(rig.port[B], NULL));
+}
 
-	for (uint32_t i = 0; i < MAX_RULES; i++)
-		create(0, TO_PORT(i), ACTIONS(QUEUE(i % QUEUES), MARK(i)));
-	BAD_PATTERN(ENOSPC, "4096 rules", ANY(ETH));
-	assert_ok(rte_eth_dev_start(rig.port[B]));
-	open_end(A, &(struct shape){ 0 });
-	wait_for_link();
-	for (uint32_t i = 0; i < MAX_RULES; i += 63) {
-		assert_int_equal(mark_of(to_port(i)), i);
-		assert_int_equal(rig.queues[0], i % QUEUES);
+static struct spec
+from_host(uint32_t number)
+{
+	struct spec spec = to_port(7);
+
+	memcpy(spec.src_ip, &number, sizeof(number));
+	return spec;
+}
+
+static void
+a_million_rules_come_and_go_while_the_port_runs(void **state __rte_unused)
+{
+	static struct rte_flow *flows[MAX_RULES];
+
+	open_queues();
+	for (uint32_t i = 0; i < MAX_RULES; i++) {
+		const struct rte_flow_item_ipv4 host = { .hdr.src_addr = i },
+						mask = { .hdr.src_addr = UINT32_MAX };
+
+		flows[i] = create(0, PATTERN(ITEM(IPV4, &host, NULL, &mask)),
+				  ACTIONS(QUEUE(i % QUEUES), MARK(i)));
+		/* A rule holds for the very next packet. */
+		if (i % 4099 == 0) {
+			assert_int_equal(mark_of(from_host(i)), i);
+			assert_int_equal(rig.queues[0], i % QUEUES);
+		}
 	}
+	BAD_PATTERN(ENOSPC, "1048576 rules", ANY(ETH));
+	for (uint32_t i = 1; i < MAX_RULES; i += 4099) {
+		assert_int_equal(mark_of(from_host(i)), i);
+		assert_ok(rte_flow_destroy(rig.port[B], flows[i], NULL));
+		assert_int_equal(mark_of(from_host(i)), -1);
+		assert_int_equal(rig.queues[0], 0);
+	}
+	assert_int_equal(losses(), 0);
+}
+
+/* Drops, marks and counts go by the rules at arrival, even if a sender has matched. */
+static void
+a_new_rule_meets_the_packets_that_already_wait(void **state __rte_unused)
+{
+	const struct spec spec = to_port(7);
+
+	open_queues();
+	/* Counting keeps the actions off a card. */
+	create(1, TO_PORT(7), ACTIONS(QUEUE(1), MARK(1), PLAIN(COUNT)));
+	assert_int_equal(mark_of(spec), 1);
+	free_arrivals();
+	assert_int_equal(fill(0, &spec, 1), 1);
+	create(0, TO_PORT(7), ACTIONS(QUEUE(1), MARK(2)));
+	await(1);
+	assert_int_equal(rig.pkts[0]->hash.fdir.hi, 2);
 }
 
 static void
@@ -471,6 +518,8 @@ const struct CMUnitTest flow_tests[] = {
 	TEST(a_rule_can_have_its_own_rss),
 	TEST(rules_outlive_restarts_and_peers),
 	TEST(a_refusal_names_the_item_or_action),
+	TEST(a_million_rules_come_and_go_while_the_port_runs),
+	TEST(a_new_rule_meets_the_packets_that_already_wait),
 	TEST(the_stated_limits_hold_and_are_refused_beyond),
 	TESTS_END,
 };

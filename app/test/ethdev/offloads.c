@@ -41,7 +41,7 @@ random_transport(uint8_t proto, uint32_t longest_payload)
 static bool
 is_listed(uint32_t type)
 {
-	uint32_t listed[32];
+	uint32_t listed[64];
 	int count = rte_eth_dev_get_supported_ptypes(rig.port[B], RTE_PTYPE_ALL_MASK, listed,
 						     RTE_DIM(listed));
 

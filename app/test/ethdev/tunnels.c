@@ -60,7 +60,7 @@ static const struct kind {
 	  0,
 	  { 0x20, 0, 0x65, 0x58, 0, 0, 7 },
 	  RTE_MBUF_F_TX_TUNNEL_GRE,
-	  RTE_PTYPE_TUNNEL_GRE },
+	  RTE_PTYPE_TUNNEL_NVGRE },
 	{ 0, 12, 2, { 0xa0 }, RTE_MBUF_F_TX_TUNNEL_GRE, RTE_PTYPE_TUNNEL_GRE },
 };
 
@@ -280,9 +280,7 @@ tunnels_are_described_inside_and_out(void **state)
 	open_ends(&(struct shape){ 0 },
 		  &(struct shape){ .devargs = *state, .rx_offloads = RX_OFFLOADS });
 	assert_int_equal(
-		rte_eth_dev_get_supported_ptypes(rig.port[A], RTE_PTYPE_TUNNEL_MASK, NULL, 0), 0);
-	assert_int_equal(
-		rte_eth_dev_get_supported_ptypes(rig.port[B], RTE_PTYPE_TUNNEL_MASK, NULL, 0), 3);
+		rte_eth_dev_get_supported_ptypes(rig.port[B], RTE_PTYPE_TUNNEL_MASK, NULL, 0), 7);
 	for (unsigned int i = 0; i < ROUNDS; i++) {
 		struct tunneled packet =
 			random_tunneled(i % 2 == 0 ? IPPROTO_TCP : IPPROTO_UDP, 1200);

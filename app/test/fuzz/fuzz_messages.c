@@ -82,7 +82,7 @@ make_files(void)
 	require(fcntl(files[FILE_READ_ONLY], F_ADD_SEALS, F_SEAL_WRITE) == 0 && pipe(ends) == 0);
 	files[FILE_PIPE] = ends[1];
 	tack_steering_init(&table);
-	table.rss[0].types = TACK_RSS_ALL;
+	table.rss[0].types = TACK_RSS_COMMON;
 }
 
 /* Started but set down, so that its thread sleeps. */
@@ -154,8 +154,8 @@ compose(struct link_message *message, enum file *chosen, uint8_t variant)
 		if (ours->inbound != NULL)
 			memcpy(ours->inbound->memory.base +
 				       link_layout_table(&ours->inbound->layout),
-			       &table, tack_steering_size(&table));
-		message->table_size = variant == 0 ? 0 : tack_steering_size(&table);
+			       &table, TACK_STEERING_BYTES);
+		message->table_size = variant == 0 ? 0 : TACK_STEERING_BYTES;
 		return 0;
 	case LINK_MAP:
 		message->map.region = variant / MOST_FDS % 2;

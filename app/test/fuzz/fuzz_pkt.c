@@ -18,7 +18,6 @@
 #include "tack_offload.h"
 #include "tack_ptype.h"
 
-#define RULES 8
 #define SEGMENTS 3
 #define HEADROOM RTE_VLAN_HLEN
 
@@ -27,7 +26,7 @@ struct plan {
 	uint64_t tx_offload;
 	uint16_t length;
 	uint8_t cuts[SEGMENTS - 1];
-	int8_t extra_table_bytes;
+	uint8_t table_style;
 };
 
 /* Each buffer ends with its data, so that ASan sees any read beyond. */
@@ -75,52 +74,73 @@ parse(struct rte_mbuf **pkts, const uint8_t *bytes)
 	tack_rx_checksums(pkts, 2);
 	require(pkts[0]->ol_flags == pkts[1]->ol_flags);
 
-	bool extended = (pkts[0]->packet_type & RTE_PTYPE_L3_MASK) == RTE_PTYPE_L3_IPV6_EXT;
-
 	memcpy(head, bytes, RTE_MIN(length, sizeof(head)));
 	for (int i = 0; i < 10; i++) {
-		uint32_t change = tack_ptype(&cache, head, length) ^ pkts[0]->packet_type;
-
-		require((change & ~(extended ? RTE_PTYPE_L4_MASK : 0)) == 0);
+		pkts[1]->packet_type = tack_ptype(&cache, head, length);
+		tack_ptype_deepen(&pkts[1], 1);
+		require(pkts[0]->packet_type == pkts[1]->packet_type);
 	}
 	require(tack_rx_tunnel(pkts[0], ~0U) == tack_rx_tunnel(pkts[1], ~0U));
 	require(pkts[0]->packet_type == pkts[1]->packet_type);
 	require(pkts[0]->ol_flags == pkts[1]->ol_flags);
 }
 
+/* They look inside tunnels, and take a bit from each word of a key. */
+static struct tack_rules *
+some_rules(void)
+{
+	static struct tack_rules *rules;
+
+	if (rules != NULL)
+		return rules;
+	rules = tack_rules_create();
+	require(rules != NULL);
+	for (uint32_t i = 0; i < TACK_KEY_WORDS; i++) {
+		struct tack_rule rule = { .actions = 1 << i % 6, .queue = i % 4, .rss = i % 2 };
+
+		rule.key.words[i] = rule.mask.words[i] = 1;
+		tack_rules_enforce(rules, tack_rules_add(rules, &rule));
+	}
+	return rules;
+}
+
 static struct tack_classifier *
-compile(const uint8_t *edits, size_t size, int extra)
+compile(const uint8_t *edits, size_t size, uint8_t style)
 {
 	static struct tack_steering table;
 	struct tack_classifier *classifier = NULL;
 
 	tack_steering_init(&table);
 	table.queue_count = 4;
-	table.rss[0].types = TACK_RSS_ALL | (size % 2 != 0 ? TACK_RSS_INNER : 0);
+	table.rss[0].types = (TACK_RSS_KNOWN & ~TACK_RSS_INPUTS) ^ (style & TACK_RSS_INNER);
 	tack_rss_spread(&table.rss[0], NULL, table.queue_count);
-	table.rule_count = RULES;
-	for (uint32_t i = 0; i < RULES; i++)
-		table.rules[i] = (struct tack_rule){ .id = i };
-
-	size_t length = tack_steering_size(&table);
-
+	table.rule_actions = TACK_ACTION_FATES | TACK_ACTION_DEEDS;
 	for (; size >= 3; size -= 3, edits += 3)
-		((uint8_t *)&table)[(edits[0] << 8 | edits[1]) % length] = edits[2];
-	if (tack_classifier_create(&table, length + extra, &classifier, NULL) != 0)
-		return NULL;
-	return classifier;
+		((uint8_t *)&table)[(edits[0] << 8 | edits[1]) % TACK_STEERING_BYTES] = edits[2];
+
+	const struct tack_peer_steering peer = {
+		&table, TACK_STEERING_BYTES, style % 2 == 0 ? tack_rules_file(some_rules()) : -1, 1
+	};
+
+	return tack_classifier_import(&peer, &classifier, NULL) == 0 ? classifier : NULL;
 }
 
 static void
 classify(const struct tack_classifier *classifier, struct rte_mbuf **pkts)
 {
-	static struct tack_rule_hits hits[TACK_MAX_RULES];
+	static struct tack_rule_hits hits[TACK_KEY_WORDS];
+	static struct tack_matcher *matcher;
 	struct tack_rx_classify rx = { .jobs = ~0U, .hits = hits };
 	struct rte_mbuf *received[] = { pkts[0], pkts[1] };
 	struct tack_placement placement;
 	uint8_t queues[2];
 
-	tack_classify_tx(classifier, pkts, 2, 0, &placement);
+	if (matcher == NULL)
+		matcher = tack_matcher_create();
+	rx.matcher = matcher;
+	require(tack_classify_is_stray(classifier, pkts[0]) ==
+		tack_classify_is_stray(classifier, pkts[1]));
+	tack_classify_tx(classifier, 0, pkts, 2, 0, &placement);
 	require(placement.queue[0] == placement.queue[1]);
 	require(placement.queue[0] == 0 ||
 		placement.queue[0] < tack_classifier_table(classifier)->queue_count);
@@ -164,7 +184,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	uint16_t length = RTE_MIN(size, (size_t)plan.length % 2048);
 	struct tack_classifier *classifier =
-		compile(data + length, size - length, plan.extra_table_bytes);
+		compile(data + length, size - length, plan.table_style);
 
 	make_chain(whole, data, length, far_cuts);
 	make_chain(cut, data, length, plan.cuts);

@@ -71,7 +71,7 @@ LLVMFuzzerInitialize(int *argc __rte_unused, char ***argv __rte_unused)
 					      .base = (uintptr_t)tx_memory.base };
 	tack_steering_init(&hashing);
 	hashing.queue_count = 1;
-	hashing.rss[0].types = TACK_RSS_ALL;
+	hashing.rss[0].types = TACK_RSS_COMMON;
 	/* Packet n starts n bytes in. One in three is IPv4, and so has a hash. */
 	for (size_t i = 0; i < sizeof(pattern); i++)
 		pattern[i] = i % 3 == 0 ? 0x08 : i % 3 == 1 ? 0x00 : 0x45 + i / 3 % 11;
@@ -107,8 +107,7 @@ open_ring(uint8_t terms, uint16_t descriptors, bool lossy)
 	tack_tuner_start(&rig.port_txq.tuner, &(struct tack_tuning){ 0 }, 0, 0);
 	require(link_outbound_create(&conf, &agreed, &rig.outbound, fds) == 0);
 	require((terms & TERM_HASH) == 0 ||
-		tack_classifier_create(&hashing, tack_steering_size(&hashing), &classifier, NULL) ==
-			0);
+		tack_classifier_create(&hashing, &classifier, NULL) == 0);
 	rig.outbound->classifier = classifier;
 	rig.outbound->compress = (terms & TERM_COMPRESS) != 0;
 	rig.outbound->spans = agreed.share ? spans : NULL;

@@ -13,6 +13,13 @@ from support.harness import BUILD, TOP, dpdk_source
 
 FOLDER = BUILD / "fuzz"
 RUNS = {"devargs": 10000, "messages": 500, "pkt": 3000, "ring": 500}
+INNER = "45000028 00000000 40060000 c0000201 c0000202"
+
+
+def outer(proto):
+    return f"45000000 00000000 40{proto:02x}0000 c0000201 c0000202"
+
+
 # The harnesses say how they read their input.
 SEEDS = {
     "devargs": [
@@ -28,6 +35,13 @@ SEEDS = {
         # No offload, 54 bytes cut at 20 and 40; TCP over IPv4.
         bytes(16) + bytes.fromhex("3600 1414 00 000000") + bytes(12) +
         bytes.fromhex("0800 45000028 00000000 40060000 c0000201 c0000202") + bytes(20),
+        # The same inside a GTP-U extension header, ERSPAN, VXLAN-GPE and GENEVE, behind shims.
+        *(bytes(16) + bytes.fromhex(f"{len(frame):02x}00 1e28 00 000000") + frame
+          for frame in (bytes(12) + bytes.fromhex(front + INNER) + bytes(20) for front in (
+              f"8847 00000040 00000140 {outer(17)} 0000086800000000 34ff000000000001 00000085 01000900",
+              f"8864 110000010000 0021 {outer(47)} 300022eb {'00' * 18} 0800",
+              f"0800 {outer(17)} 000012b600000000 0c00000100000100",
+              f"0800 {outer(17)} 000017c100000000 0100080000000100 00000000"))),
     ],
     "ring": [
         # Lend, receive and free; lend again, overwrite the report, and receive.
@@ -43,8 +57,9 @@ SEEDS = {
 # A harness that stopped at its first check would pass too, so the seeds must get this far.
 MILESTONES = {
     "devargs": ["parse_boolean", "parse_nodes", "settle_rails"],
-    "messages": ["link_inbound_map", "link_inbound_unmap", "tack_classifier_create"],
-    "pkt": ["tack_classify_tx", "tack_classify_rx", "tack_tx_offload"],
+    "messages": ["link_inbound_map", "link_inbound_unmap", "tack_classifier_import"],
+    "pkt": ["tack_classify_tx", "tack_classify_rx", "tack_tx_offload", "parse_mpls", "parse_pppoe",
+            "read_erspan", "read_geneve", "read_gtpu", "read_vxlan_gpe"],
     "ring": ["link_rx_allocate_fewer", "link_rx_break", "link_rx_return_loan", "link_rx_take",
              "overflow"],
 }

@@ -176,7 +176,7 @@ connect_to_port(void)
 			ok(link_handshake_took_steering(&handshake));
 		tack_shm_fds_close(&event.fds);
 		if (link_handshake_wants_steering(&handshake))
-			ok(link_handshake_send_steering(&handshake, 0));
+			ok(link_handshake_send_steering(&handshake, 0, -1));
 		ok(link_handshake_send_ready(&handshake));
 	}
 }

@@ -18,6 +18,7 @@
 
 static struct tack_steering table;
 static struct cx_plan plan;
+static struct tack_matcher *matcher;
 
 static const struct rte_ether_addr addresses[] = {
 	{ { 0x02, 0, 0, 0, 0, 1 } },
@@ -58,7 +59,7 @@ key_of(const struct spec *spec)
 	key.ether_type =
 		rte_cpu_to_be_16(spec->ip == 4 ? RTE_ETHER_TYPE_IPV4 : RTE_ETHER_TYPE_IPV6);
 	key.layers |= spec->ip == 4 ? TACK_LAYER_IPV4 : TACK_LAYER_IPV6;
-	key.dst_ip[0] = spec->dst_ip[0];
+	*(spec->ip == 4 ? (uint8_t *)&key.dst_ipv4 : key.dst_ipv6) = spec->dst_ip[0];
 	key.ip_proto = spec->proto;
 	if (spec->proto != IPPROTO_GRE) {
 		key.layers |= spec->proto == IPPROTO_TCP ? TACK_LAYER_TCP : TACK_LAYER_UDP;
@@ -74,57 +75,79 @@ apply_mask(struct tack_flow_key *key, const struct tack_flow_key *mask)
 		((uint8_t *)key)[i] &= ((const uint8_t *)mask)[i];
 }
 
+static void
+enforce(const struct tack_rule *rule)
+{
+	tack_rules_enforce(table.rules, tack_rules_add(table.rules, rule));
+	table.rule_actions |= rule->actions;
+}
+
+static void
+make_plan(void)
+{
+	static struct cx_table copy;
+
+	cx_table_copy(&copy, &table);
+	cx_plan_make(&plan, &copy, ~0U, true);
+}
+
 /* One that verbs can express. */
 static void
 add_rule(void)
 {
 	static const uint8_t fates[] = { 0, TACK_ACTION_QUEUE, TACK_ACTION_RSS, TACK_ACTION_DROP };
-	struct tack_rule *rule = &table.rules[table.rule_count];
+	struct tack_rule made, *rule = &made;
 	struct spec spec = likely_spec();
 	unsigned int depth = random_below(4);
 
 	*rule = (struct tack_rule){
-		.key = key_of(&spec),
-		.id = table.rule_count++,
+		.key.outer = key_of(&spec),
 		.mark = random_below(3),
 		.priority = random_below(3),
 		.actions = fates[random_below(4)] | TACK_ACTION_MARK * random_below(2),
 		.queue = random_below(QUEUES),
 		.rss = 1,
 	};
-	memset(&rule->mask.dst_mac, 0xff, random_below(3) == 0 ? random_below(7) : 0);
-	rule->mask.ether_type = random_below(2) * UINT16_MAX;
+	memset(&rule->mask.outer.dst_mac, 0xff, random_below(3) == 0 ? random_below(7) : 0);
+	rule->mask.outer.ether_type = random_below(2) * UINT16_MAX;
 	if (spec.tags != 0) {
-		rule->mask.layers = TACK_LAYER_VLAN;
-		rule->mask.vlan_tci = UINT16_MAX;
+		rule->mask.outer.layers = TACK_LAYER_VLAN;
+		rule->mask.outer.vlan_tci = UINT16_MAX;
 	}
 	if (depth > 0 && spec.ip != 0) {
-		rule->mask.layers |= rule->key.layers & (TACK_LAYER_IPV4 | TACK_LAYER_IPV6);
-		rule->mask.dst_ip[0] = random_below(2);
-		rule->mask.ip_proto = random_below(2) * UINT8_MAX;
+		rule->mask.outer.layers |=
+			rule->key.outer.layers & (TACK_LAYER_IPV4 | TACK_LAYER_IPV6);
+		*(spec.ip == 4 ? (uint8_t *)&rule->mask.outer.dst_ipv4
+			       : rule->mask.outer.dst_ipv6) = random_below(2);
+		rule->mask.outer.ip_proto = random_below(2) * UINT8_MAX;
 	}
-	if (depth > 1 && rule->key.dst_port != 0) {
-		rule->mask.layers = rule->key.layers;
-		rule->mask.dst_port = random_below(3) > 0 ? UINT16_MAX : 0;
+	if (depth > 1 && rule->key.outer.dst_port != 0) {
+		rule->mask.outer.layers = rule->key.outer.layers;
+		rule->mask.outer.dst_port = random_below(3) > 0 ? UINT16_MAX : 0;
 	}
-	apply_mask(&rule->key, &rule->mask);
+	apply_mask(&rule->key.outer, &rule->mask.outer);
+	if (rule->actions == 0)
+		rule->actions = TACK_ACTION_MARK;
+	enforce(rule);
 }
 
 static void
 make_table(unsigned int rules)
 {
+	tack_rules_free(table.rules);
 	tack_steering_init(&table);
+	table.rules = tack_rules_create();
 	table.queue_count = QUEUES;
 	table.filters = random_below(4) | (random_below(4) == 0 ? TACK_FILTER_ISOLATED : 0);
 	table.addresses[random_below(4)] = table.addresses[5] = addresses[0];
 	table.multicast[table.multicast_count++] = addresses[2];
 	for (unsigned int i = 0; i < 2; i++) {
-		table.rss[i].types = random_below(TACK_RSS_ALL + 1);
+		table.rss[i].types = i + random_below(TACK_RSS_COMMON + 1 - i);
 		random_bytes(table.rss[i].key, TACK_RSS_KEY_SIZE);
 		for (unsigned int entry = 0; entry < TACK_RSS_TABLE_SIZE; entry++)
 			table.rss[i].table[entry] = random_below(QUEUES);
 	}
-	while (table.rule_count < rules)
+	while (tack_rules_count(table.rules) < rules)
 		add_rule();
 }
 
@@ -178,7 +201,7 @@ assert_same_place(const struct spec *spec, const struct cx_flow *flow, const str
 static void
 assert_same_fate(const struct tack_classifier *classifier, const struct spec *spec)
 {
-	struct tack_rx_classify rx = { .jobs = ALL_BUT_VLAN };
+	struct tack_rx_classify rx = { .jobs = ALL_BUT_VLAN, .matcher = matcher };
 	const struct cx_flow *flow = winner(spec);
 	struct frame *frame = frame_of(spec);
 	struct rte_mbuf mbuf = { .buf_addr = frame->bytes, .nb_segs = 1 }, *pkt = &mbuf;
@@ -204,19 +227,18 @@ the_plan_agrees_with_the_classifier(void **state __rte_unused)
 {
 	unsigned int taken_on = 0;
 
+	matcher = tack_matcher_create();
 	for (unsigned int round = 0; round < 400; round++) {
 		struct tack_classifier *classifier;
 
 		make_table(random_below(7));
-		cx_plan_make(&plan, &table, ~0U, true);
+		make_plan();
 		if (plan.steers != ALL_BUT_VLAN) {
-			assert_true(table.rule_count > 1);
+			assert_true(tack_rules_count(table.rules) > 1);
 			continue;
 		}
 		taken_on++;
-		assert_int_equal(tack_classifier_create(&table, tack_steering_size(&table),
-							&classifier, NULL),
-				 0);
+		assert_int_equal(tack_classifier_create(&table, &classifier, NULL), 0);
 		for (unsigned int i = 0; i < 200; i++) {
 			struct spec spec = likely_spec();
 
@@ -224,6 +246,7 @@ the_plan_agrees_with_the_classifier(void **state __rte_unused)
 		}
 		tack_classifier_free(classifier);
 	}
+	tack_matcher_free(matcher);
 	assert_in_range(taken_on, 280, 399);
 }
 
@@ -231,8 +254,8 @@ static unsigned int
 steers_with(struct tack_rule rule)
 {
 	make_table(0);
-	table.rules[table.rule_count++] = rule;
-	cx_plan_make(&plan, &table, ~0U, true);
+	enforce(&rule);
+	make_plan();
 	return plan.steers;
 }
 
@@ -241,15 +264,19 @@ what_verbs_cannot_express_is_left_to_software(void **state __rte_unused)
 {
 	const uint8_t ip = TACK_LAYER_IPV4, udp = ip | TACK_LAYER_UDP;
 	const struct tack_rule matches[] = {
-		{ .key.layers = ip, .mask = { .layers = ip, .ip_ttl = 1 } },
-		{ .key.layers = udp, .mask = { .layers = udp, .tcp_flags = 1 } },
-		{ .key.layers = TACK_LAYER_VLAN, .mask.layers = TACK_LAYER_VLAN },
-		{ .mask.layers = TACK_LAYER_VLAN },
-		{ .mask.ip_proto = 1 },
+		{ .key.outer.layers = ip, .mask.outer = { .layers = ip, .ip_ttl = 1 } },
+		{ .key.outer.layers = udp, .mask.outer = { .layers = udp, .tcp_flags = 1 } },
+		{ .key.outer.layers = TACK_LAYER_VLAN, .mask.outer.layers = TACK_LAYER_VLAN },
+		{ .mask.outer.layers = TACK_LAYER_VLAN },
+		{ .mask.outer.ip_proto = 1 },
+		{ .mask.outer.fragment = 1 },
+		{ .mask.outer.traits = TACK_TRAIT_MPLS },
+		{ .mask.tunnel.kind = UINT8_MAX },
 	};
 	const struct tack_rule actions[] = {
 		{ .actions = TACK_ACTION_COUNT | TACK_ACTION_DROP },
 		{ .actions = TACK_ACTION_MARK, .mark = 0xfffffe },
+		{ .actions = TACK_ACTION_FLAG },
 	};
 
 	for (size_t i = 0; i < RTE_DIM(matches); i++)

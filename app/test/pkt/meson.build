@@ -6,11 +6,12 @@ test_frames = declare_dependency(
         dependencies: dpdk,
         link_with: static_library('test_frames', 'frames.c', dependencies: [cmocka, dpdk]))
 
-foreach part : ['classify', 'offload', 'ptype', 'sums']
+foreach part : ['classify', 'offload', 'ptype', 'rules', 'sums']
     unit_tests += {
         'pkt-' + part: {
-            'sources': files('test_' + part + '.c', 'units.c'),
-            'deps': [tack_pkt, test_frames],
+            'sources': files('test_' + part + '.c', 'units.c') +
+                       (part == 'classify' ? files('reference.c') : []),
+            'deps': [tack_pkt, test_frames, threads],
         },
     }
 endforeach

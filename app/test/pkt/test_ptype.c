@@ -83,12 +83,12 @@ a_cut_header_is_not_reported(void **state __rte_unused)
 static void
 assert_cache_agrees(struct tack_ptype_cache *cache, const uint8_t *bytes, uint32_t length)
 {
-	uint32_t full = parsed_type(bytes, length, 0), cached = tack_ptype(cache, bytes, length);
+	struct rte_mbuf *pkt = mbuf_of_bytes(pool, bytes, length, 0);
 
-	if ((full & RTE_PTYPE_L3_MASK) == RTE_PTYPE_L3_IPV6_EXT &&
-	    (cached & RTE_PTYPE_L4_MASK) == 0)
-		full &= ~RTE_PTYPE_L4_MASK;
-	assert_int_equal(cached, full);
+	pkt->packet_type = tack_ptype(cache, bytes, length);
+	tack_ptype_deepen(&pkt, 1);
+	assert_int_equal(pkt->packet_type, parsed_type(bytes, length, 0));
+	rte_pktmbuf_free(pkt);
 }
 
 /* Warms the cache with one frame, then shows it one with a changed bit or another length. */

@@ -26,4 +26,5 @@ unit_tests += {
     'placement': {'sources': files('test_placement.c'), 'deps': port_rig},
     'port': {'sources': files('test_port.c'), 'deps': port_rig},
     'promises': {'sources': files('test_promises.c'), 'deps': port_rig},
+    'rules': {'sources': files('test_rules.c'), 'deps': port_rig},
 }

@@ -8,6 +8,7 @@ A testpmd stands outside. It replays a file into each link, and records what com
 import contextlib
 import os
 import random
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -203,7 +204,7 @@ def test_a_bond_fails_over_and_back(testpmd, tmp_path):
 class Switch:
     """Open vSwitch with one bridge. Its files are in `folder`, and it sees no real network."""
 
-    def __init__(self, folder, stack):
+    def __init__(self, folder, stack, *config):
         self.environment = {f"OVS_{kind}DIR": str(folder)
                             for kind in ("RUN", "LOG", "DB", "SYSCONF")}
         self.run("ovsdb-tool", "create")
@@ -214,7 +215,7 @@ class Switch:
         self.vsctl("--no-wait", "init", "--", "set", "Open_vSwitch", ".",
                    "other_config:dpdk-init=true", f"other_config:pmd-cpu-mask={1 << CPUS[-1]:x}",
                    "other_config:dpdk-extra=--no-pci --no-huge --legacy-mem -m 1024 --no-shconf "
-                   f"--no-telemetry -d {DRIVER}", "other_config:per-port-memory=true")
+                   f"--no-telemetry -d {DRIVER}", "other_config:per-port-memory=true", *config)
         expect = stack.enter_context(running(
             folder / "vswitchd.log", "unshare", "-n", VSWITCHD, "--pidfile", "--disable-system",
             ending=signal.SIGTERM, **self.environment))
@@ -251,11 +252,11 @@ class Switch:
 
 
 @pytest.fixture
-def switch(tmp_path):
+def switch(tmp_path, request):
     if not VSWITCHD.exists() or os.getuid() != 0:
         pytest.skip("needs root and openvswitch-switch-dpdk")
     with contextlib.ExitStack() as stack:
-        yield Switch(tmp_path, stack)
+        yield Switch(tmp_path, stack, *getattr(request, "param", []))
 
 
 @pytest.mark.full
@@ -308,6 +309,29 @@ def test_open_vswitch_changes_queues_and_mtu_and_ports(testpmd, tmp_path, switch
     assert by_flow(outside.exchange([0, FRAMES])[1]) == by_flow(frames)
     wait_for(lambda: all(switch.get(1, f"statistics:rx_q{queue}_packets") != "0"
                          for queue in range(4)), "every queue's count")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("switch", [["other_config:hw-offload=true"]], indirect=True, ids=[""])
+@pytest.mark.parametrize("queues", [1, 4])
+def test_open_vswitch_offloads_its_flows(testpmd, tmp_path, switch, queues):
+    """Whole UDP packets, first fragments and later ones each get a rule that marks them."""
+    ends = links(2)
+    switch.join(ends, f"options:n_rxq={queues}")
+    switch.run("ovs-ofctl", "add-flow", "br0", "priority=40000,in_port=1,udp,tp_dst=7,actions=2")
+    switch.run("ovs-ofctl", "add-flow", "br0", "priority=50000,ip,ip_frag=later,actions=2")
+    frames = [bytes(Ether(src=STRANGER, dst=STRANGER) / IP(src="192.0.2.1", dst="192.0.2.2", **how)
+                    / UDP(dport=7) / bytes(32)) for how in ({}, {"flags": "MF"}, {"frag": 185})]
+    outside = Outside(testpmd, tmp_path, ends, [frames, []])
+    switch.wait_for_links("up")
+    assert sorted(outside.exchange([0, 3])[1]) == sorted(frames)
+
+    def offloaded():
+        flows = switch.run("ovs-appctl", "-t", VSWITCHD.name, "dpctl/dump-flows", "-m")
+        return {re.search(r"frag=(\w+)", flow)[1] for flow in flows.splitlines()
+                if "offloaded:partial" in flow}
+
+    wait_for(lambda: offloaded() == {"no", "first", "later"}, offloaded)
 
 
 @pytest.mark.full

@@ -94,7 +94,7 @@ def test_the_flow_rules_are_accepted(desk):
     page = "doc/flow.md"
     console = desk.testpmd(block(page, "tack-testpmd"))
     printed = console.run(*typed(page, "flow create"))
-    assert re.findall(r"Flow rule #(\d) created", printed) == ["0", "1"]
+    assert re.findall(r"Flow rule #(\d) created", printed) == ["0", "1", "2", "3"]
     assert "hits_set: 1" in printed
 
 

@@ -200,9 +200,9 @@ it_claims_only_the_rss_that_it_reads_back(void **state __rte_unused)
 
 	/* A queue rule, a table too fine for the device, a table that it ignores, a type it lacks.
 	 */
-	table.rules[table.rule_count++].actions = TACK_ACTION_QUEUE;
+	table.rule_actions = TACK_ACTION_QUEUE;
 	assert_int_equal(steer(), TACK_JOB_HASH);
-	table.rule_count = 0;
+	table.rule_actions = 0;
 	tack_rss_spread(rss, NULL, 3);
 	assert_int_equal(steer(), TACK_JOB_HASH);
 	tack_rss_spread(rss, NULL, 2);

@@ -13,6 +13,7 @@
 #include "tack_control.h"
 #include "tack_create.h"
 #include "tack_events.h"
+#include "tack_hits.h"
 #include "tack_inline.h"
 #include "tack_intr.h"
 #include "tack_lock.h"
@@ -118,12 +119,12 @@ destroy_port(struct rte_eth_dev *dev)
 	for (uint16_t i = 0; i < TACK_MAX_QUEUES; i++) {
 		tack_rxq_release(dev, i);
 		tack_txq_release(dev, i);
-		rte_free(port->rule_hits[i]);
 	}
 	tack_rails_close(port, 0);
 	tack_intr_setup(port, 0);
 	tack_steer_free(port);
-	free(port->flows);
+	tack_hits_free(port);
+	tack_rules_free(port->steering->rules);
 	rte_free(port->dmabufs);
 	rte_free(port->steering);
 	pthread_mutex_destroy(&port->queues_lock);

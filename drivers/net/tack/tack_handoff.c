@@ -20,6 +20,7 @@
 #include "tack_node.h"
 #include "tack_notify.h"
 #include "tack_queue.h"
+#include "tack_strays.h"
 
 /* A source that is held up for this long is worth a line in the log. */
 #define HELD_UP_MS 1000
@@ -213,7 +214,8 @@ tack_handoff_redirect(struct tack_port *port)
 		for (uint16_t i = 0; i < port->rails[rail].conf.rxq_count; i++) {
 			struct tack_source *source = port->rxqs[i]->sources[rail];
 			struct tack_rx_classify placing = { .jobs = TACK_JOB_QUEUE,
-							    .default_queue = source->index };
+							    .default_queue = source->index,
+							    .matcher = port->matchers[i] };
 
 			tack_classify_rx(port->tables.rails[rail], &placing, source->held,
 					 tack_held_count(source), source->held_for);
@@ -375,4 +377,5 @@ tack_handoff_empty_source(struct tack_port *port, struct tack_source *source)
 	for (uint16_t i = 0; i < tack_held_count(source); i++)
 		drop(port, source->held_for[i], TACK_LOSS_QUEUE_STOPPED, &source->held[i], 1);
 	atomic_store(&source->held_count, 0);
+	tack_strays_discard(source);
 }

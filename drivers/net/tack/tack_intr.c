@@ -15,6 +15,7 @@
 
 #include "tack_intr.h"
 #include "tack_queue.h"
+#include "tack_strays.h"
 
 static void
 release(struct tack_port *port, struct rte_eth_dev *dev)
@@ -98,7 +99,7 @@ arm_sources(struct tack_rxq *rxq, bool arm)
 
 		if (ret < 0)
 			return ret;
-		waiting |= tack_held_count(source) > 0;
+		waiting |= tack_held_count(source) + tack_stray_count(source) > 0;
 	}
 	return waiting;
 }

@@ -63,7 +63,7 @@ add_steering_info(struct rte_eth_dev_info *info)
 	info->rx_queue_offload_capa |= RTE_ETH_RX_OFFLOAD_RSS_HASH;
 	TACK_OFFER_TOEPLITZ(info);
 	info->dev_capa |= RTE_ETH_DEV_CAPA_FLOW_RULE_KEEP;
-	info->flow_type_rss_offloads = TACK_RSS_OFFLOADS | RTE_ETH_RSS_LEVEL_MASK;
+	info->flow_type_rss_offloads = TACK_RSS_OFFLOADS | TACK_RSS_MODIFIERS;
 	info->hash_key_size = TACK_RSS_KEY_SIZE;
 	info->reta_size = TACK_RSS_TABLE_SIZE;
 }
@@ -329,14 +329,11 @@ static const uint32_t *
 ptypes_get(TACK_PTYPES_PARAMETERS)
 {
 	struct tack_port *port = tack_port_lock(dev);
-	size_t unused = (dev->data->dev_conf.rxmode.offloads & TACK_RX_TUNNEL_OFFLOADS) != 0
-				? 0
-				: TACK_TUNNEL_PTYPES;
 
 	note_interest_in_types(port);
 	tack_port_unlock(port);
-	TACK_PTYPES_SET_COUNT(TACK_PTYPE_COUNT - unused);
-	return tack_ptypes + unused;
+	TACK_PTYPES_SET_COUNT(TACK_PTYPE_COUNT);
+	return tack_ptypes;
 }
 
 /* There is no negotiation to wait for: a link is down for as long as its peer is absent. */

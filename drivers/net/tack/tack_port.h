@@ -37,6 +37,7 @@ struct tack_port_rail {
 	struct tack_rail_state state;
 	unsigned int steers; /* TACK_JOB_* */
 	bool hands_off;	     /* as last planned */
+	bool strayed;	     /* see tack_strays.h */
 	bool enabled;
 	bool reported_reset;
 	_Atomic uint64_t peer; /* state.peer, for Tx bursts */
@@ -113,10 +114,11 @@ struct tack_port {
 	uint8_t last_rails[TACK_MAX_QUEUES]; /* one more than a stopped Tx queue's rail, or 0 */
 	struct rte_eth_intr_conf interrupts; /* ethdev writes its own copy under no lock */
 	struct tack_steering *steering;
-	struct tack_flows *flows; /* on the heap; NULL until the first rule */
 
-	/* Each Rx queue's burst counts in its own array what the rules match in software. */
+	/* See tack_hits.h. Each Rx queue's burst writes its own. They are NULL until needed. */
+	struct tack_matcher *matchers[TACK_MAX_QUEUES];
 	struct tack_rule_hits *rule_hits[TACK_MAX_QUEUES];
+	struct tack_rule_hits *hits_at_reset;
 	struct tack_stats_offsets offsets;
 	uint8_t resteer_failures; /* in a row */
 	bool started;

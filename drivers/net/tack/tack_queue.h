@@ -23,6 +23,8 @@
 #define TACK_DEFAULT_DESCRIPTORS 1024
 /* Packets that are classified and handed off together. */
 #define TACK_HANDOFF_BURST 32
+/* The longest burst on a source that is watched for strays. */
+#define TACK_WATCHED_BURST 256
 /* A Tx backlog takes packets until it has this many mbufs; the last may make many frames. */
 #define TACK_BACKLOG_BURST 32
 #define TACK_BACKLOG_SIZE (TACK_BACKLOG_BURST + TACK_TSO_MAX_FRAMES)
@@ -60,6 +62,9 @@ enum tack_rx_work {
 struct tack_source {
 	struct tack_rail_rxq rail;
 
+	tack_burst_t burst; /* the rail's, or one that watches it */
+	void *queue;
+	struct tack_rxq *poller;
 	const struct tack_rail_ops *ops;
 	int node; /* the rail's */
 	uint8_t rail_index;
@@ -69,6 +74,8 @@ struct tack_source {
 	uint8_t jobs;	     /* TACK_JOB_* */
 	uint8_t batch;	     /* the most packets that it hands off, and so may hold, at a time */
 	bool running;
+	bool watched;	       /* see tack_strays.h */
+	uint64_t trusted_flag; /* a packet with this in its ol_flags is no stray */
 	uint8_t handed_crossings[TACK_MAX_QUEUES]; /* of what it hands off to each queue */
 	struct tack_ptype_cache types;
 	uint8_t crossings;   /* of what its poller keeps */
@@ -79,6 +86,10 @@ struct tack_source {
 	uint64_t held_since; /* TSC when one of them last found room; 0 once that has been logged */
 	struct rte_mbuf *held[TACK_HANDOFF_BURST];
 	uint8_t held_for[TACK_HANDOFF_BURST];
+
+	/* Likewise, these wait for a new plan. */
+	_Atomic uint16_t stray_count;
+	struct rte_mbuf *strays[TACK_WATCHED_BURST];
 };
 
 /* See tack_order.h. Other queues' bursts read all of it; the queue's own writes the atomic fields.

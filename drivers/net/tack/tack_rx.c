@@ -16,6 +16,7 @@
 #include "tack_order.h"
 #include "tack_queue.h"
 #include "tack_rx.h"
+#include "tack_strays.h"
 
 /* One burst in so many begins at another source than the nearest, so that none starves. */
 #define BURSTS_PER_TURN 4
@@ -41,6 +42,7 @@ set_types(struct tack_ptype_cache *cache, struct rte_mbuf **pkts, uint16_t count
 		else
 			tack_ptype_burst(&pkts[i], 1);
 	}
+	tack_ptype_deepen(pkts, count);
 }
 
 static uint16_t
@@ -114,7 +116,7 @@ poll_and_hand_off(struct tack_rxq *rxq, struct tack_source *source, struct rte_m
 	/* It takes no more than the caller asked for, so a burst's work is bounded. */
 	while (room > 0 && tack_held_count(source) == 0) {
 		uint16_t asked = RTE_MIN(room, (uint16_t)source->batch);
-		uint16_t got = source->rail.burst(source->rail.queue, pkts + kept, asked);
+		uint16_t got = source->burst(source->queue, pkts + kept, asked);
 
 		if (got == 0)
 			break;
@@ -123,6 +125,22 @@ poll_and_hand_off(struct tack_rxq *rxq, struct tack_source *source, struct rte_m
 		kept += tack_handoff(rxq, source, pkts + kept, queues, got);
 	}
 	return kept;
+}
+
+static uint16_t
+poll_own(struct tack_rxq *rxq, struct tack_source *source, struct rte_mbuf **pkts, uint16_t room)
+{
+	struct tack_rx_matched *matched = &source->rail.matched;
+	uint16_t count;
+
+	matched->count = 0;
+	count = source->burst(source->queue, pkts, room);
+	if (count == 0)
+		return 0;
+	rxq->classify.matched_in = matched->count == count ? matched->version : 0;
+	count = run_stages(rxq, source, pkts, count, NULL);
+	rxq->classify.matched_in = 0;
+	return count;
 }
 
 static uint16_t
@@ -135,9 +153,7 @@ poll_source(struct tack_rxq *rxq, struct tack_source *source, struct rte_mbuf **
 	} else if ((source->jobs & TACK_JOB_QUEUE) != 0) {
 		count = poll_and_hand_off(rxq, source, pkts, room);
 	} else {
-		count = source->rail.burst(source->rail.queue, pkts, room);
-		if (count > 0)
-			count = run_stages(rxq, source, pkts, count, NULL);
+		count = poll_own(rxq, source, pkts, room);
 	}
 	rxq->packets[source->crossings] += count;
 	return count;
@@ -316,7 +332,7 @@ tack_rx_waiting(void *queue)
 		const struct tack_source *source = rxq->polled[i];
 		int on_rail = source->ops->rxq_waiting(source->rail.queue);
 
-		waiting += tack_held_count(source) + RTE_MAX(on_rail, 0);
+		waiting += tack_held_count(source) + tack_stray_count(source) + RTE_MAX(on_rail, 0);
 		unknown |= on_rail == -ENOTSUP;
 	}
 	tack_gate_end_visit(&rxq->gate);

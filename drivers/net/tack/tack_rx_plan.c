@@ -12,17 +12,20 @@
 
 #include "memory.h"
 #include "tack_handoff.h"
+#include "tack_hits.h"
 #include "tack_intr.h"
 #include "tack_node.h"
 #include "tack_order.h"
 #include "tack_queue.h"
 #include "tack_rx.h"
 #include "tack_rx_plan.h"
+#include "tack_strays.h"
 
 static unsigned int
 software_jobs(const struct tack_port *port, unsigned int rail)
 {
-	return tack_classifier_jobs(port->tables.rails[rail]) & ~port->rails[rail].steers;
+	return tack_classifier_jobs(port->tables.rails[rail]) &
+	       ~tack_trusted_jobs(&port->rails[rail]);
 }
 
 /* Whether the port, and not the rail, takes the rail's packets to their queues. */
@@ -250,6 +253,8 @@ plan_source(struct tack_port *port, unsigned int rail, uint16_t index)
 		source->handed_crossings[i] = tack_rx_crossings(port->rxqs[i], source);
 	poller = port->rxqs[choose_poller(port, rail, index)];
 	poller->polled[poller->polled_count++] = source;
+	source->poller = poller;
+	tack_strays_plan(port, source);
 	atomic_store(&owner->pollers[index], poller->index);
 	if (owner->hands_off && poller->drop_when_full)
 		port->watched_pollers |= RTE_BIT64(poller->index);
@@ -299,22 +304,16 @@ finish_queue(struct tack_rxq *rxq, bool inboxes)
 	rxq->plain = source;
 	rxq->plain_bytes = source->rail.counters.bytes;
 	rxq->crossings = source->crossings;
-	rxq->burst = source->rail.burst;
-	rxq->queue = source->rail.queue;
+	rxq->burst = source->burst;
+	rxq->queue = source->queue;
 	tack_gate_clear(&rxq->gate, TACK_STAGE_SOURCES);
 }
 
 static int
 allocate(struct tack_rxq *rxq, unsigned int jobs)
 {
-	struct tack_rule_hits **hits = &rxq->port->rule_hits[rxq->index];
-
-	if ((jobs & TACK_JOB_ACTIONS) != 0 && *hits == NULL) {
-		*hits = tack_alloc_on_node(TACK_MAX_RULES * sizeof(**hits), 0, rxq->socket);
-		if (*hits == NULL)
-			return -ENOMEM;
-	}
-	rxq->classify.hits = *hits;
+	if (tack_hits_prepare(rxq) != 0)
+		return -ENOMEM;
 	return (jobs & TACK_JOB_QUEUE) != 0 ? tack_handoff_prepare(rxq) : 0;
 }
 
@@ -326,8 +325,10 @@ tack_rx_plan(struct tack_port *port)
 	bool inboxes;
 	int ret = 0;
 
-	for (unsigned int rail = 0; rail < port->rail_count; rail++)
+	for (unsigned int rail = 0; rail < port->rail_count; rail++) {
+		tack_strays_notice(port, rail);
 		jobs |= software_jobs(port, rail);
+	}
 	port->several_pools = false;
 	for (uint16_t i = 0; i < queues; i++)
 		port->several_pools |= port->rxqs[i]->pool != port->rxqs[0]->pool;

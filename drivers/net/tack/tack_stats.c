@@ -268,22 +268,6 @@ tack_stats_of_card(const struct tack_port *port, unsigned int rail, const char *
 	return 0;
 }
 
-struct tack_rule_hits
-tack_stats_of_rule(struct tack_port *port, uint32_t rule_id)
-{
-	struct tack_rule_hits sum = { 0 };
-
-	for (unsigned int i = 0; i < TACK_MAX_QUEUES; i++) {
-		const volatile struct tack_rule_hits *hits = port->rule_hits[i];
-
-		if (hits != NULL) {
-			sum.packets += hits[tack_rule_slot(rule_id)].packets;
-			sum.bytes += hits[tack_rule_slot(rule_id)].bytes;
-		}
-	}
-	return sum;
-}
-
 void
 tack_stats_retire_rxq(struct tack_port *port, uint16_t index)
 {

@@ -76,8 +76,6 @@ void tack_stats_of_queue(const struct tack_port *port, uint16_t index, struct ta
 void tack_stats_of_port(const struct tack_port *port, struct tack_counts *counts);
 /* One of the counters that a rail's card keeps, or 0 if it has none of that name. */
 uint64_t tack_stats_of_card(const struct tack_port *port, unsigned int rail, const char *name);
-/* Adds up a rule's matches. What earlier rules in its slot matched is included. */
-struct tack_rule_hits tack_stats_of_rule(struct tack_port *port, uint32_t rule_id);
 /* Keep a queue's counts as it is released. */
 void tack_stats_retire_rxq(struct tack_port *port, uint16_t index);
 void tack_stats_retire_txq(struct tack_port *port, uint16_t index);

@@ -7,8 +7,6 @@
  * the rail's own. The caller holds the port's lock.
  */
 
-#include <stdlib.h>
-
 #include <rte_cycles.h>
 
 #include "tack_handoff.h"
@@ -38,7 +36,7 @@ compile(const struct tack_port *port, const struct tack_steering *table,
 	struct tack_classifier **classifier)
 {
 	const char *why = "";
-	int ret = tack_classifier_create(table, tack_steering_size(table), classifier, &why);
+	int ret = tack_classifier_create(table, classifier, &why);
 
 	if (ret != 0)
 		TACK_PORT_LOG(ERR, port, "cannot steer: %s", why);
@@ -49,20 +47,11 @@ static int
 compile_local(const struct tack_port *port, const struct tack_classifier *common,
 	      const uint8_t *entries, struct tack_classifier **classifier)
 {
-	size_t size = tack_steering_size(tack_classifier_table(common));
-	struct tack_steering *table = malloc(size);
-	int ret;
+	struct tack_steering table = *tack_classifier_table(common);
 
-	if (table == NULL) {
-		TACK_PORT_LOG(ERR, port, "cannot steer: out of memory");
-		return -ENOMEM;
-	}
-	memcpy(table, tack_classifier_table(common), size);
-	memcpy(table->rss[0].table, entries, TACK_RSS_TABLE_SIZE);
-	table->confined = 1;
-	ret = compile(port, table, classifier);
-	free(table);
-	return ret;
+	memcpy(table.rss[0].table, entries, TACK_RSS_TABLE_SIZE);
+	table.confined = 1;
+	return compile(port, &table, classifier);
 }
 
 /* Frees the rails' classifiers that `kept` does not have too. */
@@ -99,29 +88,33 @@ make_tables(const struct tack_port *port, struct tack_tables *tables, const stru
 
 /* A device's RSS table names its own queues, which the port's may have traded. */
 static int
-steer_rail(struct tack_port *port, unsigned int index, const struct tack_steering *table,
-	   bool queues)
+steer_device(struct tack_port_rail *owner, const struct tack_steering *table, bool queues)
 {
-	struct tack_port_rail *owner = &port->rails[index];
+	struct tack_steering copy = *table;
 	uint8_t places[TACK_MAX_QUEUES];
-	struct tack_steering *copy;
-	int steers;
 
-	if (port->args.queue_nodes[index].count == 0)
-		return owner->rail.ops->steer(&owner->rail, table, queues);
-	copy = malloc(tack_steering_size(table));
-	if (copy == NULL) {
-		TACK_PORT_LOG(ERR, port, "cannot steer: out of memory");
-		return -ENOMEM;
-	}
-	memcpy(copy, table, tack_steering_size(table));
 	for (uint8_t i = 0; i < TACK_MAX_QUEUES; i++)
 		places[owner->rx_users[i]] = i;
 	for (unsigned int i = 0; i < TACK_RSS_TABLE_SIZE; i++)
-		copy->rss[0].table[i] = places[table->rss[0].table[i]];
-	steers = owner->rail.ops->steer(&owner->rail, copy, queues);
-	free(copy);
-	return steers;
+		copy.rss[0].table[i] = places[table->rss[0].table[i]];
+	return owner->rail.ops->steer(&owner->rail, &copy, queues);
+}
+
+static int
+steer_rail(struct tack_port *port, unsigned int index, const struct tack_classifier *classifier)
+{
+	const struct tack_steering *table = tack_classifier_table(classifier);
+	struct tack_port_rail *owner = &port->rails[index];
+	const bool queues =
+		!port->args.handoff && owner->rail.caps.max_rx_queues >= port->data->nb_rx_queues;
+	const int steers = port->args.queue_nodes[index].count == 0
+				   ? owner->rail.ops->steer(&owner->rail, table, queues)
+				   : steer_device(owner, table, queues);
+
+	if (steers < 0)
+		return steers;
+	owner->steers = queues ? steers : steers & ~TACK_JOB_QUEUE;
+	return 0;
 }
 
 /* Tells the rails whose table differs from that in `old`, or all if that is NULL. */
@@ -129,10 +122,7 @@ static int
 steer_rails(struct tack_port *port, const struct tack_tables *tables, const struct tack_tables *old)
 {
 	for (unsigned int i = 0; i < port->rail_count; i++) {
-		struct tack_rail *rail = &port->rails[i].rail;
-		bool queues =
-			!port->args.handoff && rail->caps.max_rx_queues >= port->data->nb_rx_queues;
-		int steers;
+		int ret;
 
 		if (old != NULL && old->rails[i] == tables->rails[i])
 			continue;
@@ -140,10 +130,9 @@ steer_rails(struct tack_port *port, const struct tack_tables *tables, const stru
 		 */
 		if (old != NULL && old->common == tables->common && port->rails[i].hands_off)
 			continue;
-		steers = steer_rail(port, i, tack_classifier_table(tables->rails[i]), queues);
-		if (steers < 0)
-			return steers;
-		port->rails[i].steers = queues ? steers : steers & ~TACK_JOB_QUEUE;
+		ret = steer_rail(port, i, tables->rails[i]);
+		if (ret != 0)
+			return ret;
 	}
 	return 0;
 }
@@ -259,13 +248,8 @@ tack_steer_follow(struct tack_port *port, uint64_t rxqs)
 static bool
 is_in_force(const struct tack_port *port)
 {
-	const struct tack_steering *table;
-	size_t size = tack_steering_size(port->steering);
-
-	if (port->tables.common == NULL)
-		return false;
-	table = tack_classifier_table(port->tables.common);
-	return tack_steering_size(table) == size && memcmp(table, port->steering, size) == 0;
+	return port->tables.common != NULL && memcmp(tack_classifier_table(port->tables.common),
+						     port->steering, sizeof(*port->steering)) == 0;
 }
 
 int
@@ -292,6 +276,30 @@ tack_port_steer(struct tack_port *port)
 }
 
 int
+tack_steer_rules(struct tack_port *port)
+{
+	bool jobs_moved = false;
+	int ret = 0;
+
+	if (!is_in_force(port))
+		return tack_port_steer(port);
+	for (unsigned int i = 0; ret == 0 && port->started && i < port->rail_count; i++) {
+		const unsigned int before = port->rails[i].steers;
+
+		if (port->rails[i].rail.ops->explain_rule != NULL)
+			ret = steer_rail(port, i, port->tables.rails[i]);
+		jobs_moved |= port->rails[i].steers != before;
+	}
+	if (!jobs_moved)
+		return ret;
+	tack_rx_pause(port);
+	if (tack_rx_plan(port) != 0 && ret == 0)
+		ret = -ENOMEM;
+	tack_rx_resume(port);
+	return ret;
+}
+
+int
 tack_steer_start(struct tack_port *port)
 {
 	const uint8_t *reta = entries_of(port->tables.common);
@@ -302,6 +310,8 @@ tack_steer_start(struct tack_port *port)
 	memset(port->tables.rails, 0, sizeof(port->tables.rails));
 	port->resteer_at = 0;
 	port->resteer_failures = 0;
+	for (unsigned int i = 0; i < port->rail_count; i++)
+		port->rails[i].strayed = false;
 	for (unsigned int i = 0; port->args.local && i < port->rail_count; i++) {
 		memcpy(step.entries[i], reta, TACK_RSS_TABLE_SIZE);
 		tack_local_spread(port, i, port->running_rxqs, reta, step.entries[i]);

@@ -14,6 +14,11 @@
 
 /* Puts port->steering into force. On failure the old table stays in force. */
 int tack_port_steer(struct tack_port *port);
+/*
+ * Likewise, after a change to the list of rules. If the table is as it was, that concerns only
+ * devices that take rules. After a failure, put the list back and call it again.
+ */
+int tack_steer_rules(struct tack_port *port);
 /* In a start, while no burst runs: gives every rail its table afresh. */
 int tack_steer_start(struct tack_port *port);
 /*

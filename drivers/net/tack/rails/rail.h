@@ -131,6 +131,12 @@ tack_stamp(const struct tack_timestamps *where, struct rte_mbuf **pkts, uint16_t
 /* A Tx burst takes a prefix of the packets. It returns a short count when full or down. */
 typedef uint16_t (*tack_burst_t)(void *queue, struct rte_mbuf **pkts, uint16_t count);
 
+/* Packets whose hash.fdir.hi has the rule that a sender found, in that version of the rules. */
+struct tack_rx_matched {
+	uint64_t version;
+	uint32_t count;
+};
+
 /* One of the port's Rx queues, on one rail. */
 struct tack_rail_rxq {
 	/* Set by the rail's start, and constant until its stop. */
@@ -142,6 +148,7 @@ struct tack_rail_rxq {
 	_Atomic uint64_t left_at;
 
 	struct tack_rx_counters counters;
+	struct tack_rx_matched matched; /* a burst may add to the count, and the port clears it */
 
 	/* Set by the port before start. */
 	struct rte_mempool *pool;
@@ -189,6 +196,7 @@ struct tack_rail_caps {
 	uint16_t max_mtu;
 	uint8_t frame_overhead; /* bytes that it carries beyond the MTU; 0 is TACK_FRAME_OVERHEAD */
 	bool packet_types;	/* sets packet_type as lib/pkt would */
+	bool classifies;	/* steers by lib/pkt, and so sees every header that the port does */
 	bool rx_interrupts;
 	bool posts_rx_buffers; /* an Rx queue holds mbufs while it waits for packets */
 	/* A Tx burst ends before a packet that asks for SCTP's sum or TACK_TX_SCREENED. */
@@ -282,6 +290,7 @@ struct tack_rail_ops {
 	 * only during the call. Returns the TACK_JOB_* bits that the rail does from now on, so that
 	 * the port need not. Whatever it leaves, it still delivers every wanted packet, each flow
 	 * on one queue. With `queues` false the port spreads packets itself, and the rail need not.
+	 * The table's rules change without a call, except for a rail that has explain_rule.
 	 */
 	int (*steer)(struct tack_rail *rail, const struct tack_steering *table, bool queues);
 

@@ -14,14 +14,14 @@ struct tack_steering *
 tack_edit_begin(struct tack_edit *edit, struct rte_eth_dev *dev)
 {
 	edit->port = tack_port_lock(dev);
-	memcpy(edit->before, edit->port->steering, sizeof(edit->before));
+	edit->before = *edit->port->steering;
 	return edit->port->steering;
 }
 
 void
 tack_edit_undo(const struct tack_edit *edit)
 {
-	memcpy(edit->port->steering, edit->before, sizeof(edit->before));
+	*edit->port->steering = edit->before;
 }
 
 int

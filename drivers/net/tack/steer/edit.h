@@ -15,7 +15,7 @@
 /* A change to a table, with all that is needed to undo it except the rules themselves. */
 struct tack_edit {
 	struct tack_port *port;
-	uint8_t before[offsetof(struct tack_steering, rules)];
+	struct tack_steering before;
 };
 
 /* Locks the port, and returns its table. */

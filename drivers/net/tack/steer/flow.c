@@ -8,25 +8,18 @@
 #include "edit.h"
 #include "flow_dump.h"
 #include "flow_parse.h"
+#include "tack_hits.h"
 #include "tack_lock.h"
-#include "tack_stats.h"
 #include "tack_steer.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include <rte_flow_driver.h>
 
-/* An application's handle on a rule. */
-struct rte_flow {
-	uint32_t id; /* 0 while the slot is free */
-	bool counts;
-	struct tack_rule_hits base; /* the port's sums when the count began */
-};
-
-struct tack_flows {
-	uint32_t last_id;
-	struct rte_flow slots[TACK_MAX_RULES];
-};
+/* A handle is no address, but a rule's serial number above its slot. So a stale one is known. */
+#define SLOT_BITS 21
+static_assert(TACK_RULE_SLOTS <= 1 << SLOT_BITS, "a handle can name any slot");
 
 /* What an application asks for. */
 struct request {
@@ -75,7 +68,7 @@ share_rss(struct tack_steering *table, const struct tack_rss *rss)
 	uint8_t vacant = 0;
 
 	for (uint8_t i = TACK_MAX_RSS - 1; i > 0; i--) {
-		if (memcmp(&table->rss[i], rss, sizeof(*rss)) == 0)
+		if (table->rss[i].types != 0 && memcmp(&table->rss[i], rss, sizeof(*rss)) == 0)
 			return i;
 		if (table->rss[i].types == 0)
 			vacant = i;
@@ -85,63 +78,43 @@ share_rss(struct tack_steering *table, const struct tack_rss *rss)
 	return vacant;
 }
 
+/* Makes the table ask for no more than its rules need. */
 static void
-release_unused_rss(struct tack_steering *table)
+fit_table_to_rules(struct tack_steering *table)
 {
-	bool used[TACK_MAX_RSS] = { false };
+	const struct tack_rule_needs needs = tack_rules_needs(table->rules);
 
-	for (uint32_t i = 0; i < table->rule_count; i++)
-		used[table->rules[i].rss] = true;
+	table->rule_actions = needs.actions;
 	for (unsigned int i = 1; i < TACK_MAX_RSS; i++)
-		if (!used[i])
+		if ((needs.rss & RTE_BIT64(i)) == 0 && table->rss[i].types != 0)
 			memset(&table->rss[i], 0, sizeof(table->rss[i]));
 }
 
-/* Slots are taken in turn, so that a stale handle is long recognised as one. */
-static uint32_t
-next_id(const struct tack_flows *flows)
-{
-	uint32_t id = flows->last_id + 1;
-
-	while (id == 0 || flows->slots[tack_rule_slot(id)].id != 0)
-		id++;
-	return id;
-}
-
-/* Adds the rule to the end of the table, which the caller then undoes or puts into force. */
+/* It may add to the table's RSS, which the caller then undoes or puts into force. */
 static int
-append_rule(struct tack_port *port, const struct request *request, struct rte_flow_error *error)
+make_rule(struct tack_steering *table, const struct request *request, struct tack_rule *rule,
+	  struct rte_flow_error *error)
 {
-	struct tack_steering *table = port->steering;
-	struct tack_rule rule = { .id = 0 };
+	const char *obstacle;
 	struct tack_rss rss;
 	int ret = check_attributes(request->attr, error);
 
+	*rule = (struct tack_rule){ .priority = ret == 0 ? request->attr->priority : 0 };
 	if (ret == 0)
-		ret = tack_flow_parse_pattern(request->items, &rule, error);
+		ret = tack_flow_parse_pattern(request->items, rule, error);
 	if (ret == 0)
-		ret = tack_flow_parse_actions(table, request->actions, &rule, &rss, error);
+		ret = tack_flow_parse_actions(table, request->actions, rule, &rss, error);
 	if (ret != 0)
 		return ret;
-	if (table->rule_count == TACK_MAX_RULES)
-		return fail(error, ENOSPC, "a port holds " RTE_STR(TACK_MAX_RULES) " rules");
-	if ((rule.actions & TACK_ACTION_RSS) != 0) {
-		rule.rss = share_rss(table, &rss);
-		if (rule.rss == 0)
-			return fail(error, ENOSPC,
-				    "action RSS: the rules have too many different ones");
-	}
-	if (port->flows == NULL)
-		port->flows = calloc(1, sizeof(*port->flows));
-	if (port->flows == NULL)
-		return fail(error, ENOMEM, "no memory for rules");
-	rule.id = next_id(port->flows);
-	rule.priority = request->attr->priority;
-	table->rules[table->rule_count++] = rule;
-
-	const char *fault = tack_steering_check(table, tack_steering_size(table));
-
-	return fault != NULL ? fail(error, ENOSPC, fault) : 0;
+	obstacle = table->rules != NULL ? tack_rules_obstacle(table->rules, rule) : NULL;
+	if (obstacle != NULL)
+		return fail(error, ENOSPC, obstacle);
+	if ((rule->actions & TACK_ACTION_RSS) == 0)
+		return 0;
+	rule->rss = share_rss(table, &rss);
+	return rule->rss != 0
+		       ? 0
+		       : fail(error, ENOSPC, "action RSS: the rules have too many different ones");
 }
 
 static int
@@ -150,32 +123,59 @@ flow_validate(struct rte_eth_dev *dev, const struct rte_flow_attr *attr,
 	      struct rte_flow_error *error)
 {
 	struct tack_edit edit;
-
-	tack_edit_begin(&edit, dev);
-
-	int ret = append_rule(edit.port, &(struct request){ attr, items, actions }, error);
+	struct tack_rule rule;
+	const int ret = make_rule(tack_edit_begin(&edit, dev),
+				  &(struct request){ attr, items, actions }, &rule, error);
 
 	tack_edit_undo(&edit);
 	tack_port_unlock(edit.port);
 	return ret;
 }
 
-/* Puts the table's last rule into force, and gives it a handle. */
 static struct rte_flow *
-install(struct tack_port *port, struct rte_flow_error *error)
+handle_of(const struct tack_rules *rules, uint32_t slot)
 {
-	const struct tack_rule *rule = &port->steering->rules[port->steering->rule_count - 1];
-	struct rte_flow *flow = &port->flows->slots[tack_rule_slot(rule->id)];
-	struct tack_rule_hits base = tack_stats_of_rule(port, rule->id);
-	int ret = tack_port_steer(port);
+	return (void *)(uintptr_t)(tack_rules_serial(rules, slot) << SLOT_BITS | slot);
+}
 
-	if (ret != 0) {
-		fail_to_steer(error, ret);
+static uint32_t
+slot_of(const struct rte_flow *flow)
+{
+	return (uintptr_t)flow % (1u << SLOT_BITS);
+}
+
+/* The port is made ready for a rule before any packet meets it. A failure undoes the edit. */
+static struct rte_flow *
+install(const struct tack_edit *edit, const struct tack_rule *rule, struct rte_flow_error *error)
+{
+	struct tack_port *port = edit->port;
+	struct tack_rules *rules =
+		edit->before.rules != NULL ? edit->before.rules : tack_rules_create();
+	uint32_t slot;
+	int ret;
+
+	if (rules == NULL) {
+		tack_edit_undo(edit);
+		fail(error, ENOMEM, "no memory for rules");
 		return NULL;
 	}
-	*flow = (struct rte_flow){ rule->id, (rule->actions & TACK_ACTION_COUNT) != 0, base };
-	port->flows->last_id = rule->id;
-	return flow;
+	slot = tack_rules_add(rules, rule);
+	port->steering->rules = rules;
+	port->steering->rule_actions |= rule->actions;
+	ret = (rule->actions & TACK_ACTION_COUNT) != 0 ? tack_hits_reset(port, slot) : 0;
+	if (ret == 0)
+		ret = tack_steer_rules(port);
+	if (ret == 0) {
+		tack_rules_enforce(rules, slot);
+		return handle_of(rules, slot);
+	}
+	tack_rules_remove(rules, slot);
+	tack_edit_undo(edit);
+	tack_steer_rules(port);
+	if (edit->before.rules == NULL)
+		tack_rules_free(rules);
+	fail_to_steer(error, ret);
+	return NULL;
 }
 
 static struct rte_flow *
@@ -185,12 +185,11 @@ flow_create(struct rte_eth_dev *dev, const struct rte_flow_attr *attr,
 {
 	struct rte_flow *flow = NULL;
 	struct tack_edit edit;
+	struct tack_rule rule;
 
-	tack_edit_begin(&edit, dev);
-	if (append_rule(edit.port, &(struct request){ attr, items, actions }, error) == 0)
-		flow = install(edit.port, error);
-	if (flow == NULL)
-		tack_edit_undo(&edit);
+	if (make_rule(tack_edit_begin(&edit, dev), &(struct request){ attr, items, actions }, &rule,
+		      error) == 0)
+		flow = install(&edit, &rule, error);
 	tack_port_unlock(edit.port);
 	return flow;
 }
@@ -199,57 +198,64 @@ static int
 check_handle(const struct tack_port *port, const struct rte_flow *flow,
 	     struct rte_flow_error *error)
 {
-	if (port->flows != NULL) {
-		uintptr_t offset = (uintptr_t)flow - (uintptr_t)port->flows->slots;
+	const struct tack_rules *rules = port->steering->rules;
 
-		if (offset < sizeof(port->flows->slots) && offset % sizeof(*flow) == 0 &&
-		    flow->id != 0)
-			return 0;
-	}
+	if (tack_rules_serial(rules, slot_of(flow)) != 0 && handle_of(rules, slot_of(flow)) == flow)
+		return 0;
 	return rte_flow_error_set(error, ENOENT, RTE_FLOW_ERROR_TYPE_HANDLE, flow,
 				  "the port has no such rule");
 }
 
-/* The other rules keep their order, since it settles ties. */
 static int
-remove_rule(const struct tack_edit *edit, uint32_t id)
+remove_all(const struct tack_edit *edit)
 {
-	struct tack_steering *table = edit->port->steering;
-	struct tack_rule *at = table->rules;
+	int ret;
 
-	while (at->id != id)
-		at++;
-
-	struct tack_rule removed = *at;
-	size_t later = (table->rules + --table->rule_count - at) * sizeof(*at);
-
-	memmove(at, at + 1, later);
-	release_unused_rss(table);
-
-	int ret = tack_port_steer(edit->port);
-
+	edit->port->steering->rules = NULL;
+	fit_table_to_rules(edit->port->steering);
+	ret = tack_port_steer(edit->port);
 	if (ret != 0) {
-		memmove(at + 1, at, later);
-		*at = removed;
 		tack_edit_undo(edit);
+		return ret;
 	}
-	return ret;
+	tack_rules_free(edit->before.rules);
+	return 0;
+}
+
+/* Devices go first, since only they can refuse. */
+static int
+remove_one(const struct tack_edit *edit, uint32_t slot)
+{
+	struct tack_port *port = edit->port;
+	struct tack_rules *rules = port->steering->rules;
+	int ret;
+
+	tack_rules_pass_over(rules, slot);
+	ret = tack_steer_rules(port);
+	tack_rules_pass_over(rules, TACK_NO_RULE);
+	if (ret != 0) {
+		tack_steer_rules(port);
+		return ret;
+	}
+	tack_rules_remove(rules, slot);
+	fit_table_to_rules(port->steering);
+	/* A table that asks for too much does no harm. */
+	if (tack_port_steer(port) != 0)
+		tack_edit_undo(edit);
+	return 0;
 }
 
 static int
 flow_destroy(struct rte_eth_dev *dev, struct rte_flow *flow, struct rte_flow_error *error)
 {
 	struct tack_edit edit;
-
-	tack_edit_begin(&edit, dev);
-
+	const struct tack_steering *table = tack_edit_begin(&edit, dev);
 	int ret = check_handle(edit.port, flow, error);
 
 	if (ret == 0) {
-		ret = remove_rule(&edit, flow->id);
-		if (ret == 0)
-			flow->id = 0;
-		else
+		ret = tack_rules_count(table->rules) == 1 ? remove_all(&edit)
+							  : remove_one(&edit, slot_of(flow));
+		if (ret != 0)
 			fail_to_steer(error, ret);
 	}
 	tack_port_unlock(edit.port);
@@ -260,41 +266,34 @@ static int
 flow_flush(struct rte_eth_dev *dev, struct rte_flow_error *error)
 {
 	struct tack_edit edit;
-	struct tack_steering *table = tack_edit_begin(&edit, dev);
+	int ret;
 
-	table->rule_count = 0;
-	release_unused_rss(table);
-
-	int ret = tack_port_steer(edit.port);
-
-	if (ret != 0)
-		tack_edit_undo(&edit);
-	else if (edit.port->flows != NULL)
-		memset(edit.port->flows->slots, 0, sizeof(edit.port->flows->slots));
+	tack_edit_begin(&edit, dev);
+	ret = remove_all(&edit);
 	tack_port_unlock(edit.port);
 	return ret != 0 ? fail_to_steer(error, ret) : 0;
 }
 
 static int
-query_count(struct tack_port *port, struct rte_flow *flow, const struct rte_flow_action *action,
+query_count(struct tack_port *port, uint32_t slot, const struct rte_flow_action *action,
 	    struct rte_flow_query_count *count, struct rte_flow_error *error)
 {
+	struct tack_rule_hits hits;
+	struct tack_rule rule;
+
+	tack_rules_get(port->steering->rules, slot, &rule);
 	while (action != NULL && action->type == RTE_FLOW_ACTION_TYPE_VOID)
 		action++;
 	if (action == NULL || action->type != RTE_FLOW_ACTION_TYPE_COUNT || count == NULL)
 		return rte_flow_error_set(error, ENOTSUP, RTE_FLOW_ERROR_TYPE_ACTION, action,
 					  "only action COUNT can be queried");
-	if (!flow->counts)
+	if ((rule.actions & TACK_ACTION_COUNT) == 0)
 		return rte_flow_error_set(error, EINVAL, RTE_FLOW_ERROR_TYPE_ACTION, action,
 					  "action COUNT: the rule does not have it");
-
-	struct tack_rule_hits sum = tack_stats_of_rule(port, flow->id);
-
+	hits = tack_hits_read(port, slot, count->reset != 0);
 	count->hits_set = count->bytes_set = 1;
-	count->hits = sum.packets - flow->base.packets;
-	count->bytes = sum.bytes - flow->base.bytes;
-	if (count->reset != 0)
-		flow->base = sum;
+	count->hits = hits.packets;
+	count->bytes = hits.bytes;
 	return 0;
 }
 
@@ -306,7 +305,7 @@ flow_query(struct rte_eth_dev *dev, struct rte_flow *flow, const struct rte_flow
 	int ret = check_handle(port, flow, error);
 
 	if (ret == 0)
-		ret = query_count(port, flow, action, data, error);
+		ret = query_count(port, slot_of(flow), action, data, error);
 	tack_port_unlock(port);
 	return ret;
 }
@@ -354,7 +353,7 @@ flow_dump(struct rte_eth_dev *dev, struct rte_flow *flow, FILE *file, struct rte
 	port = tack_port_lock(dev);
 	ret = flow == NULL ? 0 : check_handle(port, flow, error);
 	if (ret == 0)
-		tack_flow_dump(port, flow == NULL ? 0 : flow->id, memory);
+		tack_flow_dump(port, flow == NULL ? TACK_NO_RULE : slot_of(flow), memory);
 	tack_port_unlock(port);
 	if (fclose(memory) != 0 && ret == 0)
 		ret = fail(error, ENOMEM, "no memory for the dump");
@@ -385,10 +384,9 @@ bool
 tack_flow_fits(const struct tack_port *port, uint16_t queue_count)
 {
 	const struct tack_steering *table = port->steering;
-	uint8_t highest = 0;
+	const uint64_t queues = tack_rules_needs(table->rules).queues;
+	uint8_t highest = queues != 0 ? rte_fls_u64(queues) - 1 : 0;
 
-	for (uint32_t i = 0; i < table->rule_count; i++)
-		highest = RTE_MAX(highest, table->rules[i].queue);
 	for (unsigned int i = 1; i < TACK_MAX_RSS; i++)
 		for (unsigned int entry = 0; entry < TACK_RSS_TABLE_SIZE; entry++)
 			highest = RTE_MAX(highest, table->rss[i].table[entry]);

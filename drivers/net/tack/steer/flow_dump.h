@@ -9,7 +9,7 @@
 
 #include "tack_port.h"
 
-/* Says where each rail runs the rule with this id, or with 0 every rule. */
-void tack_flow_dump(struct tack_port *port, uint32_t id, FILE *file);
+/* The rule in that slot, or with TACK_NO_RULE all. */
+void tack_flow_dump(struct tack_port *port, uint32_t only, FILE *file);
 
 #endif /* TACK_FLOW_DUMP_H */

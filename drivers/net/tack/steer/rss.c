@@ -24,15 +24,25 @@ tack_rss_types(uint64_t offloads)
 		  TACK_RSS_IPV6 },
 		{ RTE_ETH_RSS_NONFRAG_IPV6_TCP | RTE_ETH_RSS_IPV6_TCP_EX, TACK_RSS_IPV6_TCP },
 		{ RTE_ETH_RSS_NONFRAG_IPV6_UDP | RTE_ETH_RSS_IPV6_UDP_EX, TACK_RSS_IPV6_UDP },
+		{ RTE_ETH_RSS_NONFRAG_IPV4_SCTP, TACK_RSS_IPV4_SCTP },
+		{ RTE_ETH_RSS_NONFRAG_IPV6_SCTP, TACK_RSS_IPV6_SCTP },
+		{ RTE_ETH_RSS_ESP, TACK_RSS_ESP },
 	};
 	uint32_t found = 0;
 
 	for (size_t i = 0; i < RTE_DIM(types); i++)
 		if ((offloads & types[i].offloads) != 0)
 			found |= types[i].type;
-	if (found != 0 && (offloads & RTE_ETH_RSS_LEVEL_MASK) == RTE_ETH_RSS_LEVEL_INNERMOST)
+	if (found == 0)
+		return 0;
+	if ((offloads & RTE_ETH_RSS_LEVEL_MASK) == RTE_ETH_RSS_LEVEL_INNERMOST)
 		found |= TACK_RSS_INNER;
-	return found;
+	/* To ask for both sides is to ask for neither. */
+	offloads = rte_eth_rss_hf_refine(offloads);
+	return found | ((offloads & RTE_ETH_RSS_L3_SRC_ONLY) != 0 ? TACK_RSS_NO_DST_IP : 0) |
+	       ((offloads & RTE_ETH_RSS_L3_DST_ONLY) != 0 ? TACK_RSS_NO_SRC_IP : 0) |
+	       ((offloads & RTE_ETH_RSS_L4_SRC_ONLY) != 0 ? TACK_RSS_NO_DST_PORT : 0) |
+	       ((offloads & RTE_ETH_RSS_L4_DST_ONLY) != 0 ? TACK_RSS_NO_SRC_PORT : 0);
 }
 
 /* Many applications give a key and leave its length at 0. */

@@ -11,7 +11,12 @@
 
 #include "tack_port.h"
 
-#define TACK_RSS_OFFLOADS (RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP | RTE_ETH_RSS_UDP)
+#define TACK_RSS_OFFLOADS                                                                          \
+	(RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP | RTE_ETH_RSS_UDP | RTE_ETH_RSS_SCTP | RTE_ETH_RSS_ESP)
+/* These change how those types are hashed. */
+#define TACK_RSS_MODIFIERS                                                                         \
+	(RTE_ETH_RSS_LEVEL_MASK | RTE_ETH_RSS_L3_SRC_ONLY | RTE_ETH_RSS_L3_DST_ONLY |              \
+	 RTE_ETH_RSS_L4_SRC_ONLY | RTE_ETH_RSS_L4_DST_ONLY)
 
 /* TACK_RSS_* bits from RTE_ETH_RSS_* ones. */
 uint32_t tack_rss_types(uint64_t offloads);

@@ -95,7 +95,7 @@ struct cx_device {
 	struct cx_link link;
 	bool removed;
 
-	struct tack_steering *table;
+	struct cx_table *table;
 	bool places; /* the port asked for packets on their own queues */
 	struct cx_plan *plan;
 	const char *logged_obstacle; /* the last that kept rules off the card, or NULL */

@@ -76,11 +76,10 @@ eth_filter(const struct tack_flow_key *key)
 static struct ibv_flow_ipv4_ext_filter
 ipv4_filter(const struct tack_flow_key *key)
 {
-	struct ibv_flow_ipv4_ext_filter filter = { .proto = key->ip_proto, .tos = key->ip_tos };
-
-	memcpy(&filter.src_ip, key->src_ip, sizeof(filter.src_ip));
-	memcpy(&filter.dst_ip, key->dst_ip, sizeof(filter.dst_ip));
-	return filter;
+	return (struct ibv_flow_ipv4_ext_filter){ .src_ip = key->src_ipv4,
+						  .dst_ip = key->dst_ipv4,
+						  .proto = key->ip_proto,
+						  .tos = key->ip_tos };
 }
 
 static void
@@ -88,8 +87,8 @@ fill_ipv6_filter(struct ibv_flow_ipv6_filter *filter, const struct tack_flow_key
 {
 	/* The kernel refuses a mask whose padding is not zero. */
 	memset(filter, 0, sizeof(*filter));
-	memcpy(filter->src_ip, key->src_ip, sizeof(filter->src_ip));
-	memcpy(filter->dst_ip, key->dst_ip, sizeof(filter->dst_ip));
+	memcpy(filter->src_ip, key->src_ipv6, sizeof(filter->src_ip));
+	memcpy(filter->dst_ip, key->dst_ipv6, sizeof(filter->dst_ip));
 	filter->flow_label = key->flow_label & RTE_BE32(FLOW_LABEL_MASK);
 	filter->next_hdr = key->ip_proto;
 	filter->traffic_class = key->ip_tos;
@@ -153,6 +152,10 @@ add_flow(struct entry *entry, uint16_t first_priority)
 	const struct cx_flow *flow = &entry->flow;
 	struct ibv_flow_spec_action_tag tag = { IBV_FLOW_SPEC_ACTION_TAG, sizeof(tag), flow->tag };
 	struct ibv_flow_spec_action_drop drop = { IBV_FLOW_SPEC_ACTION_DROP, sizeof(drop) };
+	const struct ibv_flow_spec_gre gre = { IBV_FLOW_SPEC_GRE,
+					       sizeof(gre),
+					       { .protocol = flow->match.gre_protocol },
+					       { .protocol = UINT16_MAX } };
 	struct request request = {
 		.attr.type = IBV_FLOW_ATTR_NORMAL,
 		.attr.size = sizeof(request.attr),
@@ -169,6 +172,8 @@ add_flow(struct entry *entry, uint16_t first_priority)
 	else if (flow->tag != 0 || rte_is_multicast_ether_addr(&flow->match.key.dst_mac))
 		append(&request, &tag, sizeof(tag));
 	append_match(&request, &flow->match.key, &flow->match.mask);
+	if (flow->match.gre_protocol != 0)
+		append(&request, &gre, sizeof(gre));
 	append_inner(&request, flow->match.inner_layers);
 	entry->verbs = ibv_create_flow(entry->hasher->qp, &request.attr);
 	if (entry->verbs == NULL)
@@ -302,12 +307,12 @@ replace_list(const struct cx_device *device, struct cx_flows *flows)
 static int
 admit(const struct cx_device *device, const struct admission *old, struct admission *fresh)
 {
-	uint32_t modes =
-		device->table->filters & (TACK_FILTER_PROMISCUOUS | TACK_FILTER_ALL_MULTICAST);
+	uint32_t modes = device->table->steering.filters &
+			 (TACK_FILTER_PROMISCUOUS | TACK_FILTER_ALL_MULTICAST);
 	int ret = 0;
 
 	/* The modes would change what the kernel gets, too. */
-	if ((device->table->filters & TACK_FILTER_ISOLATED) != 0)
+	if ((device->table->steering.filters & TACK_FILTER_ISOLATED) != 0)
 		modes = 0;
 	memset(fresh, 0, sizeof(*fresh));
 	fresh->holder = -1;

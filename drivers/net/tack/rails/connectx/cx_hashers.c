@@ -59,7 +59,8 @@ static struct cx_ring_table *
 reach_table(struct cx_hashers *hashers, const struct cx_device *device, struct cx_target target)
 {
 	bool whole = target.queue == CX_WHOLE_TABLE;
-	const uint8_t *queues = whole ? device->table->rss[target.rss].table : &target.queue;
+	const uint8_t *queues =
+		whole ? device->table->steering.rss[target.rss].table : &target.queue;
 	struct cx_ring_table draft = { .size = whole ? TACK_RSS_TABLE_SIZE : 1 }, *table;
 
 	for (uint32_t i = 0; i < draft.size; i++)
@@ -116,7 +117,7 @@ cx_hashers_reach(struct cx_hashers *hashers, const struct cx_device *device,
 {
 	unsigned int slot =
 		target.queue == CX_WHOLE_TABLE ? target.rss : TACK_MAX_RSS + target.queue;
-	uint8_t *key = device->table->rss[target.rss].key;
+	uint8_t *key = device->table->steering.rss[target.rss].key;
 	struct cx_hasher *hasher;
 
 	if (hashers->found[slot] == NULL)

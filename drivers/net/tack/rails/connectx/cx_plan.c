@@ -22,7 +22,7 @@
 
 struct planner {
 	struct cx_plan *plan;
-	const struct tack_steering *table;
+	const struct cx_table *table;
 	bool can_hash;
 	bool opens_tunnels;
 	bool overflowed;
@@ -44,6 +44,40 @@ static const struct packet_kind {
 	{ 0, 0, 2 },
 };
 
+void
+cx_table_copy(struct cx_table *table, const struct tack_steering *steering)
+{
+	uint32_t slot = TACK_NO_RULE;
+
+	table->steering = *steering;
+	table->too_many = tack_rules_count(steering->rules) > CX_MAX_RULES;
+	table->rule_count = table->too_many ? 0 : tack_rules_count(steering->rules);
+	for (uint32_t i = 0; i < table->rule_count; i++) {
+		slot = tack_rules_next(steering->rules, slot);
+		tack_rules_get(steering->rules, slot, &table->rules[i]);
+	}
+}
+
+bool
+cx_table_is_current(const struct cx_table *table, const struct tack_steering *steering)
+{
+	const uint32_t count = tack_rules_count(steering->rules);
+	uint32_t slot = TACK_NO_RULE;
+
+	if (memcmp(&table->steering, steering, TACK_STEERING_BYTES) != 0 ||
+	    (table->too_many ? count <= CX_MAX_RULES : count != table->rule_count))
+		return false;
+	for (uint32_t i = 0; i < table->rule_count; i++) {
+		struct tack_rule rule;
+
+		slot = tack_rules_next(steering->rules, slot);
+		tack_rules_get(steering->rules, slot, &rule);
+		if (memcmp(&rule, &table->rules[i], sizeof(rule)) != 0)
+			return false;
+	}
+	return true;
+}
+
 /* Narrows a match to the packets that another also takes. Returns false if there are none. */
 static bool
 intersect(struct cx_match *match, const struct cx_match *other)
@@ -59,6 +93,12 @@ intersect(struct cx_match *match, const struct cx_match *other)
 		mask[i] |= other_mask[i];
 	}
 	match->inner_layers |= other->inner_layers;
+	if (match->gre_protocol == 0)
+		match->gre_protocol = other->gre_protocol;
+	/* Only those that the card cannot open are ever named. */
+	conflicts |= match->gre_protocol != 0 &&
+		     (match->inner_layers != 0 ||
+		      (other->gre_protocol != 0 && other->gre_protocol != match->gre_protocol));
 	return conflicts == 0 && (match->inner_layers & IP_LAYERS) != IP_LAYERS &&
 	       (match->inner_layers & L4_LAYERS) != L4_LAYERS;
 }
@@ -94,22 +134,32 @@ match_layers(uint8_t layers)
 static bool
 looks_into_ip(const struct tack_flow_key *mask)
 {
-	static const uint8_t none[sizeof(mask->src_ip)];
+	static const uint8_t none[sizeof(mask->src_ipv6)];
 
-	return memcmp(mask->src_ip, none, sizeof(none)) != 0 ||
-	       memcmp(mask->dst_ip, none, sizeof(none)) != 0 ||
-	       (mask->flow_label | mask->ip_proto | mask->ip_tos | (mask->layers & L4_LAYERS)) != 0;
+	return memcmp(mask->src_ipv6, none, sizeof(none)) != 0 ||
+	       memcmp(mask->dst_ipv6, none, sizeof(none)) != 0 ||
+	       (mask->src_ipv4 | mask->dst_ipv4 | mask->flow_label | mask->ip_proto | mask->ip_tos |
+		(mask->layers & L4_LAYERS)) != 0;
 }
 
 const char *
 cx_plan_match_obstacle(const struct tack_rule *rule)
 {
-	const struct tack_flow_key *mask = &rule->mask;
-	const uint8_t layers = rule->key.layers;
+	const struct tack_flow_key *mask = &rule->mask.outer;
+	const uint8_t layers = rule->key.outer.layers;
 
+	if (tack_key_looks_inside(&rule->mask))
+		return "the card is given no rules on tunnels";
+	if ((mask->traits & (TACK_TRAIT_MPLS | TACK_TRAIT_PPPOE)) != 0 ||
+	    ((layers & IP_LAYERS) != 0 && tack_is_shim(rule->key.outer.ether_type)))
+		return "verbs cannot look into MPLS or PPPoE";
+	if ((mask->fragment | mask->traits | (mask->layers & TACK_LAYER_FRAGMENT)) != 0)
+		return "verbs cannot match fragments";
+	if ((layers & TACK_LAYER_OTHER_L4) != 0)
+		return "verbs cannot match SCTP, ICMP or ESP";
 	if (mask->ip_ttl != 0)
 		return "verbs cannot match the TTL or the hop limit";
-	if (mask->tcp_flags != 0)
+	if ((mask->tcp_flags | mask->tcp_offset) != 0)
 		return "verbs cannot match TCP's flags";
 	if (mask->layers != layers)
 		return "verbs cannot match the absence of a header";
@@ -131,6 +181,8 @@ cx_plan_action_obstacle(const struct tack_rule *rule)
 {
 	if ((rule->actions & TACK_ACTION_COUNT) != 0)
 		return "verbs cannot count";
+	if ((rule->actions & (TACK_ACTION_FLAG | TACK_ACTION_MARK)) == TACK_ACTION_FLAG)
+		return "verbs has no flag without a mark";
 	if ((rule->actions & TACK_ACTION_MARK) != 0 && rule->mark >= CX_FLOW_TAG_MASK - 1)
 		return "the card's marks end at 0xfffffd";
 	return NULL;
@@ -140,9 +192,9 @@ cx_plan_action_obstacle(const struct tack_rule *rule)
 static bool
 match_rule(const struct tack_rule *rule, struct cx_match *match)
 {
-	struct cx_match layers = match_layers(rule->key.layers);
+	struct cx_match layers = match_layers(rule->key.outer.layers);
 
-	*match = (struct cx_match){ .key = rule->key, .mask = rule->mask };
+	*match = (struct cx_match){ .key = rule->key.outer, .mask = rule->mask.outer };
 	return intersect(match, &layers);
 }
 
@@ -164,25 +216,40 @@ add_filtered(struct planner *planner, const struct cx_flow *flow)
 	}
 }
 
-/* Adds a flow once for each tunnel that its packets may be in. Returns whether there is any. */
+/* Adds a flow once for each such tunnel that its packets may be in. Returns whether any is. */
 static bool
-add_tunneled(struct planner *planner, const struct cx_flow *flow)
+add_tunneled(struct planner *planner, const struct cx_flow *flow, bool opened)
 {
-	static const uint16_t ports[] = { TACK_VXLAN_PORT, TACK_GENEVE_PORT, 0 };
+	static const struct tunnel {
+		bool opened; /* by the card */
+		uint8_t proto;
+		uint16_t port, gre_protocol;
+	} tunnels[] = {
+		{ true, IPPROTO_UDP, TACK_VXLAN_PORT, 0 },
+		{ true, IPPROTO_UDP, TACK_GENEVE_PORT, 0 },
+		{ true, IPPROTO_GRE, 0, 0 },
+		{ false, IPPROTO_UDP, TACK_GTPU_PORT, 0 },
+		{ false, IPPROTO_UDP, TACK_VXLAN_GPE_PORT, 0 },
+		{ false, IPPROTO_GRE, 0, TACK_ERSPAN_2 },
+		{ false, IPPROTO_GRE, 0, TACK_ERSPAN_3 },
+		{ false, IPPROTO_IPIP, 0, 0 },
+		{ false, IPPROTO_IPV6, 0, 0 },
+	};
 	bool any = false;
 
-	for (size_t i = 0; i < 2 * RTE_DIM(ports); i++) {
-		const uint16_t port = ports[i / 2];
+	for (size_t i = 0; i < 2 * RTE_DIM(tunnels); i++) {
+		const struct tunnel *kind = &tunnels[i / 2];
 		struct cx_match tunnel =
 			match_layers((i % 2 == 0 ? TACK_LAYER_IPV4 : TACK_LAYER_IPV6) |
-				     (port != 0 ? TACK_LAYER_UDP : 0));
+				     (kind->port != 0 ? TACK_LAYER_UDP : 0));
 		struct cx_flow tunneled = *flow;
 
-		tunnel.key.dst_port = rte_cpu_to_be_16(port);
-		tunnel.mask.dst_port = port != 0 ? UINT16_MAX : 0;
-		tunnel.key.ip_proto = port != 0 ? IPPROTO_UDP : IPPROTO_GRE;
+		tunnel.key.dst_port = rte_cpu_to_be_16(kind->port);
+		tunnel.mask.dst_port = kind->port != 0 ? UINT16_MAX : 0;
+		tunnel.key.ip_proto = kind->proto;
 		tunnel.mask.ip_proto = UINT8_MAX;
-		if (!intersect(&tunneled.match, &tunnel))
+		tunnel.gre_protocol = rte_cpu_to_be_16(kind->gre_protocol);
+		if (kind->opened != opened || !intersect(&tunneled.match, &tunnel))
 			continue;
 		add_filtered(planner, &tunneled);
 		any = true;
@@ -192,19 +259,25 @@ add_tunneled(struct planner *planner, const struct cx_flow *flow)
 
 /* Adds a flow once for each way of hashing inside a tunnel. Returns the level after those. */
 static unsigned int
-add_inner(struct planner *planner, const struct cx_flow *flow, uint32_t types)
+add_inner(struct planner *planner, const struct cx_flow *flow, uint32_t types,
+	  uint8_t unhashed_queue)
 {
+	struct cx_flow closed = *flow;
 	unsigned int next_level = flow->level;
 
 	if (!planner->opens_tunnels || (types & TACK_RSS_INNER) == 0)
 		return next_level;
+	/* If spread by their outer headers, the flows inside could lose their order. */
+	closed.target = (struct cx_target){ .queue = unhashed_queue };
+	if (flow->target.queue == CX_WHOLE_TABLE && add_tunneled(planner, &closed, false))
+		next_level++;
 	for (const struct packet_kind *kind = packet_kinds; kind->type != 0; kind++) {
 		struct cx_flow hashed = *flow;
 
 		hashed.match.inner_layers = kind->layers;
 		hashed.level += kind->depth;
 		hashed.target.type = kind->type | TACK_RSS_INNER;
-		if ((kind->type & types) != 0 && add_tunneled(planner, &hashed))
+		if ((kind->type & types) != 0 && add_tunneled(planner, &hashed, true))
 			next_level = hashed.level + 1;
 	}
 	return next_level;
@@ -217,8 +290,10 @@ add_inner(struct planner *planner, const struct cx_flow *flow, uint32_t types)
 static unsigned int
 add_hashed(struct planner *planner, const struct cx_flow *flow, uint8_t unhashed_queue)
 {
-	uint32_t types = planner->can_hash ? planner->table->rss[flow->target.rss].types : 0;
-	unsigned int next_level = add_inner(planner, flow, types), depth = RSS_LEVELS;
+	uint32_t types =
+		planner->can_hash ? planner->table->steering.rss[flow->target.rss].types : 0;
+	unsigned int next_level = add_inner(planner, flow, types, unhashed_queue),
+		     depth = RSS_LEVELS;
 
 	for (const struct packet_kind *kind = packet_kinds;; kind++) {
 		struct cx_match layers = match_layers(kind->layers);
@@ -258,9 +333,9 @@ add_rule(struct planner *planner, const struct tack_rule *rule, struct cx_flow f
 		return add_hashed(planner, &flow,
 				  (actions & TACK_ACTION_QUEUE) != 0
 					  ? rule->queue
-					  : tack_steering_unplaced(planner->table, 0));
+					  : tack_steering_unplaced(&planner->table->steering, 0));
 	flow.target.rss = rule->rss;
-	return add_hashed(planner, &flow, planner->table->rss[rule->rss].table[0]);
+	return add_hashed(planner, &flow, planner->table->steering.rss[rule->rss].table[0]);
 }
 
 /*
@@ -272,7 +347,8 @@ add_whole_packets(struct planner *planner, const struct tack_rule *rule, struct 
 {
 	unsigned int next_level;
 
-	if ((rule->key.layers & L4_LAYERS) == 0 || (rule->mask.src_port | rule->mask.dst_port) != 0)
+	if ((rule->key.outer.layers & L4_LAYERS) == 0 ||
+	    (rule->mask.outer.src_port | rule->mask.outer.dst_port) != 0)
 		return add_rule(planner, rule, flow);
 	flow.match.mask.dst_port = RTE_BE16(1);
 	next_level = add_rule(planner, rule, flow);
@@ -280,9 +356,34 @@ add_whole_packets(struct planner *planner, const struct tack_rule *rule, struct 
 	return RTE_MAX(next_level, add_rule(planner, rule, flow));
 }
 
+/*
+ * The card sees no IP inside MPLS or PPPoE, so a rule that drops might take the packets of a better
+ * one. They are let through to the port, which watches for them. Returns the level after that.
+ */
+static unsigned int
+spare_shims(struct planner *planner, const struct cx_flow *dropping)
+{
+	static const uint16_t types[] = { RTE_ETHER_TYPE_MPLS, RTE_ETHER_TYPE_MPLSM,
+					  RTE_ETHER_TYPE_PPPOE_SESSION };
+	unsigned int next_level = dropping->level;
+
+	for (size_t i = 0; i < RTE_DIM(types); i++) {
+		const struct cx_match shim = { .key.ether_type = rte_cpu_to_be_16(types[i]),
+					       .mask.ether_type = UINT16_MAX };
+		struct cx_flow spared = *dropping;
+
+		spared.target.queue = tack_steering_unplaced(&planner->table->steering, 0);
+		if (!intersect(&spared.match, &shim))
+			continue;
+		add_filtered(planner, &spared);
+		next_level = dropping->level + 1;
+	}
+	return next_level;
+}
+
 /* Into the order in which they win. */
 static void
-sort_rules(const struct tack_steering *table, const struct tack_rule **sorted)
+sort_rules(const struct cx_table *table, const struct tack_rule **sorted)
 {
 	for (uint32_t i = 0; i < table->rule_count; i++) {
 		uint32_t at = i;
@@ -297,7 +398,8 @@ sort_rules(const struct tack_steering *table, const struct tack_rule **sorted)
 static unsigned int
 default_level(const struct planner *planner)
 {
-	bool inner = planner->opens_tunnels && (planner->table->rss[0].types & TACK_RSS_INNER) != 0;
+	bool inner = planner->opens_tunnels &&
+		     (planner->table->steering.rss[0].types & TACK_RSS_INNER) != 0;
 
 	return CX_LEVELS - RSS_LEVELS - (inner ? INNER_LEVELS : 0);
 }
@@ -308,11 +410,12 @@ add_rules(struct planner *planner)
 {
 	const struct tack_rule *sorted[CX_MAX_RULES] = { NULL };
 	uint8_t next_level[CX_MAX_RULES] = { 0 };
+	bool wants_ip = false; /* an earlier rule does, in MPLS and PPPoE too */
 
 	for (uint32_t i = 0; i < planner->table->rule_count; i++)
 		if (cx_plan_match_obstacle(&planner->table->rules[i]) != NULL)
 			return cx_plan_match_obstacle(&planner->table->rules[i]);
-	if (planner->table->rule_count > CX_MAX_RULES)
+	if (planner->table->too_many)
 		return "there are more than " RTE_STR(CX_MAX_RULES) " rules";
 	sort_rules(planner->table, sorted);
 	for (uint32_t i = 0; i < planner->table->rule_count; i++) {
@@ -324,6 +427,11 @@ add_rules(struct planner *planner)
 		for (uint32_t j = 0; j < i; j++)
 			if (match_rule(sorted[j], &shared) && intersect(&shared, &flow.match))
 				flow.level = RTE_MAX(flow.level, next_level[j]);
+		if ((sorted[i]->actions & TACK_ACTION_DROP) == 0)
+			wants_ip |= (sorted[i]->key.outer.layers & IP_LAYERS) != 0 &&
+				    sorted[i]->mask.outer.ether_type == 0;
+		else if (wants_ip && (planner->plan->steers & TACK_JOB_ACTIONS) != 0)
+			flow.level = spare_shims(planner, &flow);
 		next_level[i] = add_whole_packets(planner, sorted[i], flow);
 		if (next_level[i] > default_level(planner))
 			return "overlapping rules need more priorities than the card has";
@@ -339,7 +447,7 @@ add_default(struct planner *planner)
 		.level = default_level(planner),
 	};
 
-	add_hashed(planner, &flow, tack_steering_unplaced(planner->table, 0));
+	add_hashed(planner, &flow, tack_steering_unplaced(&planner->table->steering, 0));
 }
 
 static void
@@ -354,27 +462,28 @@ list_address(struct rte_ether_addr *addresses, unsigned int *count,
 }
 
 unsigned int
-cx_plan_addresses(const struct tack_steering *table, struct rte_ether_addr addresses[CX_MAX_LISTED])
+cx_plan_addresses(const struct cx_table *table, struct rte_ether_addr addresses[CX_MAX_LISTED])
 {
 	unsigned int count = 1;
 
 	memset(&addresses[0], 0xff, sizeof(addresses[0]));
 	for (unsigned int i = 0; i < TACK_MAX_ADDRESSES; i++)
-		list_address(addresses, &count, &table->addresses[i]);
-	for (unsigned int i = 0; i < table->multicast_count; i++)
-		list_address(addresses, &count, &table->multicast[i]);
+		list_address(addresses, &count, &table->steering.addresses[i]);
+	for (unsigned int i = 0; i < table->steering.multicast_count; i++)
+		list_address(addresses, &count, &table->steering.multicast[i]);
 	return count;
 }
 
 static void
 list_filters(struct planner *planner)
 {
-	bool all_multicast = (planner->table->filters & TACK_FILTER_ALL_MULTICAST) != 0;
+	bool all_multicast = (planner->table->steering.filters & TACK_FILTER_ALL_MULTICAST) != 0;
 	struct rte_ether_addr addresses[CX_MAX_LISTED];
 	unsigned int count = cx_plan_addresses(planner->table, addresses);
 	struct cx_match *filter = planner->filters;
 
-	if ((planner->table->filters & (TACK_FILTER_PROMISCUOUS | TACK_FILTER_ISOLATED)) != 0) {
+	if ((planner->table->steering.filters & (TACK_FILTER_PROMISCUOUS | TACK_FILTER_ISOLATED)) !=
+	    0) {
 		planner->filter_count = 1;
 		return;
 	}
@@ -392,7 +501,7 @@ list_filters(struct planner *planner)
 }
 
 static bool
-verbs_can_act(const struct tack_steering *table)
+verbs_can_act(const struct cx_table *table)
 {
 	for (uint32_t i = 0; i < table->rule_count; i++)
 		if (cx_plan_action_obstacle(&table->rules[i]) != NULL)
@@ -400,29 +509,30 @@ verbs_can_act(const struct tack_steering *table)
 	return true;
 }
 
-bool
-cx_plan_needs_inner_rss(const struct tack_steering *table)
+uint32_t
+cx_plan_rss_types(const struct cx_table *table)
 {
-	uint32_t types = table->rss[0].types;
+	uint32_t types = 0;
 
-	for (uint32_t i = 0; i < table->rule_count; i++)
-		if ((table->rules[i].actions & TACK_ACTION_RSS) != 0)
-			types |= table->rss[table->rules[i].rss].types;
-	return (types & TACK_RSS_INNER) != 0;
+	for (unsigned int i = 0; i < TACK_MAX_RSS; i++)
+		types |= table->steering.rss[i].types;
+	return types;
 }
 
 void
-cx_plan_make(struct cx_plan *plan, const struct tack_steering *table, unsigned int wanted,
-	     bool can_hash)
+cx_plan_make(struct cx_plan *plan, const struct cx_table *table, unsigned int wanted, bool can_hash)
 {
 	const unsigned int placing = TACK_JOB_QUEUE | TACK_JOB_HASH;
-	const bool isolated = (table->filters & TACK_FILTER_ISOLATED) != 0;
+	const bool isolated = (table->steering.filters & TACK_FILTER_ISOLATED) != 0;
 	const bool places = (wanted & placing) == placing && can_hash;
+	/* Then a card that opens no tunnels must not spread their flows by the outer headers. */
+	const bool inner = (cx_plan_rss_types(table) & TACK_RSS_INNER) != 0;
 	struct planner planner = { .plan = plan, .table = table, .can_hash = can_hash };
 
 	static_assert(CX_MAX_LISTED * RTE_DIM(packet_kinds) <= CX_MAX_FLOWS, "room without rules");
 	list_filters(&planner);
 	planner.opens_tunnels = places;
+	planner.can_hash &= places || !inner;
 	plan->count = 0;
 	/* No flow can ask for frames without a tag, so the VLAN filter is never the card's. */
 	plan->steers = TACK_JOB_ADDRESS | placing;
@@ -445,6 +555,7 @@ cx_plan_make(struct cx_plan *plan, const struct tack_steering *table, unsigned i
 	plan->steers = TACK_JOB_ADDRESS;
 	plan->count = 0;
 	planner.opens_tunnels = false;
+	planner.can_hash &= !inner;
 	if (!isolated)
 		add_default(&planner);
 }

@@ -104,14 +104,14 @@ get_state(struct tack_rail *rail, struct tack_rail_state *state)
 static int
 replace_table(struct cx_device *device, const struct tack_steering *table, bool queues)
 {
-	struct tack_steering *old_table = device->table;
+	struct cx_table *old_table = device->table;
 	struct cx_plan *old_plan = device->plan;
 	int ret = -ENOMEM;
 
-	device->table = malloc(sizeof(*table));
+	device->table = malloc(sizeof(*device->table));
 	device->plan = malloc(sizeof(*device->plan));
 	if (device->table != NULL && device->plan != NULL) {
-		memcpy(device->table, table, tack_steering_size(table));
+		cx_table_copy(device->table, table);
 		ret = cx_rules_apply(device, queues);
 	} else {
 		cx_failed(device->name, "create flows", ret);
@@ -134,8 +134,7 @@ steer(struct tack_rail *rail, const struct tack_steering *table, bool queues)
 	int ret = 0;
 
 	if (device->table == NULL || device->places != queues ||
-	    device->table->rule_count != table->rule_count ||
-	    memcmp(device->table, table, tack_steering_size(table)) != 0)
+	    !cx_table_is_current(device->table, table))
 		ret = replace_table(device, table, queues);
 	return unlock(device, ret != 0 ? ret : (int)device->plan->steers);
 }

@@ -10,13 +10,11 @@
 #include "cx_device.h"
 #include "cx_plan.h"
 
-#define ACTING (TACK_ACTION_DROP | TACK_ACTION_MARK | TACK_ACTION_COUNT)
-
 typedef const char *obstacle_t(const struct tack_rule *rule);
 
 /* The first rule that has one, or the number of rules. */
 static uint32_t
-first_with(const struct tack_steering *table, obstacle_t *obstacle)
+first_with(const struct cx_table *table, obstacle_t *obstacle)
 {
 	uint32_t rule = 0;
 
@@ -29,7 +27,7 @@ first_with(const struct tack_steering *table, obstacle_t *obstacle)
 static bool
 is_stranded(const struct cx_device *device)
 {
-	return (device->table->filters & TACK_FILTER_ISOLATED) != 0 &&
+	return (device->table->steering.filters & TACK_FILTER_ISOLATED) != 0 &&
 	       device->plan->obstacle != NULL;
 }
 
@@ -52,9 +50,9 @@ plan_and_apply(struct cx_device *device, bool places, const char *shortfall)
 static void
 log_fall_back(struct cx_device *device)
 {
-	const struct tack_steering *table = device->table;
+	const struct cx_table *table = device->table;
 	const uint32_t acting = first_with(table, cx_plan_action_obstacle);
-	const char *obstacle = table->rule_count > 0 ? device->plan->obstacle : NULL;
+	const char *obstacle = table->steering.rule_actions != 0 ? device->plan->obstacle : NULL;
 	const char *what = "the flow rules run";
 
 	if (obstacle == NULL && acting < table->rule_count) {
@@ -67,13 +65,21 @@ log_fall_back(struct cx_device *device)
 	device->logged_obstacle = obstacle;
 }
 
+static const char *
+hash_obstacle(const struct cx_device *device, uint32_t types)
+{
+	if ((types & TACK_RSS_INNER) != 0 && !device->can.inner_rss)
+		return "the card cannot hash inside tunnels";
+	return (types & TACK_RSS_INPUTS) != 0 ? "the card is given no symmetric or one-sided hash"
+					      : NULL;
+}
+
 int
 cx_rules_apply(struct cx_device *device, bool places)
 {
-	const bool inner = cx_plan_needs_inner_rss(device->table);
-	int ret = plan_and_apply(
-		device, places,
-		inner && !device->can.inner_rss ? "the card cannot hash inside tunnels" : NULL);
+	const uint32_t types = cx_plan_rss_types(device->table);
+	const bool inner = (types & TACK_RSS_INNER) != 0;
+	int ret = plan_and_apply(device, places, hash_obstacle(device, types));
 
 	if (ret != 0 && !is_stranded(device) && (device->table->rule_count > 0 || inner))
 		ret = plan_and_apply(device, places, "the card has refused their flows");
@@ -88,7 +94,7 @@ cx_rules_apply(struct cx_device *device, bool places)
 }
 
 static void
-blame(const struct tack_steering *table, uint32_t rule, obstacle_t *obstacle, const char *where,
+blame(const struct cx_table *table, uint32_t rule, obstacle_t *obstacle, const char *where,
       const char *otherwise, char text[TACK_RAIL_TEXT_SIZE])
 {
 	const uint32_t first = first_with(table, obstacle);
@@ -105,11 +111,13 @@ blame(const struct tack_steering *table, uint32_t rule, obstacle_t *obstacle, co
 void
 cx_rules_explain(const struct cx_device *device, uint32_t rule, char text[TACK_RAIL_TEXT_SIZE])
 {
-	const struct tack_steering *table = device->table;
+	const struct cx_table *table = device->table;
 	const struct cx_plan *plan = device->plan;
-	const bool acts = (table->rules[rule].actions & ACTING) != 0;
+	const bool acts = !table->too_many && (table->rules[rule].actions & TACK_ACTION_DEEDS) != 0;
 
-	if (plan->obstacle != NULL)
+	if (table->too_many)
+		snprintf(text, TACK_RAIL_TEXT_SIZE, "in software: %s", plan->obstacle);
+	else if (plan->obstacle != NULL)
 		blame(table, rule, cx_plan_match_obstacle, "in software", plan->obstacle, text);
 	else if ((plan->steers & TACK_JOB_QUEUE) == 0)
 		snprintf(text, TACK_RAIL_TEXT_SIZE, "matched on the card, and placed in software");

@@ -7,6 +7,7 @@
 #include <rte_ip.h>
 #include <rte_udp.h>
 
+#include <tack_flow_key.h>
 #include <tack_offload.h>
 #include <tack_ptype.h>
 
@@ -63,6 +64,24 @@ has_bare_headers(const struct rte_mbuf *pkt)
 		udp->dgram_cksum != 0);
 }
 
+/* For TCP or UDP: whether there may be a tag before IP, or a tunnel after it. */
+static inline bool
+has_more_layers(const struct rte_mbuf *pkt)
+{
+	const uint8_t *ip = rte_pktmbuf_mtod_offset(pkt, const uint8_t *, RTE_ETHER_HDR_LEN);
+	const bool ipv4 = ip[0] == RTE_IPV4_VHL_DEF;
+	const uint32_t end = RTE_ETHER_HDR_LEN + offsetof(struct rte_udp_hdr, dgram_len) +
+			     (ipv4 ? sizeof(struct rte_ipv4_hdr) : sizeof(struct rte_ipv6_hdr));
+
+	if (is_tag(type_before(pkt, RTE_ETHER_HDR_LEN)))
+		return true;
+	if ((pkt->packet_type & RTE_PTYPE_L4_MASK) != RTE_PTYPE_L4_UDP)
+		return false;
+	return (!ipv4 &&
+		(ip[0] >> 4 != 6 || ip[offsetof(struct rte_ipv6_hdr, proto)] != IPPROTO_UDP)) ||
+	       end > pkt->data_len || tack_is_tunnel_port(type_before(pkt, end));
+}
+
 static inline void
 amend_outer(const struct cx_rq *rq, struct rte_mbuf **pkts, uint16_t count)
 {
@@ -78,7 +97,7 @@ amend_outer(const struct cx_rq *rq, struct rte_mbuf **pkts, uint16_t count)
 		tack_ptype_burst(pkts, count);
 	} else if ((rq->unmet & CX_NEEDS_NO_TAG) != 0) {
 		for (uint16_t i = 0; i < count; i++)
-			if (unlikely(is_tag(type_before(pkts[i], RTE_ETHER_HDR_LEN))))
+			if (unlikely(has_more_layers(pkts[i])))
 				tack_ptype_burst(&pkts[i], 1);
 	}
 }

@@ -39,7 +39,7 @@ device_types(const struct ethdev_device *device)
 	uint64_t offered = device->info.flow_type_rss_offloads, needed = 0, welcome = 0;
 	uint32_t types = device->wishes.rss.types;
 
-	if ((types & TACK_RSS_INNER) != 0)
+	if ((types & (TACK_RSS_INNER | TACK_RSS_INPUTS)) != 0)
 		return 0;
 	for (const struct family *f = families; f < families + RTE_DIM(families); f++) {
 		bool has_both_ports = (types & f->tcp) != 0 && (types & f->udp) != 0;
@@ -315,7 +315,7 @@ int
 ethdev_steer(struct ethdev_device *device, const struct tack_steering *table, bool queues)
 {
 	int steers = table->queue_count <= 1 ? TACK_JOB_QUEUE : 0;
-	unsigned int actions = 0;
+	const unsigned int actions = table->rule_actions;
 	int taken;
 
 	note_wishes(&device->wishes, table);
@@ -324,8 +324,6 @@ ethdev_steer(struct ethdev_device *device, const struct tack_steering *table, bo
 	set_filters(device);
 	taken = set_rss(device);
 	remove_catch_all(device);
-	for (uint32_t i = 0; i < table->rule_count; i++)
-		actions |= table->rules[i].actions;
 	if ((actions & TACK_ACTION_RSS) != 0)
 		return steers;
 	if ((device->info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_RSS_HASH) == 0)

@@ -24,6 +24,7 @@ link_rxq_init(struct link_rxq *rxq, struct tack_rail_rxq *conf, uint16_t port_id
 	rxq->marks = link_rx_marks(conf);
 	rxq->fresh[0] = tack_mbuf_template(port_id);
 	rxq->fresh[1] = tack_mbuf_base_flags(conf->pool);
+	rxq->matched = &conf->matched;
 	rxq->may_attach = rxq->fresh[1] == 0;
 }
 

@@ -168,6 +168,7 @@ add_sender(struct link_outbound *outbound, uint16_t txq, struct tack_rail_txq *r
 	sender->home = &sender->rings[link_layout_home(&outbound->layout, txq)];
 	sender->descriptors = RTE_MAX(rail_txq->descriptors, 1);
 	sender->longest = TACK_MAX_FRAME;
+	sender->index = txq;
 	sender->ring_count = ring_count;
 	sender->wakes = terms->wakes;
 	sender->lossy = terms->lossy_rxqs != 0;

@@ -5,6 +5,7 @@
 /* The link's operations. rail.h says which thread may call each. */
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -75,11 +76,8 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options)
 {
 	struct link_rail *link = malloc(sizeof(*link));
 	const int kick = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	struct tack_shm_region steering = { 0 };
 	int error = link == NULL ? -ENOMEM : kick < 0 ? -errno : 0;
 
-	if (error == 0)
-		error = tack_shm_region_reserve(&steering, sizeof(struct tack_steering));
 	if (error != 0) {
 		TACK_LOG(ERR, "cannot open link %s: %s", rail->name, tack_shm_strerror(error));
 		goto release;
@@ -92,7 +90,7 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options)
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.progress = PTHREAD_COND_INITIALIZER,
 		.kick = kick,
-		.steering = steering,
+		.rules_file = -1,
 		.state_lock = PTHREAD_MUTEX_INITIALIZER,
 		.state.speed = RTE_ETH_SPEED_NUM_100G,
 		.session.handshake.socket = -1,
@@ -113,6 +111,7 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options)
 		.max_segments = LINK_MAX_SEGMENTS,
 		.max_mtu = TACK_MAX_MTU,
 		.packet_types = true,
+		.classifies = true,
 		.rx_interrupts = true,
 		.takes_requests = true,
 	};
@@ -121,11 +120,18 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options)
 	return 0;
 
 release:
-	tack_shm_region_unmap(&steering);
 	if (kick >= 0)
 		close(kick);
 	free(link);
 	return error;
+}
+
+static void
+replace_rules_file(struct link_rail *link, int file)
+{
+	if (link->rules_file >= 0)
+		close(link->rules_file);
+	link->rules_file = file;
 }
 
 static void
@@ -137,16 +143,20 @@ rail_close(struct tack_rail *rail)
 	if (!link->loopback)
 		tack_shm_meeting_leave(&link->meeting);
 	close(link->kick);
-	tack_shm_region_unmap(&link->steering);
+	replace_rules_file(link, -1);
 	free(link);
 }
 
 static void
 apply_rx_settings(struct link_rail *link)
 {
+	const bool takes_rules = link->rules_file >= 0 &&
+				 (tack_steering_jobs(&link->steering) & TACK_JOB_ACTIONS) != 0;
+
 	for (uint16_t i = 0; i < link->conf.rxq_count; i++) {
 		atomic_store(&link->rxqs[i]->longest, link->settings.mtu + TACK_FRAME_OVERHEAD);
 		atomic_store(&link->rxqs[i]->packet_types, link->settings.packet_types);
+		atomic_store(&link->rxqs[i]->takes_rules, takes_rules);
 	}
 }
 
@@ -202,14 +212,21 @@ static int
 rail_steer(struct tack_rail *rail, const struct tack_steering *table, bool queues)
 {
 	struct link_rail *link = rail->priv;
-	const unsigned int jobs = queues ? tack_steering_jobs(table) : 0;
-	const size_t size =
-		(jobs & (TACK_JOB_QUEUE | TACK_JOB_HASH)) != 0 ? tack_steering_size(table) : 0;
+	const bool matches = queues && tack_steering_rules_place(table);
+	const int file = matches ? fcntl(tack_rules_file(table->rules), F_DUPFD_CLOEXEC, 0) : -1;
+	/* With no descriptor to spare, the port places the packets. */
+	const unsigned int taken =
+		queues && (!matches || file >= 0) ? TACK_JOB_QUEUE | TACK_JOB_HASH : 0;
+	const unsigned int jobs = tack_steering_jobs(table) & taken;
+	const size_t size = jobs != 0 ? TACK_STEERING_BYTES : 0;
 	bool changed;
 
 	pthread_mutex_lock(&link->lock);
-	changed = size != link->steering_size || memcmp(link->steering.base, table, size) != 0;
-	memcpy(link->steering.base, table, size);
+	changed = size != link->steering_size || memcmp(&link->steering, table, size) != 0 ||
+		  (file >= 0 && link->steering.rules != table->rules);
+	link->steering = *table;
+	replace_rules_file(link, file);
+	apply_rx_settings(link);
 	link->steering_size = size;
 	link->spreads = (jobs & TACK_JOB_QUEUE) != 0;
 	if (link->session.handshake.got_rings && changed) {
@@ -221,7 +238,7 @@ rail_steer(struct tack_rail *rail, const struct tack_steering *table, bool queue
 			link_thread_await(link, peer_has_steering);
 	}
 	pthread_mutex_unlock(&link->lock);
-	return queues ? TACK_JOB_QUEUE | TACK_JOB_HASH : 0;
+	return (int)taken;
 }
 
 static void
@@ -303,6 +320,7 @@ rail_stop(struct tack_rail *rail)
 {
 	link_thread_stop(rail->priv);
 	free_queues(rail->priv);
+	replace_rules_file(rail->priv, -1);
 }
 
 static int

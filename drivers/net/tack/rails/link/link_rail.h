@@ -55,9 +55,9 @@ struct link_rail {
 	bool started;
 
 	struct tack_rail_settings settings;
-	/* Room for the largest table, so that no change can fail. Untouched, it takes no memory. */
-	struct tack_shm_region steering;
-	size_t steering_size; /* 0 unless the peer has work to do for it */
+	struct tack_steering steering; /* its pointer only tells one port's rules from the next */
+	size_t steering_size;	       /* 0 unless the peer has work to do for it */
+	int rules_file;		       /* -1 unless that work is to match rules */
 	bool spreads;
 	struct tack_rail_conf conf;
 	uint64_t stopped_rxqs;

@@ -66,6 +66,7 @@ struct link_inbound {
 	atomic_bool broken; /* the peer wrote nonsense */
 	int loans_out;	    /* the sender's pipe, held while its rings or loans are in use */
 	bool lend;
+	bool trusted;
 	struct link_inbound *next_draining;
 	bool still_written;	  /* this end has hung up, and the sender is yet to notice */
 	_Atomic uint64_t left_at; /* the TSC when the sender was seen to have left, or 0 */
@@ -89,6 +90,7 @@ struct link_rxq {
 	uint32_t room;	   /* in one mbuf */
 	_Atomic uint32_t longest;
 	atomic_bool packet_types;
+	atomic_bool takes_rules; /* the sender matches rules, on which the port then acts */
 	atomic_bool armed;
 	bool scatter;
 	bool may_attach;
@@ -98,6 +100,7 @@ struct link_rxq {
 	struct tack_rail *rail;
 	struct tack_ptype_cache ptypes;
 	_Atomic uint64_t *left_at; /* the port's */
+	struct tack_rx_matched *matched;
 } __rte_cache_aligned;
 
 /* link_inbound.c */
@@ -143,6 +146,9 @@ enum link_taken {
 /* Takes the open group's next packet, whatever it is, into `mbuf`. */
 enum link_taken link_rx_take(struct link_rxq *rxq, struct link_receiver *receiver,
 			     struct link_rx_ring *ring, struct rte_mbuf *mbuf);
+/* Gives the packets just read their rules, if the sender has named those. */
+void link_rx_take_rules(const struct link_rxq *rxq, const struct link_receiver *receiver,
+			const struct link_reader *reader, struct rte_mbuf **pkts, uint32_t count);
 /* Discards and counts all that the last look saw. */
 void link_rx_discard(struct link_receiver *receiver, struct link_rx_ring *ring);
 void link_rx_break(struct link_receiver *receiver, struct link_rx_ring *ring);

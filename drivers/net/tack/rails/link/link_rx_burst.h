@@ -310,6 +310,8 @@ link_take_some(struct link_rxq *rxq, struct link_receiver *receiver, struct link
 	}
 	if (unlikely(rxq->marks != 0))
 		link_rx_mark(rxq, &ring->reader, pkts, progress.kept);
+	if (unlikely(atomic_load_explicit(&rxq->takes_rules, memory_order_relaxed)))
+		link_rx_take_rules(rxq, receiver, &ring->reader, pkts, progress.kept);
 	received->count += progress.kept;
 	received->full_reports += ring->reader.untouched && progress.kept != 0;
 	ring->reader.untouched = false;

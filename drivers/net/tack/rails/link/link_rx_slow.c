@@ -151,6 +151,32 @@ link_rx_take(struct link_rxq *rxq, struct link_receiver *receiver, struct link_r
 }
 
 void
+link_rx_take_rules(const struct link_rxq *rxq, const struct link_receiver *receiver,
+		   const struct link_reader *reader, struct rte_mbuf **pkts, uint32_t count)
+{
+	const uint32_t at = (uint32_t)(reader->end - reader->groups);
+	const uint32_t written = link_min(link_reader_bytes_after(reader, at), reader->size - at);
+	const struct link_matched *shared = (const void *)reader->end;
+	struct link_matched matched;
+	uint32_t skipped;
+
+	/* Any other sender could slip packets past a rule that drops. */
+	if (!receiver->inbound->trusted || written < sizeof(matched))
+		return;
+	matched = *(const volatile struct link_matched *)shared;
+	skipped = (uint32_t)reader->read - count - matched.first;
+	if (matched.report.packets != 0 || matched.report.kinds != LINK_KINDS_MATCHED ||
+	    matched.count > LINK_MAX_GROUP || LINK_MATCHED_SIZE(matched.count) > written ||
+	    (uint64_t)skipped + count > matched.count)
+		return;
+	for (uint32_t i = 0; i < count; i++)
+		pkts[i]->hash.fdir.hi = link_read_word(&shared->rules[skipped + i]);
+	if (rxq->matched->version != matched.version)
+		*rxq->matched = (struct tack_rx_matched){ .version = matched.version };
+	rxq->matched->count += count;
+}
+
+void
 link_rx_discard(struct link_receiver *receiver, struct link_rx_ring *ring)
 {
 	struct link_packet packet;

@@ -20,7 +20,7 @@
 /* Messages in one round, so that a chatty peer cannot keep the lock. */
 #define ROUND_MESSAGES 64
 
-static_assert(sizeof(struct tack_steering) <= LINK_MAX_TABLE, "any table fits");
+static_assert(TACK_STEERING_BYTES <= LINK_MAX_TABLE, "any table fits");
 
 /* The steps below return 0, -EPIPE if the peer has left, or one of these once they have said why.
  */
@@ -140,6 +140,7 @@ on_rings(struct link_rail *link, const struct link_rings *rings, struct tack_shm
 		return nonsense(link, "rings that are unsealed or of the wrong size");
 	if (error != 0)
 		return fail(link, "map the peer's rings", error);
+	link->inbound->trusted = session->handshake.share;
 	link_handshake_took_rings(&session->handshake);
 	link_post_requests(link);
 	/* A burst that began before this may leave `left_at` behind; the round's end corrects it.
@@ -151,13 +152,18 @@ on_rings(struct link_rail *link, const struct link_rings *rings, struct tack_shm
 }
 
 static int
-read_classifier(struct link_rail *link, size_t size, struct tack_classifier **classifier)
+read_classifier(struct link_rail *link, const struct link_event *event,
+		struct tack_classifier **classifier)
 {
 	const struct link_inbound *inbound = link->inbound;
+	const struct tack_peer_steering peer = {
+		.bytes = inbound->memory.base + link_layout_table(&inbound->layout),
+		.length = event->message.table_size,
+		.rules_file = event->fds.count != 0 ? event->fds.fds[0] : -1,
+		.senders = link->conf.txq_count,
+	};
 	const char *why = "";
-	/* It takes a copy before it checks anything. */
-	int error = tack_classifier_create(
-		inbound->memory.base + link_layout_table(&inbound->layout), size, classifier, &why);
+	int error = tack_classifier_import(&peer, classifier, &why);
 
 	if (error == 0 && RTE_MAX(tack_classifier_table(*classifier)->queue_count, 1) >
 				  RTE_MAX(link->session.handshake.theirs.rxq_count, 1)) {
@@ -172,13 +178,13 @@ read_classifier(struct link_rail *link, size_t size, struct tack_classifier **cl
 }
 
 static int
-on_steering(struct link_rail *link, uint32_t size)
+on_steering(struct link_rail *link, const struct link_event *event)
 {
 	struct link_outbound *outbound = link->session.outbound;
 	struct tack_classifier *classifier = NULL, *old;
 
-	if (size != 0) {
-		const int error = read_classifier(link, size, &classifier);
+	if (event->message.table_size != 0) {
+		const int error = read_classifier(link, event, &classifier);
 
 		if (error != 0)
 			return error;
@@ -228,7 +234,7 @@ handle(struct link_rail *link, struct link_event *event)
 	case LINK_RINGS:
 		return on_rings(link, &message->rings, &event->fds);
 	case LINK_STEERING:
-		return on_steering(link, message->table_size);
+		return on_steering(link, event);
 	case LINK_MAP:
 	case LINK_UNMAP:
 		return on_memory(link, event);
@@ -269,18 +275,18 @@ receive_one(struct link_rail *link)
 	return error;
 }
 
-/* It needs no descriptor and no allocation. */
+/* It needs no new descriptor and no allocation. */
 static int
 send_steering(struct link_rail *link)
 {
 	const struct link_outbound *outbound = link->session.outbound;
 
-	memcpy(outbound->memory.base + link_layout_table(&outbound->layout), link->steering.base,
+	memcpy(outbound->memory.base + link_layout_table(&outbound->layout), &link->steering,
 	       link->steering_size);
 	if (link->spreads)
 		link_inbound_poll_every_ring(link->inbound);
-	return sent(link,
-		    link_handshake_send_steering(&link->session.handshake, link->steering_size));
+	return sent(link, link_handshake_send_steering(&link->session.handshake,
+						       link->steering_size, link->rules_file));
 }
 
 static void

@@ -85,6 +85,7 @@ struct link_sender {
 	uint16_t longest; /* a longer one is bad */
 
 	uint32_t descriptors;
+	uint16_t index; /* its Tx queue's */
 	uint16_t ring_count;
 	bool wakes;
 	bool lossy;   /* some ring is */

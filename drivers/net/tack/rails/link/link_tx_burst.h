@@ -20,6 +20,7 @@
 #include <link_copy.h>
 
 #include "link_tx.h"
+#include "link_tx_matched.h"
 
 /* How far ahead of its plain stores the sender claims the ring's lines. */
 #define LINK_CLAIM_AHEAD 2048u
@@ -458,7 +459,8 @@ link_send_steered(struct link_sender *sender, const struct tack_classifier *clas
 	struct link_burst burst = { .sender = sender, .pkts = pkts, .placement = &placement };
 	struct link_shares shares;
 
-	tack_classify_tx(classifier, pkts, count, sender->home - sender->rings, &placement);
+	tack_classify_tx(classifier, sender->index, pkts, count, sender->home - sender->rings,
+			 &placement);
 	link_summarize(&burst, count);
 	link_allow_pointers(&burst);
 	link_share_out(&burst, count, &shares);
@@ -469,11 +471,14 @@ link_send_steered(struct link_sender *sender, const struct tack_classifier *clas
 		link_share_out(&burst, count, &shares);
 	}
 	for (uint32_t i = 0; i < shares.count; i++) {
+		const uint64_t before = shares.of[i].ring->writer.sent;
 		uint64_t left = link_write(&burst, shares.of[i].ring, shares.of[i].chosen, true);
 
 		/* Only a pkt_len that understates its packet can leave one. */
 		for (; unlikely(left != 0); left &= left - 1)
 			link_tx_drop(sender, &pkts[rte_bsf64(left)], 1, TACK_TX_DROP_BAD_PACKET);
+		if (placement.rules_version != 0)
+			link_write_matched(&burst, shares.of[i].ring, shares.of[i].chosen, before);
 		link_turn_early(&burst, shares.of[i].ring);
 	}
 	if (sender->setting.stream)

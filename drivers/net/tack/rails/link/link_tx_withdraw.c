@@ -125,7 +125,8 @@ take_run(struct link_sender *sender, struct rte_mbuf **pkts, uint32_t count)
 
 	memset(placement.queue, (int)(sender->home - sender->rings), sizeof(placement.queue));
 	if (classifier != NULL)
-		tack_classify_tx(classifier, pkts, count, placement.queue[0], &placement);
+		tack_classify_tx(classifier, sender->index, pkts, count, placement.queue[0],
+				 &placement);
 	ring = &sender->rings[placement.queue[0]];
 	link_tx_look(sender, ring);
 	while (taken < count && placement.queue[taken] == placement.queue[0] &&

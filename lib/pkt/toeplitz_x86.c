@@ -3,11 +3,12 @@
  */
 
 /*
- * RSS for eight plain IPv4 packets at a time, with AVX2 and GFNI. It keeps no state.
+ * RSS for eight plain IPv4 packets at a time, with AVX2. It keeps no state.
  *
  * The hash is linear, so each byte of the tuple reaches each byte of the hash through an 8x8 bit
- * matrix. One instruction applies four matrices to eight bytes each. The tuples are therefore
- * transposed until every 64-bit lane holds the same byte of all eight packets.
+ * matrix. With GFNI one instruction applies four matrices to eight bytes each. The tuples are
+ * therefore transposed until every 64-bit lane holds the same byte of all eight packets. Without
+ * GFNI a register serves as a table of eight entries, which gives the share of three bits.
  */
 
 #include "toeplitz.h"
@@ -19,6 +20,7 @@
 
 #include <rte_vect.h>
 
+#define AVX2 __attribute__((target("avx2")))
 #define GFNI __attribute__((target("avx2,gfni")))
 #define LANES 8
 
@@ -42,14 +44,14 @@ enum {
 	WORD_PORTS
 };
 
-static inline GFNI __m256i
+static __rte_always_inline AVX2 __m256i
 load_pair(const uint8_t *const *frames, unsigned int lane, unsigned int offset)
 {
 	return _mm256_loadu2_m128i((const void *)(frames[lane + LANES / 2] + offset),
 				   (const void *)(frames[lane] + offset));
 }
 
-static inline GFNI struct words
+static __rte_always_inline AVX2 struct words
 load_words(const uint8_t *const *frames, unsigned int offset)
 {
 	__m256i a = load_pair(frames, 0, offset), b = load_pair(frames, 1, offset);
@@ -65,7 +67,7 @@ load_words(const uint8_t *const *frames, unsigned int offset)
 	} };
 }
 
-static inline GFNI __m256i
+static __rte_always_inline AVX2 __m256i
 field_is(__m256i words, rte_be32_t mask, rte_be32_t value)
 {
 	return _mm256_cmpeq_epi32(words & _mm256_set1_epi32(mask), _mm256_set1_epi32(value));
@@ -94,16 +96,17 @@ apply(__m256i bytes, const uint64_t *matrices)
 }
 
 static inline GFNI __m256i
-hash_tuples(const uint64_t *matrices, __m256i src, __m256i dst, __m256i ports)
+hash_by_matrices(const struct tack_toeplitz *toeplitz, __m256i src, __m256i dst, __m256i ports)
 {
+	const uint64_t(*matrices)[4][4] = toeplitz->matrices;
 	__m256i shares[4]; /* of the hash's bytes, lowest first */
 
 	src = bytes_by_lane(src);
 	dst = bytes_by_lane(dst);
 	ports = bytes_by_lane(ports);
 	for (unsigned int i = 0; i < 4; i++)
-		shares[3 - i] = apply(src, matrices + i) ^ apply(dst, matrices + i + 4) ^
-				apply(ports, matrices + i + 8);
+		shares[i] = apply(src, matrices[0][i]) ^ apply(dst, matrices[1][i]) ^
+			    apply(ports, matrices[2][i]);
 
 	/* Sum the four lanes of each, so that lane i holds byte i of the eight hashes. */
 	__m256i low = _mm256_unpacklo_epi64(shares[0], shares[1]) ^
@@ -117,9 +120,32 @@ hash_tuples(const uint64_t *matrices, __m256i src, __m256i dst, __m256i ports)
 		_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7)));
 }
 
+static inline AVX2 __m256i
+hash_word(const uint32_t (*triples)[8], __m256i word)
+{
+	__m256i hash = _mm256_setzero_si256();
+
+#pragma GCC unroll 11
+	for (int i = 0; i < TACK_TRIPLES; i++)
+		hash ^= _mm256_permutevar8x32_epi32(_mm256_loadu_si256((const void *)triples[i]),
+						    _mm256_srli_epi32(word, 3 * i));
+	return hash;
+}
+
+static inline AVX2 __m256i
+hash_by_triples(const struct tack_toeplitz *toeplitz, __m256i src, __m256i dst, __m256i ports)
+{
+	return hash_word(toeplitz->triples[0], src) ^ hash_word(toeplitz->triples[1], dst) ^
+	       hash_word(toeplitz->triples[2], ports);
+}
+
+typedef __m256i hash_t(const struct tack_toeplitz *toeplitz, __m256i src, __m256i dst,
+		       __m256i ports);
+
 /* Returns a bit for each packet whose hash is valid. */
-static inline GFNI unsigned int
-hash_eight(const struct tack_toeplitz *toeplitz, struct rte_mbuf *const *pkts, uint32_t *hashes)
+static __rte_always_inline AVX2 unsigned int
+hash_eight(const struct tack_toeplitz *toeplitz, struct rte_mbuf *const *pkts, uint32_t *hashes,
+	   hash_t *hash)
 {
 	static const uint8_t blank[TACK_PLAIN_LENGTH];
 	const uint32_t types = toeplitz->rss->types;
@@ -143,17 +169,16 @@ hash_eight(const struct tack_toeplitz *toeplitz, struct rte_mbuf *const *pkts, u
 			 field_is(second.at[WORD_PROTO], RTE_BE32(0xff0000), udp));
 
 	/* Ports of zero add nothing, which leaves the hash of the addresses. */
-	_mm256_storeu_si256((void *)hashes,
-			    hash_tuples(toeplitz->matrices, second.at[WORD_SRC],
-					second.at[WORD_DST], second.at[WORD_PORTS] & ports));
+	_mm256_storeu_si256((void *)hashes, hash(toeplitz, second.at[WORD_SRC], second.at[WORD_DST],
+						 second.at[WORD_PORTS] & ports));
 	if ((types & TACK_RSS_IPV4) == 0)
 		plain &= ports;
 	return _mm256_movemask_ps(_mm256_castsi256_ps(plain));
 }
 
-static GFNI uint64_t
+static __rte_always_inline AVX2 uint64_t
 place_plain(const struct tack_toeplitz *restrict toeplitz, struct rte_mbuf *const *pkts,
-	    unsigned int count, struct tack_placement *restrict placement)
+	    unsigned int count, struct tack_placement *restrict placement, hash_t *hash)
 {
 	const uint8_t *table = toeplitz->rss->table;
 	struct rte_mbuf *tail[LANES];
@@ -167,7 +192,8 @@ place_plain(const struct tack_toeplitz *restrict toeplitz, struct rte_mbuf *cons
 				tail[i] = pkts[RTE_MIN(first + i, count - 1)];
 			eight = tail;
 		}
-		placed |= (uint64_t)hash_eight(toeplitz, eight, placement->hash + first) << first;
+		placed |= (uint64_t)hash_eight(toeplitz, eight, placement->hash + first, hash)
+			  << first;
 	}
 	for (size_t first = 0; first < count; first += LANES)
 		for (size_t i = first; i < first + LANES; i++)
@@ -175,22 +201,36 @@ place_plain(const struct tack_toeplitz *restrict toeplitz, struct rte_mbuf *cons
 	return count < TACK_CLASSIFY_BURST ? placed & (RTE_BIT64(count) - 1) : placed;
 }
 
+static GFNI uint64_t
+place_by_matrices(const struct tack_toeplitz *toeplitz, struct rte_mbuf *const *pkts,
+		  unsigned int count, struct tack_placement *placement)
+{
+	return place_plain(toeplitz, pkts, count, placement, hash_by_matrices);
+}
+
+static AVX2 uint64_t
+place_by_triples(const struct tack_toeplitz *toeplitz, struct rte_mbuf *const *pkts,
+		 unsigned int count, struct tack_placement *placement)
+{
+	return place_plain(toeplitz, pkts, count, placement, hash_by_triples);
+}
+
 tack_place_plain_t
-tack_toeplitz_gfni(void)
+tack_toeplitz_vector(bool may_use_gfni)
 {
 	/* The limit is 0 where EAL does not run. */
 	uint16_t limit = rte_vect_get_max_simd_bitwidth();
 
-	if (limit != 0 && limit < RTE_VECT_SIMD_256)
+	if ((limit != 0 && limit < RTE_VECT_SIMD_256) || !__builtin_cpu_supports("avx2"))
 		return NULL;
-	return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("gfni") ? place_plain
-										: NULL;
+	return may_use_gfni && __builtin_cpu_supports("gfni") ? place_by_matrices
+							      : place_by_triples;
 }
 
 #else
 
 tack_place_plain_t
-tack_toeplitz_gfni(void)
+tack_toeplitz_vector(__rte_unused bool may_use_gfni)
 {
 	return NULL;
 }
