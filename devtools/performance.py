@@ -288,6 +288,16 @@ def features(bench: Bench) -> str:
     return table(["Suite", "Case", "Figure", "Unit", "Value"], rows)
 
 
+def rules(bench: Bench) -> str:
+    rows = []
+    for suite in ("rules", "million"):
+        figures = bench.link(8, f"--suite={suite}")
+        names = dict.fromkeys((row["case"], row["contender"], row["unit"]) for row in figures.rows)
+        rows += [[f"`{case}`" if unit == "ratio" else case, name, unit, figures.cell(case, name)]
+                 for case, name, unit in names if case != "cores" and unit != "Mpps"]
+    return table(["Case", "Figure", "Unit", "Value"], rows)
+
+
 def soak(bench: Bench) -> str:
     rows = bench.run("link", "--suite=soak", bench.length(600)).select(case="soak")
     return table(["Figure", "Value"], (
@@ -400,7 +410,7 @@ def testpmd(bench: Bench) -> str:
 
 
 SECTIONS: dict[str, Callable[[Bench], str]] = {section.__name__: section for section in (
-    machine, peers, capture, sizes, odd, shifting, features, testpmd, soak)}
+    machine, peers, capture, sizes, odd, shifting, features, rules, testpmd, soak)}
 
 
 def rewrite(page: Path, name: str, make_text: Callable[[], str]) -> None:

@@ -135,10 +135,29 @@ open_cell(struct batch *batch, struct cell *cell, const struct workload *workloa
 }
 
 static void
+record_growth(const struct suite *suite, const struct cell *cell, const double *figures,
+	      unsigned int round, enum placement placement)
+{
+	static const struct {
+		const char *name, *unit;
+	} rows[GROWTH_FIGURES] = {
+		[GROWTH_RATE] = { "creating them all", "k/s" },
+		[GROWTH_EARLY_RATE] = { "creating from 10,000 on", "k/s" },
+		[GROWTH_LATE_RATE] = { "creating the last 10,000", "k/s" },
+		[GROWTH_BYTES] = { "memory of a rule", "bytes" },
+	};
+
+	for (unsigned int i = 0; i < GROWTH_FIGURES; i++)
+		series_add(suite_series(suite, rows[i].name, cell->turn.contender, rows[i].unit),
+			   round, placement, figures[i]);
+}
+
+static void
 record(struct batch *batch, struct cell *cell, unsigned int round)
 {
 	const struct outcome *outcome = &batch->pair.board->outcome;
 	enum placement placement = suite_placement(batch->suite, &batch->pair);
+	const struct rule_set *rules = cell->turn.contender->setup.rules;
 	double value;
 
 	if (cell->p99_row != NULL) {
@@ -150,6 +169,8 @@ record(struct batch *batch, struct cell *cell, unsigned int round)
 		value = outcome_mpps(outcome, cell->turn.warm_ticks, cell->turn.phase_ticks);
 	}
 	series_add(cell->row, round, placement, value);
+	if (rules != NULL && rules->grows_to != 0)
+		record_growth(batch->suite, cell, outcome->growth, round, placement);
 	if (placement == PLACEMENT_MIXED)
 		return;
 	if (cell->last_placement != PLACEMENT_MIXED && cell->last_placement != placement)

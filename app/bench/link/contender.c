@@ -16,6 +16,12 @@
 #define SPLIT "in_order=1,packed_vq=0,mrg_rxbuf=0"
 #define PACKED "in_order=1,packed_vq=1,mrg_rxbuf=1"
 #define TWO_NODES "steer=handoff,rxq_node=[0,1]"
+#define RULES(queues_, count_, masks_, ...)                                                        \
+	.setup = { MEDIUM_TACK, "", .rx_queues = (queues_),                                        \
+		   .rules = &(const struct rule_set){ .count = (count_),                           \
+						      .masks = (masks_),                           \
+						      __VA_ARGS__ } },                             \
+	.baseline = "tack"
 
 static const char *const group_names[] = {
 	[GROUP_NONE] = "",     [GROUP_PEERS] = "peers", [GROUP_FIXED] = "fixed",
@@ -58,10 +64,19 @@ static const struct contender known[] = {
 	  .setup = { MEDIUM_TACK, "", .rx_queues = 4, .tx_queues = 4 }, .baseline = "tack" },
 	{ "tack-ring-10240", "ten times the descriptors",
 	  .setup = { MEDIUM_TACK, "", .ring = 10 * CONTENDER_RING }, .baseline = "tack" },
-	{ "tack-rules-100", "100 flow rules, of which the last matches",
-	  .setup = { MEDIUM_TACK, "", .rules = 100 }, .baseline = "tack" },
-	{ "tack-rules-1000", "1000 flow rules, of which the last matches",
-	  .setup = { MEDIUM_TACK, "", .rules = 1000 }, .baseline = "tack-rules-100" },
+	{ "tack-rules-256", "a rule that marks each of 256 flows",
+	  RULES(1, 256, 1, .marks = true) },
+	{ "tack-rules-256x8", "those in 8 masks", RULES(1, 256, 8, .marks = true) },
+	{ "tack-rules-256x64", "those in 64 masks", RULES(1, 256, 64, .marks = true) },
+	{ "tack-rules-queues", "1024 rules in 64 masks, which choose among four queues",
+	  RULES(4, 1024, 64, .queues = true) },
+	{ "tack-rules-both", "those, which also mark",
+	  RULES(4, 1024, 64, .queues = true, .marks = true) },
+	{ "tack-rules-100k", "an exact rule that marks each of 100,096 flows",
+	  RULES(1, 100096, 1, .marks = true) },
+	{ "tack-rules-100kx16", "those in 16 masks", RULES(1, 100096, 16, .marks = true) },
+	{ "tack-million", "the receiver creates a million rules, which mark and choose queues",
+	  RULES(4, 256, 1, .queues = true, .marks = true, .grows_to = 1000000) },
 
 	{ "ring", "net_ring, looped back in one process", .setup = { MEDIUM_RING, NULL } },
 	{ "tack-port", "that port as a port= rail, as it comes", .setup = { MEDIUM_RING, "" },
@@ -127,14 +142,20 @@ contender_objection(const struct contender *contender, const struct workload *wo
 {
 	const struct setup *setup = &contender->setup;
 
-	if (setup->medium == MEDIUM_BARE &&
-	    (workload->heads_only || workload->round_trip || workload->capture != NULL))
+	if (setup->medium == MEDIUM_BARE && (workload->heads_only || workload->round_trip ||
+					     workload->capture != NULL || workload->hosts != 0))
 		return "a bare copy only streams whole, generated packets";
 	if (workload->round_trip && (setup->medium == MEDIUM_RING || setup->rx_queues > 1))
 		return "a round trip needs a link with one queue";
 	if (workload->crossings != 0 &&
 	    (setup->medium == MEDIUM_BARE || setup->medium == MEDIUM_RING || setup->rx_queues > 1))
 		return "a chain needs a link with one queue";
+	if (setup->rules != NULL &&
+	    (!workload->many_flows || workload->round_trip ||
+	     setup->rules->count != (workload->hosts + (workload->hosts == 0)) * WORKLOAD_FLOWS))
+		return "its rules need a stream with as many flows";
+	if (setup->rx_queues > 1 && setup->rules == NULL && workload->hosts != 0)
+		return "RSS needs +flows with no number";
 	if (setup->rx_queues > 1 && !setup->steered && !workload->many_flows)
 		return "RSS needs a case with +flows";
 	if (setup->tx_queues > 1 && WORKLOAD_FLOWS % (setup->tx_queues * workload->burst) != 0)

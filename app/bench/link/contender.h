@@ -35,13 +35,25 @@ enum group {
 	GROUP_LIMIT,
 };
 
+/* A flow rule for each of the case's flows. */
+struct rule_set {
+	unsigned int count, masks;
+	bool marks;
+	/* They choose among the Rx queues, which then have no RSS. */
+	bool queues;
+	/* In each turn the receiver goes on to create rules until it has so many. */
+	unsigned int grows_to;
+};
+
 /* What a link is made of. Contenders with equal set-ups share one. */
 struct setup {
 	enum medium medium;
 	/* For a peer, those of the client end. */
 	const char *devargs;
-	/* Zero means one queue, CONTENDER_RING descriptors, and no flow rules. */
-	unsigned int rx_queues, tx_queues, ring, rules;
+	/* Zero means one queue, and CONTENDER_RING descriptors. */
+	unsigned int rx_queues, tx_queues, ring;
+	/* Or NULL. */
+	const struct rule_set *rules;
 	/* Tell the port that packet types are not needed. */
 	bool no_ptypes, asks_ptypes;
 	/* Point the whole RSS table at one queue. */

@@ -99,6 +99,15 @@ int round_trip_follow(struct end *end, const struct order *order);
 int chain_lead(struct end *end, const struct order *order);
 int chain_follow(struct end *end, const struct order *order);
 
+/* Replaces the port's rules. */
+int rules_install(struct end *end, const struct port *port, const struct rule_set *set);
+/* Creates the rules of so many flows. */
+int rules_create(struct end *end, const struct port *port, const struct rule_set *set,
+		 unsigned int first, unsigned int count);
+/* Whether a packet has the mark of its flow's rule. */
+bool rules_have_marked(const struct workload *workload, const struct rte_mbuf *pkt);
+uint64_t rules_resident_bytes(void);
+
 int resources_count(struct end *end);
 
 #endif

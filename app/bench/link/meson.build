@@ -20,6 +20,7 @@ bench_link = declare_dependency(
                         'port.c',
                         'resources.c',
                         'round_trip.c',
+                        'rules.c',
                         'shifting.c',
                         'soak.c',
                         'suite.c',

@@ -88,6 +88,7 @@ options_describe(FILE *out)
 		"  +rtt      time one packet there and back    +send=N   sender's cycles a packet\n"
 		"  +flows    spread over %d UDP flows         +recv=N   receiver's cycles a "
 		"packet\n"
+		"  +flows=N  at least N flows, up to 131072\n"
 		"  +chain=N  forward each packet until it has crossed N times, an even number\n"
 		"\n"
 		"Example: tack-bench link -c 64,imix,1500+recv=300 -w tack,'memif*' -t 5\n",

@@ -14,7 +14,6 @@
 #include <rte_dev.h>
 #include <rte_errno.h>
 #include <rte_ethdev.h>
-#include <rte_flow.h>
 #include <rte_mbuf_pool_ops.h>
 
 #include "bench.h"
@@ -196,7 +195,7 @@ configure(struct end *end, const struct link *link, const struct port *port)
 	/* The peers pass whatever fits an mbuf, and memif refuses a larger MTU. */
 	if (link->jumbo && setup_uses_tack(&link->setup))
 		conf.rxmode.mtu = WORKLOAD_MAX_LEN - RTE_ETHER_HDR_LEN;
-	if (port->rx_queues > 1) {
+	if (port->rx_queues > 1 && link->setup.rules == NULL) {
 		conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
 		conf.rx_adv_conf.rss_conf.rss_hf = RTE_ETH_RSS_IPV4 | RTE_ETH_RSS_NONFRAG_IPV4_UDP;
 	}
@@ -239,39 +238,6 @@ steer_all(uint16_t port, uint16_t queue)
 	return ret;
 }
 
-/* A rule for each of `count` UDP ports. The traffic's own comes last, so a scan would show. */
-static int
-add_rules(struct end *end, uint16_t port, unsigned int count)
-{
-	const struct rte_flow_attr attr = { .ingress = 1 };
-	const struct rte_flow_item_udp mask = { .hdr.dst_port = UINT16_MAX };
-	const struct rte_flow_action_queue queue = { .index = 0 };
-	/* Without a mark, rules for the only queue would have no effect and could be ignored. */
-	const struct rte_flow_action_mark mark = { .id = 1 };
-	struct rte_flow_item_udp udp = { 0 };
-	const struct rte_flow_item pattern[] = {
-		{ .type = RTE_FLOW_ITEM_TYPE_ETH },
-		{ .type = RTE_FLOW_ITEM_TYPE_IPV4 },
-		{ .type = RTE_FLOW_ITEM_TYPE_UDP, .spec = &udp, .mask = &mask },
-		{ .type = RTE_FLOW_ITEM_TYPE_END },
-	};
-	const struct rte_flow_action actions[] = {
-		{ .type = RTE_FLOW_ACTION_TYPE_MARK, .conf = &mark },
-		{ .type = RTE_FLOW_ACTION_TYPE_QUEUE, .conf = &queue },
-		{ .type = RTE_FLOW_ACTION_TYPE_END },
-	};
-	struct rte_flow_error error = { 0 };
-
-	for (unsigned int rule = 1; rule <= count; rule++) {
-		udp.hdr.dst_port = rte_cpu_to_be_16(WORKLOAD_UDP_PORT + count - rule);
-		if (rte_flow_create(port, &attr, pattern, actions, &error) == NULL)
-			return end_fail(end, "flow rule %u was refused: %s", rule,
-					error.message != NULL ? error.message
-							      : rte_strerror(rte_errno));
-	}
-	return 0;
-}
-
 int
 port_open(struct end *end, unsigned int link_index)
 {
@@ -293,8 +259,8 @@ port_open(struct end *end, unsigned int link_index)
 		ret = step(end, "start the port", rte_eth_dev_start(port->id));
 	if (ret == 0 && setup->steered)
 		ret = step(end, "set the RSS table", steer_all(port->id, setup->steer_to));
-	if (ret == 0)
-		ret = add_rules(end, port->id, setup->rules);
+	if (ret == 0 && setup->rules != NULL)
+		ret = rules_install(end, port, setup->rules);
 	port->started = ret == 0;
 	return ret;
 }

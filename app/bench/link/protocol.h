@@ -93,6 +93,15 @@ struct mark {
 	uint64_t packets;
 };
 
+/* Of a turn that creates rules. Rates are in thousands a second, and include polling. */
+enum growth {
+	GROWTH_RATE,
+	GROWTH_EARLY_RATE,
+	GROWTH_LATE_RATE,
+	GROWTH_BYTES,
+	GROWTH_FIGURES
+};
+
 /* The supervisor reads this once the ends have replied. */
 struct outcome {
 	/* A cache line's round trip, before the turn and after it. */
@@ -102,6 +111,7 @@ struct outcome {
 	double median_ns, p99_ns;
 	/* Of a loop back: TSC cycles inside the bursts, for each packet. */
 	double cycles;
+	double growth[GROWTH_FIGURES];
 	/* Of a stream. The first is its start. */
 	struct mark marks[MAX_TICKS + 1];
 };

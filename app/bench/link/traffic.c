@@ -54,7 +54,8 @@ enum shape {
 	SHAPE_ONE_LINE,
 	SHAPE_ONE_SIZE,
 	SHAPE_MIXED,
-	SHAPE_FLOWS
+	SHAPE_FLOWS,
+	SHAPE_HOSTS
 };
 
 /* The packet in hand, and a copy of the workload's hot fields that stores to packets cannot touch.
@@ -67,11 +68,14 @@ struct packet {
 	const uint16_t *order;
 	uint64_t order_mask;
 	size_t most_touched;
+	unsigned int hosts;
 };
 
 static enum shape
 shape_of(const struct workload *workload)
 {
+	if (workload->hosts != 0)
+		return SHAPE_HOSTS;
 	if (workload->order_mask != 0)
 		return workload->many_flows ? SHAPE_FLOWS : SHAPE_MIXED;
 	return workload->heads_only || workload->mean_len == LINE ? SHAPE_ONE_LINE : SHAPE_ONE_SIZE;
@@ -85,6 +89,9 @@ take_head(struct packet *packet, enum shape shape)
 
 	packet->first = AT(head, 0);
 	packet->second = AT(head, HALF);
+	if (shape == SHAPE_HOSTS)
+		packet->second ^= (half_line){ rte_cpu_to_le_64(
+			rte_le_to_cpu_16(workload_host(packet->hosts, packet->number))) };
 	packet->len = head->len;
 	packet->touched =
 		shape == SHAPE_ONE_LINE ? LINE : RTE_MIN(packet->len, packet->most_touched);
@@ -104,6 +111,7 @@ first_packet(struct packet *packet, const struct traffic *traffic, enum shape sh
 	const struct workload *workload = traffic->workload;
 
 	packet->templates = workload->templates;
+	packet->hosts = workload->hosts;
 	packet->order = workload->order;
 	packet->order_mask = workload->order_mask;
 	packet->most_touched = workload->heads_only ? WORKLOAD_HEAD : WORKLOAD_MAX_LEN;
@@ -190,7 +198,7 @@ check_mbufs(struct traffic *traffic, struct rte_mbuf **pkts, unsigned int count,
 		const struct rte_mbuf *m = pkts[i];
 		const uint8_t *from = rte_pktmbuf_mtod(m, const uint8_t *);
 
-		if (shape == SHAPE_FLOWS) {
+		if (shape >= SHAPE_FLOWS) {
 			uint64_t number;
 
 			memcpy(&number, from + offsetof(struct head, number), sizeof(number));
@@ -215,6 +223,9 @@ write_any_mbufs(struct traffic *traffic, struct rte_mbuf **pkts, unsigned int co
 	case SHAPE_ONE_SIZE:
 		write_mbufs(traffic, pkts, count, SHAPE_ONE_SIZE);
 		break;
+	case SHAPE_HOSTS:
+		write_mbufs(traffic, pkts, count, SHAPE_HOSTS);
+		break;
 	default:
 		write_mbufs(traffic, pkts, count, SHAPE_MIXED);
 	}
@@ -230,6 +241,8 @@ check_any_mbufs(struct traffic *traffic, struct rte_mbuf **pkts, unsigned int co
 		return check_mbufs(traffic, pkts, count, SHAPE_ONE_SIZE);
 	case SHAPE_MIXED:
 		return check_mbufs(traffic, pkts, count, SHAPE_MIXED);
+	case SHAPE_HOSTS:
+		return check_mbufs(traffic, pkts, count, SHAPE_HOSTS);
 	default:
 		return check_mbufs(traffic, pkts, count, SHAPE_FLOWS);
 	}

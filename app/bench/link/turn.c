@@ -18,6 +18,10 @@
 /* The clock is read about once for this many bytes, as reading it costs as much as a packet. */
 #define BYTES_PER_CLOCK_READ 32768
 
+/* Rules created between two polls, and those over which an early or a late rate is taken. */
+#define RULES_AT_A_TIME 100
+#define RULES_TIMED 10000
+
 /* One side of a turn. */
 struct side {
 	struct traffic traffic;
@@ -26,6 +30,7 @@ struct side {
 	struct port port;
 	unsigned int phase;
 	uint16_t queue;
+	bool marked;
 	/* For a bare copy: the ring, and the other side's progress as last seen. */
 	struct bare_cursor bare;
 	uint64_t seen;
@@ -103,6 +108,7 @@ side_init(struct side *side, const struct end *end, const struct order *order)
 						   .streamed = contender->streamed };
 	else
 		side->port = end->ports[order->turn.link];
+	side->marked = contender->setup.rules != NULL && contender->setup.rules->marks;
 	traffic_start(&side->traffic, order->turn.phases[0], order->first_number);
 }
 
@@ -210,6 +216,8 @@ receive_mbufs(struct side *side)
 		side->queue = 0;
 	if (count == 0)
 		return true;
+	if (side->marked && !rules_have_marked(side->traffic.workload, pkts[count - 1]))
+		return false;
 	for (unsigned int at = 0, part; at < count; at += part) {
 		part = left_in_phase(side, count - at);
 		if (unlikely(part == 0 || !traffic_check(&side->traffic, pkts + at, part)))
@@ -284,16 +292,47 @@ turn_tick(struct end *end, const struct turn *turn, struct turn_clock *clock, ui
 	return 0;
 }
 
+/* Creates rules between polls, while the sender keeps the rings full. */
+static int
+grow_rules(struct end *end, struct side *side, const struct rule_set *set)
+{
+	const uint64_t resident = rules_resident_bytes(), began = bench_now_ns();
+	double *figures = end->board->outcome.growth;
+	uint64_t lap = began;
+
+	for (unsigned int have = set->count, step; have < set->grows_to; have += step) {
+		step = RULES_AT_A_TIME - have % RULES_AT_A_TIME;
+		if (!receive_some(side))
+			return turn_fail_check(end, 0);
+		if (rules_create(end, &side->port, set, have, step) != 0)
+			return -EIO;
+		if ((have + step) % RULES_TIMED != 0)
+			continue;
+		figures[GROWTH_LATE_RATE] = RULES_TIMED * 1e6 / (bench_now_ns() - lap);
+		if (have + step == 2 * RULES_TIMED)
+			figures[GROWTH_EARLY_RATE] = figures[GROWTH_LATE_RATE];
+		lap = bench_now_ns();
+	}
+	figures[GROWTH_RATE] = (set->grows_to - set->count) * 1e6 / (lap - began);
+	figures[GROWTH_BYTES] = (double)(rules_resident_bytes() - resident) / set->grows_to;
+	return 0;
+}
+
 int
 turn_receive(struct end *end, const struct order *order)
 {
 	struct outcome *outcome = &end->board->outcome;
+	const struct rule_set *rules = order->turn.contender->setup.rules;
+	const bool grows = rules != NULL && rules->grows_to != 0;
 	struct turn_clock clock;
 	struct side side;
 
 	side_init(&side, end, order);
 	turn_lead_in(end->board);
+	if (grows && grow_rules(end, &side, rules) != 0)
+		return -EIO;
 	clock = turn_start_clock(end->board);
+	end->board->outcome.marks[0].packets = side.traffic.number - order->first_number;
 	while (side.phase < order->turn.phase_count) {
 		if (!receive_some(&side))
 			return turn_fail_check(end, outcome->packets);
@@ -302,5 +341,5 @@ turn_receive(struct end *end, const struct order *order)
 			return -EIO;
 	}
 	turn_lead_out(end->board);
-	return 0;
+	return grows ? rules_install(end, &side.port, rules) : 0;
 }

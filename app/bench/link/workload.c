@@ -58,6 +58,13 @@ make_template(struct head *head, unsigned int len, unsigned int flow)
 	head->len = len;
 }
 
+void
+workload_flow(struct head *head, unsigned int flow)
+{
+	make_template(head, WORKLOAD_HEAD, flow % WORKLOAD_FLOWS);
+	*(unaligned_uint16_t *)(head->headers + WORKLOAD_HOST_AT) ^= flow / WORKLOAD_FLOWS;
+}
+
 /* `lens` is one length, or those of IMIX. */
 static void
 generate(struct workload *workload, const unsigned int *lens, unsigned int len_count)
@@ -119,6 +126,18 @@ set_packets(struct workload *workload, const char *word, const struct capture *c
 }
 
 static int
+set_flows(struct workload *workload, const char *key, const char *value)
+{
+	unsigned int flows;
+
+	if (bench_parse_number(key, value, WORKLOAD_FLOWS + 1, WORKLOAD_MAX_FLOWS, &flows) != 0)
+		return -EINVAL;
+	workload->many_flows = true;
+	workload->hosts = (flows + WORKLOAD_FLOWS - 1) / WORKLOAD_FLOWS;
+	return 0;
+}
+
+static int
 apply_modifier(struct workload *workload, char *word)
 {
 	char *value = word;
@@ -130,6 +149,8 @@ apply_modifier(struct workload *workload, char *word)
 		workload->round_trip = true;
 	} else if (value == NULL && strcasecmp(key, "flows") == 0) {
 		workload->many_flows = true;
+	} else if (value != NULL && strcasecmp(key, "flows") == 0) {
+		return set_flows(workload, key, value);
 	} else if (value != NULL && strcasecmp(key, "chain") == 0) {
 		return bench_parse_number(key, value, 2, MAX_CROSSINGS, &workload->crossings);
 	} else if (value != NULL && strcasecmp(key, "burst") == 0) {
@@ -139,9 +160,10 @@ apply_modifier(struct workload *workload, char *word)
 	} else if (value != NULL && strcasecmp(key, "recv") == 0) {
 		return bench_parse_number(key, value, 0, MAX_CYCLES, &workload->receive_cycles);
 	} else {
-		bench_error("'%s' in the case '%s' is none of heads, rtt, flows, chain=N, burst=N, "
-			    "send=N and recv=N",
-			    key, workload->name);
+		bench_error(
+			"'%s' in the case '%s' is none of heads, rtt, flows[=N], chain=N, burst=N, "
+			"send=N and recv=N",
+			key, workload->name);
 		return -EINVAL;
 	}
 	return 0;

@@ -18,7 +18,10 @@
 #define WORKLOAD_BURST 32
 #define WORKLOAD_MAX_BURST 256
 #define WORKLOAD_FLOWS 256
+#define WORKLOAD_MAX_FLOWS (WORKLOAD_FLOWS * 512)
 #define WORKLOAD_UDP_PORT 9
+/* The last two bytes of the destination address. */
+#define WORKLOAD_HOST_AT 32
 
 /* A generated packet's first line. Each 8 bytes after it hold the packet's number. */
 struct head {
@@ -51,6 +54,8 @@ struct workload {
 	bool round_trip;
 	/* Packet n belongs to flow n % WORKLOAD_FLOWS, and only each flow need stay in order. */
 	bool many_flows;
+	/* If not 0, those flows go in turn to so many hosts, which makes as many times more. */
+	unsigned int hosts;
 	/* In a chain: how often each packet crosses the link, an even number. Else zero. */
 	unsigned int crossings;
 	unsigned int burst;
@@ -64,6 +69,17 @@ struct workload {
 	unsigned int order_mask;
 	const struct capture *capture;
 };
+
+/* It is XORed into the template at WORKLOAD_HOST_AT. */
+static inline uint16_t
+workload_host(unsigned int hosts, uint64_t number)
+{
+	return number % WORKLOAD_MAX_FLOWS / WORKLOAD_FLOWS * hosts /
+	       (WORKLOAD_MAX_FLOWS / WORKLOAD_FLOWS);
+}
+
+/* The headers of flow n % WORKLOAD_FLOWS to host n / WORKLOAD_FLOWS. */
+void workload_flow(struct head *head, unsigned int flow);
 
 /* Reads a case such as "1500+heads+recv=300". `capture` may be NULL. On failure it says why,
  * returns -EINVAL, and leaves nothing to free.

@@ -116,8 +116,8 @@ def test_a_run_that_measures_nothing_fails():
 
 @pytest.mark.parametrize("suite, case, unit, names", [
     ("rss", "64+flows", "Mpps", {"tack", "tack-rss-1x4", "tack-rss-4x4"}),
-    ("scale", "1500+flows", "Mpps", {"tack", "tack-ring-10240", "tack-rules-100",
-                                     "tack-rules-1000"}),
+    ("scale", "1500+flows", "Mpps", {"tack", "tack-ring-10240"}),
+    ("rules", "64+flows=1024", "Mpps", {"tack", "tack-rules-queues", "tack-rules-both"}),
     ("rails", "64+flows", "cycles", {"ring", "tack-port", "tack-port-local", "tack-port-handoff"}),
 ])
 def test_suite(suite, case, unit, names):
