@@ -102,6 +102,9 @@ def check_with_scapy(frames):
     pytest.param("", (), id="default"),
     pytest.param("", ("--force-max-simd-bitwidth=64",), id="portable"),
     pytest.param("lend=1", (), id="lend"),
+    pytest.param("exchange=1", (), id="exchange"),
+    pytest.param("exchange=1", ("--force-max-simd-bitwidth=64",), id="exchange-portable",
+                 marks=pytest.mark.full),
     pytest.param("share=0", (), id="unshared", marks=pytest.mark.full),
 ])
 def test_shared_memory(tmp_path, devargs, eal):
@@ -113,6 +116,8 @@ def test_shared_memory(tmp_path, devargs, eal):
     pytest.param("", (), "*", id="default"),
     pytest.param("", ("--force-max-simd-bitwidth=64",), "lro_*", id="portable"),
     pytest.param("lend=1", (), "lro_*", id="lend"),
+    pytest.param("exchange=1", (), "lro_*", id="exchange"),
+    pytest.param("exchange=1", (), "*", id="exchange-all", marks=pytest.mark.full),
     pytest.param("cqe_comp=0", (), "lro_*", id="uncompressed"),
     pytest.param("steer=handoff", (), "lro_*", id="hand-off", marks=pytest.mark.full),
 ])

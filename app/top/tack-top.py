@@ -75,7 +75,7 @@ class Telemetry:
             port.read_at |= dict.fromkeys(page, time.monotonic())
         for name, count in (self.ask("/ethdev/xstats", port_id) or {}).items():
             # rx_q0_... is one queue's part; rx_queue_... is a reason.
-            wanted = name.endswith("_drops") or "_remote_" in name
+            wanted = name.endswith("_drops") or "_remote_" in name or "_exchanged_" in name
             if wanted and count != 0 and not name[4].isdigit():
                 port.totals[name] = count
         return port
@@ -167,6 +167,8 @@ def port_lines(port: Port, before: Port | None) -> Iterator[str]:
             yield f"       {', '.join(lost)}"
         if rail.get("note"):
             yield f"       {rail['note']}"
+        if rail.get("exchange"):
+            yield f"       buffer exchange {rail['exchange']}"
     for way, share, last in ("rx", "compr.", ""), ("tx", "inline", "setting"):
         yield ROW.format("", "node", "rail", "pkt/s", "bit/s", "drop/s", "drops", share,
                          last).rstrip()

@@ -28,6 +28,8 @@
 #define LINK_ARENA_SEATS 128u
 #define LINK_SHELF_CELLS 1024u
 #define LINK_ARENA_BUFFERS (LINK_ARENA_SHELVES * LINK_SHELF_CELLS)
+static_assert(LINK_ARENA_BUFFERS == UINT32_MAX / LINK_PLACE_OFFSETS + 1,
+	      "any buffer that a report names is valid");
 /* Where the first buffer lies in the file. */
 #define LINK_ARENA_HEAD (2u << 20)
 

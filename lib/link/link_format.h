@@ -94,6 +94,12 @@ enum link_request {
 	LINK_REQUEST_LEFT = 1 << 2,
 };
 
+enum link_answer {
+	LINK_ANSWER_NONE,
+	LINK_ANSWER_ACCEPTED,
+	LINK_ANSWER_REFUSED,
+};
+
 /*
  * Whichever end leaves first claims `settled`, so that each lost packet is counted once.
  * The receiver adds the number of packets up to which it has counted.
@@ -110,10 +116,14 @@ struct link_ring {
 	alignas(LINK_APART) _Atomic uint64_t withdrawn;
 	/* Where their copies lie in the Tx queue's spare memory: end << 32 | beginning. */
 	_Atomic uint64_t copies;
+	/* For buffer exchange: its arena's identity, then the offer of a shelf for the slots. */
+	_Atomic uint64_t arena;
+	_Atomic uint64_t offer;
 
 	/* The receiver's. */
 	alignas(LINK_APART) _Atomic uint32_t requests;
-	_Atomic uint32_t naps; /* each new value asks for one wake message */
+	_Atomic uint32_t naps;	 /* each new value asks for one wake message */
+	_Atomic uint32_t answer; /* to the offer */
 
 	alignas(LINK_APART) _Atomic uint64_t settled;
 	_Atomic uint64_t missed; /* the sender's: packets lost to a full queue that asked for it */
@@ -194,7 +204,11 @@ enum link_kind {
 	 * length. A word before the mini reports gives the bytes of payload in each frame.
 	 */
 	LINK_KIND_UNCUT = 1 << 7,
+
+	LINK_KIND_ARENA = 1 << 8,
 };
+/* A group with both has only packets that lie in the arena buffers of their slots. */
+#define LINK_KINDS_TRADED (LINK_KIND_POINTERS | LINK_KIND_ARENA)
 /* For a receiver with LINK_OFFER_GOOD_SUMS, and one with LINK_OFFER_UNDONE. */
 #define LINK_MARKS_GOOD (LINK_KIND_IP_GOOD | LINK_KIND_L4_GOOD)
 #define LINK_MARKS_UNDONE (LINK_KIND_L4_UNDONE | LINK_KIND_UNCUT)
@@ -206,6 +220,7 @@ enum link_kind {
  *   offset in the region	with LINK_MINI_POINTER
  *   the loan			with LINK_MINI_LENT
  *   offset in spare memory	with LINK_MINI_SPARE, which goes with none of those
+ *   buffer and offset		in a group of LINK_KINDS_TRADED, which has no pointers or spares
  * With LINK_MINI_MORE another segment follows, as a first word and an offset.
  */
 #define LINK_MINI_LENGTH 0xffffu
@@ -247,6 +262,19 @@ link_loan_terms(uint32_t word)
 	return (struct link_loan_terms){ word % LINK_MAX_LOANS,
 					 word >> 11 & LINK_LOAN_MAX_TAIL_LINES,
 					 word >> 16 & LINK_LOAN_MAX_HEADROOM, word >> 24 };
+}
+
+/* Where a packet lies in the arena. In a mini report these take 17 and 15 bits. */
+struct link_place {
+	uint32_t buffer;
+	uint32_t offset;
+};
+#define LINK_PLACE_OFFSETS (1u << 15)
+
+static inline struct link_place
+link_place_of(uint32_t word)
+{
+	return (struct link_place){ word / LINK_PLACE_OFFSETS, word % LINK_PLACE_OFFSETS };
 }
 
 static inline uint32_t

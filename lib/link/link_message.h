@@ -40,6 +40,7 @@ enum link_offer {
 	LINK_OFFER_FETCH = 1 << 4,     /* the kernel lets it open the peer's descriptors itself */
 	LINK_OFFER_GOOD_SUMS = 1 << 5, /* it wants to be told of checksums that are known good */
 	LINK_OFFER_UNDONE = 1 << 6,    /* it takes undone checksums, and uncut packets */
+	LINK_OFFER_EXCHANGE = 1 << 7,  /* with LINK_OFFER_SHARE: it answers offers of shelves */
 };
 
 /* An Ethernet address. */

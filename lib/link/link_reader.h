@@ -79,6 +79,12 @@ link_reader_ready(const struct link_reader *reader)
 	return reader->sent - (uint32_t)reader->read;
 }
 
+static inline bool
+link_reader_is_trading(const struct link_reader *reader)
+{
+	return (reader->kinds & LINK_KINDS_TRADED) == LINK_KINDS_TRADED;
+}
+
 /* Bytes of groups from that offset to the head. */
 static inline uint32_t
 link_reader_bytes_after(const struct link_reader *reader, uint32_t offset)
@@ -135,7 +141,7 @@ link_reader_is_sound(const struct link_reader *reader, struct link_report report
 	       bytes <= reader->size - reader->tail &&
 	       bytes <= link_reader_bytes_after(reader, reader->tail) &&
 	       report.packets <= link_min(link_reader_ready(reader), LINK_MAX_GROUP) &&
-	       (report.kinds & ~(LINK_KIND_STREAMED | reader->marks)) <=
+	       (report.kinds & ~(LINK_KIND_STREAMED | LINK_KIND_ARENA | reader->marks)) <=
 		       (LINK_KIND_UNIFORM | LINK_KIND_HASHED);
 }
 

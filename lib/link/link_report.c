@@ -57,7 +57,11 @@ link_report_decode(const struct link_reader *reader, const struct link_import *i
 	packet->hash = packet->hashed ? link_read_word(word) : 0;
 	packet->next_word = word + has_hash;
 	packet->next_bytes = reader->bytes;
-	if ((mini & LINK_MINI_POINTER) != 0) {
+	if (link_reader_is_trading(reader)) {
+		packet->mini[1] = link_read_word(packet->next_word++);
+		packet->length = mini & ~LINK_MINI_UNHASHED;
+		packet->traded = packet->unmapped = true;
+	} else if ((mini & LINK_MINI_POINTER) != 0) {
 		if (!decode_pointers(reader, imports, lend, packet))
 			return false;
 	} else if ((mini & LINK_MINI_SPARE) != 0) {
@@ -76,6 +80,17 @@ link_report_decode(const struct link_reader *reader, const struct link_import *i
 	}
 	return packet->length != 0 && packet->length <= link_reader_longest(reader) &&
 	       (const uint8_t *)packet->next_word <= reader->end;
+}
+
+bool
+link_report_find_buffer(const struct link_buffers *buffers, struct link_packet *packet)
+{
+	const struct link_place place = link_place_of(packet->mini[1]);
+
+	if (place.offset + packet->length > buffers->size)
+		return false;
+	lies_at(packet, link_buffer(buffers, place.buffer) + place.offset);
+	return true;
 }
 
 bool

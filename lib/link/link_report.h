@@ -10,6 +10,7 @@
 #ifndef TACK_LINK_REPORT_H
 #define TACK_LINK_REPORT_H
 
+#include "link_arena.h"
 #include "link_reader.h"
 #include "link_writer.h"
 
@@ -28,6 +29,16 @@ link_report_spare(uint32_t *words, uint32_t hashed, uint32_t length, uint32_t of
 {
 	words[0] = LINK_MINI_SPARE | length;
 	words[1 + hashed] = offset;
+	return 2 + hashed;
+}
+
+/* In a group of LINK_KINDS_TRADED. The nth packet of a ring has slot n, modulo their number. */
+static inline uint32_t
+link_report_traded(uint32_t *words, uint32_t hashed, uint32_t length, uint32_t buffer,
+		   uint32_t offset)
+{
+	words[0] = length;
+	words[1 + hashed] = buffer * LINK_PLACE_OFFSETS + offset;
 	return 2 + hashed;
 }
 
@@ -141,6 +152,7 @@ struct link_packet {
 	uint32_t hash;
 	bool hashed;
 	bool unmapped;
+	bool traded; /* it is unmapped until link_report_find_buffer() */
 	uint32_t length;
 	uint32_t segment_count;
 	struct {
@@ -158,6 +170,9 @@ bool link_report_decode(const struct link_reader *reader, const struct link_impo
 /* Points a withdrawn packet at its copy, if there is one. */
 bool link_report_find_copy(const struct link_reader *reader, struct link_spare *spare,
 			   struct link_packet *packet);
+
+/* Points a traded packet into its buffer. False if it is nonsense. */
+bool link_report_find_buffer(const struct link_buffers *buffers, struct link_packet *packet);
 
 /* Steps past a decoded packet. */
 static inline void

@@ -11,6 +11,7 @@
 
 #include <rte_cycles.h>
 #include <rte_dev.h>
+#include <rte_string_fns.h>
 #include <rte_version.h>
 
 #define PATIENCE_MS 20000
@@ -74,6 +75,18 @@ try_attach(enum end end, const char *devargs)
 	return 0;
 }
 
+/* In place of inline=always, and of the controller, which would inline most tests' few packets. */
+static void
+insist_on_exchange(char *devargs, size_t size)
+{
+	char *always = strstr(devargs, "inline=always");
+
+	if (always != NULL)
+		memset(always, ' ', strlen("inline=always"));
+	if (strstr(devargs, "inline=") == NULL)
+		strlcat(devargs, ",inline=exchanged", size);
+}
+
 void
 attach(enum end end, const char *more_devargs)
 {
@@ -81,6 +94,8 @@ attach(enum end end, const char *more_devargs)
 
 	snprintf(devargs, sizeof(devargs), "%s,%s", rig.devargs[end],
 		 more_devargs != NULL ? more_devargs : "");
+	if (strstr(devargs, "exchange=") != NULL)
+		insist_on_exchange(devargs, sizeof(devargs));
 	assert_ok(try_attach(end, devargs));
 }
 

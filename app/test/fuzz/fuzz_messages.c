@@ -107,10 +107,9 @@ start_link(void)
 		conf.txqs[i] = &txqs[i];
 	}
 	rail = (struct tack_rail){ .ops = &tack_link_rail, .host = &host, .node = SOCKET_ID_ANY };
-	require(rail.ops->open(
-			&rail,
-			&(struct tack_rail_options){
-				{ [LINK_KEY_SHARE] = TACK_KEY_AUTO, [LINK_KEY_LEND] = 1 } }) == 0);
+	require(rail.ops->open(&rail, &(struct tack_rail_options){
+					      .values = { [LINK_KEY_SHARE] = TACK_KEY_AUTO,
+							  [LINK_KEY_LEND] = 1 } }) == 0);
 	require(rail.ops->set(&rail, &settings) == 0);
 	require(rail.ops->steer(&rail, &table, true) >= 0 && rail.ops->start(&rail, &conf) == 0);
 	ours = rail.priv;

@@ -38,6 +38,8 @@ static struct rte_mempool *tx_pool, *rx_pool;
 static struct tack_shm_region tx_memory;
 static struct link_spans *spans;
 static struct tack_steering hashing;
+static struct link_buffers buffers = { .size = RTE_MBUF_DEFAULT_BUF_SIZE };
+static const struct link_guard guard = { .safe = true };
 static uint8_t pattern[2 * TACK_MAX_FRAME];
 
 static struct rig {
@@ -49,6 +51,8 @@ static struct rig {
 	struct link_inbound *inbound;
 	struct link_tx_ring *ring;
 	tack_burst_t send, receive;
+	struct link_shelf slots, cells;
+	struct link_stock stock;
 
 	bool spoilt, finished;
 	uint32_t sent, received, passed; /* `passed` includes those lost on the way */
@@ -60,6 +64,11 @@ static struct rig {
 int
 LLVMFuzzerInitialize(int *argc __rte_unused, char ***argv __rte_unused)
 {
+	struct tack_shm_region arena;
+
+	require(tack_shm_region_reserve(&arena, (size_t)LINK_ARENA_BUFFERS *
+							link_buffer_stride(&buffers)) == 0);
+	buffers.first = arena.base;
 	tx_pool = fuzz_pool_within(MBUFS, RTE_MBUF_DEFAULT_BUF_SIZE, &tx_memory);
 	/* Its room is no multiple of a line. */
 	rx_pool = fuzz_pool(MBUFS, RTE_PKTMBUF_HEADROOM + 1000);
@@ -128,6 +137,22 @@ open_ring(uint8_t terms, uint16_t descriptors, bool lossy)
 	rig.inbound->imports[0].base = tx_memory.base;
 	rig.inbound->imports[0].size = agreed.share ? tx_memory.size : 0;
 	rig.rxq.receiver = rig.inbound->receivers[0];
+}
+
+/* Does the work of link_exchange.c, with an arena that is no file. */
+static void
+begin_exchange(bool with_stock)
+{
+	for (uint32_t i = 0; i < LINK_SHELF_CELLS; i++) {
+		rig.slots.cells[i] = LINK_ARENA_BUFFERS - 1 - i;
+		rig.cells.cells[i] = i;
+	}
+	rig.outbound->buffers = rig.inbound->buffers = buffers;
+	rig.ring->slots = rig.inbound->receivers[0]->rings[0].shelf = rig.slots.cells;
+	link_stock_init(&rig.stock, &buffers, rig.cells.cells, &guard);
+	rig.rxq.stock = with_stock ? &rig.stock : NULL;
+	rig.txq.sender->setting =
+		(struct link_setting){ .inline_up_to = TACK_MAX_FRAME, .trade = true };
 }
 
 /* NULL if the pool runs dry. */
@@ -206,7 +231,7 @@ check_arrival(const struct rte_mbuf *pkt)
 		at += part->data_len;
 	}
 	/* The application may use a lent packet's headroom and tailroom. */
-	require(!RTE_MBUF_HAS_EXTBUF(pkt) ||
+	require(!RTE_MBUF_HAS_EXTBUF(pkt) || link_sole_holder(&buffers, pkt) != NULL ||
 		((uint8_t *)pkt->buf_addr >= tx_memory.base &&
 		 (uint8_t *)pkt->buf_addr + pkt->buf_len <= tx_memory.base + tx_memory.size));
 	rig.received++;
@@ -333,6 +358,8 @@ step(struct input *input)
 static void
 close_ring(bool sender_first)
 {
+	/* No member has this shelf to give back. */
+	rig.inbound->receivers[0]->rings[0].shelf = NULL;
 	if (sender_first)
 		link_outbound_finish(rig.outbound, false);
 	link_inbound_finish(rig.inbound);
@@ -344,6 +371,8 @@ close_ring(bool sender_first)
 	require(rig.spoilt || rig.port_rxq.counters.drops[TACK_RX_DROP_WITHDRAWN] == 0);
 	free_kept(0);
 	require(!link_inbound_has_loans(rig.inbound));
+	for (uint32_t i = 0; rig.rxq.stock != NULL && i < LINK_SHELF_CELLS; i++)
+		require(rig.stock.home[i]);
 	link_inbound_destroy(rig.inbound);
 	require(link_outbound_collect(rig.outbound));
 	link_outbound_destroy(rig.outbound);
@@ -357,6 +386,8 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	const uint8_t terms = take(&input, 1), more = take(&input, 1);
 
 	open_ring(terms, 16 << more % 4, more / 8 % 4 == 3);
+	if (more / 64 >= 2)
+		begin_exchange(more / 64 == 2);
 	while (input.size != 0)
 		step(&input);
 	/* As after the sender's death. */

@@ -52,6 +52,9 @@ SEEDS = {
         bytes.fromhex("cd01 0802 0200 000427230002 0202 09 0204"),
         # A ring that drops has no bytes left, so its packets overflow; then they are received.
         bytes.fromhex("b41b 0800 000a58020100 0246"),
+        # Exchanged, with a stock and without; then a report is overwritten.
+        bytes.fromhex("9d82 000a58020100 020a 000a58020100 040103ffffffff 020a"),
+        bytes.fromhex("fdc2 000a58020100 020a 000a58020100 040104ffffffff 020a"),
     ],
 }
 # A harness that stopped at its first check would pass too, so the seeds must get this far.
@@ -61,7 +64,7 @@ MILESTONES = {
     "pkt": ["tack_classify_tx", "tack_classify_rx", "tack_tx_offload", "parse_mpls", "parse_pppoe",
             "read_erspan", "read_geneve", "read_gtpu", "read_vxlan_gpe"],
     "ring": ["link_rx_allocate_fewer", "link_rx_break", "link_rx_return_loan", "link_rx_take",
-             "overflow"],
+             "link_report_find_buffer", "link_take_traded", "overflow"],
 }
 
 

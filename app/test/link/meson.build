@@ -6,12 +6,16 @@ foreach call : ['aligned_alloc', 'calloc', 'malloc', 'sendmsg']
     failing_calls += '-Wl,--wrap=' + call
 endforeach
 
+# For test_exchange.py.
+executable('arena-census', 'arena_census.c', 'census.c', dependencies: tack_link)
+
 unit_tests += {
     'link-arena': {'sources': files('test_arena.c', 'census.c'), 'deps': tack_link},
     'link-endings': {
         'sources': files('test_endings.c'),
         'deps': [port_rig, declare_dependency(link_args: failing_calls)],
     },
+    'link-exchange': {'sources': files('test_exchange.c', 'census.c'), 'deps': port_rig},
     # It is given neither DPDK's headers nor its libraries.
     'link-plain-end': {
         'sources': files('test_plain_end.c'),

@@ -338,8 +338,11 @@ static void
 change_inlining(void)
 {
 	static const char *const modes[] = { "auto", "never", "always", "stream", "128" };
+	const bool exchanges = rig_rail(from, 0).exchange[0] != '\0';
 
-	ok(rte_pmd_tack_set_inline(from, below(TX_QUEUES), modes[below(RTE_DIM(modes))]));
+	ok(rte_pmd_tack_set_inline(from, below(TX_QUEUES),
+				   exchanges && below(2) == 0 ? "exchanged"
+							      : modes[below(RTE_DIM(modes))]));
 }
 
 /* Frames that reach a NIC's old ring during a change are held beside the new one, until read. */

@@ -68,6 +68,27 @@ rails_keep_their_order_names_and_nodes(__rte_unused void **state)
 }
 
 static void
+exchange_is_a_switch_or_a_name(__rte_unused void **state)
+{
+	static const struct {
+		const char *text, *name;
+		int value;
+	} cases[] = {
+		{ "exchange=off", "", 0 },
+		{ "Exchange=Yes", "", 1 },
+		{ "exchange= Red ", "Red", 1 },
+		{ "exchange=/run/a b", "/run/a b", 1 },
+	};
+
+	for (size_t i = 0; i < RTE_DIM(cases); i++) {
+		const struct tack_devargs args = parsed(cases[i].text);
+
+		assert_int_equal(tack_devargs_option(&args, "exchange"), cases[i].value);
+		assert_string_equal(tack_devargs_name(&args, "exchange"), cases[i].name);
+	}
+}
+
+static void
 spelling_is_forgiven(__rte_unused void **state)
 {
 	struct tack_devargs args = parsed("Cqe-Comp=OFF, lend=Yes, share=on, inline=0x80, "
@@ -174,7 +195,8 @@ a_refusal_names_the_word(__rte_unused void **state)
 		{ "inline=auto,inline=never", "inline is given twice" },
 		{ "lend=1,LEND=1", "lend is given twice; only link, nic, port and group may" },
 		{ "lend=auto", "'auto'; give 0 or 1" },
-		{ "x=1", "are link nic port inline min_inline mprq cqe_comp share lend rxq_node " },
+		{ "x=1", "are link nic port inline min_inline mprq cqe_comp share lend exchange " },
+		{ "exchange=[a,b]", "'[a,b]'; give 0, 1 or an arena's name" },
 		{ "min_inline=257", "'257'" },
 		{ "cqe_comp=2", "'2'; give 0 or 1" },
 		{ "share=maybe", "'maybe'" },
@@ -303,6 +325,7 @@ main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(no_devargs_mean_loopback_with_the_usual_defaults),
 		cmocka_unit_test(rails_keep_their_order_names_and_nodes),
+		cmocka_unit_test(exchange_is_a_switch_or_a_name),
 		cmocka_unit_test(spelling_is_forgiven),
 		cmocka_unit_test(inline_takes_every_setting_and_a_list),
 		cmocka_unit_test(addresses_come_in_the_usual_spellings),

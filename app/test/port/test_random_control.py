@@ -17,6 +17,7 @@ PATHS = {
     "links": ("link", LINKS, LINKS),
     "lending": ("link", f"{LINKS},lend=1", f"{LINKS},lend=1"),
     "lro": ("lro", f"{LINKS},lend=1", f"{LINKS},lend=1"),
+    "exchange": ("link", f"{LINKS},exchange=1", f"{LINKS},exchange=1"),
     "hand-off": ("link", LINKS, f"{LINKS},steer=handoff"),
     "local": ("link", LINKS, f"{LINKS},steer=local"),
     "rings": ("ring", *(f"port=net_ring_{end}0@0,port=net_ring_{end}1@1" for end in "ab")),

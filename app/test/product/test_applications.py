@@ -204,7 +204,8 @@ def test_a_bond_fails_over_and_back(testpmd, tmp_path):
 class Switch:
     """Open vSwitch with one bridge. Its files are in `folder`, and it sees no real network."""
 
-    def __init__(self, folder, stack, *config):
+    def __init__(self, folder, stack, *settings, wrapper=(),
+                 eal=f"--no-pci --no-shconf --no-telemetry -d {DRIVER}"):
         self.environment = {f"OVS_{kind}DIR": str(folder)
                             for kind in ("RUN", "LOG", "DB", "SYSCONF")}
         self.run("ovsdb-tool", "create")
@@ -214,11 +215,11 @@ class Switch:
         expect("ovsdb-server (Open vSwitch)")
         self.vsctl("--no-wait", "init", "--", "set", "Open_vSwitch", ".",
                    "other_config:dpdk-init=true", f"other_config:pmd-cpu-mask={1 << CPUS[-1]:x}",
-                   "other_config:dpdk-extra=--no-pci --no-huge --legacy-mem -m 1024 --no-shconf "
-                   f"--no-telemetry -d {DRIVER}", "other_config:per-port-memory=true", *config)
+                   f"other_config:dpdk-extra=\"--no-huge --legacy-mem -m 1024 {eal}\"",
+                   "other_config:per-port-memory=true", *settings)
         expect = stack.enter_context(running(
-            folder / "vswitchd.log", "unshare", "-n", VSWITCHD, "--pidfile", "--disable-system",
-            ending=signal.SIGTERM, **self.environment))
+            folder / "vswitchd.log", "unshare", "-n", *wrapper, VSWITCHD, "--pidfile",
+            "--disable-system", ending=signal.SIGTERM, **self.environment))
         expect("DPDK Enabled - initialized")
         self.vsctl("add-br", "br0", "--", "set", "bridge", "br0", "datapath_type=netdev",
                    "fail_mode=secure")

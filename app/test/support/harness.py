@@ -59,6 +59,18 @@ def driver_environment(**extra):
     return {**os.environ, "LD_LIBRARY_PATH": library_path(BUILD / "drivers"), **extra}
 
 
+def telemetry(prefix, command):
+    """The reply to a command such as "/ethdev/stats,0"."""
+    base = "/var/run" if os.getuid() == 0 else os.environ.get("XDG_RUNTIME_DIR", "/tmp")
+    base = os.environ.get("RUNTIME_DIRECTORY", base)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
+        connection.settimeout(TIMEOUT)
+        connection.connect(f"{base}/dpdk/{prefix}/dpdk_telemetry.v2")
+        size = json.loads(connection.recv(1024))["max_output_len"]
+        connection.send(command.encode())
+        return json.loads(connection.recv(size))[command.split(",")[0]]
+
+
 class Console:
     """A program whose output a test can wait for, and at whose testpmd prompt it can type."""
 
@@ -147,12 +159,4 @@ class Testpmd(Console):
             shutil.rmtree(Path(base, "dpdk", self.prefix), ignore_errors=True)
 
     def telemetry(self, command):
-        """The reply to a command such as "/ethdev/stats,0"."""
-        base = "/var/run" if os.getuid() == 0 else os.environ.get("XDG_RUNTIME_DIR", "/tmp")
-        base = os.environ.get("RUNTIME_DIRECTORY", base)
-        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
-            connection.settimeout(TIMEOUT)
-            connection.connect(f"{base}/dpdk/{self.prefix}/dpdk_telemetry.v2")
-            size = json.loads(connection.recv(1024))["max_output_len"]
-            connection.send(command.encode())
-            return json.loads(connection.recv(size))[command.split(",")[0]]
+        return telemetry(self.prefix, command)

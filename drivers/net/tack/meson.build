@@ -24,6 +24,7 @@ tack_sources = tack_devargs_source + files(
         'steer/flow_pattern.c',
         'steer/flow_refuse.c',
         'steer/rss.c',
+        'tack_alloc.c',
         'tack_card.c',
         'tack_claim.c',
         'tack_control.c',

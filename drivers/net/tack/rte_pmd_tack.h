@@ -8,7 +8,7 @@
  *
  * Any thread may call these functions, also while the port forwards. They take a lock, so they do
  * not belong in a forwarding loop or in an Rx or Tx callback. A secondary process may call those
- * that change nothing.
+ * that change nothing. rte_pmd_tack_alloc_bulk() alone is made for the loop.
  *
  * On failure they return:
  *   - -ENODEV if there is no such port;
@@ -69,6 +69,7 @@ struct rte_pmd_tack_port_info {
 	char steer[RTE_PMD_TACK_WORD_SIZE];
 	char policy[RTE_PMD_TACK_WORD_SIZE];
 	bool rx_drop;
+	char exchange[RTE_PMD_TACK_TEXT_SIZE];
 	bool soft_offloads;
 };
 
@@ -93,6 +94,8 @@ struct rte_pmd_tack_rail_info {
 	uint16_t queue_node_count;
 	uint16_t dmabufs;
 	uint16_t direct_dmabufs; /**< Those of them that it reaches by the data-direct path. */
+	/** On a link with exchange= that is up: its arena, or why it copies. Otherwise empty. */
+	char exchange[RTE_PMD_TACK_TEXT_SIZE];
 };
 
 /** Packet memory that is a dma-buf, such as a GPU's. */
@@ -128,6 +131,7 @@ struct rte_pmd_tack_rxq_info {
 	uint64_t remote_packets;
 	uint64_t handoff_packets;
 	uint64_t lent_packets;
+	uint64_t exchanged_packets; /**< Received in an arena buffer, with no copy. */
 	char pool[RTE_PMD_TACK_POOL_NAME_SIZE];
 	int pool_node;
 	/** Packets that crossed sockets: the remote ones, and those of the three counts below. */
@@ -154,6 +158,8 @@ struct rte_pmd_tack_txq_info {
 	uint64_t inline_packets; /**< Streamed ones included. */
 	uint64_t streamed_packets;
 	uint64_t pointer_packets;
+	/** Sent in an arena buffer. Those that were first copied into one count as inline. */
+	uint64_t exchanged_packets;
 	/** Packets that crossed sockets in any of the three ways below. */
 	uint64_t crossed_packets;
 	uint64_t remote_packets;       /**< Sent on a rail of another node than the queue's. */
@@ -244,6 +250,21 @@ int rte_pmd_tack_set_rail_enabled(uint16_t port_id, uint16_t rail, bool enabled)
 int rte_pmd_tack_map_dmabuf(uint16_t port_id, const struct rte_pmd_tack_dmabuf *memory);
 /** Takes one back sooner, once its mbufs have returned. -ENOENT if none has that address. */
 int rte_pmd_tack_unmap_dmabuf(uint16_t port_id, const void *address);
+
+struct rte_mbuf;
+struct rte_mempool;
+
+/**
+ * As rte_pktmbuf_alloc_bulk(), for packets that are to be sent on that Tx queue. While the queue
+ * exchanges buffers, the mbufs come with arena buffers attached, and are sent with no copy.
+ * Otherwise, as on another driver's port, they are ordinary ones. Either kind may be sent on any
+ * port, or freed. Add to their ol_flags; never assign those.
+ *
+ * Only the thread that uses the queue may call it. It takes no lock and makes no system call.
+ * Returns 0, or -ENOENT if the pool has too few.
+ */
+int rte_pmd_tack_alloc_bulk(uint16_t port_id, uint16_t queue, struct rte_mempool *pool,
+			    struct rte_mbuf **mbufs, unsigned int count);
 
 /* The reports below are for people, and their layout may change. They return 0 on success. */
 

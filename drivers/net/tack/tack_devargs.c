@@ -142,6 +142,17 @@ parse_queue_nodes(struct tack_queue_nodes *nodes, char *value)
 	return nodes->count > 0 ? 0 : -EINVAL;
 }
 
+static int
+copy_name(char name[TACK_RAIL_NAME_SIZE], const char *text)
+{
+	if (rte_strscpy(name, text, TACK_RAIL_NAME_SIZE) <= 0 || name[0] == '[')
+		return -EINVAL;
+	for (const char *c = name; *c != '\0'; c++)
+		if (iscntrl((unsigned char)*c))
+			return -EINVAL;
+	return 0;
+}
+
 /* Fails with -E2BIG for one rail too many, -EEXIST for a rail named twice, or -EINVAL. */
 static int
 add_rail(struct tack_devargs *args, unsigned int kind, char *value)
@@ -162,11 +173,8 @@ add_rail(struct tack_devargs *args, unsigned int kind, char *value)
 		    (!tack_kind(kind)->has_queue_nodes || parse_queue_nodes(&nodes, trim(at)) != 0))
 			return -EINVAL;
 	}
-	if (rte_strscpy(rail.name, trim(value), sizeof(rail.name)) <= 0 || rail.name[0] == '[')
+	if (copy_name(rail.name, trim(value)) != 0)
 		return -EINVAL;
-	for (const char *c = rail.name; *c != '\0'; c++)
-		if (iscntrl((unsigned char)*c))
-			return -EINVAL;
 	for (unsigned int i = 0; i < args->rail_count; i++)
 		if (args->rails[i].kind == kind && strcmp(args->rails[i].name, rail.name) == 0)
 			return -EEXIST;
@@ -178,12 +186,15 @@ add_rail(struct tack_devargs *args, unsigned int kind, char *value)
 }
 
 static int
-parse_option(const struct tack_rail_key *key, const char *text, int *value)
+parse_option(const struct tack_rail_key *key, const char *text, int *value, char *name)
 {
 	if (key->has_auto && tack_text_is(text, "auto"))
 		return 0;
 	*value = key->most > 1 ? tack_text_number(text, key->most) : tack_text_switch(text);
-	return *value < 0 ? -EINVAL : 0;
+	if (*value >= 0)
+		return 0;
+	*value = 1;
+	return key->takes_name ? copy_name(name, text) : -EINVAL;
 }
 
 static int
@@ -391,7 +402,8 @@ parse_value(struct tack_devargs *args, const struct meaning *meaning, char *valu
 	if (meaning->option < 0)
 		return add_rail(args, meaning->kind, value);
 	return parse_option(&tack_kind(meaning->kind)->keys[meaning->option], value,
-			    &args->options[meaning->kind].values[meaning->option]);
+			    &args->options[meaning->kind].values[meaning->option],
+			    args->options[meaning->kind].name);
 }
 
 static int
@@ -637,6 +649,17 @@ tack_devargs_option(const struct tack_devargs *args, const char *key)
 	if (!look_up(key, &meaning) || meaning.key.parse != NULL || meaning.option < 0)
 		return 0;
 	return args->options[meaning.kind].values[meaning.option];
+}
+
+const char *
+tack_devargs_name(const struct tack_devargs *args, const char *key)
+{
+	struct meaning meaning;
+
+	if (!look_up(key, &meaning) || meaning.key.parse != NULL || meaning.option < 0 ||
+	    !tack_kind(meaning.kind)->keys[meaning.option].takes_name)
+		return "";
+	return args->options[meaning.kind].name;
 }
 
 static const char *

@@ -68,6 +68,8 @@ int tack_devargs_parse(struct tack_devargs *args, const char *text, char error[T
 
 /* The value of a rail's own devarg, or 0 if no rail has such a key. */
 int tack_devargs_option(const struct tack_devargs *args, const char *key);
+/* The name that it was given in place of 1, or an empty text. */
+const char *tack_devargs_name(const struct tack_devargs *args, const char *key);
 
 /*
  * One value of the inline devarg. A rung is numbered through all the kinds of rail, since the port

@@ -29,6 +29,7 @@ static const char *const rx_names[TACK_RX_RAIL_PACKETS] = {
 	[TACK_RX_REMOTE_POOL] = "remote_pool_packets",
 	[TACK_RX_REMOTE_LCORE] = "remote_lcore_packets",
 	[TACK_RX_LENT] = "lent_packets",
+	[TACK_RX_EXCHANGED] = "exchanged_packets",
 	[TACK_RX_ADDRESS_FILTERED] = "address_filtered_packets",
 	[TACK_RX_VLAN_FILTERED] = "vlan_filtered_packets",
 	[TACK_RX_RULE_DROPPED] = "rule_filtered_packets",
@@ -49,6 +50,7 @@ static const char *const tx_names[TACK_TX_RAIL_PACKETS] = {
 	[TACK_TX_INLINED] = "inline_packets",
 	[TACK_TX_STREAMED] = "streamed_packets",
 	[TACK_TX_POINTERS] = "pointer_packets",
+	[TACK_TX_EXCHANGED] = "exchanged_packets",
 	[TACK_TX_MOVES] = "rail_moves",
 	[TACK_TX_CROSSED] = "crossed_packets",
 	[TACK_TX_REMOTE] = "remote_packets",
@@ -87,6 +89,7 @@ add_source(const struct tack_source *source, uint64_t *rx)
 	rx[TACK_RX_MINI_CQES] += mini;
 	rx[TACK_RX_RAIL_PACKETS + source->rail_index] += full + mini;
 	rx[TACK_RX_LENT] += peek(&counters->lent);
+	rx[TACK_RX_EXCHANGED] += peek(&counters->exchanged);
 	rx[TACK_RX_NO_MBUF] += peek(&counters->no_mbuf);
 	for (unsigned int i = 0; i < TACK_RX_DROP_REASONS; i++)
 		rx[TACK_RX_RAIL_DROPS + i] += atomic_load(&counters->drops[i]);
@@ -151,6 +154,7 @@ add_tx_part(const struct tack_txq *txq, unsigned int rail, uint64_t *tx)
 	tx[TACK_TX_PACKETS] += inlined + pointers;
 	tx[TACK_TX_RAIL_PACKETS + rail] += inlined + pointers;
 	tx[TACK_TX_STREAMED] += peek(&counters->streamed);
+	tx[TACK_TX_EXCHANGED] += peek(&counters->exchanged);
 	tx[TACK_TX_BYTES] += peek(&counters->bytes);
 	add_tx_drops(counters, tx);
 }

@@ -83,6 +83,7 @@ struct tack_rx_counters {
 	uint64_t mini_cqes;
 	uint64_t bytes;
 	uint64_t lent;
+	uint64_t exchanged;
 	uint64_t no_mbuf; /* failed allocations, which lose nothing by themselves */
 	_Atomic uint64_t drops[TACK_RX_DROP_REASONS];
 };
@@ -90,7 +91,8 @@ struct tack_rx_counters {
 struct tack_tx_counters {
 	uint64_t inlined; /* these two sum to the packets sent */
 	uint64_t pointers;
-	uint64_t streamed; /* a part of inlined */
+	uint64_t streamed;  /* a part of inlined */
+	uint64_t exchanged; /* of either: in an arena buffer, with a copy or without */
 	uint64_t bytes;
 	_Atomic uint64_t drops[TACK_TX_DROP_REASONS];
 };
@@ -211,6 +213,7 @@ struct tack_rail_caps {
 /* The values of a rail's own devargs, in the order of its kind's keys. */
 struct tack_rail_options {
 	int values[TACK_RAIL_KEYS];
+	char name[TACK_RAIL_NAME_SIZE]; /* given to the key that takes one, or empty */
 };
 
 /* Valid from start to stop. */
@@ -243,7 +246,8 @@ struct tack_rail_state {
 	bool needs_reset;	    /* down until the port is reset or restarted */
 	uint32_t speed;		    /* RTE_ETH_SPEED_NUM_* */
 	struct rte_ether_addr peer; /* the port at the other end, now or last; zero if unknown */
-	char detail[TACK_RAIL_TEXT_SIZE]; /* who the peer is, or why the link is down */
+	char detail[TACK_RAIL_TEXT_SIZE];   /* who the peer is, or why the link is down */
+	char exchange[TACK_RAIL_TEXT_SIZE]; /* its arena, or why it copies; empty if not asked */
 };
 
 /* Packet memory that the processor may be unable to read. */
@@ -335,6 +339,8 @@ struct tack_rail_ops {
 	 * peer.
 	 */
 	uint16_t (*txq_take_last)(void *queue, struct rte_mbuf **pkts, uint16_t count);
+	/* Burst side: may give new mbufs of one pool other buffers, which it can send for less. */
+	void (*txq_furnish)(void *queue, struct rte_mbuf **mbufs, uint32_t count);
 	/* While started: says how an Rx queue works, in place of the rail's burst_mode. */
 	const char *(*rxq_mode)(const void *queue);
 	/* Brings counters that the device keeps, such as TACK_RX_DROP_NO_BUFFER, up to date. */
@@ -389,6 +395,7 @@ struct tack_rail_key {
 	const char *allowed; /* for the line that refuses a value */
 	int most;	     /* with 1 it is a switch, and also takes words such as on and off */
 	bool has_auto;	     /* then its default is TACK_KEY_AUTO, and otherwise 0 */
+	bool takes_name;     /* a switch that any other word turns on too; a kind has one at most */
 };
 
 /*

@@ -100,6 +100,8 @@ dump_rails(uint16_t port_id, FILE *file)
 			rail.up ? "up" : "down", rail.detail[0] != '\0' ? ": " : "", rail.detail);
 		if (rail.note[0] != '\0')
 			fprintf(file, "  %s\n", rail.note);
+		if (rail.exchange[0] != '\0')
+			fprintf(file, "  buffer exchange %s\n", rail.exchange);
 		fprintf(file, "  received %" PRIu64 ", sent %" PRIu64 "\n", rail.rx_packets,
 			rail.tx_packets);
 		if (rail.firmware[0] != '\0')
@@ -163,6 +165,21 @@ dump_txqs(uint16_t port_id, FILE *file)
 	}
 }
 
+static void
+dump_exchange(uint16_t port_id, const char *value, FILE *file)
+{
+	struct rte_pmd_tack_rxq_info rxq;
+	struct rte_pmd_tack_txq_info txq;
+	uint64_t received = 0, sent = 0;
+
+	for (uint16_t i = 0; rte_pmd_tack_get_rxq(port_id, i, &rxq) == 0; i++)
+		received += rxq.exchanged_packets;
+	for (uint16_t i = 0; rte_pmd_tack_get_txq(port_id, i, &txq) == 0; i++)
+		sent += txq.exchanged_packets;
+	fprintf(file, "  exchange=%s: received %" PRIu64 " and sent %" PRIu64 " in arena buffers\n",
+		value, received, sent);
+}
+
 static int
 get_port(uint16_t port_id, const FILE *file, struct rte_pmd_tack_port_info *port)
 {
@@ -186,6 +203,8 @@ rte_pmd_tack_dump(uint16_t port_id, FILE *file)
 		"soft_offloads=%d\n",
 		port.inline_mode, port.compression, port.share, port.lend, port.steer, port.policy,
 		port.rx_drop, port.mprq, port.soft_offloads);
+	if (strcmp(port.exchange, "0") != 0)
+		dump_exchange(port_id, port.exchange, file);
 	dump_rails(port_id, file);
 	dump_rxqs(port_id, file);
 	dump_txqs(port_id, file);

@@ -89,6 +89,8 @@ switch_text(const struct tack_port *port, const char *key)
 {
 	int value = tack_devargs_option(&port->args, key);
 
+	if (tack_devargs_name(&port->args, key)[0] != '\0')
+		return tack_devargs_name(&port->args, key);
 	return value == TACK_KEY_AUTO ? "auto" : value != 0 ? "1" : "0";
 }
 
@@ -118,6 +120,7 @@ rte_pmd_tack_get_port(uint16_t port_id, struct rte_pmd_tack_port_info *info)
 			      : port->args.local ? "local"
 						 : "direct");
 	SET_TEXT(info->share, switch_text(port, "share"));
+	SET_TEXT(info->exchange, switch_text(port, "exchange"));
 	SET_TEXT(info->mprq, switch_text(port, "mprq"));
 	SET_TEXT(info->policy, port->args.policy == TACK_TOPO_LOCAL ? "local" : "round_robin");
 	tack_port_unlock(port);
@@ -171,6 +174,7 @@ rte_pmd_tack_get_rail(uint16_t port_id, uint16_t rail, struct rte_pmd_tack_rail_
 	info->rx_discards_phy = tack_stats_of_card(port, rail, "rx_discards_phy");
 	SET_TEXT(info->firmware, owner->rail.firmware);
 	SET_TEXT(info->note, owner->rail.note);
+	SET_TEXT(info->exchange, owner->state.up ? owner->state.exchange : "");
 	SET_TEXT(info->kind, tack_kind(owner->kind)->name);
 	SET_TEXT(info->name, owner->rail.name);
 	SET_TEXT(info->detail, detail_of(port, owner));
@@ -207,6 +211,7 @@ rte_pmd_tack_get_rxq(uint16_t port_id, uint16_t queue, struct rte_pmd_tack_rxq_i
 		.remote_packets = counts.rx[TACK_RX_REMOTE],
 		.handoff_packets = counts.rx[TACK_RX_HANDOFF],
 		.lent_packets = counts.rx[TACK_RX_LENT],
+		.exchanged_packets = counts.rx[TACK_RX_EXCHANGED],
 		.pool_node = rxq != NULL ? rxq->pool_node : SOCKET_ID_ANY,
 		.crossed_packets = counts.rx[TACK_RX_CROSSED],
 		.remote_handoff_packets = counts.rx[TACK_RX_REMOTE_HANDOFF],
@@ -245,6 +250,7 @@ rte_pmd_tack_get_txq(uint16_t port_id, uint16_t queue, struct rte_pmd_tack_txq_i
 		.inline_packets = counts.tx[TACK_TX_INLINED],
 		.streamed_packets = counts.tx[TACK_TX_STREAMED],
 		.pointer_packets = counts.tx[TACK_TX_POINTERS],
+		.exchanged_packets = counts.tx[TACK_TX_EXCHANGED],
 		.crossed_packets = counts.tx[TACK_TX_CROSSED],
 		.remote_packets = counts.tx[TACK_TX_REMOTE],
 		.remote_pool_packets = counts.tx[TACK_TX_REMOTE_POOL],

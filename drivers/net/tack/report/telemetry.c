@@ -122,6 +122,7 @@ add_rail(struct rte_tel_data *reply, uint16_t port_id, uint16_t index)
 	ADD_COUNT(dict, &rail, rx_discards_phy);
 	ADD_TEXT(dict, &rail, firmware);
 	ADD_TEXT(dict, &rail, note);
+	ADD_TEXT(dict, &rail, exchange);
 	ADD_NUMBER(dict, &rail, queue_node_count);
 	ADD_NUMBER(dict, &rail, dmabufs);
 	ADD_NUMBER(dict, &rail, direct_dmabufs);
@@ -152,6 +153,7 @@ add_rxq(struct rte_tel_data *reply, uint16_t port_id, uint16_t index)
 	ADD_COUNT(dict, &rxq, remote_packets);
 	ADD_COUNT(dict, &rxq, handoff_packets);
 	ADD_COUNT(dict, &rxq, lent_packets);
+	ADD_COUNT(dict, &rxq, exchanged_packets);
 	ADD_TEXT(dict, &rxq, pool);
 	ADD_NUMBER(dict, &rxq, pool_node);
 	ADD_COUNT(dict, &rxq, crossed_packets);
@@ -183,6 +185,7 @@ add_txq(struct rte_tel_data *reply, uint16_t port_id, uint16_t index)
 	ADD_COUNT(dict, &txq, inline_packets);
 	ADD_COUNT(dict, &txq, streamed_packets);
 	ADD_COUNT(dict, &txq, pointer_packets);
+	ADD_COUNT(dict, &txq, exchanged_packets);
 	ADD_COUNT(dict, &txq, crossed_packets);
 	ADD_COUNT(dict, &txq, remote_packets);
 	ADD_COUNT(dict, &txq, remote_pool_packets);
@@ -221,6 +224,7 @@ reply_port(__rte_unused const char *command, const char *parameters, struct rte_
 	ADD_TEXT(reply, &port, inline_mode);
 	ADD_NUMBER(reply, &port, compression);
 	ADD_TEXT(reply, &port, share);
+	ADD_TEXT(reply, &port, exchange);
 	ADD_TEXT(reply, &port, mprq);
 	ADD_NUMBER(reply, &port, lend);
 	ADD_NUMBER(reply, &port, rx_drop);

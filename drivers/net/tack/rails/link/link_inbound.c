@@ -219,6 +219,7 @@ link_inbound_finish(struct link_inbound *inbound)
 
 			unused.rings[ring->reader.shared - headers] =
 				dead || (second && ring->reader.read == 0);
+			link_member_release_ring(inbound->member, link_rx_shelf(ring), true);
 		}
 		receiver->counters = NULL;
 	}

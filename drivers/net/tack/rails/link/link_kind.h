@@ -12,16 +12,19 @@
 enum link_key {
 	LINK_KEY_SHARE,
 	LINK_KEY_LEND,
+	LINK_KEY_EXCHANGE,
 };
 
 #define LINK_NAME_HELP "link=<name>[@<node>]"
-#define LINK_KEYS_HELP "share=auto|0|1 lend=0|1"
+#define LINK_KEYS_HELP "share=auto|0|1 lend=0|1 exchange=0|1|<name>"
 
 static const struct tack_rail_kind tack_link_kind = {
 	.name = "link",
 	.keys[LINK_KEY_SHARE] = { "share", "auto, 0 or 1", .most = 1, .has_auto = true },
 	.keys[LINK_KEY_LEND] = { "lend", "0 or 1", .most = 1 },
-	.rungs = { "pointer", "inline", "streamed", "lent" },
+	.keys[LINK_KEY_EXCHANGE] = { "exchange", "0, 1 or an arena's name of up to 127 bytes",
+				     .most = 1, .takes_name = true },
+	.rungs = { "pointer", "inline", "streamed", "lent", "exchanged" },
 	.loops_back = true,
 	.starts_promiscuous = true,
 };
@@ -36,6 +39,8 @@ enum tack_share {
 struct link_options {
 	enum tack_share share;
 	bool lend;
+	bool exchange;
+	char arena[TACK_RAIL_NAME_SIZE];
 };
 
 extern const struct tack_rail_ops tack_link_rail;

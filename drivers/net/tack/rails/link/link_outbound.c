@@ -186,6 +186,7 @@ add_sender(struct link_outbound *outbound, uint16_t txq, struct tack_rail_txq *r
 		ring->kept_room = LINK_LAST_ROOM + (ring->lossy ? overflow_room(depth) : 0);
 		if (ring->lossy)
 			ring->writer.depth = depth;
+		ring->window = ring->writer.depth;
 	}
 	link_sender_choose(sender, &rail_txq->tuner);
 	/* Slots that no packet uses take no memory. */
@@ -288,6 +289,7 @@ link_outbound_finish(struct link_outbound *outbound, bool reader_gone)
 			unused.rings[link_layout_ring(&outbound->layout, txq, rxq)] =
 				!open && sender->rings[rxq].writer.sent == 0;
 			all_open &= open;
+			link_member_release_ring(outbound->member, sender->rings[rxq].shelf, false);
 		}
 		/* A receiver that has begun to settle reads no more. */
 		link_sender_withdraw(sender, all_open);

@@ -84,7 +84,8 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options)
 	}
 	*link = (struct link_rail){
 		.rail = rail,
-		.options = { options->values[LINK_KEY_SHARE], options->values[LINK_KEY_LEND] != 0 },
+		.options = { options->values[LINK_KEY_SHARE], options->values[LINK_KEY_LEND] != 0,
+			     options->values[LINK_KEY_EXCHANGE] != 0 },
 		.loopback = rail->name[0] == '\0',
 		.meeting = TACK_SHM_NO_MEETING,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -95,6 +96,8 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options)
 		.state.speed = RTE_ETH_SPEED_NUM_100G,
 		.session.handshake.socket = -1,
 	};
+	strlcpy(link->options.arena, options->name[0] != '\0' ? options->name : "default",
+		sizeof(link->options.arena));
 	error = link->loopback ? 0 : join(link);
 	if (error != 0)
 		goto release;
@@ -115,7 +118,7 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options)
 		.rx_interrupts = true,
 		.takes_requests = true,
 	};
-	link_tx_ladder(&rail->tuning.ladder, link->options.lend);
+	link_tx_ladder(&rail->tuning.ladder, link->options.lend, link->options.exchange);
 	name_bursts(rail);
 	return 0;
 
@@ -319,6 +322,7 @@ static void
 rail_stop(struct tack_rail *rail)
 {
 	link_thread_stop(rail->priv);
+	link_exchange_stop(rail->priv);
 	free_queues(rail->priv);
 	replace_rules_file(rail->priv, -1);
 }
@@ -385,5 +389,6 @@ const struct tack_rail_ops tack_link_rail = {
 	.txq_in_flight = link_txq_in_flight,
 	.txq_reclaim = link_txq_reclaim,
 	.txq_take_last = link_tx_take_last,
+	.txq_furnish = link_txq_furnish,
 	.update_counters = rail_update_counters,
 };

@@ -42,6 +42,15 @@ struct link_session {
 	struct link_prefaulted inbound_prefaulted;
 };
 
+/* The link's part in its arena. It lasts from the first peer that agrees until the stop. */
+struct link_exchange {
+	struct link_member *member;
+	int error; /* of the last step, if that has failed */
+	uint64_t next_try;
+	char path[PATH_MAX];
+	char text[TACK_RAIL_TEXT_SIZE]; /* for reports */
+};
+
 struct link_rail {
 	struct tack_rail *rail;
 	struct link_options options;
@@ -65,6 +74,7 @@ struct link_rail {
 	struct link_rxq *rxqs[TACK_MAX_QUEUES];
 	struct link_txq *txqs[TACK_MAX_QUEUES];
 
+	struct link_exchange exchange;
 	struct link_session session;
 	struct tack_shm_lifeline lifeline;
 	struct link_inbound *inbound; /* the session's */
@@ -132,6 +142,11 @@ void link_unread_add(struct link_rail *link, struct link_outbound *outbound);
 /* While started: brings each Tx queue's `left_unread` up to date. */
 void link_unread_tend(struct link_rail *link);
 void link_unread_clear(struct link_rail *link);
+
+/* link_exchange.c. With the lock held, in each round of a session. */
+void link_exchange_tend(struct link_rail *link);
+/* After the link's thread has ended. */
+void link_exchange_stop(struct link_rail *link);
 
 /* link_watch.c: queues that take no packets. With the lock held. */
 void link_watch_peer_queues(struct link_rail *link);

@@ -16,6 +16,7 @@
 #include <tack_ptype.h>
 #include <tack_shm.h>
 
+#include "link_member.h"
 #include "mbufs.h"
 #include "rail.h"
 
@@ -40,6 +41,7 @@ struct link_rx_ring {
 	uint64_t missed;		   /* the control side's: as last counted */
 	struct link_borrowing *borrowings; /* NULL unless the link lends */
 	_Atomic uint32_t slots;		   /* those of them that have been set up */
+	_Atomic uint32_t *_Atomic shelf;   /* control sets it, on accepting the sender's offer */
 } __rte_cache_aligned;
 
 /* One Rx queue's part in a connection. Control writes `polled` and `successor`, the burst the rest.
@@ -72,6 +74,8 @@ struct link_inbound {
 	_Atomic uint64_t left_at; /* the TSC when the sender was seen to have left, or 0 */
 	uint64_t ended_at;	  /* in milliseconds; 0 once the sender's memory has been let go */
 	uint64_t read_out; /* after departure: a bit for each Rx queue that has nothing left */
+	struct link_member *member; /* these two once the link has an arena */
+	struct link_buffers buffers;
 	struct link_layout layout;
 	struct tack_shm_region memory;
 	struct tack_shm_region borrowings;  /* of every ring */
@@ -101,6 +105,7 @@ struct link_rxq {
 	struct tack_ptype_cache ptypes;
 	_Atomic uint64_t *left_at; /* the port's */
 	struct tack_rx_matched *matched;
+	struct link_stock *_Atomic stock;
 } __rte_cache_aligned;
 
 /* link_inbound.c */
@@ -171,6 +176,14 @@ void link_inbound_copy_pointers(struct link_inbound *inbound);
 
 uint16_t link_rx_burst_portable(void *queue, struct rte_mbuf **pkts, uint16_t count);
 uint16_t link_rx_burst_avx2(void *queue, struct rte_mbuf **pkts, uint16_t count);
+
+/* The slots of the ring's traded packets, or NULL if it may have none. */
+static inline _Atomic uint32_t *
+link_rx_shelf(const struct link_rx_ring *ring)
+{
+	/* Pairs with tend_rx_ring(): the inbound's buffers, then the shelf. */
+	return atomic_load_explicit(&ring->shelf, memory_order_acquire);
+}
 
 /* Reads the sender's progress. */
 static inline void

@@ -18,7 +18,8 @@
 
 #include <link_copy.h>
 
-#include "link_rx.h"
+#include "link_rx_run.h"
+#include "link_rx_trade.h"
 
 /* How far ahead the ring is fetched while copying. */
 #define LINK_FETCH_CACHED 1024u
@@ -29,16 +30,6 @@ struct link_received {
 	struct rte_mbuf **pkts;
 	uint32_t count;
 	uint32_t full_reports;
-};
-
-/* Packets of one group, taken in one loop. */
-struct link_run {
-	struct rte_mbuf **pkts;
-	uint32_t count;
-	uint32_t bytes;
-	uint32_t lent;
-	bool types;
-	struct tack_ptype_guess guess;
 };
 
 /* Starts fetching the heads of a group's pointer packets. Nothing is checked: these are hints. */
@@ -79,14 +70,6 @@ link_peek(const struct link_inbound *inbound, struct link_rx_ring *ring)
 		link_peek_group(inbound, ring->reader.groups + next);
 		ring->peeked = next;
 	}
-}
-
-/* The longest packet that can be copied in whole lines. */
-static inline uint32_t
-link_longest_simple(const struct link_rxq *rxq)
-{
-	return link_min(atomic_load_explicit(&rxq->longest, memory_order_relaxed),
-			RTE_ALIGN_FLOOR(rxq->room, LINK_LINE));
 }
 
 /* How far ahead to fetch the ring while copying up to `end`: never into what is not yet written. */
@@ -223,26 +206,6 @@ link_take_mixed(struct link_rxq *rxq, const struct link_inbound *inbound, struct
 	return i;
 }
 
-static __rte_always_inline struct link_run
-link_begin_run(const struct link_rxq *rxq, struct rte_mbuf **pkts, uint32_t count)
-{
-	const bool types = atomic_load_explicit(&rxq->packet_types, memory_order_relaxed);
-
-	return (struct link_run){ .pkts = pkts,
-				  .count = count,
-				  .types = types,
-				  .guess = tack_ptype_guess_begin(&rxq->ptypes, types) };
-}
-
-static __rte_always_inline void
-link_end_run(struct link_rxq *rxq, struct link_receiver *receiver, struct link_run *run,
-	     uint32_t taken)
-{
-	if (run->types)
-		tack_ptype_guess_end(&run->guess, &rxq->ptypes, run->pkts, taken);
-	receiver->counters->bytes += run->bytes;
-}
-
 /* Packets dealt with, and those of them that were delivered. */
 struct link_progress {
 	uint32_t taken;
@@ -296,6 +259,8 @@ link_take_some(struct link_rxq *rxq, struct link_receiver *receiver, struct link
 				? link_take_inline_by_length(rxq, ring, &run, 0)
 				: link_take_inline_by_length(rxq, ring, &run, LINK_KIND_HASHED);
 		link_end_run(rxq, receiver, &run, progress.taken);
+	} else if (link_reader_is_trading(&ring->reader)) {
+		progress.kept = progress.taken = link_take_traded(rxq, receiver, ring, pkts, count);
 	} else {
 		progress = link_take_pointers(rxq, receiver, ring, pkts, count);
 	}

@@ -113,7 +113,9 @@ link_rx_take(struct link_rxq *rxq, struct link_receiver *receiver, struct link_r
 	struct link_packet packet;
 	bool borrowed, withdrawn = false;
 
-	if (!link_rx_parse(receiver->inbound, ring, &packet)) {
+	if (!link_rx_parse(receiver->inbound, ring, &packet) ||
+	    (packet.traded && (link_rx_shelf(ring) == NULL ||
+			       !link_report_find_buffer(&receiver->inbound->buffers, &packet)))) {
 		link_rx_break(receiver, ring);
 		return LINK_TAKEN_NOT;
 	}

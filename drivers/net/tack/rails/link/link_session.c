@@ -327,6 +327,8 @@ send_what_is_due(struct link_rail *link)
 					     link_now());
 	if (exporting < 0)
 		return fail(link, "export memory", exporting);
+	/* Before each step that the peer waits for, so that a link exchanges once it is up. */
+	link_exchange_tend(link);
 	link_handshake_set_address(&session->handshake, own_address(link));
 	if (link_handshake_wants_steering(&session->handshake))
 		error = send_steering(link);
@@ -406,6 +408,7 @@ link_session_begin(struct link_rail *link, int socket, int send_socket,
 		.offers = link_memory_offers(peer, share == TACK_SHARE_AUTO,
 					     share == TACK_SHARE_ALWAYS) |
 			  (link->options.lend ? LINK_OFFER_LEND : 0) |
+			  (link->options.exchange ? LINK_OFFER_EXCHANGE : 0) |
 			  (link->conf.rx_interrupts ? LINK_OFFER_SLEEP : 0),
 		.address = own_address(link),
 	};

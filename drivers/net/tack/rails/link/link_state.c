@@ -41,6 +41,7 @@ link_update_state(struct link_rail *link)
 	link->state.up = link->session.up;
 	link->state.peer = link->peer_address;
 	snprintf(link->state.detail, sizeof(link->state.detail), "%s", detail);
+	memcpy(link->state.exchange, link->exchange.text, sizeof(link->state.exchange));
 	pthread_mutex_unlock(&link->state_lock);
 	link->rail->host->state_changed(link->rail);
 }

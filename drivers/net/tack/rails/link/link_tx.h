@@ -16,6 +16,7 @@
 #include <tack_shm.h>
 
 #include "link_export.h"
+#include "link_member.h"
 #include "mbufs.h"
 #include "pool.h"
 #include "rail.h"
@@ -33,6 +34,7 @@ enum link_rung {
 	LINK_RUNG_INLINE,
 	LINK_RUNG_STREAMED,
 	LINK_RUNG_LENT,
+	LINK_RUNG_EXCHANGED,
 	LINK_RUNGS
 };
 
@@ -40,6 +42,7 @@ struct link_setting {
 	uint32_t inline_up_to;
 	bool stream;
 	bool lend;
+	bool trade;
 	bool fixed; /* the user chose it, so it would rather wait than copy */
 };
 
@@ -58,6 +61,11 @@ struct link_tx_ring {
 	bool lossy;	   /* when it has no slot left, its packets are dropped */
 	/* Bytes that ordinary groups leave free, for the reports of packets in the spare memory. */
 	uint32_t kept_room;
+	/*
+	 * The packets that it may hold, which is usually its depth. Beyond a shelf's slots they go
+	 * inline, so under lasting overload the exchanged rung keeps to those.
+	 */
+	uint32_t window;
 
 	/* Packets sent by pointer, oldest first. Each is done once `read` passes its number. */
 	uint32_t held_in;
@@ -70,6 +78,10 @@ struct link_tx_ring {
 	uint32_t overdue_sweep;
 
 	uint32_t spare_until; /* packets before this one may need the spare memory */
+
+	/* The control side's: the shelf that it has offered, and the same once that is accepted. */
+	_Atomic uint32_t *shelf;
+	_Atomic uint32_t *_Atomic slots;
 } __rte_cache_aligned;
 
 /* One Tx queue's part in a connection. The burst writes it; control clears `refused`. */
@@ -104,7 +116,8 @@ struct link_sender {
 	uint8_t *spare;
 	uint32_t overflow_at;
 	uint32_t last_used;
-	atomic_bool refused; /* a burst has met a full ring since link_watch.c looked */
+	atomic_bool exchanges; /* control sets it: some ring has slots */
+	atomic_bool refused;   /* a burst has met a full ring since link_watch.c looked */
 
 	struct link_tx_ring rings[]; /* by the peer's Rx queue */
 };
@@ -121,23 +134,27 @@ struct link_outbound {
 	int loans_out; /* a pipe that hangs up when the peer needs no ring or loan any more */
 	bool share;
 	bool lend;
-	uint16_t marks;		/* those that the peer takes */
-	uint16_t longest_uncut; /* or 0 */
-	uint32_t longest;	/* of any packet, for which spare memory must have room */
-	uint32_t steered_lap;	/* the least bytes of a ring that steered traffic uses */
+	uint16_t marks;		    /* those that the peer takes */
+	uint16_t longest_uncut;	    /* or 0 */
+	uint32_t longest;	    /* of any packet, for which spare memory must have room */
+	uint32_t steered_lap;	    /* the least bytes of a ring that steered traffic uses */
+	struct link_member *member; /* these two once the link has an arena */
+	struct link_buffers buffers;
 	struct link_layout layout;
 	struct tack_shm_region memory;
 	struct link_sender *senders[TACK_MAX_QUEUES];
 	struct tack_shm_region slots[TACK_MAX_QUEUES]; /* each one's held packets and loans */
 };
 
-/* Lasts from start to stop. Only the control side writes it. */
+/* Lasts from start to stop. Only the control side writes it, but for `wants_stock`. */
 struct link_txq {
 	struct link_sender *_Atomic sender; /* NULL while the link is down */
 	struct tack_rail_txq *rail_txq;
 	tack_burst_t send;			     /* for packets that ask for nothing more */
 	const struct link_sender *_Atomic connected; /* the same, even while it is taken over */
 	_Atomic uint32_t left_unread;		     /* in connections that have ended */
+	struct link_stock *_Atomic stock;	     /* for the application to fill */
+	atomic_bool wants_stock;
 } __rte_cache_aligned;
 
 /* Up to LINK_MAX_GROUP packets on their way into the rings. A set of them is a bit for each. */
@@ -222,7 +239,8 @@ uint16_t link_tx_burst_requests(void *queue, struct rte_mbuf **pkts, uint16_t co
 
 /* link_tx_slow.c */
 void link_sender_choose(struct link_sender *sender, const struct tack_tuner *tuner);
-void link_tx_ladder(struct tack_ladder *ladder, bool lend);
+void link_tx_ladder(struct tack_ladder *ladder, bool lend, bool exchange);
+void link_txq_furnish(void *queue, struct rte_mbuf **mbufs, uint32_t count);
 void link_tx_wake(struct link_sender *sender, struct link_tx_ring *ring);
 void link_tx_drop(struct link_sender *sender, struct rte_mbuf **pkts, uint32_t count,
 		  enum tack_tx_drop reason);
@@ -305,7 +323,7 @@ link_tx_free_slots_with(const struct link_burst *burst, const struct link_tx_rin
 {
 	const struct link_sender *sender = burst->sender;
 	const uint32_t in_flight = link_writer_in_flight(&ring->writer);
-	const uint32_t slots = ring->writer.depth - link_min(in_flight, ring->writer.depth);
+	const uint32_t slots = ring->window - link_min(in_flight, ring->window);
 
 	if (burst->spans == NULL || ring->lossy)
 		return slots;

@@ -21,6 +21,7 @@
 
 #include "link_tx.h"
 #include "link_tx_matched.h"
+#include "link_tx_trade.h"
 
 /* How far ahead of its plain stores the sender claims the ring's lines. */
 #define LINK_CLAIM_AHEAD 2048u
@@ -250,6 +251,12 @@ link_write(struct link_burst *burst, struct link_tx_ring *ring, uint64_t chosen,
 	if (unlikely(sender->run != NULL))
 		tack_run_sum(sender->run, burst->pkts, chosen,
 			     (sender->marks & LINK_KIND_L4_UNDONE) != 0);
+	if (unlikely(setting->trade)) {
+		const uint64_t left = link_write_traded(burst, ring, chosen);
+
+		if (left != chosen)
+			return left == 0 ? 0 : link_tx_write_mixed(burst, ring, left);
+	}
 	if (unlikely(!burst->simple || link_tx_requests(sender, ring) != 0 ||
 		     (hashed && (chosen & ~burst->placement->hashed) != 0) ||
 		     link_room_for(burst, count) > ring->writer.size - ring->writer.head ||
@@ -350,7 +357,7 @@ link_make_room(const struct link_burst *burst, struct link_tx_ring *ring, uint32
 	const bool holds = (link_tx_held(ring) | ring->overdue_count) != 0;
 	const bool none_done = holds && link_tx_reap(sender, ring, LINK_MAX_GROUP) == 0;
 
-	if (link_writer_in_flight(&ring->writer) + count > ring->writer.depth ||
+	if (link_writer_in_flight(&ring->writer) + count > ring->window ||
 	    (burst->spans != NULL && link_tx_free_slots(burst, ring) < count) ||
 	    link_writer_room(&ring->writer) <
 		    link_room_for(burst, count) + LINK_TX_SPARE_ROOM(TACK_MAX_FRAME))

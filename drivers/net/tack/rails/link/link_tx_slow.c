@@ -17,6 +17,8 @@
 /* A pause lasts 1.5 ns for each packet in the ring, and 3 us at most. */
 #define PAUSED_PACKETS_PER_SECOND 666666667
 #define MOST_PAUSED_PACKETS 2048u
+/* A receiver that reads nothing for so long has paused. */
+#define RECEIVER_PAUSE_US 100
 
 void
 link_tx_wake(struct link_sender *sender, struct link_tx_ring *ring)
@@ -40,6 +42,17 @@ link_tx_drop(struct link_sender *sender, struct rte_mbuf **pkts, uint32_t count,
 	tack_count_drops(&sender->counters->drops[reason], count);
 }
 
+/* A receiver that is only too slow is kept to the slots. One that has paused gets the whole ring.
+ */
+static void
+set_window(struct link_tx_ring *ring, bool moved)
+{
+	if (moved)
+		ring->window = link_min(ring->writer.depth, LINK_SHELF_CELLS);
+	else if ((rte_rdtsc() - ring->moved_at) / RECEIVER_PAUSE_US > rte_get_tsc_hz() / US_PER_S)
+		ring->window = ring->writer.depth;
+}
+
 /*
  * Each look takes a line from the receiver, which is the slower end when a ring is full. So looks
  * that find progress are spaced, by far less time than the receiver needs to empty the ring.
@@ -56,6 +69,9 @@ link_tx_look_for_room(struct link_sender *sender, struct link_tx_ring *ring)
 	link_tx_look(sender, ring);
 	if (ring->writer.read != read)
 		ring->moved_at = rte_rdtsc();
+	if (sender->setting.trade && !ring->lossy &&
+	    atomic_load_explicit(&ring->slots, memory_order_relaxed) != NULL)
+		set_window(ring, ring->writer.read != read);
 }
 
 uint32_t
@@ -205,12 +221,16 @@ link_tx_prepare_sample(const struct link_tx_ring *ring, bool timed)
 }
 
 void
-link_tx_ladder(struct tack_ladder *ladder, bool lend)
+link_tx_ladder(struct tack_ladder *ladder, bool lend, bool exchange)
 {
 	*ladder = (struct tack_ladder){
-		.count = lend ? LINK_RUNGS : LINK_RUNG_LENT,
+		.count = exchange ? LINK_RUNGS
+			 : lend	  ? LINK_RUNG_EXCHANGED
+				  : LINK_RUNG_LENT,
 		/* The lent rung sends short packets inline, and long ones with no copy at all. */
-		.first = lend ? LINK_RUNG_LENT : LINK_RUNG_INLINE,
+		.first = exchange ? LINK_RUNG_EXCHANGED
+			 : lend	  ? LINK_RUNG_LENT
+				  : LINK_RUNG_INLINE,
 		.quickest = lend ? LINK_RUNG_LENT : LINK_RUNG_INLINE,
 		.sees_lone_packets = true,
 		.warming = 1 << LINK_RUNG_POINTER,
@@ -229,6 +249,7 @@ link_sender_choose(struct link_sender *sender, const struct tack_tuner *tuner)
 		[LINK_RUNG_INLINE] = { .inline_up_to = TACK_MAX_FRAME },
 		[LINK_RUNG_STREAMED] = { .inline_up_to = TACK_MAX_FRAME, .stream = true },
 		[LINK_RUNG_LENT] = { .inline_up_to = LINK_MIN_LENT - 1, .lend = true },
+		[LINK_RUNG_EXCHANGED] = { .inline_up_to = TACK_MAX_FRAME, .trade = true },
 	};
 	struct link_setting setting = { .inline_up_to = TACK_MAX_FRAME,
 					.lend = true,
@@ -245,7 +266,26 @@ link_sender_choose(struct link_sender *sender, const struct tack_tuner *tuner)
 	if (!sender->outbound->share)
 		setting.inline_up_to = TACK_MAX_FRAME;
 	setting.lend &= sender->outbound->lend;
+	for (uint16_t i = 0; sender->setting.trade && !setting.trade && i < sender->ring_count; i++)
+		sender->rings[i].window = sender->rings[i].writer.depth;
 	sender->setting = setting;
+}
+
+void
+link_txq_furnish(void *queue, struct rte_mbuf **mbufs, uint32_t count)
+{
+	struct link_txq *txq = queue;
+	/* These pair with the stores in link_session.c and get_stock(). */
+	const struct link_sender *sender = atomic_load_explicit(&txq->sender, memory_order_acquire);
+	struct link_stock *stock = atomic_load_explicit(&txq->stock, memory_order_acquire);
+	struct rte_mempool *pool = mbufs[0]->pool;
+
+	if (stock == NULL)
+		atomic_store_explicit(&txq->wants_stock, true, memory_order_relaxed);
+	else if (sender != NULL && sender->setting.trade && tack_mbuf_base_flags(pool) == 0 &&
+		 rte_pktmbuf_data_room_size(pool) <= stock->buffers.size &&
+		 link_guard_allows(stock->guard))
+		link_stock_furnish(stock, mbufs, count);
 }
 
 /* Completes a timed burst's sample, and takes up the setting that follows from it. */
@@ -271,6 +311,8 @@ link_tx_sample(struct link_txq *txq, struct link_sender *sender, struct tack_tun
 	if (outbound->share)
 		sample->usable |=
 			1 << LINK_RUNG_POINTER | (outbound->lend ? 1 << LINK_RUNG_LENT : 0);
+	if (atomic_load_explicit(&sender->exchanges, memory_order_relaxed))
+		sample->usable |= 1 << LINK_RUNG_EXCHANGED;
 	tack_tuner_sample(&txq->rail_txq->tuner, sample);
 	link_sender_choose(sender, &txq->rail_txq->tuner);
 }
