@@ -106,27 +106,40 @@ run_rank(const char *job, const char *options, const struct test_case **cases, i
 	free_allocations();
 }
 
-/* After a rank has failed, the others may be waiting for it outside the library. */
+static void
+kill_the_rest(const pid_t *pids)
+{
+	for (int other = 0; other < ranks; other++)
+		if (pids[other] != 0)
+			kill(pids[other], SIGKILL);
+}
+
+/*
+ * After a rank has failed, the others may be waiting for it outside the library. The first to be
+ * reaped need not be the first to have failed, so all are reported but those that we kill.
+ */
 static bool
 reap(pid_t *pids)
 {
-	bool passed = true;
+	bool passed = true, killed = false;
 	int status;
 	pid_t pid;
 
-	while ((pid = wait(&status)) > 0) {
+	while ((pid = waitpid(-1, &status, passed || killed ? 0 : WNOHANG)) >= 0) {
 		int ended = 0;
 
+		if (pid == 0) {
+			kill_the_rest(pids);
+			killed = true;
+			continue;
+		}
 		while (pids[ended] != pid)
 			ended++;
 		pids[ended] = 0;
-		if (!passed || status == (board->doomed[ended] ? SIGKILL : 0))
+		if (status == (board->doomed[ended] ? SIGKILL : 0) || (killed && status == SIGKILL))
 			continue;
 		fprintf(stderr, "rank %d ended with status %#x\n", ended, status);
 		passed = false;
-		for (int other = 0; other < ranks; other++)
-			if (pids[other] != 0)
-				kill(pids[other], SIGKILL);
 	}
 	return passed;
 }
