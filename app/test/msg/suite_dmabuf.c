@@ -141,9 +141,58 @@ bad_memory(void)
 	refuse((struct tack_msg_dmabuf){ .fd = -1, .size = 8 }, 0, -EBADF);
 }
 
+/* A GPU may have more memory than its host could promise. This needs cxsim, for a sparse file. */
+static void
+larger_than_the_host(void)
+{
+	struct tack_msg_dmabuf memory = { .fd = memfd_create("device", 0), .size = 1UL << 38 };
+	struct tack_msg_window *window;
+	struct tack_msg_op op;
+	uint64_t word = 0;
+
+	CHECK_OK(ftruncate(memory.fd, memory.size));
+	CHECK_OK(tack_msg_window_create_dmabuf(msg, &memory, 0, &window));
+	tack_msg_prep_fetch_add(&op, window, next_rank, memory.size - sizeof(word), 7);
+	CHECK_OK(run(&op));
+	settle(window);
+	CHECK_EQUAL(pread(memory.fd, &word, sizeof(word), memory.size - sizeof(word)),
+		    sizeof(word));
+	CHECK_EQUAL(word, 7);
+	CHECK_OK(tack_msg_window_destroy(window));
+}
+
+/* After a death the survivors cannot meet. Rank 0's device must have its memory back anyway. */
+static void
+destroyed_after_a_death(void)
+{
+	struct tack_msg_dmabuf memory;
+	struct tack_msg_window *window;
+	char *part = make_dmabuf(&memory);
+	struct tack_msg_op op;
+
+	CHECK_OK(tack_msg_window_create_dmabuf(msg, &memory, 0, &window));
+	meet_outside();
+	if (rank == 2)
+		die();
+	await_departure(2);
+	if (rank == 0) {
+		CHECK_OK(tack_msg_window_destroy(window));
+		CHECK_OK(send_to(1, 0, NULL, 0));
+		await_departure(1);
+		CHECK_EQUAL(part[0], 0);
+	} else if (rank == 1) {
+		CHECK_OK(receive_from(0, 0, NULL, 0));
+		tack_msg_prep_put(&op, window, 0, 0, "late", 4);
+		CHECK_EQUAL(run(&op), -ECONNRESET);
+	}
+}
+
 const struct test_case dmabuf_cases[] = {
 	{ "remote_dmabuf_refusals", bad_requests, 0, 1, NULL },
 	{ "dmabuf_every_access", every_access, OWN_JOB | ON_REQUEST, 2, NULL },
 	{ "dmabuf_bad_memory", bad_memory, OWN_JOB | ON_REQUEST, 1, NULL },
+	{ "dmabuf_larger_than_the_host", larger_than_the_host, OWN_JOB | ON_REQUEST, 1, NULL },
+	{ "dmabuf_destroyed_after_a_death", destroyed_after_a_death, OWN_JOB | ON_REQUEST, 3,
+	  NULL },
 	{ NULL, NULL, 0, 0, NULL },
 };

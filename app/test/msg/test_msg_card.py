@@ -124,8 +124,13 @@ def test_a_close_does_not_lose_the_cards_fin():
 @pytest.mark.parametrize("options, offloads, regions", [(ONE_EACH, [], 2), (BOTH, OFFLOADS, 4)],
                          ids=["plain", "all"])
 def test_a_window_on_a_dmabuf(options, offloads, regions):
-    result = run_suite(RDMA, 3, options, offloads, ["dmabuf_"])
+    result = run_suite(RDMA, 3, options, offloads, ["dmabuf_every", "dmabuf_bad"])
     assert len(passed(result)) == 2 and result[1]["dmabuf_regions"] == regions
+
+
+@pytest.mark.parametrize("case", ["dmabuf_larger_than_the_host", "dmabuf_destroyed_after_a_death"])
+def test_a_dmabuf_stays_the_devices_memory(case):
+    assert passed(run_suite(RDMA, 3, ONE_EACH, cases=[case])) == {case}
 
 
 @pytest.mark.full

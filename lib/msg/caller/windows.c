@@ -64,13 +64,14 @@ withdraw(struct tack_msg *msg, void *idle)
 /*
  * After a death the survivors cannot meet, so one may still be using the window. A NIC would cut it
  * off for that, so a part that it reaches by the transport stays until the context is closed.
+ * A dma-buf cannot: its owner may put it to another use, which a late write would spoil.
  */
 static int
 abandon(struct tack_msg *msg, void *idle)
 {
 	struct tack_msg_window *window = idle;
 
-	if (msg->engine.group.lost != 0 && window->memory.base != NULL &&
+	if (msg->engine.group.lost != 0 && own_part(window) != NULL &&
 	    msg->transport->access != NULL)
 		return 0;
 	return withdraw(msg, window);

@@ -230,8 +230,10 @@ struct region *tmsg_region_create(const struct verbs *verbs, const void *address
 				  int access);
 void tmsg_region_destroy(struct region *region);
 
-/* verbs_dmabuf.c: peers then name its bytes from this address on. Destroy the region in any case.
- */
+/* verbs_dmabuf.c */
+/* As tmsg_pages(), but only the part's metadata is memory; the rest just lends its addresses. */
+void *tmsg_dmabuf_pages(const struct window_part *part);
+/* Peers then name its bytes from this address on. Destroy the region in any case. */
 int tmsg_region_of_dmabuf(const struct verbs *verbs, struct tack_msg_dmabuf *memory,
 			  const void *address, int access, struct region **region);
 

@@ -5,8 +5,24 @@
 /* Registering a dma-buf with each NIC, by that NIC's nearest path. The caller's thread. */
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "verbs.h"
+
+/* Linux counts writable pages against the host's memory, and a device may have more than that. */
+void *
+tmsg_dmabuf_pages(const struct window_part *part)
+{
+	char *pages = mmap(NULL, part->extent, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	size_t metadata = tmsg_whole_pages(part->size);
+
+	if (pages == MAP_FAILED)
+		return NULL;
+	if (mprotect(pages + metadata, part->extent - metadata, PROT_READ | PROT_WRITE) == 0)
+		return pages;
+	tmsg_pages_free(pages, part->extent);
+	return NULL;
+}
 
 static int
 register_with_all(const struct verbs *verbs, const struct tack_topo *topo,

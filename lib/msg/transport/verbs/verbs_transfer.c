@@ -285,7 +285,6 @@ tmsg_verbs_advance(struct endpoint *self)
 	return worked;
 }
 
-/* A dma-buf takes the addresses of pages that are never touched. */
 static int
 register_part(const struct verbs *verbs, struct window_memory *window,
 	      const struct window_part *part, int access, struct part_address *address)
@@ -326,7 +325,9 @@ tmsg_verbs_window_prepare(struct endpoint *self, struct window_memory *window,
 	int error;
 
 	window->state = state;
-	window->region = (struct tack_shm_region){ tmsg_pages(part->extent), part->extent };
+	window->region = (struct tack_shm_region){ window->on_device ? tmsg_dmabuf_pages(part)
+								     : tmsg_pages(part->extent),
+						   part->extent };
 	if (state == NULL || window->region.base == NULL)
 		return tmsg_fail_system(-ENOMEM, "cannot create a window");
 	error = register_part(verbs, window, part, access, address);
