@@ -4,6 +4,7 @@
 
 /* Ranks that die or close. The last rank is the one that goes, unless a case says otherwise. */
 
+#include <signal.h>
 #include <unistd.h>
 
 #include "suite.h"
@@ -313,6 +314,28 @@ with_payloads_held_back(void)
 	CHECK(rank != 0 || (arrived > 0 && arrived < COUNT));
 }
 
+/* Rank 0 makes no call until rank 1's process has gone, with its queue pairs. Rank 2 closes. */
+static void
+causes(void)
+{
+	pid_t victim = getpid();
+	struct tack_msg_op op;
+
+	tack_msg_prep_broadcast(&op, 1, &victim, sizeof(victim));
+	CHECK_OK(run(&op));
+	meet_outside();
+	if (rank == 1)
+		die();
+	if (rank != 0)
+		return;
+	while (kill(victim, 0) == 0)
+		usleep(1000);
+	await_departure(1);
+	CHECK(strstr(tack_msg_error(), "rank 1 is gone (retries exceeded") != NULL);
+	await_departure(2);
+	CHECK(strstr(tack_msg_error(), "rank 2 is gone (it has closed)") != NULL);
+}
+
 const struct test_case death_cases[] = {
 	{ "death_while_waiting", while_waiting, OWN_JOB, 2, NULL },
 	{ "death_in_a_collective", in_a_collective, OWN_JOB, 2, NULL },
@@ -325,6 +348,7 @@ const struct test_case death_cases[] = {
 	{ "death_before_a_window_ends", before_a_window_ends, OWN_JOB, 3, NULL },
 	{ "death_with_payloads_held_back", with_payloads_held_back, OWN_JOB, 2,
 	  "unexpected=8k,engine=inline" },
+	{ "death_has_a_cause", causes, OWN_JOB | NEEDS_VERBS, 3, "engine=inline" },
 	{ "death_by_closing", after_closing, OWN_JOB, 2, NULL },
 	{ NULL, NULL, 0, 0, NULL },
 };

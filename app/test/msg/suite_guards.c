@@ -176,6 +176,7 @@ wrong_key_or_range(void)
 			target->keys[nic] ^= 1;
 		tack_msg_prep_put(&op, window, 0, rank % 2 == 1 ? 0 : 60, "damaging", 8);
 		CHECK_EQUAL(run(&op), -ECONNRESET);
+		CHECK(strstr(tack_msg_error(), "rank 0 (its NIC refused an access)") != NULL);
 	}
 	meet_outside();
 	CHECK_OK(memcmp(window->memory.base, zeroes, sizeof(zeroes)));

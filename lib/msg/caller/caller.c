@@ -275,10 +275,17 @@ name_the_gone(const struct tack_msg *msg, const struct tack_msg_op *op)
 	if (op_is_collective(op) || op_uses_store(op) || op->opcode == TACK_MSG_OP_FENCE ||
 	    named < 0 || named >= msg->size || caller->gone[named] == 0)
 		named = -1;
-	for (int peer = 0; peer < msg->size && used < (int)sizeof(list); peer++)
-		if (named >= 0 ? peer == named : caller->gone[peer] != 0)
+	for (int peer = 0; peer < msg->size && used < (int)sizeof(list); peer++) {
+		if (named >= 0 ? peer != named : caller->gone[peer] == 0)
+			continue;
+		/* The line has room for one cause. */
+		if (used == 0 && msg->peers[peer].cause != NULL)
+			used = snprintf(list, sizeof(list), "rank %d (%s)", peer,
+					msg->peers[peer].cause);
+		else
 			used += snprintf(list + used, sizeof(list) - used, "%srank %d",
 					 used > 0 ? ", " : "", peer);
+	}
 	/* Over verbs, a partner may have seen it first. */
 	if (used == 0 && op_is_collective(op))
 		used = snprintf(

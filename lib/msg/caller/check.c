@@ -183,6 +183,6 @@ tack_msg_peer_status(const struct tack_msg *msg, int peer)
 	if (tmsg_check_rank(msg, peer) != 0)
 		return -EINVAL;
 	if (msg->caller.gone[peer] != 0)
-		return tmsg_fail(msg->caller.gone[peer], "rank %d is gone", peer);
+		return tmsg_fail_gone(msg, peer);
 	return 0;
 }

@@ -226,6 +226,14 @@ tmsg_tags_have_room(struct endpoint *self)
 	tmsg_card_refill(context_of(self));
 }
 
+/* Once the peer is gone, the caller's thread may be reading it. */
+void
+tmsg_peer_explain(struct endpoint *self, int peer, const char *cause)
+{
+	if (tmsg_peer_status(self, peer) == 0)
+		context_of(self)->peers[peer].cause = cause;
+}
+
 void
 tmsg_peer_lost(struct endpoint *self, int peer, int status, bool died)
 {

@@ -198,6 +198,8 @@ bool tmsg_withdraw(struct tack_msg *msg, struct match_entry *entry);
 /* As tack_msg_probe(), but checks nothing and makes no progress. */
 int tmsg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
 	       struct tack_msg_completion *message);
+/* Returns the status of a peer that the caller knows to be gone, and says why it is. */
+int tmsg_fail_gone(const struct tack_msg *msg, int peer);
 void tmsg_handle_gone(struct tack_msg *msg, int peer);
 /* When shortage_due is set, and a call has nothing to report: has an operation fail. */
 void tmsg_handle_shortage(struct tack_msg *msg);

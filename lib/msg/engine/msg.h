@@ -159,6 +159,7 @@ struct peer {
 	uint64_t differed_in; /* the last collective in which its signature was not ours */
 	TAILQ_ENTRY(peer) in_backlog;
 	struct letter gone_letter;
+	const char *cause; /* of its being gone, or NULL */
 };
 
 /* The engine writes this, but for the last two fields. Any thread may read `completed`. */

@@ -87,6 +87,16 @@ tmsg_withdraw(struct tack_msg *msg, struct match_entry *entry)
 	return true;
 }
 
+int
+tmsg_fail_gone(const struct tack_msg *msg, int peer)
+{
+	const char *cause = msg->peers[peer].cause;
+
+	return cause != NULL
+		       ? tmsg_fail(msg->caller.gone[peer], "rank %d is gone (%s)", peer, cause)
+		       : tmsg_fail(msg->caller.gone[peer], "rank %d is gone", peer);
+}
+
 void
 tmsg_handle_gone(struct tack_msg *msg, int peer)
 {
@@ -210,5 +220,5 @@ tmsg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
 	if (message != NULL)
 		*message = (struct tack_msg_completion){ .peer = failed_rank,
 							 .status = caller->gone[failed_rank] };
-	return tmsg_fail(caller->gone[failed_rank], "rank %d is gone", failed_rank);
+	return tmsg_fail_gone(msg, failed_rank);
 }

@@ -231,7 +231,10 @@ const char *tack_msg_transport(const struct tack_msg *msg);
 /** The name of a NIC in use, counted from 0, or NULL past the last. */
 const char *tack_msg_nic(const struct tack_msg *msg, unsigned int index);
 
-/** 0, or the error with which operations on this rank now fail. Polling keeps it current. */
+/**
+ * 0, or the error with which operations on this rank now fail. Polling keeps it current. Over
+ * verbs, tack_msg_error() then gives the cause.
+ */
 int tack_msg_peer_status(const struct tack_msg *msg, int peer);
 
 /** Pass sizeof(*stats), so that the structure can grow. */

@@ -227,6 +227,8 @@ void tmsg_tag_offered(struct endpoint *self, struct transfer *receive, const str
 void tmsg_tags_have_room(struct endpoint *self);
 /* If all partners have agreed on its signature, their data is in the stages. */
 void tmsg_chain_ended(struct endpoint *self, bool agreed);
+/* Before tmsg_peer_lost(): static text for the user, or NULL. */
+void tmsg_peer_explain(struct endpoint *self, int peer, const char *cause);
 /* These two lead to disconnect(), later in the same step. */
 void tmsg_peer_lost(struct endpoint *self, int peer, int status, bool died);
 void tmsg_peer_malformed(struct endpoint *self, int peer);

@@ -17,17 +17,17 @@ static void
 take_completion(struct endpoint *self, unsigned int nic, const struct ibv_wc *wc)
 {
 	struct verbs *verbs = self->state;
-	int status = tmsg_verbs_status(wc->status);
 
 	if (wc->wr_id < VERBS_WORKS) {
 		struct work *work = &verbs->works[wc->wr_id];
+		int status = tmsg_verbs_note_status(verbs, work->peer, wc->status);
 
 		if (status != 0 || !work->seeks_extreme || !tmsg_tunnel_retry(self, work))
 			tmsg_work_end(verbs, work, status);
 	} else if ((wc->wr_id & CHAIN_WORK) != 0) {
-		tmsg_chain_completed(verbs, wc->wr_id, status);
+		tmsg_chain_completed(verbs, wc->wr_id, wc->status);
 	} else if ((wc->wr_id & UNSIGNALED_WORK) != 0) {
-		tmsg_verbs_note_failure(verbs, (int)(wc->wr_id % UNSIGNALED_WORK), status);
+		tmsg_verbs_note_status(verbs, (int)(wc->wr_id % UNSIGNALED_WORK), wc->status);
 	} else {
 		tmsg_verbs_received(self, nic, wc);
 	}
@@ -66,10 +66,14 @@ report_failed(struct endpoint *self)
 		int failure = verbs->peers[peer].failure;
 		bool died = !closed_flags(verbs)[peer];
 
-		if (failure != 0 && verbs->peers[peer].parking && !(died && self->out_of_memory))
+		if (failure == 0)
+			continue;
+		if (verbs->peers[peer].parking && !(died && self->out_of_memory)) {
 			verbs->failures = true;
-		else if (failure != 0)
-			tmsg_peer_lost(self, peer, died ? failure : -ECONNRESET, died);
+			continue;
+		}
+		tmsg_peer_explain(self, peer, died ? verbs->peers[peer].cause : "it has closed");
+		tmsg_peer_lost(self, peer, died ? failure : -ECONNRESET, died);
 	}
 }
 

@@ -125,6 +125,7 @@ struct verbs_peer {
 	unsigned int unsignaled; /* the last of those, which no completion will free yet */
 	bool unsignaled_owed;	 /* and they include owed packets */
 	int failure;		 /* seen on a lane, but not yet acted on */
+	const char *cause;	 /* of that, if a completion gave one */
 	bool told_closed;
 	bool disconnected;
 	bool parking; /* it has parked packets */
@@ -260,7 +261,8 @@ void tmsg_verbs_name(struct verbs *verbs, unsigned int nic, const struct ibv_qp 
 void tmsg_verbs_sort_names(struct verbs *verbs);
 /* The peer at the other end of a queue pair that has been named, or -1. */
 int tmsg_verbs_peer_of(const struct verbs *verbs, unsigned int nic, uint32_t number);
-int tmsg_verbs_status(enum ibv_wc_status status);
+/* Returns 0 for a success; otherwise the error, which it notes as the peer's failure. */
+int tmsg_verbs_note_status(struct verbs *verbs, int peer, enum ibv_wc_status status);
 int tmsg_verbs_post_receive(struct verbs *verbs, unsigned int nic, unsigned int index);
 /*
  * NULL if the peer has `most` of this kind in flight, or none is free. Its completion gives it
@@ -316,7 +318,7 @@ void tmsg_chain_destroy(struct verbs *verbs);
 void tmsg_chain_start(struct endpoint *self, uint32_t number, uint32_t signature,
 		      const struct chain_step *steps);
 void tmsg_chain_excuse(struct endpoint *self, int peer);
-void tmsg_chain_completed(struct verbs *verbs, uint64_t id, int status);
+void tmsg_chain_completed(struct verbs *verbs, uint64_t id, enum ibv_wc_status status);
 bool tmsg_chain_poll(struct endpoint *self);
 
 /* verbs_tunnel.c */

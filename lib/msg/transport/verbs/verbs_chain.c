@@ -204,11 +204,10 @@ tmsg_chain_excuse(struct endpoint *self, int peer)
 }
 
 void
-tmsg_chain_completed(struct verbs *verbs, uint64_t id, int status)
+tmsg_chain_completed(struct verbs *verbs, uint64_t id, enum ibv_wc_status status)
 {
 	verbs->chain->awaited -= (id & AWAITED) != 0;
-	if (status != 0)
-		tmsg_verbs_note_failure(verbs, (int)(id % AWAITED), status);
+	tmsg_verbs_note_status(verbs, (int)(id % AWAITED), status);
 }
 
 /* Gives the chain up if a partner is in another collective. */

@@ -69,7 +69,7 @@ tmsg_verbs_received(struct endpoint *self, unsigned int nic, const struct ibv_wc
 	if (packet->source < 0) {
 		self->stats->refused++;
 	} else if (!intact) {
-		tmsg_verbs_note_failure(verbs, packet->source, tmsg_verbs_status(wc->status));
+		tmsg_verbs_note_status(verbs, packet->source, wc->status);
 	} else if (wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM || packet->size > VERBS_MAX_PAYLOAD) {
 		tmsg_peer_malformed(self, packet->source);
 	} else if (verbs->tags == NULL ||

@@ -45,12 +45,10 @@ tmsg_verbs_peer_of(const struct verbs *verbs, unsigned int nic, uint32_t number)
 	return name != NULL ? name->peer : -1;
 }
 
-int
-tmsg_verbs_status(enum ibv_wc_status status)
+static int
+error_of(enum ibv_wc_status status)
 {
 	switch (status) {
-	case IBV_WC_SUCCESS:
-		return 0;
 	case IBV_WC_LOC_LEN_ERR:
 		return -EPROTO;
 	/* A NIC's refusal ends the connection, and a dying process loses its keys first. */
@@ -63,6 +61,33 @@ tmsg_verbs_status(enum ibv_wc_status status)
 	default:
 		return -EIO;
 	}
+}
+
+static const char *
+cause_of(enum ibv_wc_status status)
+{
+	switch (status) {
+	case IBV_WC_RETRY_EXC_ERR:
+		return "retries exceeded: its NIC does not answer";
+	case IBV_WC_REM_ACCESS_ERR:
+		return "its NIC refused an access";
+	case IBV_WC_WR_FLUSH_ERR:
+		return "our own NIC ended the connection";
+	default:
+		return ibv_wc_status_str(status);
+	}
+}
+
+int
+tmsg_verbs_note_status(struct verbs *verbs, int peer, enum ibv_wc_status status)
+{
+	if (likely(status == IBV_WC_SUCCESS))
+		return 0;
+	/* The first error is the cause; the others follow from it. */
+	if (verbs->peers[peer].failure == 0)
+		verbs->peers[peer].cause = cause_of(status);
+	tmsg_verbs_note_failure(verbs, peer, error_of(status));
+	return error_of(status);
 }
 
 /* A completion names a buffer: the works' come first, and then those for receiving. */
