@@ -142,15 +142,18 @@ tack_toeplitz_init(struct tack_toeplitz *toeplitz, const struct tack_rss *rss)
 	toeplitz->place_plain = vector != NULL ? vector : place_plain;
 	make_shares(toeplitz->ipv4, IPV4_ADDRESS_LEN, rss);
 	make_shares(toeplitz->ipv6, IPV6_ADDRESS_LEN, rss);
-	for (unsigned int at = 0; at < 2 * IPV4_ADDRESS_LEN + PORTS_LEN; at++)
-		for (unsigned int byte = 0; byte < sizeof(uint32_t); byte++)
-			toeplitz->matrices[at / 4][byte][at % 4] =
-				byte_matrix(toeplitz->ipv4[at], byte);
-	for (size_t word = 0; word < RTE_DIM(toeplitz->triples); word++)
-		for (unsigned int i = 0; i < TACK_TRIPLES * 8; i++)
-			toeplitz->triples[word][i / 8][i % 8] = hash_bytes(
-				toeplitz->ipv4 + 4 * word,
-				&(uint32_t){ rte_cpu_to_le_32(i % 8 << 3 * (i / 8)) }, 4);
+	for (unsigned int at = 0; at < 2 * IPV4_ADDRESS_LEN + PORTS_LEN; at++) {
+		const uint32_t *shares = toeplitz->ipv4[at];
+
+		for (unsigned int byte = 0; byte < sizeof(uint32_t); byte++) {
+			toeplitz->matrices[at / 4][byte][at % 4] = byte_matrix(shares, byte);
+			for (unsigned int value = 0; value < 16; value++) {
+				toeplitz->nibbles[at][0][byte][value] = shares[value] >> 8 * byte;
+				toeplitz->nibbles[at][1][byte][value] =
+					shares[value << 4] >> 8 * byte;
+			}
+		}
+	}
 }
 
 /* The type that takes the packet's transport, or 0. */

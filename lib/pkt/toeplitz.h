@@ -16,7 +16,6 @@
 #define TACK_TUPLE(address_len) (2 * (address_len) + 8)
 /* Tunnels within tunnels that are opened. */
 #define TACK_MAX_DEPTH 4
-#define TACK_TRIPLES 11 /* of bits, in a word */
 
 /* A byte's share of the hash, by its value. */
 typedef uint32_t tack_shares_t[UINT8_MAX + 1];
@@ -36,8 +35,8 @@ struct tack_toeplitz {
 	tack_place_plain_t place_plain;
 	/* By a word of IPv4's tuple, a byte of the hash from the lowest, and one of the word. */
 	uint64_t matrices[3][4][4];
-	/* By such a word, three of its bits from the lowest in memory, and their value. */
-	uint32_t triples[3][TACK_TRIPLES][8];
+	/* By a byte of that tuple, a nibble from the lower, a byte of the hash, and a value. */
+	uint8_t nibbles[12][2][4][16];
 	tack_shares_t ipv4[TACK_TUPLE(4)];
 	tack_shares_t ipv6[TACK_TUPLE(16)];
 };

@@ -8,7 +8,7 @@
  * The hash is linear, so each byte of the tuple reaches each byte of the hash through an 8x8 bit
  * matrix. With GFNI one instruction applies four matrices to eight bytes each. The tuples are
  * therefore transposed until every 64-bit lane holds the same byte of all eight packets. Without
- * GFNI a register serves as a table of eight entries, which gives the share of three bits.
+ * GFNI 32 packets are transposed so, and a shuffle looks up what a nibble gives a byte of the hash.
  */
 
 #include "toeplitz.h"
@@ -23,10 +23,16 @@
 #define AVX2 __attribute__((target("avx2")))
 #define GFNI __attribute__((target("avx2,gfni")))
 #define LANES 8
+#define VECTORS (TACK_CLASSIFY_BURST / LANES)
 
 /* Four 32-bit words of each packet, a vector for each word. */
 struct words {
 	__m256i at[4];
+};
+
+/* The hash's input for eight packets: source, destination and ports. */
+struct tuples {
+	__m256i at[3];
 };
 
 /* The first half covers bytes 6 to 21 of the frame, and the second 22 to 37. */
@@ -51,11 +57,10 @@ load_pair(const uint8_t *const *frames, unsigned int lane, unsigned int offset)
 				   (const void *)(frames[lane] + offset));
 }
 
+/* Transposes the 4x4 words of each half. */
 static __rte_always_inline AVX2 struct words
-load_words(const uint8_t *const *frames, unsigned int offset)
+transpose_words(__m256i a, __m256i b, __m256i c, __m256i d)
 {
-	__m256i a = load_pair(frames, 0, offset), b = load_pair(frames, 1, offset);
-	__m256i c = load_pair(frames, 2, offset), d = load_pair(frames, 3, offset);
 	__m256i ab_low = _mm256_unpacklo_epi32(a, b), ab_high = _mm256_unpackhi_epi32(a, b);
 	__m256i cd_low = _mm256_unpacklo_epi32(c, d), cd_high = _mm256_unpackhi_epi32(c, d);
 
@@ -67,6 +72,13 @@ load_words(const uint8_t *const *frames, unsigned int offset)
 	} };
 }
 
+static __rte_always_inline AVX2 struct words
+load_words(const uint8_t *const *frames, unsigned int offset)
+{
+	return transpose_words(load_pair(frames, 0, offset), load_pair(frames, 1, offset),
+			       load_pair(frames, 2, offset), load_pair(frames, 3, offset));
+}
+
 static __rte_always_inline AVX2 __m256i
 field_is(__m256i words, rte_be32_t mask, rte_be32_t value)
 {
@@ -74,7 +86,7 @@ field_is(__m256i words, rte_be32_t mask, rte_be32_t value)
 }
 
 /* Transposes the 4x4 bytes of each half. */
-static inline GFNI __m256i
+static inline AVX2 __m256i
 transpose_bytes(__m256i bytes)
 {
 	const __m128i order = _mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
@@ -96,14 +108,13 @@ apply(__m256i bytes, const uint64_t *matrices)
 }
 
 static inline GFNI __m256i
-hash_by_matrices(const struct tack_toeplitz *toeplitz, __m256i src, __m256i dst, __m256i ports)
+hash_by_matrices(const struct tack_toeplitz *toeplitz, const struct tuples *tuples)
 {
+	const __m256i src = bytes_by_lane(tuples->at[0]), dst = bytes_by_lane(tuples->at[1]);
+	const __m256i ports = bytes_by_lane(tuples->at[2]);
 	const uint64_t(*matrices)[4][4] = toeplitz->matrices;
 	__m256i shares[4]; /* of the hash's bytes, lowest first */
 
-	src = bytes_by_lane(src);
-	dst = bytes_by_lane(dst);
-	ports = bytes_by_lane(ports);
 	for (unsigned int i = 0; i < 4; i++)
 		shares[i] = apply(src, matrices[0][i]) ^ apply(dst, matrices[1][i]) ^
 			    apply(ports, matrices[2][i]);
@@ -120,39 +131,51 @@ hash_by_matrices(const struct tack_toeplitz *toeplitz, __m256i src, __m256i dst,
 		_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7)));
 }
 
-static inline AVX2 __m256i
-hash_word(const uint32_t (*triples)[8], __m256i word)
+static __rte_always_inline AVX2 __m256i
+look_up(const uint8_t table[16], __m256i nibbles)
 {
-	__m256i hash = _mm256_setzero_si256();
-
-#pragma GCC unroll 11
-	for (int i = 0; i < TACK_TRIPLES; i++)
-		hash ^= _mm256_permutevar8x32_epi32(_mm256_loadu_si256((const void *)triples[i]),
-						    _mm256_srli_epi32(word, 3 * i));
-	return hash;
+	return _mm256_shuffle_epi8(
+		_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)), nibbles);
 }
 
-static inline AVX2 __m256i
-hash_by_triples(const struct tack_toeplitz *toeplitz, __m256i src, __m256i dst, __m256i ports)
+static inline AVX2 void
+hash_by_nibbles(const struct tack_toeplitz *toeplitz, const struct tuples tuples[4],
+		uint32_t *hashes)
 {
-	return hash_word(toeplitz->triples[0], src) ^ hash_word(toeplitz->triples[1], dst) ^
-	       hash_word(toeplitz->triples[2], ports);
-}
+	const __m256i nibble = _mm256_set1_epi8(0x0f);
+	struct words sums = { 0 }; /* the hashes' bytes, lowest first */
 
-typedef __m256i hash_t(const struct tack_toeplitz *toeplitz, __m256i src, __m256i dst,
-		       __m256i ports);
+#pragma GCC unroll 1
+	for (size_t word = 0; word < RTE_DIM(tuples->at); word++) {
+		const struct words bytes = transpose_words(
+			transpose_bytes(tuples[0].at[word]), transpose_bytes(tuples[1].at[word]),
+			transpose_bytes(tuples[2].at[word]), transpose_bytes(tuples[3].at[word]));
+
+#pragma GCC unroll 1
+		for (size_t in = 0; in < 4; in++) {
+			const uint8_t(*tables)[4][16] = toeplitz->nibbles[4 * word + in];
+			const __m256i low = bytes.at[in] & nibble;
+			const __m256i high = _mm256_srli_epi16(bytes.at[in], 4) & nibble;
+
+			for (size_t out = 0; out < 4; out++)
+				sums.at[out] ^= look_up(tables[0][out], low) ^
+						look_up(tables[1][out], high);
+		}
+	}
+	sums = transpose_words(sums.at[0], sums.at[1], sums.at[2], sums.at[3]);
+	for (size_t i = 0; i < 4; i++)
+		_mm256_storeu_si256((void *)(hashes + i * LANES), transpose_bytes(sums.at[i]));
+}
 
 /* Returns a bit for each packet whose hash is valid. */
 static __rte_always_inline AVX2 unsigned int
-hash_eight(const struct tack_toeplitz *toeplitz, struct rte_mbuf *const *pkts, uint32_t *hashes,
-	   hash_t *hash)
+read_eight(uint32_t types, struct rte_mbuf *const *pkts, unsigned int count, struct tuples *tuples)
 {
 	static const uint8_t blank[TACK_PLAIN_LENGTH];
-	const uint32_t types = toeplitz->rss->types;
 	const uint8_t *frames[LANES];
 
 	for (unsigned int i = 0; i < LANES; i++)
-		frames[i] = likely(pkts[i]->data_len >= TACK_PLAIN_LENGTH)
+		frames[i] = likely(i < count && pkts[i]->data_len >= TACK_PLAIN_LENGTH)
 				    ? rte_pktmbuf_mtod(pkts[i], const uint8_t *)
 				    : blank;
 
@@ -169,50 +192,67 @@ hash_eight(const struct tack_toeplitz *toeplitz, struct rte_mbuf *const *pkts, u
 			 field_is(second.at[WORD_PROTO], RTE_BE32(0xff0000), udp));
 
 	/* Ports of zero add nothing, which leaves the hash of the addresses. */
-	_mm256_storeu_si256((void *)hashes, hash(toeplitz, second.at[WORD_SRC], second.at[WORD_DST],
-						 second.at[WORD_PORTS] & ports));
+	*tuples = (struct tuples){ { second.at[WORD_SRC], second.at[WORD_DST],
+				     second.at[WORD_PORTS] & ports } };
 	if ((types & TACK_RSS_IPV4) == 0)
 		plain &= ports;
 	return _mm256_movemask_ps(_mm256_castsi256_ps(plain));
 }
 
+/* Likewise, for the packets from `first` on. */
 static __rte_always_inline AVX2 uint64_t
-place_plain(const struct tack_toeplitz *restrict toeplitz, struct rte_mbuf *const *pkts,
-	    unsigned int count, struct tack_placement *restrict placement, hash_t *hash)
+read_next(const struct tack_toeplitz *toeplitz, struct rte_mbuf *const *pkts, size_t first,
+	  size_t count, struct tuples *tuples)
 {
-	const uint8_t *table = toeplitz->rss->table;
-	struct rte_mbuf *tail[LANES];
-	uint64_t placed = 0;
+	const uint32_t types = toeplitz->rss->types;
 
-	for (unsigned int first = 0; first < count; first += LANES) {
-		struct rte_mbuf *const *eight = pkts + first;
+	if (likely(first + LANES <= count))
+		return (uint64_t)read_eight(types, pkts + first, LANES, tuples) << first;
+	return (uint64_t)read_eight(types, pkts + first, count - first, tuples) << first;
+}
 
-		if (count - first < LANES) {
-			for (unsigned int i = 0; i < LANES; i++)
-				tail[i] = pkts[RTE_MIN(first + i, count - 1)];
-			eight = tail;
-		}
-		placed |= (uint64_t)hash_eight(toeplitz, eight, placement->hash + first, hash)
-			  << first;
-	}
+static inline void
+choose_queues(const uint8_t *restrict table, size_t count,
+	      struct tack_placement *restrict placement)
+{
 	for (size_t first = 0; first < count; first += LANES)
 		for (size_t i = first; i < first + LANES; i++)
 			placement->queue[i] = table[placement->hash[i] % TACK_RSS_TABLE_SIZE];
-	return count < TACK_CLASSIFY_BURST ? placed & (RTE_BIT64(count) - 1) : placed;
 }
 
 static GFNI uint64_t
 place_by_matrices(const struct tack_toeplitz *toeplitz, struct rte_mbuf *const *pkts,
 		  unsigned int count, struct tack_placement *placement)
 {
-	return place_plain(toeplitz, pkts, count, placement, hash_by_matrices);
+	uint64_t placed = 0;
+
+	for (size_t first = 0; first < count; first += LANES) {
+		struct tuples tuples;
+
+		placed |= read_next(toeplitz, pkts, first, count, &tuples);
+		_mm256_storeu_si256((void *)(placement->hash + first),
+				    hash_by_matrices(toeplitz, &tuples));
+	}
+	choose_queues(toeplitz->rss->table, count, placement);
+	return placed;
 }
 
 static AVX2 uint64_t
-place_by_triples(const struct tack_toeplitz *toeplitz, struct rte_mbuf *const *pkts,
+place_by_nibbles(const struct tack_toeplitz *toeplitz, struct rte_mbuf *const *pkts,
 		 unsigned int count, struct tack_placement *placement)
 {
-	return place_plain(toeplitz, pkts, count, placement, hash_by_triples);
+	struct tuples tuples[VECTORS];
+	uint64_t placed = 0;
+	size_t filled = 0;
+
+	for (; filled * LANES < count; filled++)
+		placed |= read_next(toeplitz, pkts, filled * LANES, count, &tuples[filled]);
+	for (; filled % 4 != 0; filled++)
+		tuples[filled] = (struct tuples){ 0 };
+	for (size_t i = 0; i < filled; i += 4)
+		hash_by_nibbles(toeplitz, &tuples[i], placement->hash + i * LANES);
+	choose_queues(toeplitz->rss->table, count, placement);
+	return placed;
 }
 
 tack_place_plain_t
@@ -224,7 +264,7 @@ tack_toeplitz_vector(bool may_use_gfni)
 	if ((limit != 0 && limit < RTE_VECT_SIMD_256) || !__builtin_cpu_supports("avx2"))
 		return NULL;
 	return may_use_gfni && __builtin_cpu_supports("gfni") ? place_by_matrices
-							      : place_by_triples;
+							      : place_by_nibbles;
 }
 
 #else

@@ -295,16 +295,23 @@ rss_without_gfni_agrees_with_softrss(void **state __rte_unused)
 	rte_vect_set_max_simd_bitwidth(RTE_VECT_SIMD_256);
 	if (tack_toeplitz_vector(false) == NULL)
 		skip();
-	for (int round = 0; round < 200; round++) {
-		const struct spec spec = spec_of(4, IPPROTO_TCP, 10);
-		struct rte_mbuf *pkt = mbuf_of(pool, &spec, 0);
+	for (unsigned int count = 1; count <= TACK_CLASSIFY_BURST; count++) {
+		struct spec specs[TACK_CLASSIFY_BURST];
+		struct rte_mbuf *pkts[TACK_CLASSIFY_BURST];
 
+		for (unsigned int i = 0; i < count; i++) {
+			specs[i] = spec_of(4, IPPROTO_TCP, 10);
+			pkts[i] = mbuf_of(pool, &specs[i], 0);
+		}
 		randomise_rss(&rss, random_below(TACK_RSS_KNOWN) | TACK_RSS_IPV4);
 		tack_toeplitz_init(&toeplitz, &rss);
-		assert_int_equal(tack_toeplitz_vector(false)(&toeplitz, &pkt, 1, &placement), 1);
-		assert_true(soft_hash(&spec, &rss, &hash));
-		assert_int_equal(placement.hash[0], hash);
-		rte_pktmbuf_free(pkt);
+		assert_int_equal(tack_toeplitz_vector(false)(&toeplitz, pkts, count, &placement),
+				 RTE_LEN2MASK(count, uint64_t));
+		for (unsigned int i = 0; i < count; i++) {
+			assert_true(soft_hash(&specs[i], &rss, &hash));
+			assert_int_equal(placement.hash[i], hash);
+		}
+		rte_pktmbuf_free_bulk(pkts, count);
 	}
 }
 
