@@ -161,7 +161,7 @@ struct link_txq {
 struct link_burst {
 	struct link_sender *sender;
 	struct rte_mbuf **pkts;
-	const struct tack_placement *placement; /* NULL without steering */
+	const struct tack_placement *placement; /* NULL if none has a hash */
 	const struct link_spans *spans;		/* NULL without pointers */
 	uint64_t copied;			/* to be freed at the end */
 

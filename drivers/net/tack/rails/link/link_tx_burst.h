@@ -25,6 +25,8 @@
 
 /* How far ahead of its plain stores the sender claims the ring's lines. */
 #define LINK_CLAIM_AHEAD 2048u
+/* A trait beside a group's kinds: its packets need not be the burst's first. */
+#define LINK_STEERED (1u << 16)
 
 /* A group's reports. Streaming needs whole lines, so then they are built aside. */
 union link_reports {
@@ -133,9 +135,8 @@ link_write_inline(struct link_burst *burst, struct link_tx_ring *ring, uint64_t 
 	if (uniform)
 		*word++ = length;
 	burst->copied |= chosen;
-	/* Without steering the set is a prefix. */
 	for (size_t turn = 0; turn < count; turn++, chosen &= chosen - 1) {
-		const size_t i = hashed ? rte_bsf64(chosen) : turn;
+		const size_t i = (traits & LINK_STEERED) != 0 ? rte_bsf64(chosen) : turn;
 		const struct rte_mbuf *mbuf = pkts[i];
 		const uint32_t own = uniform ? length : mbuf->data_len;
 
@@ -148,7 +149,7 @@ link_write_inline(struct link_burst *burst, struct link_tx_ring *ring, uint64_t 
 		if (hashed)
 			*word++ = hash[i];
 	}
-	reports->full = (struct link_report){ count, traits | burst->sender->marks,
+	reports->full = (struct link_report){ count, (uint16_t)traits | burst->sender->marks,
 					      report_bytes / LINK_LINE, (to - group) / LINK_LINE };
 	if (stream)
 		link_copy_lines(group, aside.bytes, report_bytes, 0, true);
@@ -242,11 +243,13 @@ link_room_for(const struct link_burst *burst, uint32_t count)
 
 /* Writes a set of packets, for which the ring has slots, and returns those that did not fit. */
 static __rte_always_inline uint64_t
-link_write(struct link_burst *burst, struct link_tx_ring *ring, uint64_t chosen, const bool hashed)
+link_write(struct link_burst *burst, struct link_tx_ring *ring, uint64_t chosen,
+	   const uint32_t traits)
 {
 	struct link_sender *sender = burst->sender;
 	const struct link_setting *setting = &sender->setting;
-	const uint32_t count = link_count(chosen), traits = hashed ? LINK_KIND_HASHED : 0;
+	const uint32_t count = link_count(chosen);
+	const bool hashed = (traits & LINK_KIND_HASHED) != 0;
 
 	if (unlikely(sender->run != NULL))
 		tack_run_sum(sender->run, burst->pkts, chosen,
@@ -409,10 +412,9 @@ struct link_shares {
 };
 
 static inline void
-link_share_out(const struct link_burst *burst, uint32_t count, struct link_shares *shares)
+link_share_out(const struct link_burst *burst, const uint8_t *queues, uint32_t count,
+	       struct link_shares *shares)
 {
-	const uint8_t *queues = burst->placement->queue;
-
 	shares->count = 0;
 	for (uint64_t left = link_first(count), chosen; left != 0; left &= ~chosen) {
 		const uint8_t queue = queues[rte_bsf64(left)];
@@ -463,30 +465,35 @@ link_send_steered(struct link_sender *sender, const struct tack_classifier *clas
 		  struct rte_mbuf **pkts, uint32_t count)
 {
 	struct tack_placement placement;
-	struct link_burst burst = { .sender = sender, .pkts = pkts, .placement = &placement };
+	struct link_burst burst = { .sender = sender, .pkts = pkts };
 	struct link_shares shares;
 
 	tack_classify_tx(classifier, sender->index, pkts, count, sender->home - sender->rings,
 			 &placement);
+	burst.placement = placement.hashed != 0 ? &placement : NULL;
 	link_summarize(&burst, count);
 	link_allow_pointers(&burst);
-	link_share_out(&burst, count, &shares);
+	link_share_out(&burst, placement.queue, count, &shares);
 	if (unlikely(!burst.simple || !link_all_fit(&burst, &shares, count))) {
 		count = link_tx_fit(&burst, count, placement.queue);
 		if (count == 0)
 			return 0;
-		link_share_out(&burst, count, &shares);
+		link_share_out(&burst, placement.queue, count, &shares);
 	}
 	for (uint32_t i = 0; i < shares.count; i++) {
-		const uint64_t before = shares.of[i].ring->writer.sent;
-		uint64_t left = link_write(&burst, shares.of[i].ring, shares.of[i].chosen, true);
+		struct link_tx_ring *ring = shares.of[i].ring;
+		const uint64_t chosen = shares.of[i].chosen, before = ring->writer.sent;
+		uint64_t left =
+			burst.placement != NULL
+				? link_write(&burst, ring, chosen, LINK_STEERED | LINK_KIND_HASHED)
+				: link_write(&burst, ring, chosen, LINK_STEERED);
 
 		/* Only a pkt_len that understates its packet can leave one. */
 		for (; unlikely(left != 0); left &= left - 1)
 			link_tx_drop(sender, &pkts[rte_bsf64(left)], 1, TACK_TX_DROP_BAD_PACKET);
-		if (placement.rules_version != 0)
-			link_write_matched(&burst, shares.of[i].ring, shares.of[i].chosen, before);
-		link_turn_early(&burst, shares.of[i].ring);
+		if (placement.rules_version != 0 && sender->outbound->share)
+			link_write_matched(ring, &placement, chosen, before);
+		link_turn_early(&burst, ring);
 	}
 	if (sender->setting.stream)
 		link_stream_fence();
@@ -517,7 +524,7 @@ link_send_home(struct link_sender *sender, struct rte_mbuf **pkts, uint32_t coun
 	if (unlikely(!burst.simple))
 		taken = link_tx_fit_chains(&burst, ring, taken);
 	if (likely(taken != 0))
-		taken -= link_count(link_write(&burst, ring, link_first(taken), false));
+		taken -= link_count(link_write(&burst, ring, link_first(taken), 0));
 	if (likely(ring->writer.head != head)) {
 		if (sender->setting.stream)
 			link_stream_fence();

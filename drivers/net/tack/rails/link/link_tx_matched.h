@@ -14,27 +14,27 @@
  * without it the receiver matches them itself.
  */
 static inline void
-link_write_matched(const struct link_burst *burst, struct link_tx_ring *ring, uint64_t chosen,
-		   uint64_t before)
+link_write_matched(struct link_tx_ring *ring, const struct tack_placement *placement,
+		   uint64_t chosen, uint64_t before)
 {
 	const uint32_t count = link_count(chosen), bytes = LINK_MATCHED_SIZE(count);
 	struct link_matched *matched = (void *)(ring->writer.groups + ring->writer.head);
 	uint32_t *rule = matched->rules;
 
-	if (unlikely(!burst->sender->outbound->share || ring->writer.sent - before != count ||
-		     ring->writer.head == 0 || bytes > ring->writer.size - ring->writer.head ||
+	if (unlikely(ring->writer.sent - before != count || ring->writer.head == 0 ||
+		     bytes > ring->writer.size - ring->writer.head ||
 		     bytes + ring->kept_room > link_writer_room(&ring->writer)))
 		return;
 	*matched = (struct link_matched){
 		.report = { .kinds = LINK_KINDS_MATCHED,
 			    .report_lines = bytes / LINK_LINE,
 			    .lines = bytes / LINK_LINE },
-		.version = burst->placement->rules_version,
+		.version = placement->rules_version,
 		.first = (uint32_t)before,
 		.count = count,
 	};
 	for (; chosen != 0; chosen &= chosen - 1)
-		*rule++ = burst->placement->rules[rte_bsf64(chosen)];
+		*rule++ = placement->rules[rte_bsf64(chosen)];
 	link_writer_advance(&ring->writer, 0, bytes);
 }
 
