@@ -38,7 +38,8 @@ SEEDS = {
         # The same inside a GTP-U extension header, ERSPAN, VXLAN-GPE and GENEVE, behind shims.
         *(bytes(16) + bytes.fromhex(f"{len(frame):02x}00 1e28 00 000000") + frame
           for frame in (bytes(12) + bytes.fromhex(front + INNER) + bytes(20) for front in (
-              f"8847 00000040 00000140 {outer(17)} 0000086800000000 34ff000000000001 00000085 01000900",
+              f"8847 00000040 00000140 {outer(17)} 0000086800000000 "
+              "34ff000000000001 00000085 01000900",
               f"8864 110000010000 0021 {outer(47)} 300022eb {'00' * 18} 0800",
               f"0800 {outer(17)} 000012b600000000 0c00000100000100",
               f"0800 {outer(17)} 000017c100000000 0100080000000100 00000000"))),

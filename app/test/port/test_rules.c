@@ -69,6 +69,7 @@ send_each_flow(struct rte_mbuf *pkts[RIG_BURST])
 static void
 expect_each_flow(void)
 {
+	const uint64_t deadline = rte_rdtsc() + RIG_PATIENCE_S * rte_get_tsc_hz();
 	uint32_t next[QUEUES] = { 0, 1 };
 
 	for (uint32_t turn = 0; next[0] < RIG_BURST || next[1] < RIG_BURST; turn++) {
@@ -76,7 +77,7 @@ expect_each_flow(void)
 		struct rte_mbuf *pkts[5];
 		const uint16_t count = rte_eth_rx_burst(path.to, queue, pkts, RTE_DIM(pkts));
 
-		assert_true(turn < RIG_BURST);
+		assert_true(rte_rdtsc() < deadline);
 		for (uint16_t i = 0; i < count; i++, next[queue] += QUEUES) {
 			assert_true((pkts[i]->ol_flags & RTE_MBUF_F_RX_FDIR_ID) != 0);
 			assert_int_equal(pkts[i]->hash.fdir.hi, next[queue]);

@@ -32,7 +32,8 @@ from support.harness import unique, wait_for
 
 FLOWS = 200
 QUEUES = 4
-KEY = bytes.fromhex("6d5a56da255b0ec24167253d43a38fb0d0ca2bcbae7b30b477cb2da38030f20c6a42b73bbeac01fa")
+KEY = bytes.fromhex("6d5a56da255b0ec24167253d43a38fb0d0ca2bcb"
+                    "ae7b30b477cb2da38030f20c6a42b73bbeac01fa")
 Arrival = collections.namedtuple("Arrival", "number queue hash mark flags type")
 
 on_each_rail = pytest.mark.parametrize("rail", ["link", "nic", "port"])
@@ -124,7 +125,8 @@ def exchange(testpmd, folder, rail, frames, args=(), commands=()):
     app.process.stdin.write(b"start\n")
     if rail != "port":
         far = f"link={link}" if rail == "link" else "nic=mlx5_1"
-        sender = testpmd(f"net_tack1,{far}", pcap, wrapper=machine.joiner() if rail == "nic" else ())
+        sender = testpmd(f"net_tack1,{far}", pcap,
+                         wrapper=machine.joiner() if rail == "nic" else ())
         wait_for(lambda: sender.link_is_up(0), "the link")
         sender.run("set fwd io retry", "set burst tx delay 100 retry 1000000", "start")
     wait_for(lambda: app.output().count("ol_flags:") >= len(frames), "the frames")
@@ -187,7 +189,8 @@ def test_flows_in_tunnels_spread_whole_and_in_order(testpmd, tmp_path, rail):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_card_keeps_only_the_tunnels_that_it_knows(testpmd, tmp_path, kind):
     app = assert_flows_spread(testpmd, tmp_path, "nic", [kind])
-    assert ("now run in software" not in app.output()) == (kind in ("vxlan", "geneve", "gre", "nvgre"))
+    known = kind in ("vxlan", "geneve", "gre", "nvgre")
+    assert ("now run in software" not in app.output()) == known
 
 
 @on_each_rail
@@ -267,10 +270,12 @@ RULES = [
     ("ipv4 / udp / gtpu teid is 5", lambda n: v4() / gtp(n) / v4() / TCP()),
     ("ipv6 / udp / gtp teid is 5", lambda n: v6() / gtp(n) / Raw(b"no IP")),
     ("ipv4 / udp / gtp / gtp_psc qfi is 5", lambda n: v4() / session(n)),
-    ("ipv4 / udp / gtpu / ipv4 src is 10.0.0.5", lambda n: v4() / gtp() / v4(f"10.0.0.{n}") / TCP()),
+    ("ipv4 / udp / gtpu / ipv4 src is 10.0.0.5",
+     lambda n: v4() / gtp() / v4(f"10.0.0.{n}") / TCP()),
     ("ipv4 / ipv6 src is ::5", lambda n: v4() / v6(f"::{n}") / TCP()),
     ("mpls label is 5", lambda n: MPLS(label=n) / v4() / TCP()),
-    ("mpls label is 9 / mpls label is 5 / ipv4", lambda n: MPLS(label=9, s=0) / MPLS(label=n) / v4()),
+    ("mpls label is 9 / mpls label is 5 / ipv4",
+     lambda n: MPLS(label=9, s=0) / MPLS(label=n) / v4()),
     ("ipv4 dst is 10.1.0.5", lambda n: MPLS(label=8) / v4(dst=f"10.1.0.{n}") / TCP()),
     ("pppoes seid is 5 / ipv6 / tcp", lambda n: pppoe(v6() / TCP(), n)),
     ("ipv4 / sctp dst is 5", lambda n: v4() / SCTP(dport=n)),
