@@ -18,6 +18,7 @@
 #define SCTP_LEN 12
 #define ESP_LEN 8
 #define MAX_LABELS 16
+#define MAX_TRAILER 64 /* padding, a CRC and a tap's timestamp */
 #define MPLS_BOTTOM RTE_BE32(0x100)
 #define PPPOE_SESSION_START RTE_BE16(0x1100) /* version, type and code */
 #define PPP_IPV4 0x21
@@ -137,9 +138,55 @@ parse_ipv6(const struct tack_frame *frame, struct tack_headers *headers)
 	}
 }
 
+/* A packet that is yet to be segmented may give its length as 0. */
+static bool
+fills(uint32_t room, uint32_t header, rte_be16_t length)
+{
+	return length == 0 || room - header - rte_be_to_cpu_16(length) <= MAX_TRAILER;
+}
+
+/* These two also accept a packet that a tap has cut short, if something else speaks for it. */
+static bool
+looks_like_ipv4(const struct tack_frame *frame, uint32_t at)
+{
+	struct rte_ipv4_hdr ip[3]; /* room for options */
+
+	if (!tack_frame_copy(frame, at, ip, sizeof(*ip)))
+		return false;
+	if (fills(frame->length - at, 0, ip->total_length))
+		return true;
+	const uint32_t length = rte_ipv4_hdr_len(ip);
+
+	return tack_frame_copy(frame, at, ip, length) && rte_raw_cksum(ip, length) == UINT16_MAX;
+}
+
+static bool
+looks_like_ipv6(const struct tack_frame *frame, uint32_t at)
+{
+	struct rte_ipv6_hdr ip;
+
+	return tack_frame_copy(frame, at, &ip, sizeof(ip)) &&
+	       (fills(frame->length - at, sizeof(ip), ip.payload_len) || ip.proto == IPPROTO_TCP ||
+		ip.proto == IPPROTO_UDP);
+}
+
+/*
+ * Nothing names what a stack of labels carries, and Ethernet's first address may begin like IP
+ * (RFC 4928). Hashed as IP, one flow of such a pseudowire would be strewn over all the queues.
+ */
+static __rte_noinline rte_be16_t
+type_under_labels(const struct tack_frame *frame, uint32_t at)
+{
+	const rte_be16_t type = tack_ip_type_at(frame, at);
+
+	if (type == RTE_BE16(RTE_ETHER_TYPE_IPV4))
+		return looks_like_ipv4(frame, at) ? type : 0;
+	return type != 0 && looks_like_ipv6(frame, at) ? type : 0;
+}
+
 /* These two step over a shim, and return the EtherType of the IP behind it, or 0. */
 
-/* RFC 3032. Nothing names what a stack carries, so like a router it goes by the version. */
+/* RFC 3032. */
 static rte_be16_t
 parse_mpls(const struct tack_frame *frame, struct tack_headers *headers)
 {
@@ -151,7 +198,7 @@ parse_mpls(const struct tack_frame *frame, struct tack_headers *headers)
 		headers->traits |= i == 0 ? TACK_TRAIT_MPLS : TACK_TRAIT_SECOND_LABEL;
 		headers->l3 += TACK_MPLS_LEN;
 		if ((entry & MPLS_BOTTOM) != 0)
-			return tack_ip_type_at(frame, headers->l3);
+			return type_under_labels(frame, headers->l3);
 	}
 	return 0;
 }

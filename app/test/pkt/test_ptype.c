@@ -80,6 +80,56 @@ a_cut_header_is_not_reported(void **state __rte_unused)
 	}
 }
 
+#define LABELLED_AT (RTE_ETHER_HDR_LEN + 4)
+
+/* The layer 3 that is found in some bytes under one label. */
+static uint32_t
+l3_under_label(const uint8_t *bytes, uint32_t length)
+{
+	uint8_t frame[LABELLED_AT + 1000] = { [12] = 0x88, 0x47, 0, 1, 1, 64 };
+
+	memcpy(frame + LABELLED_AT, bytes, length);
+	return parsed_type(frame, LABELLED_AT + length, random_cut()) & RTE_PTYPE_L3_MASK;
+}
+
+/* Were it IP, its "addresses" would take in fields that change from packet to packet. */
+static void
+ethernet_under_a_label_is_not_taken_for_ip(void **state __rte_unused)
+{
+	static const uint8_t addresses[][RTE_ETHER_ADDR_LEN] = {
+		{ 0x46, 0x1b, 0xc3, 0x07, 0x9a, 0x11 },
+		{ 0x48, 0x21, 0x00, 0x40, 0x12, 0x34 },
+		{ 0x64, 0x9d, 0x99, 0xb1, 0x26, 0x0e },
+		{ 0x6c, 0x3b, 0x6b, 0x10, 0x00, 0x20 },
+	};
+
+	for (size_t i = 0; i < 20 * RTE_DIM(addresses); i++) {
+		struct spec spec = spec_of(4, IPPROTO_UDP, 200 + random_below(500));
+		struct frame *frame = frame_of(&spec);
+
+		memcpy(frame->bytes, addresses[i % RTE_DIM(addresses)], RTE_ETHER_ADDR_LEN);
+		frame->bytes[RTE_ETHER_ADDR_LEN] = 0x02;
+		assert_int_equal(l3_under_label(frame->bytes, frame->length), 0);
+	}
+}
+
+static void
+ip_under_a_label_may_be_padded_cut_or_damaged(void **state __rte_unused)
+{
+	for (int i = 0; i < 200; i++) {
+		struct spec spec =
+			spec_of(i % 2 == 0 ? 4 : 6, i % 3 == 0 ? IPPROTO_TCP : IPPROTO_UDP, 300);
+		struct frame *frame = frame_of(&spec);
+		const uint32_t l3 = spec_ptype(&spec) & RTE_PTYPE_L3_MASK;
+		const uint32_t length = frame->length - frame->l3;
+		uint8_t *ip = frame->bytes + frame->l3;
+
+		assert_int_equal(l3_under_label(ip, 64 + random_below(length)), l3);
+		ip[10] ^= 1;
+		assert_int_equal(l3_under_label(ip, length + random_below(32)), l3);
+	}
+}
+
 static void
 assert_cache_agrees(struct tack_ptype_cache *cache, const uint8_t *bytes, uint32_t length)
 {
@@ -143,6 +193,8 @@ main(void)
 		UNIT(types_are_as_built_and_as_listed),
 		UNIT(types_agree_with_dpdk),
 		UNIT(a_cut_header_is_not_reported),
+		UNIT(ethernet_under_a_label_is_not_taken_for_ip),
+		UNIT(ip_under_a_label_may_be_padded_cut_or_damaged),
 		UNIT(the_cache_notices_every_change),
 		UNIT(steady_traffic_is_served_from_the_cache),
 	};
