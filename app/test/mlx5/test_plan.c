@@ -288,12 +288,41 @@ what_verbs_cannot_express_is_left_to_software(void **state __rte_unused)
 	}
 }
 
+/* When the port chooses the queues, and has a second RSS of these types. */
+static bool
+card_spreads(uint32_t types)
+{
+	static struct cx_table copy;
+	bool spreads = false;
+
+	table.rss[0].types = TACK_RSS_IPV4;
+	table.rss[1].types = TACK_RSS_IPV4 | types;
+	cx_table_copy(&copy, &table);
+	cx_plan_make(&plan, &copy, 0, true);
+	for (uint32_t flow = 0; flow < plan.count; flow++)
+		spreads |= plan.flows[flow].target.queue == CX_WHOLE_TABLE;
+	return spreads;
+}
+
+static void
+the_card_parts_no_flow_that_the_port_keeps_whole(void **state __rte_unused)
+{
+	make_table(0);
+	table.filters = TACK_FILTER_PROMISCUOUS;
+	assert_true(card_spreads(TACK_RSS_NO_DST_IP));
+	assert_false(card_spreads(TACK_RSS_INNER));
+	assert_false(card_spreads(TACK_RSS_SYMMETRIC));
+	memset(table.rss[0].key, 0x6d, TACK_RSS_KEY_SIZE);
+	assert_true(card_spreads(TACK_RSS_SYMMETRIC));
+}
+
 int
 main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_plan_agrees_with_the_classifier),
 		cmocka_unit_test(what_verbs_cannot_express_is_left_to_software),
+		cmocka_unit_test(the_card_parts_no_flow_that_the_port_keeps_whole),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -214,6 +214,36 @@ it_claims_only_the_rss_that_it_reads_back(void **state __rte_unused)
 	assert_int_equal(steer(), 0);
 }
 
+static bool
+device_spreads(void)
+{
+	steer();
+	return fake.table[FAKE_TABLE_SIZE - 1] != 0;
+}
+
+static void
+the_device_parts_no_flow_that_the_port_keeps_whole(void **state __rte_unused)
+{
+	table.rss[0].types = TACK_RSS_IPV4;
+	tack_rss_spread(&table.rss[0], NULL, QUEUES);
+	start();
+	table.rss[0].types |= TACK_RSS_INNER;
+	assert_false(device_spreads());
+	table.rss[0].types = TACK_RSS_IPV4;
+	assert_true(device_spreads());
+
+	table.rule_actions = TACK_ACTION_RSS;
+	table.rss[1].types = TACK_RSS_IPV4 | TACK_RSS_INNER;
+	assert_false(device_spreads());
+	table.rss[1].types = TACK_RSS_IPV4 | TACK_RSS_NO_DST_IP;
+	assert_true(device_spreads());
+	table.rss[1].types = TACK_RSS_IPV4 | TACK_RSS_SYMMETRIC;
+	assert_false(device_spreads());
+	for (unsigned int i = 2; i < TACK_RSS_KEY_SIZE; i++)
+		table.rss[0].key[i] = table.rss[0].key[i - 2];
+	assert_true(device_spreads());
+}
+
 static void
 the_device_never_filters_out_a_wanted_address(void **state __rte_unused)
 {
@@ -401,6 +431,7 @@ main(void)
 		RAIL_TEST(it_owns_the_device_and_gives_it_back),
 		RAIL_TEST(it_passes_on_what_the_device_has),
 		RAIL_TEST(it_claims_only_the_rss_that_it_reads_back),
+		RAIL_TEST(the_device_parts_no_flow_that_the_port_keeps_whole),
 		RAIL_TEST(the_device_never_filters_out_a_wanted_address),
 		RAIL_TEST(it_counts_packets_and_every_loss),
 		RAIL_TEST(a_packet_that_the_driver_refuses_is_counted),

@@ -11,6 +11,7 @@
 #include "cx_format.h"
 #include "cx_plan.h"
 #include "rail.h"
+#include "spread.h"
 
 #define IP_LAYERS (TACK_LAYER_IPV4 | TACK_LAYER_IPV6)
 #define L4_LAYERS (TACK_LAYER_TCP | TACK_LAYER_UDP)
@@ -525,14 +526,13 @@ cx_plan_make(struct cx_plan *plan, const struct cx_table *table, unsigned int wa
 	const unsigned int placing = TACK_JOB_QUEUE | TACK_JOB_HASH;
 	const bool isolated = (table->steering.filters & TACK_FILTER_ISOLATED) != 0;
 	const bool places = (wanted & placing) == placing && can_hash;
-	/* Then a card that opens no tunnels must not spread their flows by the outer headers. */
-	const bool inner = (cx_plan_rss_types(table) & TACK_RSS_INNER) != 0;
+	const bool may_spread = tack_device_may_spread(&table->steering);
 	struct planner planner = { .plan = plan, .table = table, .can_hash = can_hash };
 
 	static_assert(CX_MAX_LISTED * RTE_DIM(packet_kinds) <= CX_MAX_FLOWS, "room without rules");
 	list_filters(&planner);
 	planner.opens_tunnels = places;
-	planner.can_hash &= places || !inner;
+	planner.can_hash &= places || may_spread;
 	plan->count = 0;
 	/* No flow can ask for frames without a tag, so the VLAN filter is never the card's. */
 	plan->steers = TACK_JOB_ADDRESS | placing;
@@ -555,7 +555,7 @@ cx_plan_make(struct cx_plan *plan, const struct cx_table *table, unsigned int wa
 	plan->steers = TACK_JOB_ADDRESS;
 	plan->count = 0;
 	planner.opens_tunnels = false;
-	planner.can_hash &= !inner;
+	planner.can_hash &= may_spread;
 	if (!isolated)
 		add_default(&planner);
 }

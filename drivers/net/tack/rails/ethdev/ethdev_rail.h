@@ -121,6 +121,7 @@ struct ethdev_copies {
 /* What the port's steering table asks of the device. */
 struct ethdev_wishes {
 	struct tack_rss rss;
+	bool spreads; /* else it is to put every packet on its first queue */
 	bool promiscuous;
 	bool all_multicast;
 	unsigned int addresses; /* how many; the last of them follows */

@@ -15,6 +15,7 @@
 #include <rte_flow.h>
 
 #include "ethdev_rail.h"
+#include "spread.h"
 
 #define MAX_RETA_SIZE 4096
 #define RETA_GROUPS (MAX_RETA_SIZE / RTE_ETH_RETA_GROUP_SIZE)
@@ -185,7 +186,7 @@ set_table(struct ethdev_device *device, bool new_hash)
 	device->rail->rss_entries = size;
 	for (unsigned int i = 0; i < size; i++) {
 		struct rte_eth_rss_reta_entry64 *group = &wanted[i / RTE_ETH_RETA_GROUP_SIZE];
-		uint16_t queue = rss->types != 0 ? rss->table[i % TACK_RSS_TABLE_SIZE] : 0;
+		uint16_t queue = device->wishes.spreads ? rss->table[i % TACK_RSS_TABLE_SIZE] : 0;
 
 		group->mask |= RTE_BIT64(i % RTE_ETH_RETA_GROUP_SIZE);
 		group->reta[i % RTE_ETH_RETA_GROUP_SIZE] = queue % device->rxq_count;
@@ -299,6 +300,7 @@ note_wishes(struct ethdev_wishes *wishes, const struct tack_steering *table)
 
 	*wishes = (struct ethdev_wishes){
 		.rss = table->rss[0],
+		.spreads = table->rss[0].types != 0 && tack_device_may_spread(table),
 		.promiscuous = (table->filters & unfiltered) != 0,
 		.all_multicast = (table->filters & (unfiltered | TACK_FILTER_ALL_MULTICAST)) != 0 ||
 				 table->multicast_count > 0,
