@@ -154,6 +154,26 @@ lro_without_scatter_fills_one_mbuf_at_most(void **state)
 	assert_arrives_cut(asking_tso(rig.pool, &spec, MSS, 0), &spec, 0);
 }
 
+/* Under hand-off the rail's queues scatter, though the port's do not. */
+static void
+lro_without_scatter_fits_the_smallest_mbuf(void **state __rte_unused)
+{
+	attach(B, "steer=handoff");
+	configure(B, &(struct shape){
+			     .rx_offloads = LRO, .lro_size = LONGEST, .rxqs = 2, .rss = RSS_ALL });
+	assert_ok(rte_eth_rx_queue_setup(rig.port[B], 1, 64, SOCKET_ID_ANY, NULL,
+					 make_pool(511, RTE_PKTMBUF_HEADROOM + 12000)));
+	assert_ok(rte_eth_dev_start(rig.port[B]));
+	open_end(A, &(struct shape){ .tx_offloads = tx_offloads });
+	wait_for_link();
+	for (int i = 0; i < 20; i++) {
+		const struct spec spec = tcp_of_length(4, 6000);
+
+		assert_arrives_cut(asking_tso(rig.pool, &spec, MSS, 0), &spec, 0);
+	}
+	assert_int_equal(losses(), 0);
+}
+
 static void
 lro_leaves_a_shared_packet_alone_and_inserts_tags(void **state)
 {
@@ -392,6 +412,7 @@ const struct CMUnitTest lro_tests[] = {
 	TEST_WITH(lro_gets_packets_uncut, "inline=stream"),
 	BOTH_WAYS(lro_has_longer_packets_cut),
 	BOTH_WAYS(lro_without_scatter_fills_one_mbuf_at_most),
+	TEST(lro_without_scatter_fits_the_smallest_mbuf),
 	BOTH_WAYS(lro_leaves_a_shared_packet_alone_and_inserts_tags),
 	BOTH_WAYS(lro_gets_checksums_undone),
 	BOTH_WAYS(lro_off_reports_fresh_checksums_good),

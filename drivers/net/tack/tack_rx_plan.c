@@ -10,6 +10,7 @@
 #include <rte_malloc.h>
 #include <rte_ring.h>
 
+#include "mbufs.h"
 #include "memory.h"
 #include "tack_handoff.h"
 #include "tack_hits.h"
@@ -132,6 +133,17 @@ needs_scatter(const struct tack_port *port, unsigned int rail, const struct tack
 	return false;
 }
 
+/* A rail's queue may scatter though the port does not, so the rail cannot find this itself. */
+static uint32_t
+max_lro_size(const struct tack_port *port)
+{
+	uint32_t size = port->data->dev_conf.rxmode.max_lro_pkt_size;
+
+	for (uint16_t i = 0; port->data->scattered_rx == 0 && i < port->data->nb_rx_queues; i++)
+		size = RTE_MIN(size, (uint32_t)tack_mbuf_room(port->rxqs[i]->pool));
+	return size;
+}
+
 void
 tack_rx_configure(struct tack_port *port, unsigned int rail)
 {
@@ -144,7 +156,7 @@ tack_rx_configure(struct tack_port *port, unsigned int rail)
 	if (!tack_has_device_clock(port))
 		offloads &= ~RTE_ETH_RX_OFFLOAD_TIMESTAMP;
 	conf->timestamps = port->timestamps;
-	conf->max_lro_size = port->data->dev_conf.rxmode.max_lro_pkt_size;
+	conf->max_lro_size = max_lro_size(port);
 	conf->rx_interrupts = port->rx_interrupts;
 	conf->rxq_count = RTE_MIN(port->data->nb_rx_queues, device->caps.max_rx_queues);
 	for (uint16_t i = 0; i < conf->rxq_count; i++) {
