@@ -9,6 +9,8 @@ import contextlib
 import os
 
 import pytest
+from scapy.layers.inet import IP, TCP
+from scapy.layers.l2 import Ether
 from scapy.utils import wrpcap
 
 from cxsim.machine import Machine, upstream
@@ -88,6 +90,34 @@ def test_testpmd(testpmd, tmp_path, mode, way, option):
     path.assert_exchanged(app.prefix, copies=way == "mlx5" and not option)
     app.quit()
     path.outside.quit()
+
+
+@pytest.mark.parametrize("vdev, commands, offload, frames_each", [
+    pytest.param("net_tap0", ["csum set ip hw 2", "csum set tcp hw 2", "tso set 500 2",
+                              "set fwd csum"], "TCP_TSO", 3, id="tap"),
+    pytest.param("net_af_packet0,iface=out", ["tx_vlan set 2 7", "set fwd mac"], "VLAN_INSERT", 1,
+                 id="af_packet"),
+])
+def test_offloads_that_need_a_direct_mbuf(testpmd, tmp_path, vdev, commands, offload, frames_each):
+    """Given an external buffer, the first driver crashes and the second drops the packet."""
+    if os.getuid() != 0:
+        pytest.skip("needs root")
+    count = 20
+    frame = Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02") / IP(
+        src="192.0.2.1", dst="192.0.2.2") / TCP(flags="A") / bytes(1400)
+    wrpcap(str(tmp_path / "in.pcap"), [frame] * count)
+    app = testpmd(
+        f"net_pcap0,rx_pcap={tmp_path}/in.pcap", "net_tack0,exchange=1,inline=exchanged", vdev,
+        wrapper=["unshare", "-n", "sh", "-c", "ip link add out up type veth peer name far && "
+                 'ip link set far up && exec "$@"', "sh"],
+        args=["--port-topology=chained", "--disable-link-check"])
+    app.run("port stop 2", *commands, "port start 2")
+    wait_for(lambda: app.link_is_up(1), "the link")
+    app.run("start")
+    wait_for(lambda: app.xstats(2)["tx_good_packets"] == count * frames_each, "the frames")
+    wait_for(lambda: app.telemetry("/tack/port,1")["rail0"]["exchange"].startswith(
+        f"receives copies: port 2 has {offload}"), "the reason")
+    app.quit()
 
 
 @full

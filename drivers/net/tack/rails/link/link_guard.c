@@ -16,11 +16,29 @@
 
 /*
  * Virtual drivers that read a packet with the processor, or hand it to another port. Others, such
- * as virtio-user and AF_XDP, take an mbuf's buffer to be in memory that their peer has.
+ * as virtio-user, KNI and AF_XDP, take an mbuf's buffer to be in memory that their peer has.
  */
 static const char *const copying_drivers[] = {
-	"net_af_packet", "net_bonding", "net_failsafe", "net_kni",	   "net_memif", "net_null",
+	"net_af_packet", "net_bonding", "net_failsafe", "net_memif",	   "net_null",
 	"net_pcap",	 "net_ring",	"net_tap",	"net_vdev_netvsc", "net_vhost",
+};
+
+#define NEEDS_DIRECT "its driver cannot do in an external buffer"
+
+/* Tx offloads that go wrong on an external buffer. */
+static const struct hazard {
+	const char *driver; /* or NULL for all */
+	uint64_t offload;
+	const char *effect;
+} hazards[] = {
+	{ NULL, RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE, "never detaches a buffer" },
+	/* It calls rte_gso_segment(), and then crashes. */
+	{ "net_tap", RTE_ETH_TX_OFFLOAD_TCP_TSO, NEEDS_DIRECT },
+	/* These call rte_vlan_insert(), which refuses the packet. */
+	{ "net_af_packet", RTE_ETH_TX_OFFLOAD_VLAN_INSERT, NEEDS_DIRECT },
+	{ "net_dpaa2", RTE_ETH_TX_OFFLOAD_VLAN_INSERT, NEEDS_DIRECT },
+	{ "net_vhost", RTE_ETH_TX_OFFLOAD_VLAN_INSERT, NEEDS_DIRECT },
+	{ "net_virtio", RTE_ETH_TX_OFFLOAD_VLAN_INSERT, NEEDS_DIRECT },
 };
 
 #define REFUSE(guard, ...) (snprintf((guard)->why, sizeof((guard)->why), __VA_ARGS__), false)
@@ -52,17 +70,22 @@ copies(const struct rte_device *device)
 }
 
 static bool
-has_queue_with_fast_free(uint16_t port_id)
+applies_to(const struct hazard *hazard, const struct rte_device *device)
+{
+	return hazard->driver == NULL || strcmp(hazard->driver, driver_name(device)) == 0;
+}
+
+static uint64_t
+offloads_of_queues(uint16_t port_id)
 {
 	const struct rte_eth_dev_data *data = rte_eth_devices[port_id].data;
 	struct rte_eth_txq_info info;
+	uint64_t offloads = 0;
 
 	for (uint16_t i = 0; data->dev_started != 0 && i < data->nb_tx_queues; i++)
-		if (data->tx_queues[i] != NULL &&
-		    rte_eth_tx_queue_info_get(port_id, i, &info) == 0 &&
-		    (info.conf.offloads & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE) != 0)
-			return true;
-	return false;
+		if (data->tx_queues[i] != NULL && rte_eth_tx_queue_info_get(port_id, i, &info) == 0)
+			offloads |= info.conf.offloads;
+	return offloads;
 }
 
 static bool
@@ -71,15 +94,21 @@ check_port(struct link_guard *guard, uint16_t port_id)
 	const struct rte_eth_dev *dev = &rte_eth_devices[port_id];
 	struct link_guarded_port *port = &guard->ports[port_id];
 	const bool started = dev->data->dev_started != 0;
+	uint64_t offloads = dev->data->dev_conf.txmode.offloads;
 
 	/* Only once for each start, since the application may be changing a stopped port. */
 	if (started && !port->started)
-		port->fast_free = has_queue_with_fast_free(port_id);
+		port->queue_offloads = offloads_of_queues(port_id);
 	port->started = started;
-	if ((started && port->fast_free) ||
-	    (dev->data->dev_conf.txmode.offloads & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE) != 0)
-		return REFUSE(guard, "port %u has MBUF_FAST_FREE, which never detaches a buffer",
-			      port_id);
+	offloads |= started ? port->queue_offloads : 0;
+	for (const struct hazard *hazard = hazards; hazard < hazards + RTE_DIM(hazards); hazard++) {
+		if (!applies_to(hazard, dev->device))
+			continue;
+		if ((offloads & hazard->offload) != 0)
+			return REFUSE(guard, "port %u has %s, which %s", port_id,
+				      rte_eth_dev_tx_offload_name(hazard->offload), hazard->effect);
+		port->barred |= hazard->offload;
+	}
 	if (is_virtual(dev->device))
 		return copies(dev->device) ||
 		       REFUSE(guard, "port %u, of %s, may send only from EAL's memory", port_id,
@@ -159,6 +188,7 @@ link_guard_check(struct link_guard *guard, struct link_arena *arena)
 		safe = check_mapping(guard, arena, ports[i]);
 	for (uint16_t i = 0; safe && i < count; i++) {
 		atomic_store(&guard->watched[i].data, rte_eth_devices[ports[i]].data);
+		atomic_store(&guard->watched[i].barred, guard->ports[ports[i]].barred);
 		atomic_store(&guard->watched[i].started, guard->ports[ports[i]].started);
 	}
 	if (safe) {

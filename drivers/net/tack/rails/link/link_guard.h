@@ -23,6 +23,7 @@ struct link_guard {
 	_Atomic uint16_t watched_count;
 	struct {
 		const struct rte_eth_dev_data *_Atomic data;
+		_Atomic uint64_t barred;
 		atomic_bool started;
 	} watched[RTE_MAX_ETHPORTS];
 
@@ -31,8 +32,9 @@ struct link_guard {
 	struct link_guarded_port {
 		bool arriving; /* announced, and perhaps not valid yet */
 		bool leaving;
-		bool started;	/* at the last look */
-		bool fast_free; /* on one of its queues, when it started */
+		bool started;		 /* at the last look */
+		uint64_t queue_offloads; /* of its Tx queues, when it started */
+		uint64_t barred;	 /* the Tx offloads that it must not have */
 		bool mapped;
 		int map_error;
 	} ports[RTE_MAX_ETHPORTS];
@@ -59,7 +61,8 @@ link_guard_allows(const struct link_guard *guard)
 		const struct rte_eth_dev_data *data =
 			atomic_load_explicit(&guard->watched[i].data, memory_order_relaxed);
 
-		if ((data->dev_conf.txmode.offloads & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE) != 0 ||
+		if ((data->dev_conf.txmode.offloads &
+		     atomic_load_explicit(&guard->watched[i].barred, memory_order_relaxed)) != 0 ||
 		    data->dev_started >
 			    atomic_load_explicit(&guard->watched[i].started, memory_order_relaxed))
 			return false;
