@@ -273,7 +273,7 @@ def test_an_rx_pool_runs_dry(link):
     sender.wait_until_blocked()
     assert receiver["rx_mbuf_allocation_errors"] > 0
     # With less than a burst's worth, and then with just what the longest packet needs.
-    for spare in (7, 2):
+    for spare in (7, 2) if not link.shape["lro"] else (35, 30):
         receiver.do("feed", f"starve {spare}")
         receiver.wait_for_more("received", 1000)
     receiver.do("feed")
