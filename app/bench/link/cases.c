@@ -7,6 +7,7 @@
  */
 
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 
 #include "bench.h"
@@ -39,6 +40,8 @@ unit_of(const struct workload *workload, const struct contender *contender)
 {
 	if (contender->setup.medium == MEDIUM_RING)
 		return "cycles";
+	if (workload->offloads == OFFLOADS_TSO)
+		return "Gbit/s";
 	return workload->round_trip ? "ns" : "Mpps";
 }
 
@@ -58,7 +61,12 @@ plan_cell(struct batch *batch, struct cell *cell, const struct workload *workloa
 	  const struct contender *contender)
 {
 	const struct settings *settings = batch->suite->settings;
-	struct link wanted = { .setup = contender->setup, .jumbo = workload->jumbo };
+	struct link wanted = {
+		.setup = contender->setup,
+		.jumbo = workload->jumbo,
+		.offloads = workload->offloads,
+		.tcp = workload->tcp,
+	};
 	int link = 0;
 
 	if (is_left_out(batch->suite, contender, workload) ||
@@ -156,6 +164,7 @@ static void
 record(struct batch *batch, struct cell *cell, unsigned int round)
 {
 	const struct outcome *outcome = &batch->pair.board->outcome;
+	const struct workload *workload = cell->turn.phases[0];
 	enum placement placement = suite_placement(batch->suite, &batch->pair);
 	const struct rule_set *rules = cell->turn.contender->setup.rules;
 	double value;
@@ -165,8 +174,12 @@ record(struct batch *batch, struct cell *cell, unsigned int round)
 		series_add(cell->p99_row, round, placement, outcome->p99_ns);
 	} else if (cell->turn.contender->setup.medium == MEDIUM_RING) {
 		value = outcome->cycles;
+	} else if (workload->tcp) {
+		value = outcome->gbits;
 	} else {
 		value = outcome_mpps(outcome, cell->turn.warm_ticks, cell->turn.phase_ticks);
+		if (workload->offloads == OFFLOADS_TSO)
+			value *= workload->mean_len * CHAR_BIT / 1e3;
 	}
 	series_add(cell->row, round, placement, value);
 	if (rules != NULL && rules->grows_to != 0)
@@ -186,7 +199,7 @@ run_cell(struct batch *batch, struct cell *cell, unsigned int round)
 
 	if (turn.contender == NULL)
 		return 0;
-	if (round == 0 && turn.phase_ticks < WARM_ROUND_MS)
+	if (round == 0 && turn.phase_ticks < WARM_ROUND_MS && !turn.phases[0]->tcp)
 		turn.phase_ticks = WARM_ROUND_MS;
 	ret = pair_take_turn(&batch->pair, &turn);
 	if (ret == 0 && round != 0)

@@ -13,8 +13,10 @@
 #include "contender.h"
 
 #define ZERO_COPY "zero-copy=yes"
-#define SPLIT "in_order=1,packed_vq=0,mrg_rxbuf=0"
-#define PACKED "in_order=1,packed_vq=1,mrg_rxbuf=1"
+#define SPLIT "in_order=1,packed_vq=0"
+#define PACKED "in_order=1,packed_vq=1"
+#define VECTOR "in_order=1,packed_vq=1,vectorized=1"
+#define LARGER "as above, with twice the descriptors"
 #define TWO_NODES "steer=handoff,rxq_node=[0,1]"
 #define RULES(queues_, count_, masks_, ...)                                                        \
 	.setup = { MEDIUM_TACK, "", .rx_queues = (queues_),                                        \
@@ -47,9 +49,28 @@ static const struct contender known[] = {
 	{ "vhost-split-tx", "vhost to virtio-user, split ring", GROUP_PEERS,
 	  .setup = { MEDIUM_VHOST, SPLIT }, .server_sends = true },
 	{ "vhost-packed-rx", "virtio-user to vhost, packed ring", GROUP_PEERS,
-	  .setup = { MEDIUM_VHOST, PACKED } },
+	  .setup = { MEDIUM_VHOST, PACKED, .merges = true } },
 	{ "vhost-packed-tx", "vhost to virtio-user, packed ring", GROUP_PEERS,
-	  .setup = { MEDIUM_VHOST, PACKED }, .server_sends = true },
+	  .setup = { MEDIUM_VHOST, PACKED, .merges = true }, .server_sends = true },
+	{ "vhost-vector-rx", "virtio-user with AVX-512 to vhost, packed ring", GROUP_PEERS,
+	  .setup = { MEDIUM_VHOST, VECTOR, .widest_vectors = true } },
+	{ "vhost-vector-tx", "vhost to virtio-user with AVX-512, packed ring", GROUP_PEERS,
+	  .setup = { MEDIUM_VHOST, VECTOR, .widest_vectors = true }, .server_sends = true },
+	{ "memif-2k", LARGER, GROUP_PEERS,
+	  .setup = { MEDIUM_MEMIF, "zero-copy=no", .ring = 2 * CONTENDER_RING } },
+	{ "memif-zc-tx-2k", LARGER, GROUP_PEERS,
+	  .setup = { MEDIUM_MEMIF, ZERO_COPY, .ring = 2 * CONTENDER_RING } },
+	{ "memif-zc-rx-2k", LARGER, GROUP_PEERS,
+	  .setup = { MEDIUM_MEMIF, ZERO_COPY, .ring = 2 * CONTENDER_RING }, .server_sends = true },
+	{ "vhost-split-rx-2k", LARGER, GROUP_PEERS,
+	  .setup = { MEDIUM_VHOST, SPLIT, .ring = 2 * CONTENDER_RING } },
+	{ "vhost-split-tx-2k", LARGER, GROUP_PEERS,
+	  .setup = { MEDIUM_VHOST, SPLIT, .ring = 2 * CONTENDER_RING }, .server_sends = true },
+	{ "vhost-packed-rx-2k", LARGER, GROUP_PEERS,
+	  .setup = { MEDIUM_VHOST, PACKED, .merges = true, .ring = 2 * CONTENDER_RING } },
+	{ "vhost-packed-tx-2k", LARGER, GROUP_PEERS,
+	  .setup = { MEDIUM_VHOST, PACKED, .merges = true, .ring = 2 * CONTENDER_RING },
+	  .server_sends = true },
 
 	{ "bare-plain", "the bytes alone, with plain stores", GROUP_LIMIT,
 	  .setup = { MEDIUM_BARE, "" } },
@@ -58,6 +79,8 @@ static const struct contender known[] = {
 
 	{ "tack-no-ptypes", "with packet types turned off",
 	  .setup = { MEDIUM_TACK, "", .no_ptypes = true }, .baseline = "tack" },
+	{ "tack-plain-rx", "TCP to a receiver that asks for no offload",
+	  .setup = { MEDIUM_TACK, "", .plain_server = true }, .baseline = "tack" },
 	{ "tack-rss-1x4", "one Tx queue into four Rx queues, with RSS",
 	  .setup = { MEDIUM_TACK, "", .rx_queues = 4 }, .baseline = "tack" },
 	{ "tack-rss-4x4", "four Tx queues into four Rx queues, with RSS",
@@ -133,7 +156,7 @@ void
 contenders_describe(FILE *out)
 {
 	for (size_t i = 0; i < BENCH_DIM(known); i++)
-		fprintf(out, "  %-18s %-6s %s\n", known[i].name, group_names[known[i].group],
+		fprintf(out, "  %-19s %-6s %s\n", known[i].name, group_names[known[i].group],
 			known[i].summary);
 }
 
@@ -156,6 +179,15 @@ contender_objection(const struct contender *contender, const struct workload *wo
 		return "its rules need a stream with as many flows";
 	if (setup->rx_queues > 1 && setup->rules == NULL && workload->hosts != 0)
 		return "RSS needs +flows with no number";
+	if (workload->offloads != OFFLOADS_NONE &&
+	    (setup->medium == MEDIUM_BARE || setup->medium == MEDIUM_RING))
+		return "offloads need a link";
+	if (workload->offloads == OFFLOADS_TSO && !workload->tcp && setup->medium == MEDIUM_MEMIF)
+		return "memif has no TSO";
+	if (workload->offloads != OFFLOADS_NONE && setup->widest_vectors)
+		return "virtio-user's vector code has no offloads";
+	if (setup->plain_server && !workload->tcp)
+		return "it is for the case tcp";
 	if (setup->rx_queues > 1 && !setup->steered && !workload->many_flows)
 		return "RSS needs a case with +flows";
 	if (setup->tx_queues > 1 && WORKLOAD_FLOWS % (setup->tx_queues * workload->burst) != 0)
@@ -186,5 +218,6 @@ setup_equals(const struct setup *a, const struct setup *b)
 	       a->rx_queues == b->rx_queues && a->tx_queues == b->tx_queues && a->ring == b->ring &&
 	       a->rules == b->rules && a->no_ptypes == b->no_ptypes &&
 	       a->asks_ptypes == b->asks_ptypes && a->steered == b->steered &&
-	       a->steer_to == b->steer_to;
+	       a->steer_to == b->steer_to && a->plain_server == b->plain_server &&
+	       a->merges == b->merges && a->widest_vectors == b->widest_vectors;
 }

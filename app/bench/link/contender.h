@@ -56,6 +56,10 @@ struct setup {
 	const struct rule_set *rules;
 	/* Tell the port that packet types are not needed. */
 	bool no_ptypes, asks_ptypes;
+	/* The server end turns on no Rx offload, whatever the case. */
+	bool plain_server;
+	/* For virtio-user: mergeable Rx buffers; AVX-512. */
+	bool merges, widest_vectors;
 	/* Point the whole RSS table at one queue. */
 	bool steered;
 	unsigned int steer_to;

@@ -66,16 +66,22 @@ carry_out(struct end *end, const struct order *order)
 {
 	switch (order->kind) {
 	case ORDER_OPEN:
-		return port_open(end, order->turn.link);
+		if (port_open(end, order->turn.link) != 0)
+			return -EIO;
+		return end->plan->links[order->turn.link].tcp ? tcp_open(end, order->turn.link) : 0;
 	case ORDER_AWAIT_LINK:
 		return port_await_link(end, order->turn.link);
 	case ORDER_SEND:
+		if (order->turn.phases[0]->tcp)
+			return tcp_lead(end, order);
 		if (order->turn.phases[0]->round_trip)
 			return round_trip_lead(end, order);
 		if (order->turn.phases[0]->crossings != 0)
 			return chain_lead(end, order);
 		return turn_send(end, order);
 	case ORDER_RECEIVE:
+		if (order->turn.phases[0]->tcp)
+			return tcp_follow(end, order);
 		if (order->turn.phases[0]->round_trip)
 			return round_trip_follow(end, order);
 		if (order->turn.phases[0]->crossings != 0)

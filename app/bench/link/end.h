@@ -11,12 +11,23 @@
 #include <rte_mbuf.h>
 
 #include "protocol.h"
+#include "tap.h"
 
 /* How long an end waits for a packet or a link before it gives up. */
 #define END_PATIENCE_S 5
 
+enum buffers {
+	BUFFERS_STANDARD,
+	BUFFERS_JUMBO,
+	/* For a TSO packet in one piece. */
+	BUFFERS_UNCUT,
+	BUFFERS_COUNT,
+};
+
 struct port {
 	bool started;
+	/* The case has offloads, and the driver has none. */
+	bool lacks_offloads;
 	uint16_t id;
 	uint16_t rx_queues, tx_queues;
 	struct rte_mempool *pool;
@@ -30,11 +41,14 @@ struct end {
 	const char *folder;
 	struct board *board;
 	int socket;
-	/* Standard and jumbo. */
-	struct rte_mempool *pools[2];
+	/* For each size of buffer; and again for the peers with larger rings. */
+	struct rte_mempool *pools[2 * BUFFERS_COUNT];
 	/* The descriptor of EAL's memory, and a spare copy. */
 	int memory_fd, memory_fd_copy;
 	struct port ports[MAX_LINKS];
+	/* For the links that carry TCP, in a network namespace that the first of them makes. */
+	struct tap taps[MAX_LINKS];
+	bool has_namespace;
 	struct reply reply;
 };
 
@@ -107,6 +121,11 @@ int rules_create(struct end *end, const struct port *port, const struct rule_set
 /* Whether a packet has the mark of its flow's rule. */
 bool rules_have_marked(const struct workload *workload, const struct rte_mbuf *pkt);
 uint64_t rules_resident_bytes(void);
+
+/* And of TCP, on a link that has been given its tap. */
+int tcp_open(struct end *end, unsigned int link);
+int tcp_lead(struct end *end, const struct order *order);
+int tcp_follow(struct end *end, const struct order *order);
 
 int resources_count(struct end *end);
 

@@ -17,7 +17,7 @@
 #include "options.h"
 
 #define DRIVER_FILE "librte_net_tack.so"
-#define DEFAULT_SUITES "table,odd,shifting"
+#define DEFAULT_SUITES "table,offloads,tcp,odd,shifting"
 #define COPYING_FIXED "tack-never,tack-always,tack-stream"
 
 static const struct recipe {
@@ -28,8 +28,12 @@ static const struct recipe {
 	const char *cases;
 	const char *contenders;
 } recipes[] = {
-	{ "table", "Tack beside its peers and the physical limit", suite_run_cases, 28,
+	{ "table", "Tack beside its peers and the physical limit", suite_run_cases, 36,
 	  "64,imix,1500,9000,1500+heads,64+rtt,1500+recv=300", "auto,fixed,peers,limit" },
+	{ "offloads", "the same with checksums and with TSO", suite_run_cases, 20,
+	  "64+csum,1500+csum,64+lro,1500+lro,63488+tso+burst=4", "tack," COPYING_FIXED ",peers" },
+	{ "tcp", "iperf3 between two network namespaces; needs root", suite_run_cases, 15, "tcp",
+	  "tack,tack-plain-rx,memif,vhost*" },
 	{ "odd", "auto beside the fixed settings, on unusual sizes, bursts and loads",
 	  suite_run_cases, 8,
 	  "100,333+burst=7,777+send=150,1111+burst=64+recv=80,imix+burst=3,2500+heads,5000+burst="

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # Copyright(c) 2026 The Tack contributors
 
-bench_link_deps = [bench_frame, dependency('libpcap'), dpdk, threads]
+bench_link_deps = [bench_frame, dependency('jansson'), dependency('libpcap'), dpdk, threads]
 bench_link = declare_dependency(
         include_directories: '.',
         dependencies: bench_link_deps,
@@ -24,6 +24,8 @@ bench_link = declare_dependency(
                         'shifting.c',
                         'soak.c',
                         'suite.c',
+                        'tap.c',
+                        'tcp.c',
                         'traffic.c',
                         'turn.c',
                         'workload.c',

@@ -62,7 +62,8 @@ options_describe(FILE *out)
 	fprintf(out,
 		"Usage: tack-bench link [OPTION]...\n"
 		"Measure Tack, memif and vhost-user between two processes, checking every packet.\n"
-		"With no options it runs the suites table, odd and shifting, in about a minute.\n"
+		"With no options it runs the suites table, offloads, tcp, odd and shifting, in\n"
+		"about two minutes.\n"
 		"\n"
 		"  -s, --suite LIST        which suites; table if cases or contenders are given\n"
 		"  -c, --case, --size LIST these cases instead of the suite's\n"
@@ -90,10 +91,14 @@ options_describe(FILE *out)
 		"packet\n"
 		"  +flows=N  at least N flows, up to 131072\n"
 		"  +chain=N  forward each packet until it has crossed N times, an even number\n"
+		"  +csum     UDP checksums on at both ends     +lro      and the receiver has LRO\n"
+		"  +tso      and they are TSO packets, of up to %d bytes\n"
+		"The case tcp is iperf3 between two network namespaces, over taps, with offloads "
+		"on.\n"
 		"\n"
 		"Example: tack-bench link -c 64,imix,1500+recv=300 -w tack,'memif*' -t 5\n",
 		DEFAULT_WARM_MS, DEFAULT_TURN_MS, WORKLOAD_HEAD, WORKLOAD_MAX_LEN, WORKLOAD_BURST,
-		WORKLOAD_FLOWS);
+		WORKLOAD_FLOWS, WORKLOAD_MAX_UNCUT);
 }
 
 /* Takes the word over. */

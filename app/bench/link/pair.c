@@ -47,6 +47,7 @@ plan_link(struct plan *plan, const struct link *wanted)
 		const struct link *link = &plan->links[i];
 
 		if (setup_equals(&link->setup, &wanted->setup) && link->jumbo == wanted->jumbo &&
+		    link->offloads == wanted->offloads && link->tcp == wanted->tcp &&
 		    link->reserved_for == wanted->reserved_for)
 			return i;
 		ports += ports_of(link);

@@ -15,6 +15,7 @@
 #include <rte_errno.h>
 #include <rte_ethdev.h>
 #include <rte_mbuf_pool_ops.h>
+#include <rte_vect.h>
 
 #include "bench.h"
 #include "end.h"
@@ -27,44 +28,61 @@
 #define MBUF_OVERHEAD 512
 /* For EAL and the drivers. Memory that stays untouched costs nothing. */
 #define SPARE_MIB 128
-#define MEMIF_LOG2_RING 10
+/* Rings of TSO packets in one piece are so much shorter, and still hold 8 MiB. */
+#define UNCUT_SCALE 8
 
-_Static_assert(1 << MEMIF_LOG2_RING == CONTENDER_RING, "all contenders get the same ring");
+static const unsigned int data_rooms[BUFFERS_COUNT] = { 2048, 9216, WORKLOAD_MAX_UNCUT };
 
-static unsigned int
-data_room(bool jumbo)
+static enum buffers
+buffers_of(const struct link *link)
 {
-	return jumbo ? 9216 : 2048;
+	if (link->offloads == OFFLOADS_TSO && !link->tcp)
+		return BUFFERS_UNCUT;
+	return link->jumbo ? BUFFERS_JUMBO : BUFFERS_STANDARD;
 }
 
 static unsigned int
-ring_size(const struct setup *setup)
+ring_size(const struct link *link)
 {
-	return setup->ring != 0 ? setup->ring : CONTENDER_RING;
+	return (link->setup.ring != 0 ? link->setup.ring : CONTENDER_RING) /
+	       (buffers_of(link) == BUFFERS_UNCUT ? UNCUT_SCALE : 1);
 }
 
-/* Links share a pool. A peer's client keeps its rings full of mbufs even between its turns. */
+static bool
+is_peer(const struct setup *setup)
+{
+	return setup->medium == MEDIUM_MEMIF || setup->medium == MEDIUM_VHOST;
+}
+
+/* Links share pools. One that also fed the peers' larger rings would be colder for all. */
 static unsigned int
-pool_size(const struct plan *plan, bool jumbo)
+pool_of(const struct link *link)
+{
+	return buffers_of(link) +
+	       (is_peer(&link->setup) && link->setup.ring != 0 ? BUFFERS_COUNT : 0);
+}
+
+/* A peer's client keeps its rings full of mbufs even between its turns. */
+static unsigned int
+pool_size(const struct plan *plan, unsigned int pool)
 {
 	unsigned int kept[2] = { 0, 0 }, in_flight = 0;
 
 	for (unsigned int i = 0; i < plan->link_count; i++) {
 		const struct link *link = &plan->links[i];
-		const struct setup *setup = &link->setup;
 
-		if (link->jumbo != jumbo)
+		if (pool_of(link) != pool)
 			continue;
-		if (setup->medium == MEDIUM_MEMIF || setup->medium == MEDIUM_VHOST)
-			kept[1 - setup_server(&link->setup)] += 2 * ring_size(setup);
-		in_flight = RTE_MAX(in_flight, ring_size(setup) * (2 + setup->tx_queues));
+		if (is_peer(&link->setup))
+			kept[1 - setup_server(&link->setup)] += 2 * ring_size(link);
+		in_flight = RTE_MAX(in_flight, ring_size(link) * (2 + link->setup.tx_queues));
 	}
 	if (in_flight == 0)
 		return 0;
 
 	unsigned int needed = RTE_MAX(kept[0], kept[1]) + in_flight + SPARE_MBUFS;
 
-	return RTE_MAX(needed, USUAL_MBUFS);
+	return pool % BUFFERS_COUNT == BUFFERS_UNCUT ? needed : RTE_MAX(needed, USUAL_MBUFS);
 }
 
 unsigned int
@@ -72,19 +90,21 @@ ports_memory_mib(const struct plan *plan)
 {
 	size_t bytes = 0;
 
-	for (unsigned int jumbo = 0; jumbo < 2; jumbo++)
-		bytes += (size_t)pool_size(plan, jumbo) * (data_room(jumbo) + MBUF_OVERHEAD);
+	for (unsigned int pool = 0; pool < 2 * BUFFERS_COUNT; pool++)
+		bytes += (size_t)pool_size(plan, pool) *
+			 (data_rooms[pool % BUFFERS_COUNT] + MBUF_OVERHEAD);
 	return SPARE_MIB + (bytes >> 20);
 }
 
 /* Back to back, as on hugepages: rte_pktmbuf_pool_create would give each mbuf its own page. */
 static struct rte_mempool *
-make_pool(unsigned int count, bool jumbo)
+make_pool(unsigned int count, unsigned int index)
 {
+	const char name[] = { 'p', (char)('0' + index), '\0' };
 	struct rte_mempool *pool = rte_mempool_create_empty(
-		jumbo ? "jumbo" : "standard", count,
-		sizeof(struct rte_mbuf) + RTE_PKTMBUF_HEADROOM + data_room(jumbo), POOL_CACHE,
-		sizeof(struct rte_pktmbuf_pool_private), SOCKET_ID_ANY,
+		name, count,
+		sizeof(struct rte_mbuf) + RTE_PKTMBUF_HEADROOM + data_rooms[index % BUFFERS_COUNT],
+		POOL_CACHE, sizeof(struct rte_pktmbuf_pool_private), SOCKET_ID_ANY,
 		RTE_MEMPOOL_F_NO_IOVA_CONTIG);
 
 	if (pool == NULL ||
@@ -124,13 +144,13 @@ int
 ports_make_pools(struct end *end)
 {
 	rte_memseg_walk(note_memory_fd, end);
-	for (unsigned int jumbo = 0; jumbo < 2; jumbo++) {
-		unsigned int count = pool_size(end->plan, jumbo);
+	for (unsigned int pool = 0; pool < RTE_DIM(end->pools); pool++) {
+		unsigned int count = pool_size(end->plan, pool);
 
 		if (count == 0)
 			continue;
-		end->pools[jumbo] = make_pool(count, jumbo);
-		if (end->pools[jumbo] == NULL)
+		end->pools[pool] = make_pool(count, pool);
+		if (end->pools[pool] == NULL)
 			return end_fail(end, "cannot make a pool of %u mbufs", count);
 	}
 	return 0;
@@ -142,21 +162,25 @@ describe_device(const struct end *end, unsigned int index)
 {
 	const struct link *link = &end->plan->links[index];
 	const char *devargs = link->setup.devargs;
+	const bool tso = link->offloads == OFFLOADS_TSO;
 	bool server = end->index == setup_server(&link->setup);
 
 	switch (link->setup.medium) {
 	case MEDIUM_MEMIF:
-		return bench_format("net_memif%u,socket=%s/%u,socket-abstract=no,rsize=%d,bsize=%u,"
+		return bench_format("net_memif%u,socket=%s/%u,socket-abstract=no,rsize=%u,bsize=%u,"
 				    "role=%s%s",
-				    index, end->folder, index, MEMIF_LOG2_RING,
-				    data_room(link->jumbo), server ? "server" : "client,",
+				    index, end->folder, index, rte_log2_u32(ring_size(link)),
+				    data_rooms[buffers_of(link)], server ? "server" : "client,",
 				    server ? "" : devargs);
 	case MEDIUM_VHOST:
 		if (server)
-			return bench_format("net_vhost%u,iface=%s/%u,queues=1", index, end->folder,
-					    index);
-		return bench_format("net_virtio_user%u,path=%s/%u,queues=1,queue_size=%d,%s", index,
-				    end->folder, index, CONTENDER_RING, devargs);
+			return bench_format("net_vhost%u,iface=%s/%u,queues=1,tso=%d", index,
+					    end->folder, index, tso);
+		/* A TSO packet arrives only in buffers that may be merged. */
+		return bench_format(
+			"net_virtio_user%u,path=%s/%u,queues=1,queue_size=%u,%s,mrg_rxbuf=%d",
+			index, end->folder, index, ring_size(link), devargs,
+			tso || link->setup.merges);
 	case MEDIUM_RING:
 		return bench_format("net_tack%u,port=net_ring%u%s%s", index, index,
 				    devargs[0] == '\0' ? "" : ",", devargs);
@@ -185,12 +209,38 @@ step(struct end *end, const char *what, int ret)
 	return ret == 0 ? 0 : end_fail(end, "cannot %s: %s", what, rte_strerror(abs(ret)));
 }
 
+/* Those that the case needs and the port has. vhost passes TSO packets without advertising it. */
+static int
+choose_offloads(const struct end *end, const struct link *link, uint16_t port,
+		struct rte_eth_conf *conf)
+{
+	uint64_t rx = RTE_ETH_RX_OFFLOAD_UDP_CKSUM, tx = RTE_ETH_TX_OFFLOAD_UDP_CKSUM;
+	struct rte_eth_dev_info info;
+	const int ret = rte_eth_dev_info_get(port, &info);
+
+	if (ret != 0 || link->offloads == OFFLOADS_NONE)
+		return ret;
+	if (link->offloads == OFFLOADS_LRO && link->setup.medium == MEDIUM_TACK)
+		rx |= RTE_ETH_RX_OFFLOAD_TCP_LRO;
+	if (link->offloads == OFFLOADS_TSO) {
+		rx = TAP_RX_OFFLOADS;
+		tx = TAP_TX_OFFLOADS;
+	}
+	if (link->setup.plain_server && end->index == setup_server(&link->setup))
+		rx = 0;
+	conf->rxmode.offloads = rx & info.rx_offload_capa;
+	conf->txmode.offloads = tx & info.tx_offload_capa;
+	conf->rxmode.max_lro_pkt_size = info.max_lro_pkt_size;
+	return 0;
+}
+
 static int
 configure(struct end *end, const struct link *link, const struct port *port)
 {
-	unsigned int ring = ring_size(&link->setup);
+	unsigned int ring = ring_size(link);
 	struct rte_eth_conf conf = { 0 };
-	int ret;
+	int ret =
+		step(end, "read the port's offloads", choose_offloads(end, link, port->id, &conf));
 
 	/* The peers pass whatever fits an mbuf, and memif refuses a larger MTU. */
 	if (link->jumbo && setup_uses_tack(&link->setup))
@@ -199,8 +249,10 @@ configure(struct end *end, const struct link *link, const struct port *port)
 		conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
 		conf.rx_adv_conf.rss_conf.rss_hf = RTE_ETH_RSS_IPV4 | RTE_ETH_RSS_NONFRAG_IPV4_UDP;
 	}
-	ret = step(end, "configure the port",
-		   rte_eth_dev_configure(port->id, port->rx_queues, port->tx_queues, &conf));
+	if (ret == 0)
+		ret = step(
+			end, "configure the port",
+			rte_eth_dev_configure(port->id, port->rx_queues, port->tx_queues, &conf));
 	if (ret == 0 && link->setup.no_ptypes)
 		ret = step(end, "turn packet types off",
 			   rte_eth_dev_set_ptypes(port->id, RTE_PTYPE_UNKNOWN, NULL, 0));
@@ -244,9 +296,13 @@ port_open(struct end *end, unsigned int link_index)
 	const struct link *link = &end->plan->links[link_index];
 	const struct setup *setup = &link->setup;
 	struct port *port = &end->ports[link_index];
+	const uint16_t usual_width = rte_vect_get_max_simd_bitwidth();
 	int ret = 0;
 
-	port->pool = end->pools[link->jumbo];
+	if (setup->widest_vectors)
+		rte_vect_set_max_simd_bitwidth(RTE_VECT_SIMD_512);
+	port->pool = end->pools[pool_of(link)];
+	port->lacks_offloads = link->offloads != OFFLOADS_NONE && setup->medium == MEDIUM_MEMIF;
 	port->rx_queues = RTE_MAX(setup->rx_queues, 1u);
 	port->tx_queues = RTE_MAX(setup->tx_queues, 1u);
 	if (setup->medium == MEDIUM_RING)
@@ -261,6 +317,7 @@ port_open(struct end *end, unsigned int link_index)
 		ret = step(end, "set the RSS table", steer_all(port->id, setup->steer_to));
 	if (ret == 0 && setup->rules != NULL)
 		ret = rules_install(end, port, setup->rules);
+	rte_vect_set_max_simd_bitwidth(usual_width);
 	port->started = ret == 0;
 	return ret;
 }

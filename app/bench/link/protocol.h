@@ -26,6 +26,9 @@
 struct link {
 	struct setup setup;
 	bool jumbo;
+	enum offloads offloads;
+	/* Each end joins it to a tap. */
+	bool tcp;
 	/* The one case that may use this link, or NULL for any. */
 	const struct workload *reserved_for;
 	/* Why it could not be set up, or empty. Only the supervisor knows this. */
@@ -112,6 +115,8 @@ struct outcome {
 	/* Of a loop back: TSC cycles inside the bursts, for each packet. */
 	double cycles;
 	double growth[GROWTH_FIGURES];
+	/* Of TCP, as its receiver counted. */
+	double gbits;
 	/* Of a stream. The first is its start. */
 	struct mark marks[MAX_TICKS + 1];
 };

@@ -53,8 +53,10 @@ make_phases(const struct suite *suite, struct turn *turn, bool *jumbo)
 	}
 	*turn = (struct turn){ .phase_count = suite->case_count, .phase_ticks = PHASE_TICKS };
 	for (size_t i = 0; i < suite->case_count; i++) {
-		if (suite->cases[i].round_trip || suite->cases[i].crossings != 0) {
-			bench_error("the suite %s takes no round trips or chains", suite->name);
+		if (suite->cases[i].round_trip || suite->cases[i].crossings != 0 ||
+		    suite->cases[i].offloads != OFFLOADS_NONE) {
+			bench_error("the suite %s takes no round trips, chains or offloads",
+				    suite->name);
 			return -EINVAL;
 		}
 		turn->phases[i] = &suite->cases[i];

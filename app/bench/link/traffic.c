@@ -8,6 +8,10 @@
 
 #include <string.h>
 
+#include <rte_ether.h>
+#include <rte_ip.h>
+#include <rte_tcp.h>
+#include <rte_udp.h>
 #include <rte_vect.h>
 
 #include "traffic.h"
@@ -62,6 +66,7 @@ enum shape {
  */
 struct packet {
 	half_line first, second, body;
+	half_line checked; /* a mask of the second */
 	size_t len, touched;
 	uint64_t number;
 	const struct head *templates;
@@ -114,7 +119,8 @@ first_packet(struct packet *packet, const struct traffic *traffic, enum shape sh
 	packet->hosts = workload->hosts;
 	packet->order = workload->order;
 	packet->order_mask = workload->order_mask;
-	packet->most_touched = workload->heads_only ? WORKLOAD_HEAD : WORKLOAD_MAX_LEN;
+	packet->most_touched = workload->heads_only ? WORKLOAD_HEAD : WORKLOAD_MAX_UNCUT;
+	packet->checked = AT(traffic->checked, HALF);
 	go_to_packet(packet, traffic->number, shape);
 }
 
@@ -148,7 +154,8 @@ check_packet(const uint8_t *from, const struct packet *packet, half_line *wrong)
 	const half_line body = packet->body;
 	/* Two short chains of dependent instructions for each packet, not one long one. */
 	half_line low = AT(from, 0) ^ packet->first;
-	half_line high = AT(from, HALF) ^ (packet->second | (body & number_lane));
+	half_line high =
+		(AT(from, HALF) ^ (packet->second | (body & number_lane))) & packet->checked;
 
 	if (packet->touched != LINE) {
 		const size_t last_at = (packet->touched - 1) / LINE * LINE;
@@ -357,8 +364,69 @@ traffic_start(struct traffic *traffic, const struct workload *workload, uint64_t
 	traffic->workload = workload;
 	traffic->number = number;
 	traffic->capture_at = 0;
+	memset(traffic->checked, UINT8_MAX, sizeof(traffic->checked));
+	if (workload->checksum_at != 0)
+		memset(traffic->checked + workload->checksum_at, 0, sizeof(uint16_t));
 	for (uint64_t next = number; next < number + WORKLOAD_FLOWS; next++)
 		traffic->flow_next[next % WORKLOAD_FLOWS] = next;
+}
+
+static void
+ask_for_offloads(const struct workload *workload, struct rte_mbuf **pkts, unsigned int count)
+{
+	const uint64_t flags = workload->offloads == OFFLOADS_TSO
+				       ? RTE_MBUF_F_TX_TCP_CKSUM | RTE_MBUF_F_TX_TCP_SEG
+				       : RTE_MBUF_F_TX_UDP_CKSUM;
+	const uint64_t lengths =
+		rte_mbuf_tx_offload(RTE_ETHER_HDR_LEN, sizeof(struct rte_ipv4_hdr),
+				    sizeof(struct rte_tcp_hdr), WORKLOAD_MSS, 0, 0, 0);
+
+	for (unsigned int i = 0; i < count; i++) {
+		pkts[i]->ol_flags |= RTE_MBUF_F_TX_IPV4 | flags;
+		pkts[i]->tx_offload = lengths;
+	}
+}
+
+/* Whether each checksum is good or undone, and each TSO packet is still one. */
+static bool
+check_offloads(const struct workload *workload, struct rte_mbuf **pkts, unsigned int count)
+{
+	uint64_t flags = UINT64_MAX, wrong_size = 0;
+
+	RTE_BUILD_BUG_ON((RTE_MBUF_F_RX_L4_CKSUM_NONE & RTE_MBUF_F_RX_L4_CKSUM_GOOD) == 0);
+	for (unsigned int i = 0; i < count; i++)
+		flags &= pkts[i]->ol_flags;
+	if (workload->offloads != OFFLOADS_TSO)
+		return (flags & RTE_MBUF_F_RX_L4_CKSUM_GOOD) != 0;
+	for (unsigned int i = 0; i < count; i++)
+		wrong_size |= pkts[i]->tso_segsz ^ WORKLOAD_MSS;
+	return (flags & RTE_MBUF_F_RX_LRO) != 0 && wrong_size == 0;
+}
+
+void
+traffic_make_sums(struct rte_mbuf **pkts, unsigned int count)
+{
+	for (unsigned int i = 0; i < count; i++) {
+		struct rte_ipv4_hdr *ip =
+			rte_pktmbuf_mtod_offset(pkts[i], void *, RTE_ETHER_HDR_LEN);
+		struct rte_udp_hdr *udp = (void *)(ip + 1);
+
+		udp->dgram_cksum = 0;
+		udp->dgram_cksum = rte_ipv4_udptcp_cksum(ip, udp);
+	}
+}
+
+void
+traffic_verify_sums(struct rte_mbuf **pkts, unsigned int count)
+{
+	for (unsigned int i = 0; i < count; i++) {
+		const struct rte_ipv4_hdr *ip =
+			rte_pktmbuf_mtod_offset(pkts[i], const void *, RTE_ETHER_HDR_LEN);
+
+		if (RTE_ETHER_HDR_LEN + rte_be_to_cpu_16(ip->total_length) == pkts[i]->data_len &&
+		    rte_ipv4_udptcp_cksum(ip, ip + 1) == UINT16_MAX)
+			pkts[i]->ol_flags |= RTE_MBUF_F_RX_L4_CKSUM_GOOD;
+	}
 }
 
 void
@@ -370,6 +438,8 @@ traffic_write(struct traffic *traffic, struct rte_mbuf **pkts, unsigned int coun
 		write_mbufs_wide(traffic, pkts, count);
 	else
 		write_any_mbufs(traffic, pkts, count);
+	if (traffic->workload->offloads != OFFLOADS_NONE)
+		ask_for_offloads(traffic->workload, pkts, count);
 }
 
 bool
@@ -377,6 +447,9 @@ traffic_check(struct traffic *traffic, struct rte_mbuf **pkts, unsigned int coun
 {
 	if (traffic->workload->capture != NULL)
 		return check_captured(traffic, pkts, count);
+	if (traffic->workload->offloads != OFFLOADS_NONE &&
+	    !check_offloads(traffic->workload, pkts, count))
+		return false;
 	return HAS_WIDE() ? check_mbufs_wide(traffic, pkts, count)
 			  : check_any_mbufs(traffic, pkts, count);
 }

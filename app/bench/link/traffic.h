@@ -19,6 +19,8 @@ struct traffic {
 	/* The first packet's number, plus how many have passed. */
 	uint64_t number;
 	size_t capture_at;
+	/* A mask of a head, without the checksum that is the port's business. */
+	uint8_t checked[WORKLOAD_HEAD];
 	/* The number that each flow's next packet must have. */
 	uint64_t flow_next[WORKLOAD_FLOWS];
 };
@@ -40,7 +42,12 @@ void traffic_write(struct traffic *traffic, struct rte_mbuf **pkts, unsigned int
 /* Whether these are the next packets, with every byte and length right. */
 bool traffic_check(struct traffic *traffic, struct rte_mbuf **pkts, unsigned int count);
 
-/* The same for generated packets in one flow. Streamed stores are fenced before it returns. */
+/* What an application must do for UDP on a port that has no checksum offload. */
+void traffic_make_sums(struct rte_mbuf **pkts, unsigned int count);
+void traffic_verify_sums(struct rte_mbuf **pkts, unsigned int count);
+
+/* Writing and checking, for generated packets in one flow. Streamed stores are fenced before it
+ * returns. */
 void traffic_write_bare(struct traffic *traffic, struct bare_cursor *cursor, unsigned int count);
 bool traffic_check_bare(struct traffic *traffic, struct bare_cursor *cursor, unsigned int count);
 

@@ -132,6 +132,8 @@ send_mbufs(struct side *side)
 		return;
 	}
 	traffic_write(&side->traffic, pkts, burst);
+	if (unlikely(side->port.lacks_offloads))
+		traffic_make_sums(pkts, burst);
 	traffic_spend(burst * workload->send_cycles);
 	for (unsigned int sent = 0; sent < burst;)
 		sent += rte_eth_tx_burst(side->port.id, side->queue, pkts + sent, burst - sent);
@@ -218,6 +220,8 @@ receive_mbufs(struct side *side)
 		return true;
 	if (side->marked && !rules_have_marked(side->traffic.workload, pkts[count - 1]))
 		return false;
+	if (unlikely(side->port.lacks_offloads))
+		traffic_verify_sums(pkts, count);
 	for (unsigned int at = 0, part; at < count; at += part) {
 		part = left_in_phase(side, count - at);
 		if (unlikely(part == 0 || !traffic_check(&side->traffic, pkts + at, part)))

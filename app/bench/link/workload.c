@@ -11,6 +11,7 @@
 
 #include <rte_ether.h>
 #include <rte_ip.h>
+#include <rte_tcp.h>
 #include <rte_udp.h>
 
 #include "bench.h"
@@ -19,6 +20,7 @@
 #define MAX_CYCLES 100000
 #define MAX_CROSSINGS 64
 #define FIRST_SOURCE_PORT 1024
+#define TRANSPORT_AT (RTE_ETHER_HDR_LEN + sizeof(struct rte_ipv4_hdr))
 /* Sizes in a mix repeat after this many packets. */
 #define MIX_PERIOD 4096
 
@@ -29,8 +31,10 @@ static const unsigned int imix_lens[] = { 64, 570, 1500 };
 static const uint8_t imix_shares[] = { 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 2 };
 
 static void
-make_template(struct head *head, unsigned int len, unsigned int flow)
+make_template(const struct workload *workload, struct head *head, unsigned int len,
+	      unsigned int flow)
 {
+	const bool tso = workload->offloads == OFFLOADS_TSO;
 	const struct rte_ether_hdr ether = {
 		.dst_addr.addr_bytes = { 2, 0, 0, 0, 0, 2 },
 		.src_addr.addr_bytes = { 2, 0, 0, 0, 0, 1 },
@@ -41,7 +45,7 @@ make_template(struct head *head, unsigned int len, unsigned int flow)
 		.version_ihl = RTE_IPV4_VHL_DEF,
 		.total_length = rte_cpu_to_be_16(len - sizeof(ether)),
 		.time_to_live = IPDEFTTL,
-		.next_proto_id = IPPROTO_UDP,
+		.next_proto_id = tso ? IPPROTO_TCP : IPPROTO_UDP,
 		.src_addr = rte_cpu_to_be_32(RTE_IPV4(198u, 18, 0, 1) + flow),
 		.dst_addr = rte_cpu_to_be_32(RTE_IPV4(198u, 19, 0, 1)),
 	};
@@ -50,18 +54,31 @@ make_template(struct head *head, unsigned int len, unsigned int flow)
 		.dst_port = rte_cpu_to_be_16(WORKLOAD_UDP_PORT),
 		.dgram_len = rte_cpu_to_be_16(len - sizeof(ether) - sizeof(ip)),
 	};
+	const struct rte_tcp_hdr tcp = {
+		.src_port = udp.src_port,
+		.dst_port = udp.dst_port,
+		.data_off = sizeof(tcp) << 2,
+		.tcp_flags = RTE_TCP_ACK_FLAG,
+	};
+	/* As rte_eth_tx_prepare() would leave it for virtio. */
+	const uint16_t pseudo_sum = rte_ipv4_phdr_cksum(&ip, 0);
 
 	ip.hdr_checksum = rte_ipv4_cksum(&ip);
 	memcpy(head->headers, &ether, sizeof(ether));
 	memcpy(head->headers + sizeof(ether), &ip, sizeof(ip));
-	memcpy(head->headers + sizeof(ether) + sizeof(ip), &udp, sizeof(udp));
+	if (tso)
+		memcpy(head->headers + TRANSPORT_AT, &tcp, sizeof(tcp));
+	else
+		memcpy(head->headers + TRANSPORT_AT, &udp, sizeof(udp));
+	if (workload->checksum_at != 0)
+		memcpy(head->headers + workload->checksum_at, &pseudo_sum, sizeof(pseudo_sum));
 	head->len = len;
 }
 
 void
 workload_flow(struct head *head, unsigned int flow)
 {
-	make_template(head, WORKLOAD_HEAD, flow % WORKLOAD_FLOWS);
+	make_template(&(struct workload){ 0 }, head, WORKLOAD_HEAD, flow % WORKLOAD_FLOWS);
 	*(unaligned_uint16_t *)(head->headers + WORKLOAD_HOST_AT) ^= flow / WORKLOAD_FLOWS;
 }
 
@@ -74,9 +91,13 @@ generate(struct workload *workload, const unsigned int *lens, unsigned int len_c
 	unsigned int shuffled[MIX_PERIOD];
 	uint64_t seed = 1, bytes = 0;
 
+	if (workload->offloads == OFFLOADS_TSO)
+		workload->checksum_at = TRANSPORT_AT + offsetof(struct rte_tcp_hdr, cksum);
+	else if (workload->offloads != OFFLOADS_NONE)
+		workload->checksum_at = TRANSPORT_AT + offsetof(struct rte_udp_hdr, dgram_cksum);
 	workload->templates = bench_alloc(len_count * flows * sizeof(*workload->templates));
 	for (unsigned int i = 0; i < len_count * flows; i++)
-		make_template(&workload->templates[i], lens[i / flows], i % flows);
+		make_template(workload, &workload->templates[i], lens[i / flows], i % flows);
 	workload->order = bench_alloc(period * sizeof(*workload->order));
 	workload->order_mask = period - 1;
 	bench_shuffle(shuffled, period, &seed);
@@ -87,7 +108,8 @@ generate(struct workload *workload, const unsigned int *lens, unsigned int len_c
 		bytes += lens[size];
 	}
 	workload->mean_len = bytes / period;
-	workload->jumbo = lens[len_count - 1] > WORKLOAD_STANDARD_LEN;
+	workload->jumbo =
+		lens[len_count - 1] > WORKLOAD_STANDARD_LEN && workload->offloads != OFFLOADS_TSO;
 }
 
 static int
@@ -108,18 +130,35 @@ use_capture(struct workload *workload, const struct capture *capture)
 }
 
 static int
+use_tcp(struct workload *workload)
+{
+	if (strchr(workload->name, '+') != NULL) {
+		bench_error("iperf3 makes its own traffic, so '%s' takes no suffix",
+			    workload->name);
+		return -EINVAL;
+	}
+	workload->tcp = true;
+	workload->offloads = OFFLOADS_TSO;
+	return 0;
+}
+
+static int
 set_packets(struct workload *workload, const char *word, const struct capture *capture)
 {
 	unsigned int len;
 
+	if (strcasecmp(word, "tcp") == 0)
+		return use_tcp(workload);
 	if (strcasecmp(word, "capture") == 0)
 		return use_capture(workload, capture);
 	if (strcasecmp(word, "imix") == 0) {
 		generate(workload, imix_lens, BENCH_DIM(imix_lens));
 		return 0;
 	}
-	if (bench_parse_number("a case other than imix and capture", word, WORKLOAD_HEAD,
-			       WORKLOAD_MAX_LEN, &len) != 0)
+	if (bench_parse_number("a case other than imix, tcp and capture", word, WORKLOAD_HEAD,
+			       workload->offloads == OFFLOADS_TSO ? WORKLOAD_MAX_UNCUT
+								  : WORKLOAD_MAX_LEN,
+			       &len) != 0)
 		return -EINVAL;
 	generate(workload, &len, 1);
 	return 0;
@@ -151,6 +190,12 @@ apply_modifier(struct workload *workload, char *word)
 		workload->many_flows = true;
 	} else if (value != NULL && strcasecmp(key, "flows") == 0) {
 		return set_flows(workload, key, value);
+	} else if (value == NULL && strcasecmp(key, "csum") == 0) {
+		workload->offloads = RTE_MAX(workload->offloads, (enum offloads)OFFLOADS_CHECKSUMS);
+	} else if (value == NULL && strcasecmp(key, "lro") == 0) {
+		workload->offloads = RTE_MAX(workload->offloads, (enum offloads)OFFLOADS_LRO);
+	} else if (value == NULL && strcasecmp(key, "tso") == 0) {
+		workload->offloads = OFFLOADS_TSO;
 	} else if (value != NULL && strcasecmp(key, "chain") == 0) {
 		return bench_parse_number(key, value, 2, MAX_CROSSINGS, &workload->crossings);
 	} else if (value != NULL && strcasecmp(key, "burst") == 0) {
@@ -161,8 +206,8 @@ apply_modifier(struct workload *workload, char *word)
 		return bench_parse_number(key, value, 0, MAX_CYCLES, &workload->receive_cycles);
 	} else {
 		bench_error(
-			"'%s' in the case '%s' is none of heads, rtt, flows[=N], chain=N, burst=N, "
-			"send=N and recv=N",
+			"'%s' in the case '%s' is none of heads, rtt, flows[=N], csum, lro, tso, "
+			"chain=N, burst=N, send=N and recv=N",
 			key, workload->name);
 		return -EINVAL;
 	}
@@ -180,6 +225,15 @@ check_chain(const struct workload *workload)
 	return -EINVAL;
 }
 
+static int
+check_offloads(const struct workload *workload)
+{
+	if (!workload->round_trip && workload->crossings == 0 && workload->capture == NULL)
+		return 0;
+	bench_error("the offloads in '%s' need generated packets that go one way", workload->name);
+	return -EINVAL;
+}
+
 int
 workload_init(struct workload *workload, const char *name, const struct capture *capture)
 {
@@ -194,6 +248,8 @@ workload_init(struct workload *workload, const char *name, const struct capture 
 		ret = set_packets(workload, packets, capture);
 	if (ret == 0 && workload->crossings != 0)
 		ret = check_chain(workload);
+	if (ret == 0 && workload->offloads != OFFLOADS_NONE)
+		ret = check_offloads(workload);
 	free(words);
 	if (ret != 0)
 		workload_free(workload);

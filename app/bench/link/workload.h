@@ -15,6 +15,8 @@
 #define WORKLOAD_HEAD 64
 #define WORKLOAD_STANDARD_LEN 1514
 #define WORKLOAD_MAX_LEN 9014
+#define WORKLOAD_MAX_UNCUT 65280
+#define WORKLOAD_MSS 1448
 #define WORKLOAD_BURST 32
 #define WORKLOAD_MAX_BURST 256
 #define WORKLOAD_FLOWS 256
@@ -25,11 +27,20 @@
 
 /* A generated packet's first line. Each 8 bytes after it hold the packet's number. */
 struct head {
-	/* Ethernet, IPv4 and UDP. */
-	uint8_t headers[48];
-	uint64_t len;
+	/* Ethernet, IPv4, and UDP or TCP. */
+	uint8_t headers[54];
+	uint16_t len;
 	/* Zero in a template. */
 	uint64_t number;
+};
+
+/* What both ends turn on. Each includes those before it. */
+enum offloads {
+	OFFLOADS_NONE,
+	OFFLOADS_CHECKSUMS,
+	/* The receiver takes checksums undone, as virtio's always does. */
+	OFFLOADS_LRO,
+	OFFLOADS_TSO,
 };
 
 struct captured_packet {
@@ -58,6 +69,11 @@ struct workload {
 	unsigned int hosts;
 	/* In a chain: how often each packet crosses the link, an even number. Else zero. */
 	unsigned int crossings;
+	enum offloads offloads;
+	/* Where generated packets have a checksum that the port may write, or zero. */
+	unsigned int checksum_at;
+	/* The packets are the kernel's, for iperf3. */
+	bool tcp;
 	unsigned int burst;
 	/* What the applications spend on each packet, besides writing and checking it. */
 	unsigned int send_cycles, receive_cycles;

@@ -20,6 +20,8 @@ from support.harness import BUILD, TIMEOUT, TOP, wait_for
 BENCH = BUILD / "app/tack-bench"
 PEERS = {"memif", "memif-zc-tx", "memif-zc-rx", "vhost-split-rx", "vhost-split-tx",
          "vhost-packed-rx", "vhost-packed-tx"}
+PEERS |= {f"{name}-2k" for name in PEERS}
+PEERS |= {"vhost-vector-rx", "vhost-vector-tx"}
 FIXED = {"tack-never", "tack-always", "tack-stream"}
 
 
@@ -97,6 +99,30 @@ def test_a_chain_forwards_through_every_port():
     assert "even length" in link("-c", "64+chain=3", status=2).stderr
 
 
+@pytest.mark.parametrize("case, unit, names", [
+    ("65+csum", "Mpps", {"tack", "memif", "vhost-packed-rx"}),
+    ("1500+lro", "Mpps", {"tack", "vhost-split-tx"}),
+    ("63488+tso+burst=4", "Gbit/s", {"tack", "vhost-split-tx", "vhost-packed-rx-2k"}),
+])
+def test_offloads_arrive_as_they_should(case, unit, names):
+    assert contenders(measure("-c", case, "-w", ",".join(names)), case, unit) == names
+
+
+def test_tcp_gives_the_rate_that_iperf3_reports():
+    if shutil.which("iperf3") is None or not os.access("/dev/net/tun", os.W_OK) or subprocess.run(
+            ["unshare", "--net", "true"], capture_output=True).returncode != 0:
+        pytest.skip("needs iperf3, taps and network namespaces")
+    names = {"tack", "tack-plain-rx", "memif", "vhost-split-rx", "vhost-packed-tx"}
+    rows = measure("-c", "tcp", "-w", ",".join(names), "--warm-ms=0", "--turn-ms=1")
+    assert contenders(rows, "tcp", "Gbit/s") == names
+
+
+def test_tcp_is_skipped_without_iperf3(monkeypatch):
+    monkeypatch.setenv("PATH", "/nowhere")
+    output = link("-r1", "-c", "64,tcp", "-w", "tack").stdout
+    assert re.search(r"tack +skipped: it needs iperf3", output)
+
+
 def test_a_load_is_really_spent():
     rows = measure("-c", "64+send=100000+burst=1,64+recv=100000+burst=1", "-w", "memif",
                    "--warm-ms=0", "--turn-ms=20")
@@ -166,6 +192,7 @@ def test_a_bad_capture_is_named(tmp_path, content, message):
     ("-s nope", "'nope'"), ("-w nope", "'nope'"), ("-c 63", "'63'"), ("-c 9015", "'9015'"),
     ("-c 64+fast", "'fast'"), ("-c ,", "--case"), ("--burst 257", "'257'"), ("-r 0", "'0'"),
     ("-c capture", "--capture"), ("-r 1 -t 1", "not both"), ("--cpus 0", "two CPUs"),
+    ("-c 65281+tso", "'65281'"), ("-c 64+csum+rtt", "one way"), ("-c tcp+heads", "no suffix"),
     ("--cpus 1023,1023", "CPU 1023"), ("--driver /nowhere", "/nowhere"),
 ])
 def test_a_wrong_command_line_gets_one_line(arguments, word):

@@ -119,6 +119,40 @@ a_capture_repeats_and_is_checked(void **state __rte_unused)
 }
 
 static void
+a_checksum_is_judged_by_its_status_and_all_else_by_its_bytes(void **state __rte_unused)
+{
+	write_case("100+csum", NULL);
+	traffic_make_sums(pkts, COUNT);
+	assert_false(passes());
+	buffers[1][99] ^= 1;
+	traffic_verify_sums(pkts, COUNT);
+	assert_int_equal(mbufs[1].ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK, 0);
+	buffers[1][99] ^= 1;
+	assert_false(passes());
+	traffic_verify_sums(pkts, COUNT);
+	for (unsigned int at = 0; at < 100; at++) {
+		buffers[1][at] ^= 1;
+		assert_int_equal(passes(), at == 40 || at == 41);
+		buffers[1][at] ^= 1;
+	}
+}
+
+static void
+a_tso_packet_must_arrive_as_one(void **state __rte_unused)
+{
+	write_case("9100+tso", NULL);
+	assert_false(passes());
+	for (unsigned int i = 0; i < COUNT; i++)
+		mbufs[i].ol_flags = RTE_MBUF_F_RX_LRO;
+	assert_true(passes());
+	buffers[2][9099] ^= 1;
+	assert_false(passes());
+	buffers[2][9099] ^= 1;
+	mbufs[2].tso_segsz--;
+	assert_false(passes());
+}
+
+static void
 imix_is_seven_four_one_and_valid_ipv4(void **state __rte_unused)
 {
 	struct rte_ipv4_hdr ip;
@@ -155,6 +189,8 @@ main(void)
 		cmocka_unit_test(wrong_lengths_and_order_are_noticed),
 		cmocka_unit_test(flows_may_overtake_each_other_but_not_repeat),
 		cmocka_unit_test(a_capture_repeats_and_is_checked),
+		cmocka_unit_test(a_checksum_is_judged_by_its_status_and_all_else_by_its_bytes),
+		cmocka_unit_test(a_tso_packet_must_arrive_as_one),
 		cmocka_unit_test(imix_is_seven_four_one_and_valid_ipv4),
 		cmocka_unit_test(a_bare_copy_is_checked_too),
 	};
