@@ -5,3 +5,5 @@ unit_tests += {
     'bench-results': {'sources': files('test_results.c'), 'deps': [bench_link]},
     'bench-traffic': {'sources': files('test_traffic.c'), 'deps': [bench_link]},
 }
+
+executable('tap-bridge', 'tap_bridge.c', dependencies: bench_link)
