@@ -272,6 +272,7 @@ tack_adapt_step(struct tack_adapt *adapt, const struct tack_adapt_period *period
 {
 	bool usable = update_ladder(adapt, period->unavailable) && !period->changed;
 
+	adapt->overdraws |= period->changed;
 	if (period->changed)
 		forget_workload(adapt);
 	if (!usable || period->time == 0 || period->completed == 0)

@@ -16,6 +16,7 @@
 #define MOST_CALM (7 * CALM_TRIALS)
 #define URGENT_SHARE 0.015f
 #define URGENT_RESERVE 32 /* periods; undecided rungs may use half */
+#define OVERDRAFT 4	  /* reserves, for a change that is certain */
 #define LEAST_LOSS 0.1f	  /* even an equal rung costs two switches */
 #define FORMER_WEIGHT 2	  /* workloads and placements come back */
 #define CEILING_MEMORY 32 /* periods */
@@ -154,10 +155,12 @@ adapt_schedule_trial(struct tack_adapt *adapt)
 		with[adapt_evidence_prospect(adapt, rung)] |= UINT32_C(1) << rung;
 	}
 	adapt->urgent = true;
-	if (adapt->urgent_debt <= reserve &&
+	/* Noise that passes for jumps may have spent the reserve, which is slow to earn back. */
+	if (adapt->urgent_debt <= (adapt->overdraws ? OVERDRAFT : 1) * reserve &&
 	    (pick(adapt, with[ADAPT_STRIKING], hope) ||
 	     pick(adapt, adapt->unsurveyed & rivals(adapt), survey_rank)))
 		return true;
+	adapt->overdraws = false;
 	/* Random gaps keep trials from falling into step with a periodic load. */
 	if (toss(adapt))
 		return false;

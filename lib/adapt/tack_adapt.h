@@ -140,6 +140,7 @@ struct tack_adapt {
 	bool was_flat_out; /* when the rate was last at its level */
 	uint8_t ceiling; /* rises with the holder's saturated periods, and falls with its others */
 	bool urgent;	 /* which budget pays for this trial */
+	bool overdraws;	 /* the caller has told of a change, which is not yet answered */
 	bool has_last;
 	float routine_debt; /* time lost to trials and not yet earned back */
 	float urgent_debt;

@@ -282,6 +282,26 @@ a_change_of_distance_is_answered_at_once(void **state)
 	}
 }
 
+/* A noisy neighbour keeps the controller surveying, until it has spent all that it may. */
+static void
+a_move_is_answered_though_noise_has_spent_the_budget(void **state)
+{
+	for (unsigned int seed = 0; seed < 10; seed++) {
+		start(state);
+		controller()->random = seed;
+		queue.distance = 440;
+		for (unsigned int i = 0; i <= 40 + 2 * seed; i++) {
+			queue.device[0] = queue.device[1] = i % 2 == 0 ? 200 : 400;
+			queue.device[2] = queue.device[0] / 5;
+			run(3 * MS);
+		}
+		assert_int_equal(run(0), 2);
+		queue.device[1] = 25;
+		queue.distance = 150;
+		assert_int_equal(run(3 * MS), 1);
+	}
+}
+
 static void
 a_lapping_rung_is_judged_after_its_lap(void **state)
 {
@@ -521,6 +541,7 @@ main(void)
 		cmocka_unit_test(a_rate_that_the_application_sets_is_never_called_faster),
 		cmocka_unit_test(a_trickle_is_seen_within_twenty_packets),
 		cmocka_unit_test(rests_at_any_steady_low_rate),
+		cmocka_unit_test(a_move_is_answered_though_noise_has_spent_the_budget),
 		cmocka_unit_test(leaves_lone_packets_alone_until_a_flood),
 		cmocka_unit_test(single_packets_that_queue_up_are_not_lone),
 		cmocka_unit_test(packets_that_are_lone_by_chance_cause_few_changes),
