@@ -3,7 +3,7 @@
 # Copyright(c) 2026 The Tack contributors
 """Measures Tack, and rewrites the figures in doc/performance.md and its two plots.
 
-Run it on a quiet machine after a build. All sections but the soak take about three minutes. Then,
+Run it on a quiet machine after a build. All sections but the soak take about four minutes. Then,
 until five and a half have passed, it waits for the cores to move, and repeats the sections that
 saw too little of their new placement.
 """
@@ -12,9 +12,11 @@ import argparse
 import contextlib
 import csv
 import importlib
+import itertools
 import os
 import random
 import re
+import shutil
 import signal
 import statistics
 import subprocess
@@ -31,6 +33,7 @@ TOP = Path(__file__).resolve().parents[1]
 PLACEMENTS = ("near", "far")
 FIXED = ("tack-never", "tack-always", "tack-stream")
 UNSEEN = "–"
+MOVED = "after the cores move"
 ENOUGH_TURNS = 10
 MOST_TRIES = 30
 TESTPMD_PATIENCE_S = 20
@@ -49,9 +52,9 @@ class Figures:
     def __init__(self, text: str = "") -> None:
         self.rows: list[Row] = list(csv.DictReader(text.splitlines()))
 
-    def turns(self, placement: str) -> float:
-        return statistics.median([int(row["turns"]) for row in self.select(placement=placement)
-                                  if row["case"] != "cores"] or [0])
+    def turns(self, case: str, placement: str) -> float:
+        return statistics.median([int(row["turns"]) for row in self.select(
+            case=case, placement=placement)] or [0])
 
     def is_placed(self) -> bool:
         """A turn has no placement if the cores moved during it, or an end was kept waiting."""
@@ -70,7 +73,7 @@ class Figures:
             rows = self.select(case=case, contender=contender, placement=placement)
             if not rows or not rows[0][column]:
                 return UNSEEN
-            return rows[0][column] if column == "best_peer" else number(
+            return rows[0][column] if column in ("best_peer", "turns") else number(
                 float(rows[0][column]) * scale)
 
         return " / ".join(map(one, PLACEMENTS))
@@ -115,14 +118,15 @@ class Bench:
         return Figures(result.stdout)
 
     def merge(self, key: str, figures: Figures) -> Figures:
-        """For each placement, keeps the run that had the most turns in it."""
+        """For each case and placement, keeps the run that had the most turns in it."""
         earlier = self.earlier.get(key, Figures())
         order = figures.values("case")
-        for placement in PLACEMENTS:
-            if earlier.turns(placement) > figures.turns(placement):
-                figures.rows = earlier.select(placement=placement) + [
-                    row for row in figures.rows if row["placement"] != placement]
-            if figures.turns(placement) < ENOUGH_TURNS:
+        for case, placement in itertools.product({*order, *earlier.values("case")}, PLACEMENTS):
+            if earlier.turns(case, placement) > figures.turns(case, placement):
+                figures.rows = earlier.select(case=case, placement=placement) + [
+                    row for row in figures.rows
+                    if (row["case"], row["placement"]) != (case, placement)]
+            if case != MOVED and figures.turns(case, placement) < ENOUGH_TURNS:
                 self.lacking.add(placement)
         figures.rows.sort(key=lambda row: (order + [row["case"]]).index(row["case"]))
         self.earlier[key] = figures
@@ -229,13 +233,28 @@ def peers(bench: Bench) -> str:
     figures = bench.link(42, "--suite=table")
     cases = figures.values("case", contender="memif")
     names = figures.values("contender", unit="Mpps")
-    moved = "after the cores move", "tack / best fixed"
+    moved = MOVED, "tack / best fixed"
     return (against_peers(figures) + "\nEvery contender, in Mpps, or ns for round trips:\n\n"
             + table(["", *(f"`{case}`" for case in cases)],
                     ([name, *(figures.cell(case, name) for case in cases)] for name in names))
             + f"\nA cache line's round trip took {figures.cell('cores', 'cache line round trip')}"
             " ns. In its first turn after the cores moved, `auto` reached "
             f"{figures.cell(*moved)} of the best fixed setting.\n")
+
+
+def offloads(bench: Bench) -> str:
+    runs = [bench.link(20, "--suite=offloads")]
+    if os.geteuid() == 0 and shutil.which("iperf3"):
+        runs.append(bench.link(25, "--suite=tcp", "--turn-ms=2"))
+    else:
+        print("offloads: TCP is left out, since it needs root and iperf3", file=sys.stderr)
+    return table(["Case", "Tack", "Speed-up", "Best peer", "Turns"], (
+        [f"`{case}`" + ("" if name == "tack" else ", the receiver has no offload"),
+         f"{figures.cell(case, name)} {unit}", f"**{figures.cell(case, name, 'speedup')}**",
+         figures.cell(case, name, "best_peer"), figures.cell(case, name, "turns")]
+        for figures in runs for case in figures.values("case")
+        for name in ("tack", "tack-plain-rx")
+        for unit in figures.values("unit", case=case, contender=name)))
 
 
 def capture(bench: Bench) -> str:
@@ -410,7 +429,7 @@ def testpmd(bench: Bench) -> str:
 
 
 SECTIONS: dict[str, Callable[[Bench], str]] = {section.__name__: section for section in (
-    machine, peers, capture, sizes, odd, shifting, features, rules, testpmd, soak)}
+    machine, peers, offloads, capture, sizes, odd, shifting, features, rules, testpmd, soak)}
 
 
 def rewrite(page: Path, name: str, make_text: Callable[[], str]) -> None:
