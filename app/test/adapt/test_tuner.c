@@ -320,6 +320,39 @@ a_lapping_rung_is_judged_after_its_lap(void **state)
 }
 
 static void
+start_on_rung_0_that_laps(uint8_t first, uint32_t packets)
+{
+	tack_tuning_close(&queue.tuning);
+	queue.tuning.ladder = (struct tack_ladder){
+		.count = RUNGS, .first = first, .lapping = 1 << 0, .lap = packets * 64
+	};
+	queue.tuner = (struct tack_tuner){ 0 };
+	tack_tuner_start(&queue.tuner, &queue.tuning, 0, 0);
+}
+
+static void
+a_trial_is_not_given_up_during_its_lap(void **state __rte_unused)
+{
+	start_on_rung_0_that_laps(2, WARM_AFTER);
+	queue.resending = true;
+	queue.device[0] = 30;
+	/* While it is cold it is the sender that is slow, as with misses on the ring. */
+	for (const uint64_t end = queue.now + 50 * MS; queue.now < end; one_burst())
+		queue.sender[0] = queue.warmth < WARM_AFTER - 100 ? 90 : 20;
+	assert_int_equal(run(0), 0);
+}
+
+static void
+the_page_faults_of_the_first_lap_cause_no_change(void **state __rte_unused)
+{
+	start_on_rung_0_that_laps(0, 20000);
+	queue.device[0] = 25;
+	for (const uint64_t end = queue.now + 30 * MS; queue.now < end; one_burst())
+		queue.sender[0] = queue.by_rung[0] < 19000 ? 400 : 20;
+	assert_int_equal(changes(), 0);
+}
+
+static void
 a_forwarded_buffer_counts_as_changed(void **state)
 {
 	(void)state;
@@ -542,6 +575,8 @@ main(void)
 		cmocka_unit_test(a_trickle_is_seen_within_twenty_packets),
 		cmocka_unit_test(rests_at_any_steady_low_rate),
 		cmocka_unit_test(a_move_is_answered_though_noise_has_spent_the_budget),
+		cmocka_unit_test_setup(a_trial_is_not_given_up_during_its_lap, start),
+		cmocka_unit_test_setup(the_page_faults_of_the_first_lap_cause_no_change, start),
 		cmocka_unit_test(leaves_lone_packets_alone_until_a_flood),
 		cmocka_unit_test(single_packets_that_queue_up_are_not_lone),
 		cmocka_unit_test(packets_that_are_lone_by_chance_cause_few_changes),

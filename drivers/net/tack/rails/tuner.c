@@ -338,6 +338,7 @@ rung_is_in(const struct tack_tuner *tuner, uint32_t rungs)
 static bool
 add_up(struct tack_tuner *tuner, const struct tack_tuner_sample *sample)
 {
+	const struct tack_team *team = tuner->member->team;
 	const uint64_t sent = tuner->packets + sample->sent, timed = sample->end - sample->begin;
 	const uint64_t completed = sent - RTE_MIN(sent, (uint64_t)sample->in_flight);
 	const uint64_t stall =
@@ -369,6 +370,9 @@ add_up(struct tack_tuner *tuner, const struct tack_tuner_sample *sample)
 	more[TACK_TOTAL_SAMPLES] = 1;
 	more[TACK_TOTAL_BUSY_SAMPLES] = (double)(timed * more[TACK_TOTAL_SENT]) >
 					BUSY * (double)(sample->sent * more[TACK_TOTAL_TIME]);
+	/* The first lap faults the ring's pages in, and any other rung would beat that. */
+	tuner->tally.breaks += sample->bytes < team->lap && rung_is_in(tuner, team->lapping) &&
+			       (more[TACK_TOTAL_BUSY_SAMPLES] | more[TACK_TOTAL_SHORT_BURSTS]) != 0;
 	for (unsigned int i = 0; i < TACK_TOTALS; i++)
 		tuner->tally.totals[i] += more[i];
 	tuner->usual_interval =

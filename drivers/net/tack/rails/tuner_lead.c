@@ -230,6 +230,9 @@ has_fallen_behind(const struct tack_team *team, const struct span *span)
 	    RTE_MIN(sent, completed) < ENOUGH_PACKETS / 2 || !covers(span, SETTLING_ROUNDS) ||
 	    span->queues < atomic_load_explicit(&team->figures.queues, memory_order_relaxed))
 		return false;
+	/* Such a rung is slow until its lap is done, and would otherwise never get that far. */
+	if (team->settling && (team->lapping >> team->trial & 1) != 0)
+		return false;
 	if (!team->settling && (double)completed < BEHIND * (double)sent)
 		return is_behind(team, span, completed, share);
 	return is_behind(team, span, sent, share) && span->total[TACK_TOTAL_SHORT_BURSTS] == 0 &&
