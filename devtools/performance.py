@@ -274,6 +274,16 @@ def sizes(bench: Bench) -> str:
                   if case not in ("64", "1500", "9000")))  # the main table has those
 
 
+def exchange(bench: Bench) -> str:
+    figures = bench.link(40, "--suite=exchange")
+    names = ("tack", "tack-exchange", "tack-exchanged", "tack-alloc")
+    return table(["Case", "Default", "`exchange=1`", "and `inline=exchanged`",
+                  "`exchange=1`, written in the arena", "`exchange=1`, Mpps", "Best peer"],
+                 ([f"`{case}`", *(figures.cell(case, name, "speedup") for name in names),
+                   figures.cell(case, names[1]), figures.cell(case, names[1], "best_peer")]
+                  for case in figures.values("case", contender="tack")))
+
+
 def odd(bench: Bench) -> str:
     figures = bench.link(15, "--suite=odd")
     names = ("tack", *FIXED, "tack / best fixed")
@@ -429,7 +439,8 @@ def testpmd(bench: Bench) -> str:
 
 
 SECTIONS: dict[str, Callable[[Bench], str]] = {section.__name__: section for section in (
-    machine, peers, offloads, capture, sizes, odd, shifting, features, rules, testpmd, soak)}
+    machine, peers, offloads, capture, sizes, exchange, odd, shifting, features, rules, testpmd,
+    soak)}
 
 
 def rewrite(page: Path, name: str, make_text: Callable[[], str]) -> None:

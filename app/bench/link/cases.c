@@ -19,6 +19,7 @@
 struct cell {
 	/* Without a contender, the cell is not run. */
 	struct turn turn;
+	struct pair *pair;
 	struct series *row, *p99_row;
 	/* Where the cores were in its last labelled turn, and the turns that followed a move. */
 	enum placement last_placement;
@@ -32,6 +33,8 @@ struct batch {
 	/* By case, then contender. */
 	struct cell *cells;
 	struct pair pair;
+	/* For links that exchange buffers, which beside the peers' ports would copy. */
+	struct pair apart;
 	uint64_t random;
 };
 
@@ -69,6 +72,7 @@ plan_cell(struct batch *batch, struct cell *cell, const struct workload *workloa
 	};
 	int link = 0;
 
+	cell->pair = setup_exchanges(&contender->setup) ? &batch->apart : &batch->pair;
 	if (is_left_out(batch->suite, contender, workload) ||
 	    contender_objection(contender, workload) != NULL)
 		return 0;
@@ -76,7 +80,7 @@ plan_cell(struct batch *batch, struct cell *cell, const struct workload *workloa
 	if (contender->setup.medium == MEDIUM_TACK && contender->group != GROUP_FIXED)
 		wanted.reserved_for = workload;
 	if (contender->setup.medium != MEDIUM_BARE)
-		link = plan_link(&batch->pair.plan, &wanted);
+		link = plan_link(&cell->pair->plan, &wanted);
 	if (link < 0)
 		return link;
 	cell->last_placement = PLACEMENT_MIXED;
@@ -97,9 +101,10 @@ plan_batch(struct batch *batch)
 	const struct suite *suite = batch->suite;
 	const size_t width = suite->contenders.count;
 
-	batch->pair.plan = suite->settings->plan;
+	batch->apart.plan = batch->pair.plan = suite->settings->plan;
 	for (size_t c = 0; batch->first_case + c < suite->case_count; c++) {
 		unsigned int links_before = batch->pair.plan.link_count;
+		unsigned int apart_before = batch->apart.plan.link_count;
 		int ret = 0;
 
 		for (size_t i = 0; i < width && ret == 0; i++)
@@ -108,6 +113,7 @@ plan_batch(struct batch *batch)
 					&suite->contenders.items[i]);
 		if (ret != 0) {
 			batch->pair.plan.link_count = links_before;
+			batch->apart.plan.link_count = apart_before;
 			break;
 		}
 		batch->case_count++;
@@ -130,7 +136,7 @@ open_cell(struct batch *batch, struct cell *cell, const struct workload *workloa
 	cell->row =
 		suite_series(batch->suite, workload->name, contender, unit_of(workload, contender));
 	if (reason == NULL && contender->setup.medium != MEDIUM_BARE)
-		reason = batch->pair.plan.links[cell->turn.link].refusal;
+		reason = cell->pair->plan.links[cell->turn.link].refusal;
 	if (reason != NULL && reason[0] != '\0') {
 		series_skip(cell->row, reason);
 		cell->turn.contender = NULL;
@@ -163,9 +169,9 @@ record_growth(const struct suite *suite, const struct cell *cell, const double *
 static void
 record(struct batch *batch, struct cell *cell, unsigned int round)
 {
-	const struct outcome *outcome = &batch->pair.board->outcome;
+	const struct outcome *outcome = &cell->pair->board->outcome;
 	const struct workload *workload = cell->turn.phases[0];
-	enum placement placement = suite_placement(batch->suite, &batch->pair);
+	enum placement placement = suite_placement(batch->suite, cell->pair);
 	const struct rule_set *rules = cell->turn.contender->setup.rules;
 	double value;
 
@@ -201,7 +207,7 @@ run_cell(struct batch *batch, struct cell *cell, unsigned int round)
 		return 0;
 	if (round == 0 && turn.phase_ticks < WARM_ROUND_MS && !turn.phases[0]->tcp)
 		turn.phase_ticks = WARM_ROUND_MS;
-	ret = pair_take_turn(&batch->pair, &turn);
+	ret = pair_take_turn(cell->pair, &turn);
 	if (ret == 0 && round != 0)
 		record(batch, cell, round);
 	return ret;
@@ -275,7 +281,10 @@ run_batch(struct batch *batch)
 	};
 	bool any_runs = false;
 	int ret = pair_start(&batch->pair);
+	const bool two_pairs = ret == 0 && batch->apart.plan.link_count != 0;
 
+	if (two_pairs)
+		ret = pair_start(&batch->apart);
 	for (size_t i = 0; i < batch->case_count * width && ret == 0; i++) {
 		open_cell(batch, &batch->cells[i], &suite->cases[batch->first_case + i / width],
 			  &suite->contenders.items[i % width]);
@@ -283,6 +292,8 @@ run_batch(struct batch *batch)
 	}
 	for (unsigned int round = 0; ret == 0 && any_runs && pace_allows(&pace, round); round++)
 		ret = run_round(batch, round);
+	if (two_pairs)
+		pair_stop(&batch->apart);
 	pair_stop(&batch->pair);
 	for (size_t c = 0; c < batch->case_count; c++)
 		derive_case(suite, &batch->cells[c * width]);

@@ -27,7 +27,7 @@
 
 static const char *const group_names[] = {
 	[GROUP_NONE] = "",     [GROUP_PEERS] = "peers", [GROUP_FIXED] = "fixed",
-	[GROUP_AUTO] = "auto", [GROUP_LIMIT] = "limit",
+	[GROUP_AUTO] = "auto", [GROUP_LIMIT] = "limit", [GROUP_EXCHANGE] = "arena",
 };
 
 static const struct contender known[] = {
@@ -38,6 +38,13 @@ static const struct contender known[] = {
 	{ "tack-stream", "inline=stream", GROUP_FIXED, .setup = { MEDIUM_TACK, "inline=stream" } },
 	{ "tack-never-lend", "inline=never,lend=1", GROUP_FIXED,
 	  .setup = { MEDIUM_TACK, "inline=never,lend=1" }, .lends = true },
+
+	{ "tack-exchange", "exchange=1", GROUP_EXCHANGE, .setup = { MEDIUM_TACK, "exchange=1" },
+	  .baseline = "tack" },
+	{ "tack-exchanged", "exchange=1,inline=exchanged", GROUP_EXCHANGE,
+	  .setup = { MEDIUM_TACK, "exchange=1,inline=exchanged" }, .baseline = "tack" },
+	{ "tack-alloc", "exchange=1, and new packets are written in the arena", GROUP_EXCHANGE,
+	  .setup = { MEDIUM_TACK, "exchange=1", .in_arena = true }, .baseline = "tack" },
 
 	{ "memif", "both ends copy", GROUP_PEERS, .setup = { MEDIUM_MEMIF, "zero-copy=no" } },
 	{ "memif-zc-tx", "the zero-copy end sends", GROUP_PEERS,
@@ -210,6 +217,13 @@ setup_uses_tack(const struct setup *setup)
 }
 
 bool
+setup_exchanges(const struct setup *setup)
+{
+	return setup->medium == MEDIUM_TACK && strstr(setup->devargs, "exchange=") != NULL &&
+	       strstr(setup->devargs, "exchange=0") == NULL;
+}
+
+bool
 setup_equals(const struct setup *a, const struct setup *b)
 {
 	if (a->devargs == NULL || b->devargs == NULL)
@@ -219,5 +233,6 @@ setup_equals(const struct setup *a, const struct setup *b)
 	       a->rules == b->rules && a->no_ptypes == b->no_ptypes &&
 	       a->asks_ptypes == b->asks_ptypes && a->steered == b->steered &&
 	       a->steer_to == b->steer_to && a->plain_server == b->plain_server &&
-	       a->merges == b->merges && a->widest_vectors == b->widest_vectors;
+	       a->merges == b->merges && a->widest_vectors == b->widest_vectors &&
+	       a->in_arena == b->in_arena;
 }

@@ -33,6 +33,8 @@ enum group {
 	/* Tack choosing its setting. */
 	GROUP_AUTO,
 	GROUP_LIMIT,
+	/* Tack with buffer exchange. */
+	GROUP_EXCHANGE,
 };
 
 /* A flow rule for each of the case's flows. */
@@ -63,6 +65,8 @@ struct setup {
 	/* Point the whole RSS table at one queue. */
 	bool steered;
 	unsigned int steer_to;
+	/* Get new packets from rte_pmd_tack_alloc_bulk(). */
+	bool in_arena;
 };
 
 struct contender {
@@ -98,6 +102,7 @@ const char *contender_objection(const struct contender *contender, const struct 
 /* Which end listens: 0 or 1. */
 unsigned int setup_server(const struct setup *setup);
 bool setup_uses_tack(const struct setup *setup);
+bool setup_exchanges(const struct setup *setup);
 bool setup_equals(const struct setup *a, const struct setup *b);
 
 #endif

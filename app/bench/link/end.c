@@ -39,7 +39,7 @@ start_eal(struct end *end)
 	setenv("RUNTIME_DIRECTORY", end->folder, 1);
 	end_capture_log(plan);
 	/* Not EAL's -d, which refuses a build tree under /tmp, though this program runs from it. */
-	if (plan->driver != NULL && dlopen(plan->driver, RTLD_NOW) == NULL)
+	if (plan->driver != NULL && dlopen(plan->driver, RTLD_NOW | RTLD_GLOBAL) == NULL)
 		return end_fail(end, "cannot load the driver: %s", dlerror());
 	if (rte_eal_init(argc, argv) < 0)
 		return end_fail(end, "cannot start DPDK: %s", rte_strerror(rte_errno));

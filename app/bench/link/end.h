@@ -31,6 +31,9 @@ struct port {
 	uint16_t id;
 	uint16_t rx_queues, tx_queues;
 	struct rte_mempool *pool;
+	/* The driver's function for new mbufs, or NULL. */
+	int (*alloc_bulk)(uint16_t port, uint16_t queue, struct rte_mempool *pool,
+			  struct rte_mbuf **pkts, unsigned int count);
 };
 
 struct end {
@@ -67,6 +70,11 @@ int ports_make_pools(struct end *end);
 int port_open(struct end *end, unsigned int link_index);
 int port_await_link(struct end *end, unsigned int link);
 
+/* The devargs, with the default arena moved to the run's folder. The caller frees them. */
+char *exchange_devargs(const struct end *end, const char *devargs);
+/* Fails, with the driver's reason, if the port would copy. */
+int exchange_await(struct end *end, const struct setup *setup, struct port *port);
+
 /* The packets that the port has counted as lost, either way. */
 uint64_t port_drops(const struct port *port);
 uint64_t ports_drops(const struct end *end);
@@ -76,6 +84,8 @@ int port_fail_dropped(struct end *end, const struct port *port);
 static inline int
 port_allocate(const struct port *port, struct rte_mbuf **pkts, unsigned int count)
 {
+	if (port->alloc_bulk != NULL)
+		return port->alloc_bulk(port->id, 0, port->pool, pkts, count);
 	return rte_pktmbuf_alloc_bulk(port->pool, pkts, count);
 }
 

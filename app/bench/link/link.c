@@ -44,6 +44,8 @@ static const struct recipe {
 	  "tack," COPYING_FIXED },
 	{ "sizes", "Tack beside its peers and the limit, by packet size", suite_run_cases, 25,
 	  "64,128,256,512,1024,1500,4096,9000", "tack,peers,limit" },
+	{ "exchange", "buffer exchange beside the peers, in a chain and one way", suite_run_cases,
+	  20, "1500+heads+chain=8,1500+chain=8,64+chain=8,1500,9000", "tack,arena,peers" },
 	{ "quick", "a short look at Tack beside memif", suite_run_cases, 3, "64,imix,1500",
 	  "tack,memif*" },
 	{ "rss", "four queues with RSS beside one queue", suite_run_cases, 4, "64+flows",

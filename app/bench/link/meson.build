@@ -12,6 +12,7 @@ bench_link = declare_dependency(
                         'chain.c',
                         'contender.c',
                         'end.c',
+                        'exchange.c',
                         'failure.c',
                         'link.c',
                         'loop_back.c',
@@ -31,5 +32,6 @@ bench_link = declare_dependency(
                         'workload.c',
                 ),
                 c_args: '-DTACK_DRIVER_DIR="@0@"'.format(get_option('prefix') / get_option('libdir')),
+                include_directories: tack_includes,
                 dependencies: bench_link_deps))
 bench_commands += bench_link

@@ -31,6 +31,7 @@
 static const int fatal_signals[] = { SIGHUP, SIGINT, SIGPIPE, SIGTERM };
 static struct sigaction earlier_actions[BENCH_DIM(fatal_signals)];
 static volatile sig_atomic_t caught_signal;
+static unsigned int running_pairs;
 
 static unsigned int
 ports_of(const struct link *link)
@@ -189,6 +190,10 @@ make_folder(struct pair *pair)
 	if (parent == NULL || parent[0] != '/' || strlen(parent) > MAX_TMPDIR_LEN ||
 	    strpbrk(parent, ",=@[] ") != NULL)
 		parent = "/tmp";
+	/* An arena needs a tmpfs, and killed ends leave it behind. */
+	for (unsigned int i = 0; i < pair->plan.link_count; i++)
+		if (setup_exchanges(&pair->plan.links[i].setup))
+			parent = "/dev/shm";
 	pair->folder = bench_format("%s/tack-bench-XXXXXX", parent);
 	if (mkdtemp(pair->folder) != NULL)
 		return 0;
@@ -249,7 +254,8 @@ pair_start(struct pair *pair)
 {
 	pair->sockets[0] = -1;
 	pair->sockets[1] = -1;
-	catch_signals();
+	if (running_pairs++ == 0)
+		catch_signals();
 
 	int ret = start_ends(pair);
 
@@ -322,6 +328,8 @@ pair_stop(struct pair *pair)
 	free(pair->folder);
 	if (pair->board != NULL)
 		munmap(pair->board, sizeof(*pair->board));
+	if (--running_pairs != 0)
+		return;
 	release_signals();
 	if (caught_signal != 0)
 		raise(caught_signal);

@@ -3,7 +3,7 @@
  */
 
 /* The supervisor's handle on the two ends. It runs no EAL and sleeps during turns, so it can
- * always end them and clean up. For one thread, and one pair at a time.
+ * always end them and clean up. For one thread.
  */
 #ifndef LINK_PAIR_H
 #define LINK_PAIR_H
@@ -38,7 +38,7 @@ int pair_take_turn(struct pair *pair, const struct turn *turn);
 /* Leaves the counts in pair->board->usage. */
 int pair_count_usage(struct pair *pair);
 
-/* Removes the processes and their files. If a signal interrupted the run, it acts now. */
+/* Removes the processes and their files. With the last pair, a signal that came meanwhile acts. */
 void pair_stop(struct pair *pair);
 
 /* The rate between the ends of two ticks. */

@@ -156,6 +156,17 @@ ports_make_pools(struct end *end)
 	return 0;
 }
 
+static char *
+describe_link(const struct end *end, unsigned int index, const char *given)
+{
+	char *devargs = exchange_devargs(end, given);
+	char *device = bench_format("net_tack%u,link=%s/%u%s%s", index, end->folder, index,
+				    devargs[0] == '\0' ? "" : ",", devargs);
+
+	free(devargs);
+	return device;
+}
+
 /* The device's name, a comma, and its devargs. The caller frees it. */
 static char *
 describe_device(const struct end *end, unsigned int index)
@@ -185,8 +196,7 @@ describe_device(const struct end *end, unsigned int index)
 		return bench_format("net_tack%u,port=net_ring%u%s%s", index, index,
 				    devargs[0] == '\0' ? "" : ",", devargs);
 	default:
-		return bench_format("net_tack%u,link=%s/%u%s%s", index, end->folder, index,
-				    devargs[0] == '\0' ? "" : ",", devargs);
+		return describe_link(end, index, devargs);
 	}
 }
 
@@ -326,6 +336,7 @@ int
 port_await_link(struct end *end, unsigned int link)
 {
 	uint64_t deadline = bench_now_ns() + END_PATIENCE_S * BENCH_NS_PER_S;
+	const struct setup *setup = &end->plan->links[link].setup;
 	struct rte_eth_link status;
 
 	while (rte_eth_link_get_nowait(end->ports[link].id, &status) != 0 ||
@@ -334,6 +345,8 @@ port_await_link(struct end *end, unsigned int link)
 			return end_fail(end, "the link did not come up in %d s", END_PATIENCE_S);
 		usleep(1000);
 	}
+	if (setup_exchanges(setup) && exchange_await(end, setup, &end->ports[link]) != 0)
+		return -EIO;
 	return restore_memory_fd(end);
 }
 

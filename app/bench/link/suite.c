@@ -41,7 +41,7 @@ suite_series(const struct suite *suite, const char *case_name, const struct cont
 		name.role = ROLE_DERIVED;
 	else if (contender->group == GROUP_PEERS)
 		name.role = ROLE_PEER;
-	else if (contender->group == GROUP_AUTO)
+	else if (contender->group == GROUP_AUTO || contender->group == GROUP_EXCHANGE)
 		name.role = ROLE_SUBJECT;
 	return results_series(suite->results, &name);
 }

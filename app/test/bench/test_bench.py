@@ -123,6 +123,20 @@ def test_tcp_is_skipped_without_iperf3(monkeypatch):
     assert re.search(r"tack +skipped: it needs iperf3", output)
 
 
+def test_links_that_exchange_buffers_run_beside_peers_that_would_stop_them():
+    cases = "1500+heads+chain=8", "9000"
+    rows = measure("-c", ",".join(cases), "-w", "arena,memif-zc-tx,vhost-split-rx")
+    for case in cases:
+        assert contenders(rows, case) == {"tack-exchange", "tack-exchanged", "tack-alloc",
+                                          "memif-zc-tx", "vhost-split-rx"}
+
+
+@pytest.mark.full
+def test_a_link_that_was_to_exchange_and_copies_is_skipped():
+    refusal = link("-c", "64", "-w", "memif", "-d", "exchange=1,share=0", "--rounds=1")
+    assert "do not trust each other" in refusal.stdout + refusal.stderr
+
+
 def test_a_load_is_really_spent():
     rows = measure("-c", "64+send=100000+burst=1,64+recv=100000+burst=1", "-w", "memif",
                    "--warm-ms=0", "--turn-ms=20")
