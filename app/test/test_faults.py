@@ -20,9 +20,10 @@ MODES = {
     "inline": ("inline=always", "tx_inline_packets"),
     "pointers": ("inline=never", "tx_pointer_packets"),
     "lending": ("inline=never,lend=1", "rx_lent_packets"),
-    "auto": ("lend=1", "rx_good_packets"),
     "lro": ("lend=1", "rx_good_packets"),
     "lro-pointers": ("inline=never", "tx_pointer_packets"),
+    "exchange": ("inline=exchanged,exchange=1", "rx_exchanged_packets"),
+    "auto": ("lend=1,exchange=1", "rx_good_packets"),
 }
 SPREAD = {"rxqs": 4, "txqs": 2, "rss": True}
 
@@ -43,12 +44,20 @@ def link(request, tmp_path):
         assert any(end[proof] > 0 for end in link.ends)
 
 
+def alone_on(link, end):
+    """The resources of an end that has met nobody yet. It will keep an arena until it stops."""
+    most = end.resources()
+    if "exchange" in link.devargs:
+        most.update(["descriptors", "mappings"])
+    return most
+
+
 def kill_under_load(end):
     end.do("report")
     end.kill()
 
 
-@in_each_mode("inline", "pointers", "lending", "lro")
+@in_each_mode("inline", "pointers", "lending", "lro", "exchange")
 def test_either_end_is_killed_and_run_again(link):
     link.open()
     link.load()
@@ -78,7 +87,7 @@ def test_both_ends_are_killed_and_run_again(link):
 def test_a_survivor_counts_a_full_ring_and_lets_go_of_everything(link):
     survivor = link.join(0)
     survivor.do()
-    alone = survivor.resources()
+    alone = alone_on(link, survivor)
     victim = link.join(1)
     link.load()
     victim.do("ignore 1")
@@ -107,7 +116,7 @@ def test_the_link_returns_within_a_second(link):
         assert time.monotonic() - began < 1
 
 
-@in_each_mode("pointers", "lending")
+@in_each_mode("pointers", "lending", "exchange")
 def test_a_frozen_peer_loses_nothing_and_drains_no_pool(link):
     awake, frozen = link.open(SPREAD, SPREAD)
     link.load()
@@ -119,7 +128,7 @@ def test_a_frozen_peer_loses_nothing_and_drains_no_pool(link):
     assert link.losses() == 0
 
 
-@in_each_mode("pointers", "lending")
+@in_each_mode("pointers", "lending", "exchange")
 def test_an_end_stops_starts_and_quits_while_its_peer_is_frozen(link):
     awake, frozen = link.open()
     link.load()
@@ -176,7 +185,7 @@ def test_a_peer_freezes_while_it_waits(link):
 def test_a_peer_is_killed_in_the_middle_of_meeting(link):
     survivor = link.spawn()
     survivor.do()
-    alone = survivor.resources()
+    alone = alone_on(link, survivor)
     survivor.do("send 60 1514")
     for attempt in range(10):
         victim = link.spawn()
@@ -264,7 +273,7 @@ def test_a_third_process_is_refused_and_disturbs_nothing(link):
     assert link.losses() == 0
 
 
-@in_each_mode("inline", "pointers", "lending")
+@in_each_mode("inline", "pointers", "lending", "exchange")
 def test_an_rx_pool_runs_dry(link):
     jumbo = {"mtu": 9000}
     sender, receiver = link.open(jumbo, jumbo)
@@ -303,11 +312,13 @@ def test_the_largest_queues_lose_nothing_and_drain_no_pool(link):
     assert link.losses() == 0 and ("always" not in link.devargs or not sender["tx_pointer_packets"])
 
 
-@in_each_mode("inline", "lending")
+@in_each_mode("inline", "lending", "exchange")
 def test_frames_too_long_for_the_smaller_mtu_are_counted(link):
-    large, small = link.open({"mtu": 9600}, {"mtu": 1500})
+    # A longer MTU would have another arena.
+    mtu = 2026 if "exchange" in link.devargs else 9600
+    large, small = link.open({"mtu": mtu}, {"mtu": 1500})
     link.load()
-    for lengths in ("1521 1524", "60 9622"):
+    for lengths in ("1521 1524", f"60 {mtu + 22}"):
         large.do(f"send {lengths}")
         large.wait_for_more("oversize", 1000)
     link.load()
@@ -412,7 +423,7 @@ def upset(link, dice):
 
 @pytest.mark.parametrize("seed, steps", [
     (1, 15), pytest.param(2, 100, marks=pytest.mark.full)])
-@in_each_mode("inline", "pointers", "lending")
+@in_each_mode("inline", "pointers", "lending", "exchange")
 def test_one_upset_after_another(link, seed, steps):
     dice = random.Random(seed)
     link.open({**SPREAD, "mtu": 9000}, {"rxqs": 2, "txqs": 3, "mtu": 4000})
