@@ -89,7 +89,7 @@ link_copy_line(uint8_t *to, const uint8_t *from, bool stream)
 
 /* The length is not 0. Meanwhile it fetches the source's lines that lie `ahead` further on. */
 static LINK_INLINE void
-link_copy_lines(uint8_t *to, const uint8_t *from, size_t length, size_t ahead, bool stream)
+link_copy_lines(uint8_t *to, const uint8_t *from, size_t length, ptrdiff_t ahead, bool stream)
 {
 	size_t at = 0;
 
@@ -106,7 +106,7 @@ link_copy_lines(uint8_t *to, const uint8_t *from, size_t length, size_t ahead, b
  * not see what follows a packet. Returns the bytes written.
  */
 static LINK_INLINE size_t
-link_copy_padded(uint8_t *to, const uint8_t *from, size_t length, size_t ahead, bool stream)
+link_copy_padded(uint8_t *to, const uint8_t *from, size_t length, ptrdiff_t ahead, bool stream)
 {
 	const uint8_t *keep = (const uint8_t *)link_padding_mask + (-length & (LINK_LINE - 1));
 	const size_t last = (length - 1) & ~(size_t)(LINK_LINE - 1);
