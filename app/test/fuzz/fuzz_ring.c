@@ -151,8 +151,10 @@ begin_exchange(bool with_stock)
 	rig.ring->slots = rig.inbound->receivers[0]->rings[0].shelf = rig.slots.cells;
 	link_stock_init(&rig.stock, &buffers, rig.cells.cells, &guard);
 	rig.rxq.stock = with_stock ? &rig.stock : NULL;
-	rig.txq.sender->setting =
-		(struct link_setting){ .inline_up_to = TACK_MAX_FRAME, .trade = true };
+	/* This tuner has no ladder. It takes up its mode now, and then keeps the rung. */
+	tack_tuner_look(&rig.port_txq.tuner, rte_rdtsc);
+	rig.port_txq.tuner.rung = LINK_RUNG_EXCHANGED;
+	link_sender_choose(rig.txq.sender, &rig.port_txq.tuner);
 }
 
 /* NULL if the pool runs dry. */

@@ -65,7 +65,7 @@ MILESTONES = {
     "pkt": ["tack_classify_tx", "tack_classify_rx", "tack_tx_offload", "parse_mpls", "parse_pppoe",
             "read_erspan", "read_geneve", "read_gtpu", "read_vxlan_gpe"],
     "ring": ["link_rx_allocate_fewer", "link_rx_break", "link_rx_return_loan", "link_rx_take",
-             "overflow"],
+             "link_report_find_buffer", "link_take_traded", "overflow"],
 }
 
 
