@@ -374,11 +374,15 @@ static void
 sent_mbufs_are_freed_on_demand(void **state __rte_unused)
 {
 	struct spec spec = spec_of_length(300);
+	struct rte_mbuf *pkts[10];
 	unsigned int freed = 0;
 
 	need(TRAIT_RING_STATUS);
 	open_link(&(struct shape){ .devargs = "inline=never" });
-	assert_int_equal(fill(0, &spec, 10), 10);
+	for (unsigned int i = 0; i < RTE_DIM(pkts); i++)
+		pkts[i] = mbuf_of(rig.pool, &spec, 0);
+	/* In one burst, since a second would free what a quick device had finished. */
+	assert_int_equal(rte_eth_tx_burst(rig.port[A], 0, pkts, 10), 10);
 	/* Not poll_port(), which has the sender free them. */
 	WAIT_FOR((rig.arrived += rte_eth_rx_burst(rig.port[B], 0, rig.pkts + rig.arrived, 10)) ==
 		 10);
