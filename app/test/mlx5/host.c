@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include <net/if.h>
+#include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -424,6 +425,20 @@ has_logged(const char *text)
 	rte_openlog_stream(NULL);
 	fclose(log_file);
 	return strstr(logged, text) != NULL;
+}
+
+/*
+ * EAL's interrupt thread makes its epoll instance anew when a callback comes or goes, and panics
+ * if it cannot. Here it waits instead, until the test has put the limit back.
+ */
+int
+epoll_create(int size __rte_unused)
+{
+	int fd;
+
+	while ((fd = epoll_create1(0)) < 0 && errno == EMFILE)
+		usleep(1000);
+	return fd;
 }
 
 static void
