@@ -8,8 +8,6 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
-#include <rte_alarm.h>
-
 #include "../port/rig.h"
 #include "link/link_rail.h"
 #include "tack_lock.h"
@@ -129,22 +127,6 @@ expect_all_and_new_steering(void)
 }
 
 static void
-raise_flag(void *flag)
-{
-	*(atomic_bool *)flag = true;
-}
-
-/* After a probe it makes a new descriptor in its own time, and panics if it cannot. */
-static void
-await_interrupt_thread(void)
-{
-	atomic_bool done = false;
-
-	ok(rte_eal_alarm_set(1, raise_flag, &done));
-	wait_until(done);
-}
-
-static void
 control_calls_need_no_descriptor(__rte_unused void **state)
 {
 	struct rlimit usual;
@@ -153,7 +135,7 @@ control_calls_need_no_descriptor(__rte_unused void **state)
 
 	connect_ports("link=a,inline=never", QUEUES);
 	send_burst();
-	await_interrupt_thread();
+	rig_await_interrupt_thread();
 	ok(getrlimit(RLIMIT_NOFILE, &usual));
 	ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ STDERR_FILENO + 1, usual.rlim_max }));
 	results[0] = steer_all_to_last_queue();

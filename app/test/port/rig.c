@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include <rte_alarm.h>
 #include <rte_bus_vdev.h>
 #include <rte_ip.h>
 #include <rte_string_fns.h>
@@ -305,4 +306,19 @@ rig_become(unsigned int lcore, unsigned int node)
 {
 	RTE_PER_LCORE(_lcore_id) = lcore;
 	thread_node = node;
+}
+
+static void
+raise_flag(void *flag)
+{
+	*(atomic_bool *)flag = true;
+}
+
+void
+rig_await_interrupt_thread(void)
+{
+	atomic_bool done = false;
+
+	ok(rte_eal_alarm_set(1, raise_flag, &done));
+	wait_until(done);
 }

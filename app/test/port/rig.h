@@ -86,6 +86,9 @@ struct rte_pmd_tack_rail_info rig_rail(uint16_t port, uint16_t rail);
 struct rte_pmd_tack_rxq_info rig_rxq(uint16_t port, uint16_t queue);
 struct rte_pmd_tack_txq_info rig_txq(uint16_t port, uint16_t queue);
 
+/* After a probe it makes a new descriptor in its own time, and panics if it cannot. */
+void rig_await_interrupt_thread(void);
+
 /* Makes the driver take the calling thread for this lcore, on this node. */
 void rig_become(unsigned int lcore, unsigned int node);
 

@@ -147,6 +147,7 @@ rules_need_no_descriptor(__rte_unused void **state)
 	struct rlimit limit;
 
 	connect_ports("link=a");
+	rig_await_interrupt_thread();
 	ok(getrlimit(RLIMIT_NOFILE, &limit));
 	/* poll() needs a limit of as many as it is given. */
 	ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 8, limit.rlim_max }));
