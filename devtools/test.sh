@@ -57,9 +57,9 @@ run_sanitized() {
 	mapfile -t units < <(cd "$folder" && ninja -t targets all |
 		sed -n 's|^app/test/test-\([a-z0-9-]*\): .*|\1|p' | grep -E "$3")
 	nice ninja -C "$folder" "${units[@]/#/app/test/test-}"
-	# Some load hwloc's PCI plug-in, whose device names leak once it is unloaded.
+	# hwloc's PCI plug-in leaks device names once it is unloaded. Units may load it.
 	ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 run_units "$folder" "${units[@]}"
-	run_pytest "$folder" -k "$4"
+	HWLOC_PLUGINS_BLACKLIST=hwloc_pci run_pytest "$folder" -k "$4"
 }
 
 run_sanitizers() {
