@@ -33,7 +33,7 @@ struct batch {
 	/* By case, then contender. */
 	struct cell *cells;
 	struct pair pair;
-	/* For links that exchange buffers, which beside the peers' ports would copy. */
+	/* For links that exchange or lend buffers, which beside the peers' ports would copy. */
 	struct pair apart;
 	uint64_t random;
 };
@@ -72,7 +72,7 @@ plan_cell(struct batch *batch, struct cell *cell, const struct workload *workloa
 	};
 	int link = 0;
 
-	cell->pair = setup_exchanges(&contender->setup) ? &batch->apart : &batch->pair;
+	cell->pair = setup_attaches(&contender->setup) ? &batch->apart : &batch->pair;
 	if (is_left_out(batch->suite, contender, workload) ||
 	    contender_objection(contender, workload) != NULL)
 		return 0;

@@ -224,6 +224,13 @@ setup_exchanges(const struct setup *setup)
 }
 
 bool
+setup_attaches(const struct setup *setup)
+{
+	return setup_exchanges(setup) ||
+	       (setup->medium == MEDIUM_TACK && strstr(setup->devargs, "lend=1") != NULL);
+}
+
+bool
 setup_equals(const struct setup *a, const struct setup *b)
 {
 	if (a->devargs == NULL || b->devargs == NULL)

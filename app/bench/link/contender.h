@@ -103,6 +103,8 @@ const char *contender_objection(const struct contender *contender, const struct 
 unsigned int setup_server(const struct setup *setup);
 bool setup_uses_tack(const struct setup *setup);
 bool setup_exchanges(const struct setup *setup);
+/* Whether it receives into external buffers. */
+bool setup_attaches(const struct setup *setup);
 bool setup_equals(const struct setup *a, const struct setup *b);
 
 #endif

@@ -129,6 +129,7 @@ open_ring(uint8_t terms, uint16_t descriptors, bool lossy)
 	rig.port_rxq.descriptors = descriptors;
 	rig.port_rxq.offloads = (terms & TERM_SCATTER) != 0 ? RTE_ETH_RX_OFFLOAD_SCATTER : 0;
 	link_rxq_init(&rig.rxq, &rig.port_rxq, 0);
+	rig.rxq.loan_guard = &guard;
 	rig.rxq.longest = (terms & TERM_JUMBO) != 0 ? TACK_MAX_FRAME : RTE_ETHER_MAX_LEN;
 	rig.rxq.packet_types = (terms & TERM_TYPES) != 0;
 	require(link_inbound_create(&conf, &rig.outbound->layout, fds[0], fds[1], agreed.lend,

@@ -7,6 +7,7 @@ A testpmd outside replays a file into the application's port 1, and records what
 
 import contextlib
 import os
+import re
 
 import pytest
 from scapy.layers.inet import IP, TCP
@@ -27,10 +28,11 @@ full = pytest.mark.full
 class Path:
     """Port 0 is of the kind `way`: another link, DPDK's mlx5 or a nic= rail, both on cxsim."""
 
-    def __init__(self, testpmd, folder, way):
+    def __init__(self, testpmd, folder, way, devargs=""):
         self.way, self.machine = way, Machine(folder)
         self.frames, self.copy = traffic(0), folder / "out.pcap"
-        self.entry, self.exit = (f"link={unique('app')},exchange=1,inline=exchanged" for _ in "ab")
+        self.entry, self.exit = (f"link={unique('app')},exchange=1,inline=exchanged{devargs}"
+                                 for _ in "ab")
         self.wrapper = [] if way == "link" else self.machine.joiner()
         self.eal = ["-d", DRIVER, *(upstream(0) if way == "mlx5" else ["--no-pci"])]
         self.vdevs = {"link": [f"net_tack0,{self.exit}"], "nic": ["net_tack0,nic=mlx5_0"],
@@ -98,7 +100,10 @@ def test_testpmd(testpmd, tmp_path, mode, way, option):
     pytest.param("net_af_packet0,iface=out", ["tx_vlan set 2 7", "set fwd mac"], "VLAN_INSERT", 1,
                  id="af_packet"),
 ])
-def test_offloads_that_need_a_direct_mbuf(testpmd, tmp_path, vdev, commands, offload, frames_each):
+@pytest.mark.parametrize("devargs", ["exchange=1,inline=exchanged",
+                                     pytest.param("lend=1,inline=never", marks=full)])
+def test_offloads_that_need_a_direct_mbuf(testpmd, tmp_path, devargs, vdev, commands, offload,
+                                          frames_each):
     """Given an external buffer, the first driver crashes and the second drops the packet."""
     if os.getuid() != 0:
         pytest.skip("needs root")
@@ -107,7 +112,7 @@ def test_offloads_that_need_a_direct_mbuf(testpmd, tmp_path, vdev, commands, off
         src="192.0.2.1", dst="192.0.2.2") / TCP(flags="A") / bytes(1400)
     wrpcap(str(tmp_path / "in.pcap"), [frame] * count)
     app = testpmd(
-        f"net_pcap0,rx_pcap={tmp_path}/in.pcap", "net_tack0,exchange=1,inline=exchanged", vdev,
+        f"net_pcap0,rx_pcap={tmp_path}/in.pcap", f"net_tack0,{devargs}", vdev,
         wrapper=["unshare", "-n", "sh", "-c", "ip link add out up type veth peer name far && "
                  'ip link set far up && exec "$@"', "sh"],
         args=["--port-topology=chained", "--disable-link-check"])
@@ -115,8 +120,8 @@ def test_offloads_that_need_a_direct_mbuf(testpmd, tmp_path, vdev, commands, off
     wait_for(lambda: app.link_is_up(1), "the link")
     app.run("start")
     wait_for(lambda: app.xstats(2)["tx_good_packets"] == count * frames_each, "the frames")
-    wait_for(lambda: app.telemetry("/tack/port,1")["rail0"]["exchange"].startswith(
-        f"receives copies: port 2 has {offload}"), "the reason")
+    wait_for(lambda: re.search(rf"copies( lent packets)?: port 2 has {offload}", app.output()),
+             "the reason")
     app.quit()
 
 

@@ -2,8 +2,9 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* Finds whether every port of the process can send an arena buffer. Under link_member.c's lock. */
+/* Finds whether every port of the process can send a buffer that a link has attached. */
 
+#include <pthread.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -40,6 +41,10 @@ static const struct hazard {
 	{ "net_vhost", RTE_ETH_TX_OFFLOAD_VLAN_INSERT, NEEDS_DIRECT },
 	{ "net_virtio", RTE_ETH_TX_OFFLOAD_VLAN_INSERT, NEEDS_DIRECT },
 };
+
+/* It covers every guard, and keeps a port from going while one looks at it. It is taken last. */
+static pthread_mutex_t guards_lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, link_guard) guards = LIST_HEAD_INITIALIZER(guards);
 
 #define REFUSE(guard, ...) (snprintf((guard)->why, sizeof((guard)->why), __VA_ARGS__), false)
 
@@ -147,6 +152,8 @@ check_mapping(struct link_guard *guard, struct link_arena *arena, uint16_t port_
 
 	if (is_virtual(device))
 		return true;
+	if (arena == NULL)
+		return REFUSE(guard, "port %u's device cannot reach the peer's memory", port_id);
 	for (uint16_t i = 0; i < RTE_MAX_ETHPORTS; i++)
 		port->mapped |= guard->ports[i].mapped && rte_eth_devices[i].device == device;
 	if (!port->mapped && port->map_error == 0) {
@@ -177,11 +184,13 @@ list_other_ports(struct link_guard *guard, uint16_t ports[RTE_MAX_ETHPORTS], uin
 }
 
 void
-link_guard_check(struct link_guard *guard, struct link_arena *arena)
+link_guard_check(struct link_guard *guard, struct link_arena *arena, char why[TACK_RAIL_TEXT_SIZE])
 {
 	uint16_t ports[RTE_MAX_ETHPORTS], count = 0;
-	bool safe = list_other_ports(guard, ports, &count);
+	bool safe;
 
+	pthread_mutex_lock(&guards_lock);
+	safe = list_other_ports(guard, ports, &count);
 	for (uint16_t i = 0; safe && i < count; i++)
 		safe = check_port(guard, ports[i]);
 	for (uint16_t i = 0; safe && i < count; i++)
@@ -197,20 +206,55 @@ link_guard_check(struct link_guard *guard, struct link_arena *arena)
 	}
 	/* Pairs with link_guard_allows(). */
 	atomic_store(&guard->safe, safe);
+	memcpy(why, guard->why, TACK_RAIL_TEXT_SIZE);
+	pthread_mutex_unlock(&guards_lock);
+}
+
+static int
+port_event(uint16_t port_id, enum rte_eth_event_type event, void *unused __rte_unused,
+	   void *more __rte_unused)
+{
+	const bool arriving = event == RTE_ETH_EVENT_NEW;
+	struct link_guard *guard;
+
+	pthread_mutex_lock(&guards_lock);
+	LIST_FOREACH(guard, &guards, entry) {
+		guard->ports[port_id] =
+			(struct link_guarded_port){ .arriving = arriving, .leaving = !arriving };
+		if (arriving)
+			atomic_store(&guard->safe, false);
+	}
+	pthread_mutex_unlock(&guards_lock);
+	return 0;
+}
+
+int
+link_guard_open(struct link_guard *guard)
+{
+	/* Ethdev ignores a callback that it has already. */
+	if (rte_eth_dev_callback_register(RTE_ETH_ALL, RTE_ETH_EVENT_NEW, port_event, NULL) != 0 ||
+	    rte_eth_dev_callback_register(RTE_ETH_ALL, RTE_ETH_EVENT_DESTROY, port_event, NULL) !=
+		    0)
+		return -ENOMEM;
+	pthread_mutex_lock(&guards_lock);
+	LIST_INSERT_HEAD(&guards, guard, entry);
+	pthread_mutex_unlock(&guards_lock);
+	return 0;
 }
 
 void
-link_guard_note(struct link_guard *guard, uint16_t port_id, bool arriving)
+link_guard_close(struct link_guard *guard)
 {
-	guard->ports[port_id] =
-		(struct link_guarded_port){ .arriving = arriving, .leaving = !arriving };
-	if (arriving)
-		atomic_store(&guard->safe, false);
+	pthread_mutex_lock(&guards_lock);
+	LIST_REMOVE(guard, entry);
+	pthread_mutex_unlock(&guards_lock);
 }
 
 void
 link_guard_retry(struct link_guard *guard)
 {
+	pthread_mutex_lock(&guards_lock);
 	for (uint16_t i = 0; i < RTE_MAX_ETHPORTS; i++)
 		guard->ports[i].map_error = 0;
+	pthread_mutex_unlock(&guards_lock);
 }

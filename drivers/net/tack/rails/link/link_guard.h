@@ -3,9 +3,9 @@
  */
 
 /*
- * Keeps arena buffers from the process's other ports, unless those can send them. A received mbuf
- * may go to any port, so one that cannot makes every Rx queue copy. Bursts ask; the rest is for
- * link_member.c, under its lock.
+ * Keeps arena buffers and loans from the process's other ports, unless those can send them. A
+ * received mbuf may go to any port, so one that cannot makes every Rx queue copy. Bursts ask; any
+ * other thread may call the rest.
  */
 
 #ifndef TACK_LINK_GUARD_H
@@ -38,12 +38,18 @@ struct link_guard {
 		bool mapped;
 		int map_error;
 	} ports[RTE_MAX_ETHPORTS];
+	LIST_ENTRY(link_guard) entry;
 };
 
-/* Looks at every port, and maps the arena for those with a device. */
-void link_guard_check(struct link_guard *guard, struct link_arena *arena);
-/* For RTE_ETH_EVENT_NEW and RTE_ETH_EVENT_DESTROY. */
-void link_guard_note(struct link_guard *guard, uint16_t port_id, bool arriving);
+/* For a zeroed guard, which allows nothing until it has been checked. */
+int link_guard_open(struct link_guard *guard);
+void link_guard_close(struct link_guard *guard);
+/*
+ * Looks at every port, and maps the arena for those with a device; loans have no arena. Gives why
+ * received packets must be copied, or an empty text.
+ */
+void link_guard_check(struct link_guard *guard, struct link_arena *arena,
+		      char why[TACK_RAIL_TEXT_SIZE]);
 /* Has the next look try again what has failed. */
 void link_guard_retry(struct link_guard *guard);
 

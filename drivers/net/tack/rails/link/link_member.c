@@ -2,8 +2,7 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* The process's arenas and stocks. Any thread may come here; no other lock is taken under its own.
- */
+/* The process's arenas and stocks. Any thread may come here. Only the guards' lock nests in it. */
 
 #include <errno.h>
 #include <pthread.h>
@@ -52,6 +51,7 @@ shed(struct link_member *member)
 	}
 	/* Devices may share their mappings, and outlive their ports, so those are never undone. */
 	if (member->users == 0 && LIST_EMPTY(&member->stocks) && !member->guard.registered) {
+		link_guard_close(&member->guard);
 		link_arena_leave(&member->arena);
 		LIST_REMOVE(member, entry);
 		free(member);
@@ -84,33 +84,17 @@ tend(void *unused __rte_unused)
 	pthread_mutex_unlock(&members_lock);
 }
 
-/* The lock also keeps a port from going while the guard looks at it. */
-static int
-port_event(uint16_t port_id, enum rte_eth_event_type event, void *unused __rte_unused,
-	   void *more __rte_unused)
-{
-	struct link_member *member;
-
-	pthread_mutex_lock(&members_lock);
-	LIST_FOREACH(member, &members, entry)
-		link_guard_note(&member->guard, port_id, event == RTE_ETH_EVENT_NEW);
-	pthread_mutex_unlock(&members_lock);
-	return 0;
-}
-
 static int
 add_member(const char *path, uint32_t buffer_size, struct link_member **result)
 {
-	struct link_member *member;
-	int error;
+	struct link_member *member = link_alloc_apart(sizeof(*member));
+	int error = member == NULL ? -ENOMEM : link_guard_open(&member->guard);
 
-	/* Ethdev ignores a callback that it has already. */
-	if (rte_eth_dev_callback_register(RTE_ETH_ALL, RTE_ETH_EVENT_NEW, port_event, NULL) != 0 ||
-	    rte_eth_dev_callback_register(RTE_ETH_ALL, RTE_ETH_EVENT_DESTROY, port_event, NULL) !=
-		    0)
-		return -ENOMEM;
-	member = link_alloc_apart(sizeof(*member));
-	error = member == NULL ? -ENOMEM : link_arena_join(&member->arena, path, buffer_size);
+	if (error == 0) {
+		error = link_arena_join(&member->arena, path, buffer_size);
+		if (error != 0)
+			link_guard_close(&member->guard);
+	}
 	if (error != 0) {
 		free(member);
 		return error;
@@ -168,8 +152,7 @@ link_member_check(struct link_member *member, char why[TACK_RAIL_TEXT_SIZE])
 {
 	pthread_mutex_lock(&members_lock);
 	link_arena_prepare(&member->arena);
-	link_guard_check(&member->guard, &member->arena);
-	memcpy(why, member->guard.why, TACK_RAIL_TEXT_SIZE);
+	link_guard_check(&member->guard, &member->arena, why);
 	pthread_mutex_unlock(&members_lock);
 }
 

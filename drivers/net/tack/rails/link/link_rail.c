@@ -247,6 +247,7 @@ rail_steer(struct tack_rail *rail, const struct tack_steering *table, bool queue
 static void
 free_queues(struct link_rail *link)
 {
+	link_lending_stop(link);
 	for (int i = 0; i < TACK_MAX_QUEUES; i++) {
 		free(link->rxqs[i]);
 		free(link->txqs[i]);
@@ -306,6 +307,8 @@ rail_start(struct tack_rail *rail, const struct tack_rail_conf *conf)
 
 	link->conf = *conf;
 	error = make_queues(link);
+	if (error == 0)
+		error = link_lending_start(link);
 	if (error == 0)
 		error = link_thread_start(link);
 	if (error != 0) {

@@ -51,6 +51,12 @@ struct link_exchange {
 	char text[TACK_RAIL_TEXT_SIZE]; /* for reports */
 };
 
+/* From the start to the stop of a link with `lend=1`. */
+struct link_lending {
+	struct link_guard *guard;
+	char why[TACK_RAIL_TEXT_SIZE]; /* it copies, as last logged */
+};
+
 struct link_rail {
 	struct tack_rail *rail;
 	struct link_options options;
@@ -75,6 +81,7 @@ struct link_rail {
 	struct link_txq *txqs[TACK_MAX_QUEUES];
 
 	struct link_exchange exchange;
+	struct link_lending lending;
 	struct link_session session;
 	struct tack_shm_lifeline lifeline;
 	struct link_inbound *inbound; /* the session's */
@@ -147,6 +154,11 @@ void link_unread_clear(struct link_rail *link);
 void link_exchange_tend(struct link_rail *link);
 /* After the link's thread has ended. */
 void link_exchange_stop(struct link_rail *link);
+
+/* link_lending.c. Start and stop while the link has no thread; tend as for exchange. */
+int link_lending_start(struct link_rail *link);
+void link_lending_tend(struct link_rail *link);
+void link_lending_stop(struct link_rail *link);
 
 /* link_watch.c: queues that take no packets. With the lock held. */
 void link_watch_peer_queues(struct link_rail *link);

@@ -106,6 +106,7 @@ struct link_rxq {
 	_Atomic uint64_t *left_at; /* the port's */
 	struct tack_rx_matched *matched;
 	struct link_stock *_Atomic stock;
+	const struct link_guard *loan_guard; /* NULL unless the link lends */
 } __rte_cache_aligned;
 
 /* link_inbound.c */
@@ -211,6 +212,13 @@ link_rx_parse(const struct link_inbound *inbound, const struct link_rx_ring *rin
 {
 	return link_report_decode(&ring->reader, inbound->imports, &ring->spare,
 				  ring->borrowings != NULL, packet);
+}
+
+/* Only for a ring that has borrowings. */
+static inline bool
+link_rx_may_borrow(const struct link_rxq *rxq)
+{
+	return rxq->may_attach && link_guard_allows(rxq->loan_guard);
 }
 
 /* Makes a prepared mbuf point at a lent packet. Returns that, or NULL if the loan is not sound. */

@@ -156,7 +156,7 @@ link_take_mixed(struct link_rxq *rxq, const struct link_inbound *inbound, struct
 	const uint64_t fresh[2] = { rxq->fresh[0],
 				    rxq->fresh[1] | (hashed ? RTE_MBUF_F_RX_RSS_HASH : 0) };
 	const uint32_t longest = link_longest_simple(rxq), count = run->count;
-	const bool borrow = ring->borrowings != NULL && rxq->may_attach;
+	const bool borrow = ring->borrowings != NULL && link_rx_may_borrow(rxq);
 	struct tack_ptype_guess guess = run->guess;
 	const uint32_t *word = ring->reader.word;
 	uint32_t i, total = 0;

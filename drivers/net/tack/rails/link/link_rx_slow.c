@@ -130,7 +130,7 @@ link_rx_take(struct link_rxq *rxq, struct link_receiver *receiver, struct link_r
 			      : packet.unmapped)
 			return drop(receiver, ring, &packet, TACK_RX_DROP_WITHDRAWN);
 		link_rx_rearm(mbuf, rxq->fresh);
-		borrowed = !withdrawn && is_lent(&packet) && rxq->may_attach &&
+		borrowed = !withdrawn && is_lent(&packet) && link_rx_may_borrow(rxq) &&
 			   link_rx_borrow(receiver->inbound, ring, mbuf, packet.mini) != NULL;
 		link_rx_describe(mbuf, packet.length, RTE_PTYPE_UNKNOWN, packet.hash);
 		if (!borrowed && !scatter(rxq, &packet, mbuf)) {

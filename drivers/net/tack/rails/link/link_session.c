@@ -329,6 +329,7 @@ send_what_is_due(struct link_rail *link)
 		return fail(link, "export memory", exporting);
 	/* Before each step that the peer waits for, so that a link exchanges once it is up. */
 	link_exchange_tend(link);
+	link_lending_tend(link);
 	link_handshake_set_address(&session->handshake, own_address(link));
 	if (link_handshake_wants_steering(&session->handshake))
 		error = send_steering(link);

@@ -11,6 +11,7 @@ link_sources = files(
         'link_freed_pool.c',
         'link_guard.c',
         'link_inbound.c',
+        'link_lending.c',
         'link_member.c',
         'link_outbound.c',
         'link_rail.c',
