@@ -19,6 +19,10 @@
 #define MOST_PAUSED_PACKETS 2048u
 /* A receiver that reads nothing for so long has paused. */
 #define RECEIVER_PAUSE_US 100
+/* A trade costs about as much as a copy of so many bytes. */
+#define TRADE_BYTES 256
+/* Bytes that trades would save, of the timed bursts' first packets, for a queue to keep to them. */
+#define RELAY_SCORE 16384
 
 void
 link_tx_wake(struct link_sender *sender, struct link_tx_ring *ring)
@@ -288,6 +292,31 @@ link_txq_furnish(void *queue, struct rte_mbuf **mbufs, uint32_t count)
 		link_stock_furnish(stock, mbufs, count);
 }
 
+/*
+ * Any other rung takes a received packet out of the arena, and the next hop must copy it in again.
+ * No trial here would see that cost, so a queue that mostly passes long packets on makes none.
+ */
+void
+link_tx_note_relaying(const struct link_txq *txq, struct link_sender *sender,
+		      const struct rte_mbuf *mbuf)
+{
+	const int32_t length = mbuf->data_len;
+	struct link_holder *holder;
+	bool received;
+
+	/* Pairs with tend_tx_ring(): the buffers, then this. */
+	if (!atomic_load_explicit(&sender->exchanges, memory_order_acquire))
+		return;
+	holder = link_sole_holder(&sender->outbound->buffers, mbuf);
+	received = holder != NULL &&
+		   link_stock_of(holder) != atomic_load_explicit(&txq->stock, memory_order_relaxed);
+	sender->relay_score += (received ? length : 0) - RTE_MAX(received ? 0 : length, TRADE_BYTES);
+	if (sender->relay_score <= 0 || sender->relay_score >= RELAY_SCORE) {
+		sender->relays = sender->relay_score > 0;
+		sender->relay_score = sender->relays ? RELAY_SCORE : 0;
+	}
+}
+
 /* Completes a timed burst's sample, and takes up the setting that follows from it. */
 void
 link_tx_sample(struct link_txq *txq, struct link_sender *sender, struct tack_tuner_sample *sample)
@@ -313,6 +342,8 @@ link_tx_sample(struct link_txq *txq, struct link_sender *sender, struct tack_tun
 			1 << LINK_RUNG_POINTER | (outbound->lend ? 1 << LINK_RUNG_LENT : 0);
 	if (atomic_load_explicit(&sender->exchanges, memory_order_relaxed))
 		sample->usable |= 1 << LINK_RUNG_EXCHANGED;
+	if (sender->relays)
+		sample->usable = 1 << LINK_RUNG_EXCHANGED;
 	tack_tuner_sample(&txq->rail_txq->tuner, sample);
 	link_sender_choose(sender, &txq->rail_txq->tuner);
 }
