@@ -192,8 +192,10 @@ usual_run(const struct tack_run *run, uint8_t proto)
 static TACK_WIDE void
 sum_wide(const struct tack_run *run, struct rte_mbuf **pkts, uint64_t chosen, bool undone)
 {
-	if (undone || !run->ipv4 || run->l3 != RTE_ETHER_HDR_LEN || run->proto == 0)
+	if (!run->ipv4 || run->l3 != RTE_ETHER_HDR_LEN || run->proto == 0)
 		sum_packets(*run, pkts, chosen, undone, true);
+	else if (undone)
+		sum_packets(usual_run(run, run->proto), pkts, chosen, true, true);
 	else if (run->proto == IPPROTO_UDP)
 		sum_packets(usual_run(run, IPPROTO_UDP), pkts, chosen, false, true);
 	else

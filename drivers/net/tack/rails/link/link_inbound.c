@@ -22,6 +22,7 @@ link_rxq_init(struct link_rxq *rxq, struct tack_rail_rxq *conf, uint16_t port_id
 	rxq->room = tack_mbuf_room(conf->pool);
 	rxq->scatter = (conf->offloads & RTE_ETH_RX_OFFLOAD_SCATTER) != 0;
 	rxq->marks = link_rx_marks(conf);
+	rxq->checks_ip = (conf->offloads & RTE_ETH_RX_OFFLOAD_IPV4_CKSUM) != 0;
 	rxq->fresh[0] = tack_mbuf_template(port_id);
 	rxq->fresh[1] = tack_mbuf_base_flags(conf->pool);
 	rxq->matched = &conf->matched;

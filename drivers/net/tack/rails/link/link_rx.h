@@ -98,6 +98,7 @@ struct link_rxq {
 	atomic_bool armed;
 	bool scatter;
 	bool may_attach;
+	bool checks_ip;
 	uint16_t marks; /* those that it takes, so not 0 if it has offloads */
 	uint16_t index;
 	uint16_t descriptors;

@@ -48,18 +48,17 @@ link_rx_mark(const struct link_rxq *rxq, const struct link_reader *reader, struc
 	     uint32_t count)
 {
 	const uint16_t kinds = reader->kinds;
-	const bool checks = (rxq->marks & LINK_MARKS_GOOD) != 0;
 	uint64_t flags = (kinds & LINK_MARKS_UNDONE) != 0 ? RTE_MBUF_F_RX_L4_CKSUM_NONE
 							  : RTE_MBUF_F_RX_L4_CKSUM_GOOD;
 
 	if ((kinds & (LINK_KIND_L4_GOOD | LINK_MARKS_UNDONE)) == 0) {
-		if (checks)
+		if ((rxq->marks & LINK_MARKS_GOOD) != 0)
 			tack_rx_checksums(pkts, count);
 		return;
 	}
 	if ((kinds & LINK_KIND_IP_GOOD) != 0)
 		flags |= RTE_MBUF_F_RX_IP_CKSUM_GOOD;
-	else if (checks)
+	else if (rxq->checks_ip)
 		tack_rx_ip_checksums(pkts, count);
 	if ((kinds & LINK_KIND_UNCUT) != 0) {
 		flags |= RTE_MBUF_F_RX_LRO;
