@@ -298,6 +298,37 @@ a_port_with_fast_free_makes_the_next_burst_copy(__rte_unused void **state)
 	assert_true(attaches(port, port));
 }
 
+/* Sends new packets across each port in turn. Returns how many the last one did not exchange. */
+static uint64_t
+pass_along(const uint16_t *ports, unsigned int count, unsigned int bursts)
+{
+	const uint16_t last = ports[count - 1];
+	const uint64_t before = rig_txq(last, 0).exchanged_packets;
+	struct rte_mbuf *pkts[RIG_BURST];
+
+	for (unsigned int burst = 0; burst < bursts; burst++) {
+		for (unsigned int i = 0; i < RIG_BURST; i++)
+			pkts[i] = make(i);
+		for (unsigned int i = 0; i < count; i++) {
+			assert_int_equal(rte_eth_tx_burst(ports[i], 0, pkts, RIG_BURST), RIG_BURST);
+			assert_int_equal(rte_eth_rx_burst(ports[i], 0, pkts, RIG_BURST), RIG_BURST);
+		}
+		rte_pktmbuf_free_bulk(pkts, RIG_BURST);
+	}
+	return bursts * RIG_BURST - (rig_txq(last, 0).exchanged_packets - before);
+}
+
+static void
+a_queue_that_passes_buffers_on_tries_no_other_rung(__rte_unused void **state)
+{
+	const uint16_t ports[] = { start_loopback(), start_loopback() };
+
+	ok(rte_pmd_tack_set_inline(ports[1], 0, "auto"));
+	pass_along(ports, 2, 10000);
+	assert_int_equal(pass_along(ports, 2, 30000), 0);
+	wait_until(pass_along(&ports[1], 1, 1000) != 0);
+}
+
 static void
 a_pool_of_pinned_buffers_gets_copies(__rte_unused void **state)
 {
@@ -475,6 +506,7 @@ main(void)
 		TEST(packets_outlive_restarts_and_the_port),
 		TEST(a_buffer_whose_flag_was_lost_comes_back),
 		TEST(a_port_with_fast_free_makes_the_next_burst_copy),
+		TEST(a_queue_that_passes_buffers_on_tries_no_other_rung),
 		TEST(a_pool_of_pinned_buffers_gets_copies),
 		TEST(ends_that_disagree_copy_and_say_why),
 		TEST(a_link_copies_while_the_arena_is_full),

@@ -133,9 +133,13 @@ def assert_got_uncut(app, port):
     assert counts["rx_good_bytes"] > 1514 * counts["rx_good_packets"]
 
 
+with_and_without_exchange = pytest.mark.parametrize("devargs", ["", ",exchange=1,inline=exchanged"])
+
+
 @pytest.mark.full
-def test_testpmd_passes_uncut_packets_on(testpmd, bridge):
-    rails = links(2)
+@with_and_without_exchange
+def test_testpmd_passes_uncut_packets_on(testpmd, bridge, devargs):
+    rails = [rail + devargs for rail in links(2)]
     app = testpmd(*(f"net_tack{n},{rail}" for n, rail in enumerate(rails)),
                   args=["--max-lro-pkt-size=65535"])
     forward_with_offloads(app, [0, 1])
@@ -159,8 +163,9 @@ def test_testpmd_without_soft_offloads_gets_finished_frames(testpmd, bridge, mod
 
 
 @pytest.mark.full
-def test_testpmd_lets_dpdks_mlx5_cut_them(testpmd, bridge, tmp_path):
-    machine, [rail] = Machine(tmp_path), links(1)
+@with_and_without_exchange
+def test_testpmd_lets_dpdks_mlx5_cut_them(testpmd, bridge, tmp_path, devargs):
+    machine, rail = Machine(tmp_path), links(1)[0] + devargs
     app = testpmd(f"net_tack0,{rail}", eal=["-d", DRIVER, *upstream(0)],
                   wrapper=machine.wrapper("--cable-kib=4096"), args=["--max-lro-pkt-size=65280"])
     forward_with_offloads(app, [1])
@@ -171,7 +176,8 @@ def test_testpmd_lets_dpdks_mlx5_cut_them(testpmd, bridge, tmp_path):
 
 
 @pytest.mark.full
-def test_open_vswitch_sends_uncut_packets(bridge, tmp_path):
+@with_and_without_exchange
+def test_open_vswitch_sends_uncut_packets(bridge, tmp_path, devargs):
     """The switch's own namespace is the other host, behind a veth."""
     if not VSWITCHD.exists():
         pytest.skip("needs openvswitch-switch-dpdk")
@@ -183,7 +189,7 @@ def test_open_vswitch_sends_uncut_packets(bridge, tmp_path):
                        input="link add host type veth peer name p2\n"
                        f"address add {host.address}/24 dev host\n"
                        "link set host up\nlink set p2 up\n", text=True, check=True)
-        [rail] = links(1)
+        rail = links(1)[0] + devargs
         switch.vsctl("add-port", "br0", "p2", "--", "set", "Interface", "p2", "ofport_request=2")
         switch.join([rail])
         other = bridge(2, rail)

@@ -94,6 +94,19 @@ def test_testpmd(testpmd, tmp_path, mode, way, option):
     path.outside.quit()
 
 
+@full
+@pytest.mark.parametrize("way", ["link", "mlx5"])
+@pytest.mark.parametrize("mode", ["io", "macswap", "csum"])
+def test_testpmd_without_soft_offloads(testpmd, tmp_path, mode, way):
+    path = Path(testpmd, tmp_path, way, ",soft_offloads=0")
+    app = testpmd(*path.vdevs, wrapper=path.wrapper, eal=path.eal, args=["--tx-offloads=0"])
+    app.run(f"set fwd {mode} retry", "set burst tx delay 100 retry 1000000", "start")
+    assert [frame[12:] for frame in path.carry()] == [frame[12:] for frame in path.frames]
+    path.assert_exchanged(app.prefix)
+    app.quit()
+    path.outside.quit()
+
+
 @pytest.mark.parametrize("vdev, commands, offload, frames_each", [
     pytest.param("net_tap0", ["csum set ip hw 2", "csum set tcp hw 2", "tso set 500 2",
                               "set fwd csum"], "TCP_TSO", 3, id="tap"),
@@ -144,10 +157,11 @@ def test_l3fwd(testpmd, tmp_path, monkeypatch, way):
 
 @full
 @pytest.mark.parametrize("way", ["link", "mlx5"])
-def test_open_vswitch_with_userspace_tso(testpmd, tmp_path, monkeypatch, way):
+@pytest.mark.parametrize("devargs", ["", ",soft_offloads=0"])
+def test_open_vswitch_with_userspace_tso(testpmd, tmp_path, monkeypatch, way, devargs):
     if not VSWITCHD.exists() or os.getuid() != 0:
         pytest.skip("needs root and openvswitch-switch-dpdk")
-    path = Path(testpmd, tmp_path, way)
+    path = Path(testpmd, tmp_path, way, devargs)
     monkeypatch.setenv("RUNTIME_DIRECTORY", str(tmp_path))
     with contextlib.ExitStack() as stack:
         switch = Switch(tmp_path, stack, "other_config:userspace-tso-enable=true",
