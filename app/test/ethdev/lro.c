@@ -158,7 +158,7 @@ lro_without_scatter_fills_one_mbuf_at_most(void **state)
 static void
 lro_without_scatter_fits_the_smallest_mbuf(void **state __rte_unused)
 {
-	attach(B, "steer=handoff");
+	attach(B, strstr(rig.devargs[B], "steer=") == NULL ? "steer=handoff" : NULL);
 	configure(B, &(struct shape){
 			     .rx_offloads = LRO, .lro_size = LONGEST, .rxqs = 2, .rss = RSS_ALL });
 	assert_ok(rte_eth_rx_queue_setup(rig.port[B], 1, 64, SOCKET_ID_ANY, NULL,
