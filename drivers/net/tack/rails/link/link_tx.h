@@ -21,6 +21,9 @@
 #include "pool.h"
 #include "rail.h"
 
+/* How far ahead of its plain stores the sender claims the ring's lines. */
+#define LINK_CLAIM_AHEAD 2048u
+
 static_assert(TACK_MAX_FRAME == LINK_MAX_FRAME && TACK_MAX_QUEUES == LINK_MAX_QUEUES,
 	      "a link carries all that a port takes");
 

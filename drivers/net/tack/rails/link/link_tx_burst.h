@@ -23,8 +23,6 @@
 #include "link_tx_matched.h"
 #include "link_tx_trade.h"
 
-/* How far ahead of its plain stores the sender claims the ring's lines. */
-#define LINK_CLAIM_AHEAD 2048u
 /* A trait beside a group's kinds: its packets need not be the burst's first. */
 #define LINK_STEERED (1u << 16)
 

@@ -110,7 +110,7 @@ plan_packet(const struct link_burst *burst, struct link_tx_ring *ring, struct pl
 
 /* Returns the bytes that it takes in the ring. */
 static uint32_t
-gather(uint8_t *to, const struct rte_mbuf *mbuf, bool stream)
+gather(uint8_t *to, const struct rte_mbuf *mbuf, size_t ahead, bool stream)
 {
 	alignas(LINK_LINE) uint8_t line[LINK_LINE];
 	uint32_t written = 0, partial = 0;
@@ -121,8 +121,7 @@ gather(uint8_t *to, const struct rte_mbuf *mbuf, bool stream)
 		for (uint32_t left = mbuf->data_len, step; left != 0; from += step, left -= step) {
 			if (partial == 0 && left >= LINK_LINE) {
 				step = RTE_ALIGN_FLOOR(left, LINK_LINE);
-				link_copy_lines(to + written, from, step, 0, stream);
-				written += step;
+				written += link_copy_padded(to + written, from, step, ahead, stream);
 				continue;
 			}
 			step = link_min(left, LINK_LINE - partial);
@@ -146,9 +145,11 @@ write_group(struct link_burst *burst, struct link_tx_ring *ring, const struct pl
 	const bool stream = burst->sender->setting.stream;
 	const uint32_t copied = link_count(plan->copied);
 	uint8_t *to = link_report_write_group(&ring->writer, &plan->group, plan->words);
+	const size_t ahead =
+		link_writer_group_room(&ring->writer) >= LINK_CLAIM_AHEAD ? LINK_CLAIM_AHEAD : 0;
 
 	for (uint64_t left = plan->copied; left != 0; left &= left - 1)
-		to += gather(to, burst->pkts[rte_bsf64(left)], stream);
+		to += gather(to, burst->pkts[rte_bsf64(left)], ahead, stream);
 	burst->copied |= plan->copied;
 	counters->inlined += copied;
 	counters->streamed += stream ? copied : 0;
