@@ -30,6 +30,7 @@ struct queue {
 	unsigned int application[RUNGS]; /* and outside it */
 	unsigned int interval;		 /* least time between bursts */
 	uint16_t burst;
+	uint16_t length;
 	uint32_t usable;
 	uint32_t distance;
 	bool forwarding;
@@ -81,6 +82,7 @@ start(void **state)
 		.sender = { 20, 20, 20 },
 		.device = { 90, 70, 40 },
 		.burst = 32,
+		.length = 64,
 		.usable = UINT32_MAX,
 		.now = MS,
 	};
@@ -120,7 +122,7 @@ one_burst(void)
 	if (due) {
 		sample.end = queue.now;
 		sample.in_flight = queue.sent - queue.completed;
-		sample.bytes = queue.sent * 64;
+		sample.bytes = queue.sent * queue.length;
 		sample.payload = (struct tack_tuner_payload){ 1, queue.resending ? 0 : queue.sent,
 							      queue.forwarding };
 		sample.distance = queue.tuner.wants_distance ? queue.distance : 0;
@@ -413,6 +415,20 @@ follows_a_trickle_and_its_end(void **state)
 }
 
 static void
+bulk_tcp_is_neither_a_trickle_nor_lone(void **state)
+{
+	for (unsigned int length = 9000; length <= 63000; length += 54000) {
+		start(state);
+		queue.tuning.ladder.sees_lone_packets = true;
+		assert_int_equal(tack_tuner_start(&queue.tuner, &queue.tuning, 0, 0), 0);
+		queue.burst = 1;
+		queue.length = length;
+		queue.interval = MS / 15;
+		assert_int_equal(run(1000 * MS), length == 9000 ? 1 : 2);
+	}
+}
+
+static void
 a_trickle_is_seen_within_twenty_packets(void **state)
 {
 	for (unsigned int seed = 0; seed < 20; seed++) {
@@ -572,6 +588,7 @@ main(void)
 		cmocka_unit_test(a_pause_does_not_count_against_a_rung),
 		cmocka_unit_test(learns_from_floods_of_any_length),
 		cmocka_unit_test(a_rate_that_the_application_sets_is_never_called_faster),
+		cmocka_unit_test(bulk_tcp_is_neither_a_trickle_nor_lone),
 		cmocka_unit_test(a_trickle_is_seen_within_twenty_packets),
 		cmocka_unit_test(rests_at_any_steady_low_rate),
 		cmocka_unit_test(a_move_is_answered_though_noise_has_spent_the_budget),

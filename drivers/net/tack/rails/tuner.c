@@ -36,6 +36,8 @@
 #define TRICKLE_END_RATE 4.0f
 #define TRICKLE_PROOF 160.0f /* packets short of the one rate, or beyond the other */
 #define MOST_FROM_ONE_GAP 64.0f
+/* TCP at 10 Gbit/s is no trickle, so a TSO packet counts once more for each so many bytes. */
+#define FRAME_BYTES 10240
 
 /* A look delays its packet, so far fewer than one in a hundred lone ones may meet one. */
 #define BURSTS_PER_LONE_LOOK 2048
@@ -168,7 +170,8 @@ static void
 watch_trickle(struct tack_tuner *tuner, uint64_t gap)
 {
 	struct tack_tuner_looks *looks = &tuner->looks;
-	const float packets = (float)(tuner->packets - looks->packets);
+	const float packets =
+		(float)(tuner->packets - looks->packets) * (float)(1 + looks->more_frames);
 	const float periods = (float)gap / (float)tuner->period_cycles;
 
 	if (looks->slow)
@@ -309,9 +312,8 @@ has_moved(struct tack_tuner *tuner, uint32_t distance)
  * only harm it. Traffic that is lone now and then must prove that for ever longer.
  */
 static void
-watch_lone(struct tack_tuner_lone *lone, const struct tack_tuner_sample *sample)
+watch_lone(struct tack_tuner_lone *lone, bool alone)
 {
-	const bool alone = sample->sent == 1 && sample->in_flight <= 1;
 	const bool was = lone->mask != 0;
 
 	lone->stay += was && alone && lone->stay < LONG_STAY;
@@ -357,6 +359,10 @@ add_up(struct tack_tuner *tuner, const struct tack_tuner_sample *sample)
 	for (unsigned int i = 0; i < TACK_TOTALS; i++)
 		more[i] = now[i] - tuner->last[i];
 	memcpy(tuner->last, now, sizeof(now));
+	if (more[TACK_TOTAL_SENT] != 0)
+		tuner->looks.more_frames =
+			RTE_MIN(more[TACK_TOTAL_BYTES] / FRAME_BYTES / more[TACK_TOTAL_SENT],
+				(uint64_t)UINT8_MAX);
 	if (tuner->looks.silence || sample->sent == 0 || (int64_t)more[TACK_TOTAL_TIME] <= 0 ||
 	    sample->end - tuner->looks.time > least_silence(tuner)) {
 		/* Caches go cold in a silence. */
@@ -411,7 +417,8 @@ tack_tuner_sample(struct tack_tuner *tuner, const struct tack_tuner_sample *samp
 	if (sample->sent == 0 && sample->usable == tally->usable)
 		return;
 	team = tuner->member->team;
-	watch_lone(&tuner->lone, sample);
+	watch_lone(&tuner->lone,
+		   sample->sent == 1 && sample->in_flight <= 1 && looks->more_frames == 0);
 	tally->trickle = looks->slow || tuner->lone.mask != 0;
 	tally->changes += watch_buffers(tuner, sample->payload);
 	tally->changes += has_moved(tuner, sample->distance);

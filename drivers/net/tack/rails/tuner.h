@@ -169,6 +169,7 @@ struct tack_tuner_looks {
 	uint64_t usual_flood;
 	uint64_t next_sample;
 	float trickle_evidence; /* in packets; it is for the opposite of `slow` */
+	uint8_t more_frames;	/* that each packet of the last sample stood for, beyond one */
 	uint8_t bursts;		/* from the last look to the next */
 	bool slow;		/* the rate is that of a trickle */
 	bool sampling;

@@ -310,7 +310,8 @@ link_tx_note_relaying(const struct link_txq *txq, struct link_sender *sender,
 	holder = link_sole_holder(&sender->outbound->buffers, mbuf);
 	received = holder != NULL &&
 		   link_stock_of(holder) != atomic_load_explicit(&txq->stock, memory_order_relaxed);
-	sender->relay_score += (received ? length : 0) - RTE_MAX(received ? 0 : length, TRADE_BYTES);
+	sender->relay_score +=
+		(received ? length : 0) - RTE_MAX(received ? 0 : length, TRADE_BYTES);
 	if (sender->relay_score <= 0 || sender->relay_score >= RELAY_SCORE) {
 		sender->relays = sender->relay_score > 0;
 		sender->relay_score = sender->relays ? RELAY_SCORE : 0;
