@@ -322,10 +322,13 @@ static void
 a_queue_that_passes_buffers_on_tries_no_other_rung(__rte_unused void **state)
 {
 	const uint16_t ports[] = { start_loopback(), start_loopback() };
+	struct rte_pmd_tack_why why;
 
 	ok(rte_pmd_tack_set_inline(ports[1], 0, "auto"));
 	pass_along(ports, 2, 10000);
 	assert_int_equal(pass_along(ports, 2, 30000), 0);
+	ok(rte_pmd_tack_get_why(ports[1], 0, &why));
+	assert_non_null(strstr(why.summary, "makes no trials"));
 	wait_until(pass_along(&ports[1], 1, 1000) != 0);
 }
 

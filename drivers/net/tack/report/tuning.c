@@ -156,6 +156,13 @@ tack_report_history(const struct tack_port *port, uint16_t queue,
 	return count;
 }
 
+/* As when a link passes arena buffers on. */
+static bool
+has_one_rung(const struct tack_ladder *ladder, const struct tack_findings *found)
+{
+	return !ladder->ordered && rte_is_power_of_2(found->usable);
+}
+
 static const char *
 summary_of(const struct tack_inline_view *view, const struct tack_findings *found, bool measured)
 {
@@ -168,6 +175,8 @@ summary_of(const struct tack_inline_view *view, const struct tack_findings *foun
 						       "the last trials on its card."
 						     : "The setting is fixed. The figures are from "
 						       "when it was last auto.";
+	if (has_one_rung(&view->tuning->ladder, found))
+		return "Only this rung suits its packets and its peer, so it makes no trials.";
 	if (found->trickle)
 		return "It sends under 20,000 packets a second, so it takes the least latency.";
 	if (!measured)
@@ -219,6 +228,8 @@ tack_report_why(const struct tack_port *port, uint16_t queue, struct rte_pmd_tac
 		.trial_share = found.trial_share,
 		.trial_loss = found.lost_share,
 	};
+	if (has_one_rung(ladder, &found))
+		why->rate_gain = why->cost_ratio = 0;
 	if (why->paced && why->rate_gain != 0)
 		why->rate_gain = 1;
 	SET_TEXT(why->summary, summary_of(&view, &found, found.mean_bytes != 0));

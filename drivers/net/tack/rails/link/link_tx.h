@@ -119,8 +119,9 @@ struct link_sender {
 	uint8_t *spare;
 	uint32_t overflow_at;
 	uint32_t last_used;
-	int32_t relay_score; /* these two: link_tx_note_relaying() */
-	bool relays;
+	int32_t trade_gain; /* bytes, for the timed burst's first packet */
+	int32_t relay_score;
+	bool relays;	       /* it keeps to the exchanged rung */
 	atomic_bool exchanges; /* control sets it: some ring has slots */
 	atomic_bool refused;   /* a burst has met a full ring since link_watch.c looked */
 
@@ -261,8 +262,9 @@ uint32_t link_tx_fit(const struct link_burst *burst, uint32_t count, uint8_t *qu
 #define LINK_DROPPED UINT8_MAX
 uint32_t link_tx_prepare_sample(const struct link_tx_ring *ring, bool timed);
 int link_txq_in_flight(void *queue);
-void link_tx_note_relaying(const struct link_txq *txq, struct link_sender *sender,
-			   const struct rte_mbuf *mbuf);
+/* Before a timed burst, while its first packet is still the application's. */
+void link_tx_weigh_trade(const struct link_txq *txq, struct link_sender *sender,
+			 const struct rte_mbuf *mbuf);
 void link_tx_sample(struct link_txq *txq, struct link_sender *sender,
 		    struct tack_tuner_sample *sample);
 

@@ -574,7 +574,7 @@ link_tx_burst(struct link_txq *txq, struct rte_mbuf **pkts, uint16_t count)
 		link_sender_choose(sender, tuner);
 		distance = link_tx_prepare_sample(sender->home, tuner->wants_distance);
 		payload = tack_tuner_payload(pkts[0]);
-		link_tx_note_relaying(txq, sender, pkts[0]);
+		link_tx_weigh_trade(txq, sender, pkts[0]);
 		begin = rte_rdtsc();
 	}
 	carried = sent = link_send(sender, pkts, count);

@@ -292,26 +292,35 @@ link_txq_furnish(void *queue, struct rte_mbuf **mbufs, uint32_t count)
 		link_stock_furnish(stock, mbufs, count);
 }
 
-/*
- * Any other rung takes a received packet out of the arena, and the next hop must copy it in again.
- * No trial here would see that cost, so a queue that mostly passes long packets on makes none.
- */
 void
-link_tx_note_relaying(const struct link_txq *txq, struct link_sender *sender,
-		      const struct rte_mbuf *mbuf)
+link_tx_weigh_trade(const struct link_txq *txq, struct link_sender *sender,
+		    const struct rte_mbuf *mbuf)
 {
 	const int32_t length = mbuf->data_len;
 	struct link_holder *holder;
-	bool received;
 
 	/* Pairs with tend_tx_ring(): the buffers, then this. */
 	if (!atomic_load_explicit(&sender->exchanges, memory_order_acquire))
 		return;
 	holder = link_sole_holder(&sender->outbound->buffers, mbuf);
-	received = holder != NULL &&
-		   link_stock_of(holder) != atomic_load_explicit(&txq->stock, memory_order_relaxed);
-	sender->relay_score +=
-		(received ? length : 0) - RTE_MAX(received ? 0 : length, TRADE_BYTES);
+	if (holder != NULL &&
+	    link_stock_of(holder) != atomic_load_explicit(&txq->stock, memory_order_relaxed))
+		sender->trade_gain = length - TRADE_BYTES;
+	else
+		sender->trade_gain = -RTE_MAX(length, TRADE_BYTES);
+}
+
+/*
+ * Any other rung takes a received packet out of the arena, and the next hop must copy it in again.
+ * No trial here would see that cost, so a queue that mostly passes long packets on makes none.
+ */
+static void
+score_relaying(struct link_sender *sender, bool trickle)
+{
+	/* A trickle has too few samples to wait for more. */
+	if (trickle && sender->trade_gain < 0)
+		sender->relay_score = 0;
+	sender->relay_score += sender->trade_gain;
 	if (sender->relay_score <= 0 || sender->relay_score >= RELAY_SCORE) {
 		sender->relays = sender->relay_score > 0;
 		sender->relay_score = sender->relays ? RELAY_SCORE : 0;
@@ -343,6 +352,9 @@ link_tx_sample(struct link_txq *txq, struct link_sender *sender, struct tack_tun
 			1 << LINK_RUNG_POINTER | (outbound->lend ? 1 << LINK_RUNG_LENT : 0);
 	if (atomic_load_explicit(&sender->exchanges, memory_order_relaxed))
 		sample->usable |= 1 << LINK_RUNG_EXCHANGED;
+	/* A refused packet comes again. */
+	if (sample->sent != 0)
+		score_relaying(sender, txq->rail_txq->tuner.tally.trickle);
 	if (sender->relays)
 		sample->usable = 1 << LINK_RUNG_EXCHANGED;
 	tack_tuner_sample(&txq->rail_txq->tuner, sample);
