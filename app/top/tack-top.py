@@ -189,6 +189,9 @@ def screen_lines(ports: Ports, before: Ports, troubles: list[str]) -> list[str]:
             status += f", steer={port.state['steer']}"
         if not port.state["soft_offloads"]:
             status += ", soft_offloads=0"
+        for key in "side", "label":
+            if port.state.get(key):
+                status += f", {key}={port.state[key]}"
         lines += [f"{prefix} (process {pid}), port {port_id}, {port.state['name']}: {status}",
                   *port_lines(port, before.get((prefix, pid, port_id))), ""]
     # Names come from other processes, and must not steer the terminal.

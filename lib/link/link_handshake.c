@@ -54,6 +54,55 @@ link_handshake_begin(struct link_handshake *handshake, int socket, int send_sock
 		    0);
 }
 
+/* An end with no side may have come upon the seat of one that has. */
+static int
+check_side(struct link_handshake *handshake, uint32_t theirs)
+{
+	static const char *const names[] = { "no side", "side=a", "side=b" };
+	const uint32_t ours = handshake->ours.side;
+
+	if (theirs > TACK_SHM_SIDE_B)
+		return refuse(handshake, "an unknown side");
+	if ((ours | theirs) == TACK_SHM_ANY_SIDE ||
+	    (ours ^ theirs) == (TACK_SHM_SIDE_A ^ TACK_SHM_SIDE_B))
+		return 0;
+	snprintf(handshake->fault, sizeof(handshake->fault),
+		 "the peer has %s, but this end has %s; only an a and a b join", names[theirs],
+		 names[ours]);
+	return -EPROTO;
+}
+
+void
+link_tame_label(char label[LINK_LABEL_SIZE])
+{
+	label[LINK_LABEL_SIZE - 1] = '\0';
+	for (unsigned char *c = (unsigned char *)label; *c != '\0'; c++) {
+		/* The second kind is a control character too, in UTF-8. */
+		if (c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0)
+			c[0] = c[1] = '?';
+		else if (*c < ' ' || *c == 0x7f)
+			*c = '?';
+	}
+}
+
+void
+link_describe_peer(const struct link_handshake *handshake, const struct tack_shm_peer *peer,
+		   char *text, size_t size)
+{
+	const struct link_hello *theirs = &handshake->theirs;
+	char process[sizeof("process -2147483648")] = "a process";
+
+	/* One in another PID namespace has no number here. */
+	if (peer->pid != 0)
+		snprintf(process, sizeof(process), "process %d", (int)peer->pid);
+	snprintf(text, size, "%s%s%s of user %u, %u Rx and %u Tx queues, %s", theirs->label,
+		 theirs->label[0] != '\0' ? ", " : "", process, (unsigned int)peer->uid,
+		 theirs->rxq_count, theirs->txq_count,
+		 handshake->lend    ? "lending"
+		 : handshake->share ? "pointers"
+				    : "inline only");
+}
+
 static int
 on_hello(struct link_handshake *handshake, const struct link_hello *hello)
 {
@@ -61,7 +110,10 @@ on_hello(struct link_handshake *handshake, const struct link_hello *hello)
 
 	if (hello->txq_count > LINK_MAX_QUEUES || hello->rxq_count > LINK_MAX_QUEUES)
 		return refuse(handshake, "too large a number of queues");
+	if (check_side(handshake, hello->side) != 0)
+		return -EPROTO;
 	handshake->theirs = *hello;
+	link_tame_label(handshake->theirs.label);
 	handshake->share = gives_memory(ours, theirs) && gives_memory(theirs, ours);
 	handshake->lend = handshake->share && (ours & theirs & LINK_OFFER_LEND) != 0;
 	handshake->got_hello = true;

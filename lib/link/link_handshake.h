@@ -57,6 +57,13 @@ link_marks_taken(const struct link_hello *hello)
 	       ((hello->offers & LINK_OFFER_UNDONE) != 0 ? LINK_MARKS_UNDONE : 0);
 }
 
+/* Makes a label that came from another process safe to print. */
+void link_tame_label(char label[LINK_LABEL_SIZE]);
+
+/* One line on who the peer is, once it has said hello. */
+void link_describe_peer(const struct link_handshake *handshake, const struct tack_shm_peer *peer,
+			char *text, size_t size);
+
 /* Says hello. The sockets stay the caller's. */
 int link_handshake_begin(struct link_handshake *handshake, int socket, int send_socket,
 			 const struct link_hello *hello);

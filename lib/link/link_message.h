@@ -43,6 +43,8 @@ enum link_offer {
 	LINK_OFFER_EXCHANGE = 1 << 7,  /* with LINK_OFFER_SHARE: it answers offers of shelves */
 };
 
+#define LINK_LABEL_SIZE 64
+
 /* An Ethernet address. */
 struct link_address {
 	uint8_t bytes[6];
@@ -58,6 +60,8 @@ struct link_hello {
 	uint32_t lossy_rxqs[2];
 	struct link_address address;
 	uint16_t longest_uncut; /* with LINK_OFFER_UNDONE */
+	uint32_t side;		/* enum tack_shm_side */
+	char label[LINK_LABEL_SIZE];
 };
 #define LINK_SHORTEST_HELLO 28u
 static_assert(sizeof(struct link_hello) % sizeof(uint32_t) == 0, "it is sent as it lies");

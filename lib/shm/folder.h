@@ -16,6 +16,21 @@
 
 #define TACK_SHM_SEATS 2
 
+/*
+ * Behind each seat is a spare one, where one end that stands by listens. So it can be called after
+ * its turn has come, even if by then it may no longer write the folder.
+ */
+#define TACK_SHM_SPARE_OF(seat) ((seat) + TACK_SHM_SEATS)
+#define TACK_SHM_SPARE_SEAT ".next"
+#define TACK_SHM_LONGEST_SUFFIX TACK_SHM_SECOND_SEAT TACK_SHM_SPARE_SEAT
+
+/* For an end with a side. */
+static inline int
+tack_shm_own_seat(const struct tack_shm_meeting *meeting)
+{
+	return meeting->side == TACK_SHM_SIDE_B;
+}
+
 /* seat.c */
 
 enum tack_shm_seat_state {
@@ -30,6 +45,8 @@ int tack_shm_seat_look(const struct tack_shm_meeting *meeting, int seat, struct 
 int tack_shm_seat_call(const struct tack_shm_meeting *meeting, int seat);
 /* Listens there, and notes that in the meeting. -EEXIST: the seat is not empty. */
 int tack_shm_seat_take(struct tack_shm_meeting *meeting, int seat);
+/* Renames this end's socket, whose callers stay. -EEXIST: the seat is not empty. */
+int tack_shm_seat_move(struct tack_shm_meeting *meeting, int seat);
 /* Removes the socket if it is still that file. */
 int tack_shm_seat_clear(const struct tack_shm_meeting *meeting, int seat, ino_t inode);
 /* Whether newcomers can no longer find this end's socket. */
@@ -40,11 +57,15 @@ bool tack_shm_seat_is_waiting(const struct tack_shm_meeting *meeting, int seat);
 
 /* join.c: the parts of joining and leaving that concern the seat. */
 
-int tack_shm_meeting_sit(struct tack_shm_meeting *meeting, const char *name);
+int tack_shm_meeting_sit(struct tack_shm_meeting *meeting, const char *name,
+			 enum tack_shm_side side);
 void tack_shm_meeting_rise(struct tack_shm_meeting *meeting);
 
-/* socket.c: whether the process at the other end is known to have ended. */
+/* socket.c */
 
+/* As tack_shm_path(), with room for `size` bytes. */
+int tack_shm_long_path(char *path, size_t size, const char *name);
+/* Whether the process at the other end is known to have ended. */
 bool tack_shm_maker_is_gone(int socket);
 
 /* admit.c */

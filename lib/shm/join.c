@@ -9,6 +9,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -22,19 +23,21 @@
 static int
 open_folder(struct tack_shm_meeting *meeting, const char *name)
 {
-	char folder[TACK_SHM_PATH_SIZE];
+	char folder[TACK_SHM_LONG_PATH_SIZE];
 	int error;
 
 	*meeting = (struct tack_shm_meeting)TACK_SHM_NO_MEETING;
 	meeting->user = geteuid();
 	meeting->process = getpid();
-	error = tack_shm_path(meeting->path, name);
+	error = tack_shm_long_path(meeting->path, sizeof(meeting->path), name);
 	if (error != 0)
 		return error;
 	snprintf(meeting->name, sizeof(meeting->name), "%s", name);
 	memcpy(folder, meeting->path, sizeof(folder));
 	if (strrchr(folder, '/')[1] == '\0')
 		return -ENOTSOCK;
+	if (strlen(strrchr(folder, '/')) + strlen(TACK_SHM_LONGEST_SUFFIX) > NAME_MAX)
+		return -ENAMETOOLONG;
 	strrchr(folder, '/')[1] = '\0';
 	meeting->folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (meeting->folder < 0 && errno == EACCES)
@@ -102,6 +105,26 @@ choose_seat(struct tack_shm_meeting *meeting, bool writable)
 	return writable ? tack_shm_seat_take(meeting, first == TACK_SHM_SEAT_TAKEN) : 0;
 }
 
+/* It calls nobody, since it may look again and again, and a holder with a peer accepts no call. */
+static int
+choose_side_seat(struct tack_shm_meeting *meeting, bool writable)
+{
+	const int seat = tack_shm_own_seat(meeting), spare = TACK_SHM_SPARE_OF(seat);
+	const int state = inspect(meeting, seat, false, writable);
+
+	meeting->obstacle = seat == 0 ? "" : TACK_SHM_SECOND_SEAT;
+	meeting->seat = seat;
+	meeting->wait = state == TACK_SHM_SEAT_TAKEN ? TACK_SHM_STANDS_BY : TACK_SHM_AWAITS_PEER;
+	if (state < 0 || !writable)
+		return state < 0 ? state : 0;
+	if (state == TACK_SHM_SEAT_EMPTY)
+		return tack_shm_seat_take(meeting, seat);
+	/* Without the spare seat it can still call, and take the seat when that is free. */
+	if (inspect(meeting, spare, false, true) == TACK_SHM_SEAT_EMPTY)
+		tack_shm_seat_take(meeting, spare);
+	return 0;
+}
+
 static int
 conclude(struct tack_shm_meeting *meeting, int error)
 {
@@ -113,17 +136,36 @@ conclude(struct tack_shm_meeting *meeting, int error)
 }
 
 int
-tack_shm_meeting_sit(struct tack_shm_meeting *meeting, const char *name)
+tack_shm_meeting_sit(struct tack_shm_meeting *meeting, const char *name, enum tack_shm_side side)
 {
 	int error = open_folder(meeting, name);
 	const bool writable = error == 0;
 
+	meeting->side = side;
+	if (error == -ENOENT && side != TACK_SHM_ANY_SIDE) {
+		meeting->wait = TACK_SHM_AWAITS_FOLDER;
+		return 0;
+	}
 	if (error != 0 && (error != -EROFS || meeting->folder < 0))
 		return conclude(meeting, error);
 	error = -EEXIST;
 	for (int tries = 0; tries < JOIN_TRIES && error == -EEXIST; tries++)
-		error = choose_seat(meeting, writable);
+		error = side == TACK_SHM_ANY_SIDE ? choose_seat(meeting, writable)
+						  : choose_side_seat(meeting, writable);
 	return conclude(meeting, error);
+}
+
+void
+tack_shm_meeting_tend(struct tack_shm_meeting *meeting)
+{
+	const int seat = tack_shm_own_seat(meeting);
+
+	if (meeting->wait != TACK_SHM_STANDS_BY || meeting->process != getpid() ||
+	    inspect(meeting, seat, false, true) != TACK_SHM_SEAT_EMPTY)
+		return;
+	if ((meeting->listener >= 0 ? tack_shm_seat_move(meeting, seat)
+				    : tack_shm_seat_take(meeting, seat)) == 0)
+		meeting->wait = TACK_SHM_AWAITS_PEER;
 }
 
 int
@@ -146,11 +188,13 @@ tack_shm_meeting_rise(struct tack_shm_meeting *meeting)
 	/* The seat is not a forked child's to give up. */
 	if (meeting->listener >= 0 && meeting->process == getpid()) {
 		tack_shm_seat_clear(meeting, meeting->seat, meeting->inode);
-		if (tack_shm_seat_look(meeting, !meeting->seat, &file) == TACK_SHM_SEAT_STALE)
-			tack_shm_seat_clear(meeting, !meeting->seat, file.st_ino);
+		for (int seat = 0; seat < TACK_SHM_SPARE_OF(TACK_SHM_SEATS); seat++)
+			if (tack_shm_seat_look(meeting, seat, &file) == TACK_SHM_SEAT_STALE)
+				tack_shm_seat_clear(meeting, seat, file.st_ino);
 	}
 	if (meeting->listener >= 0)
 		close(meeting->listener);
-	close(meeting->folder);
+	if (meeting->folder >= 0)
+		close(meeting->folder);
 	meeting->listener = meeting->folder = -1;
 }

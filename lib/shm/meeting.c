@@ -10,6 +10,9 @@
  *
  * An end that is trying puts an offer on the line: half of a socket pair. The other takes it up by
  * speaking on it. If two offers cross, the caller's holds.
+ *
+ * An end that stands by also calls as it joins. Its call waits, unaccepted, until the other side's
+ * line ends, so it needs no privilege to take over.
  */
 
 #include <errno.h>
@@ -59,14 +62,24 @@ set_line(struct tack_shm_meeting *meeting, int line, bool called)
 	meeting->offered = false;
 }
 
+/* A side's spare seat comes after its own, and so is called only if nobody is there. */
+static bool
+may_call(const struct tack_shm_meeting *meeting, int seat)
+{
+	if (meeting->side == TACK_SHM_ANY_SIDE)
+		return seat < TACK_SHM_SEATS && seat != meeting->seat;
+	return meeting->folder >= 0 && seat % TACK_SHM_SEATS != tack_shm_own_seat(meeting);
+}
+
 /* Whoever has a seat could write the folder, so only a sticky one leaves anything to check. */
 static int
 call(struct tack_shm_meeting *meeting)
 {
 	int result = -EAGAIN;
 
-	for (int seat = 0; seat < TACK_SHM_SEATS && meeting->line < 0; seat++) {
-		const int fd = seat == meeting->seat ? -EAGAIN : tack_shm_seat_call(meeting, seat);
+	for (int seat = 0; seat < TACK_SHM_SPARE_OF(TACK_SHM_SEATS) && meeting->line < 0; seat++) {
+		const int fd =
+			may_call(meeting, seat) ? tack_shm_seat_call(meeting, seat) : -EAGAIN;
 
 		if (fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM || fd == -ENOBUFS ||
 		    (fd == -EACCES && meeting->listener < 0))
@@ -90,7 +103,7 @@ static bool
 takes_calls(const struct tack_shm_meeting *meeting)
 {
 	return meeting->listener >= 0 &&
-	       (meeting->line < 0 || (meeting->seat == 0 && !meeting->answered));
+	       (meeting->line < 0 || (meeting->seat % TACK_SHM_SEATS == 0 && !meeting->answered));
 }
 
 static int
@@ -165,7 +178,7 @@ make_offer(struct tack_shm_meeting *meeting)
 	}
 	meeting->offered = true;
 	/* One who was waiting before there was a line could not say so on it. */
-	if (first && meeting->called && !meeting->answered &&
+	if (first && meeting->called && !meeting->answered && meeting->wait != TACK_SHM_STANDS_BY &&
 	    tack_shm_seat_is_waiting(meeting, meeting->called_seat))
 		return ends[0];
 	meeting->offer = ends[0];
@@ -195,6 +208,15 @@ use_line(struct tack_shm_meeting *meeting)
 	return -EAGAIN;
 }
 
+/* One with a side but no socket looks afresh, since its folder may come or be replaced. */
+static bool
+has_lost_its_place(const struct tack_shm_meeting *meeting)
+{
+	if (meeting->listener >= 0)
+		return tack_shm_seat_is_lost(meeting);
+	return meeting->side != TACK_SHM_ANY_SIDE;
+}
+
 /* Operators and cleaners of /tmp remove files, and a program may fork to become a daemon. */
 static int
 restore_seat(struct tack_shm_meeting *meeting)
@@ -205,17 +227,21 @@ restore_seat(struct tack_shm_meeting *meeting)
 
 	if (forked)
 		set_line(meeting, -1, false);
-	else if (meeting->listener < 0 || !tack_shm_seat_is_lost(meeting))
+	else if (!has_lost_its_place(meeting))
 		return 0;
 	/* To another user a plain name means another folder. */
-	error = tack_shm_meeting_sit(&fresh,
-				     meeting->user == geteuid() ? meeting->name : meeting->path);
+	error = tack_shm_meeting_sit(
+		&fresh, meeting->user == geteuid() ? meeting->name : meeting->path, meeting->side);
 	if (error != 0)
 		return meeting->line >= 0 ? 0 : error;
+	/* The folder is needed to admit callers. */
+	if (fresh.folder < 0 && meeting->line >= 0)
+		return 0;
 	tack_shm_meeting_rise(meeting);
 	meeting->folder = fresh.folder;
 	meeting->listener = fresh.listener;
 	meeting->seat = fresh.seat;
+	meeting->wait = fresh.wait;
 	meeting->inode = fresh.inode;
 	meeting->user = fresh.user;
 	meeting->process = fresh.process;
@@ -232,9 +258,10 @@ show_waiting(struct tack_shm_meeting *meeting, bool waiting)
 }
 
 int
-tack_shm_meeting_join(struct tack_shm_meeting *meeting, const char *name, uint64_t greeting)
+tack_shm_meeting_join(struct tack_shm_meeting *meeting, const char *name, enum tack_shm_side side,
+		      uint64_t greeting)
 {
-	int error = tack_shm_meeting_sit(meeting, name);
+	int error = tack_shm_meeting_sit(meeting, name, side);
 
 	if (error != 0)
 		return error;
@@ -246,6 +273,17 @@ tack_shm_meeting_join(struct tack_shm_meeting *meeting, const char *name, uint64
 	return error;
 }
 
+/* The other side might give way to a later call, so one who stands by makes none. */
+static bool
+has_turn(const struct tack_shm_meeting *meeting)
+{
+	struct stat file;
+
+	return meeting->wait != TACK_SHM_STANDS_BY ||
+	       tack_shm_seat_look(meeting, tack_shm_own_seat(meeting), &file) !=
+		       TACK_SHM_SEAT_TAKEN;
+}
+
 int
 tack_shm_meeting_try(struct tack_shm_meeting *meeting)
 {
@@ -255,9 +293,10 @@ tack_shm_meeting_try(struct tack_shm_meeting *meeting)
 		return result;
 	if (meeting->line >= 0 && tack_shm_maker_is_gone(meeting->line))
 		set_line(meeting, -1, false);
+	tack_shm_meeting_tend(meeting);
 	result = take_calls(meeting);
 	if (result == 0 && meeting->line < 0)
-		result = call(meeting);
+		result = has_turn(meeting) ? call(meeting) : -EAGAIN;
 	if (result == 0)
 		result = use_line(meeting);
 	show_waiting(meeting, result < 0);

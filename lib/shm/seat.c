@@ -33,7 +33,9 @@ base_of(const struct tack_shm_meeting *meeting)
 static const char *
 name_of(const struct tack_shm_meeting *meeting, int seat, char name[NAME_MAX])
 {
-	snprintf(name, NAME_MAX, "%s%s", base_of(meeting), seat == 0 ? "" : TACK_SHM_SECOND_SEAT);
+	snprintf(name, NAME_MAX, "%s%s%s", base_of(meeting),
+		 seat % TACK_SHM_SEATS == 0 ? "" : TACK_SHM_SECOND_SEAT,
+		 seat < TACK_SHM_SEATS ? "" : TACK_SHM_SPARE_SEAT);
 	return name;
 }
 
@@ -187,6 +189,19 @@ holds(const struct tack_shm_meeting *meeting, const char *name, ino_t inode)
 }
 
 int
+tack_shm_seat_move(struct tack_shm_meeting *meeting, int seat)
+{
+	char from[NAME_MAX], to[NAME_MAX];
+	int error = -ENOENT;
+
+	if (holds(meeting, name_of(meeting, meeting->seat, from), meeting->inode))
+		error = rename_unless_taken(meeting->folder, from, name_of(meeting, seat, to));
+	if (error == 0)
+		meeting->seat = seat;
+	return error;
+}
+
+int
 tack_shm_seat_clear(const struct tack_shm_meeting *meeting, int seat, ino_t inode)
 {
 	char name[NAME_MAX];
@@ -200,7 +215,7 @@ tack_shm_seat_clear(const struct tack_shm_meeting *meeting, int seat, ino_t inod
 bool
 tack_shm_seat_is_lost(const struct tack_shm_meeting *meeting)
 {
-	char name[NAME_MAX], path[TACK_SHM_PATH_SIZE + NAME_MAX];
+	char name[NAME_MAX], path[TACK_SHM_LONG_PATH_SIZE + NAME_MAX];
 	/* The folder itself may have been replaced; but a relative path changes its meaning. */
 	const int lead = meeting->path[0] == '/' ? (int)(base_of(meeting) - meeting->path) : 0;
 	struct stat file;

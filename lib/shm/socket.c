@@ -23,7 +23,7 @@ union fd_space {
 };
 
 static int
-private_folder(char path[TACK_SHM_PATH_SIZE])
+private_folder(char *path, size_t size)
 {
 	const char *chosen = secure_getenv("TACK_RUNTIME_DIR");
 	struct stat folder;
@@ -31,8 +31,8 @@ private_folder(char path[TACK_SHM_PATH_SIZE])
 	if (chosen == NULL || chosen[0] == '\0')
 		chosen = geteuid() == 0 && access("/run", W_OK) == 0 ? "/run/tack" : NULL;
 	if (chosen == NULL)
-		snprintf(path, TACK_SHM_PATH_SIZE, "/tmp/tack-%u", (unsigned int)geteuid());
-	else if (snprintf(path, TACK_SHM_PATH_SIZE, "%s", chosen) >= TACK_SHM_PATH_SIZE)
+		snprintf(path, size, "/tmp/tack-%u", (unsigned int)geteuid());
+	else if ((size_t)snprintf(path, size, "%s", chosen) >= size)
 		return -ENAMETOOLONG;
 	if ((mkdir(path, S_IRWXU) != 0 && errno != EEXIST) || lstat(path, &folder) != 0)
 		return -errno;
@@ -43,22 +43,28 @@ private_folder(char path[TACK_SHM_PATH_SIZE])
 }
 
 int
-tack_shm_path(char path[TACK_SHM_PATH_SIZE], const char *name)
+tack_shm_long_path(char *path, size_t size, const char *name)
 {
 	size_t used = 0;
 	int length;
 
 	if (strchr(name, '/') != NULL) {
-		length = snprintf(path, TACK_SHM_PATH_SIZE, "%s", name);
+		length = snprintf(path, size, "%s", name);
 	} else {
-		int error = private_folder(path);
+		int error = private_folder(path, size);
 
 		if (error != 0)
 			return error;
 		used = strlen(path);
-		length = snprintf(path + used, TACK_SHM_PATH_SIZE - used, "/%s.sock", name);
+		length = snprintf(path + used, size - used, "/%s.sock", name);
 	}
-	return used + length < TACK_SHM_PATH_SIZE ? 0 : -ENAMETOOLONG;
+	return used + length < size ? 0 : -ENAMETOOLONG;
+}
+
+int
+tack_shm_path(char path[TACK_SHM_PATH_SIZE], const char *name)
+{
+	return tack_shm_long_path(path, TACK_SHM_PATH_SIZE, name);
 }
 
 static int

@@ -18,8 +18,9 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#define TACK_SHM_PATH_SIZE 108 /* what a Unix socket's address holds */
-#define TACK_SHM_MAX_FDS 253   /* what the kernel passes in one message */
+#define TACK_SHM_PATH_SIZE 108	     /* what a Unix socket's address holds */
+#define TACK_SHM_LONG_PATH_SIZE 1024 /* of a meeting, which goes by way of /proc */
+#define TACK_SHM_MAX_FDS 253	     /* what the kernel passes in one message */
 
 /* As strerror(), for a failure from here other than a socket's -EAGAIN. It names the cause. */
 const char *tack_shm_strerror(int error);
@@ -178,14 +179,30 @@ void tack_shm_fds_close(struct tack_shm_fds *fds);
 #define TACK_SHM_SECOND_SEAT ".peer"
 #define TACK_SHM_MEETING_EVENTS 3
 
+/* An end with a side has that side's seat, and calls only the other. */
+enum tack_shm_side {
+	TACK_SHM_ANY_SIDE,
+	TACK_SHM_SIDE_A,
+	TACK_SHM_SIDE_B,
+};
+
+/* Why an end has nobody yet. Only one with a side can have any but the first reason. */
+enum tack_shm_wait {
+	TACK_SHM_AWAITS_PEER,
+	TACK_SHM_AWAITS_FOLDER,
+	TACK_SHM_STANDS_BY,
+};
+
 /*
  * A place with two seats. The kernel frees a seat when its holder dies, so either end may come
  * first, go and return, and nothing needs cleaning up. It is open to those who can write its folder
  * when they join; if that is sticky, only to the user who came first.
  */
 struct tack_shm_meeting {
-	char name[TACK_SHM_PATH_SIZE];
-	char path[TACK_SHM_PATH_SIZE];
+	char name[TACK_SHM_LONG_PATH_SIZE];
+	char path[TACK_SHM_LONG_PATH_SIZE];
+	enum tack_shm_side side;
+	enum tack_shm_wait wait;
 	const char *obstacle;	   /* after a failed join: what to add to `path` to name the file */
 	struct tack_shm_peer peer; /* whom the last try met */
 	uid_t refused;		   /* the last caller who was not admitted, or -1 */
@@ -216,9 +233,18 @@ struct tack_shm_meeting {
 /*
  * Takes a seat. -EBUSY: both are taken. -ENOTSOCK, -EADDRINUSE: the path is some other file or
  * socket. -EUSERS: it is another user's, in a sticky folder. -EACCES: the folder is not writable.
- * `greeting` is the first that the other end reads, and names the protocol.
+ * `greeting` is the first that the other end reads, and names the protocol. An end with a side
+ * succeeds even if its seat is taken or its folder is missing, and its tries wait for those.
  */
-int tack_shm_meeting_join(struct tack_shm_meeting *meeting, const char *name, uint64_t greeting);
+int tack_shm_meeting_join(struct tack_shm_meeting *meeting, const char *name,
+			  enum tack_shm_side side, uint64_t greeting);
+
+/* One line on why a join has failed, to follow "link NAME". */
+void tack_shm_meeting_explain(const struct tack_shm_meeting *meeting, const char *name, int error,
+			      char *text, size_t size);
+
+/* One line on what an end that has nobody waits for. */
+void tack_shm_meeting_describe(const struct tack_shm_meeting *meeting, char *text, size_t size);
 
 /* Takes the first seat or fails, for a caller who accepts from `listener` and checks who comes. */
 int tack_shm_meeting_host(struct tack_shm_meeting *meeting, const char *name);
@@ -229,6 +255,10 @@ int tack_shm_meeting_host(struct tack_shm_meeting *meeting, const char *name);
  * If somebody has removed the meeting's files this joins again, and can fail as a join does.
  */
 int tack_shm_meeting_try(struct tack_shm_meeting *meeting);
+
+/* Now and then while it does not try: an end that has stood by takes its seat, once that is free.
+ */
+void tack_shm_meeting_tend(struct tack_shm_meeting *meeting);
 
 /* What to wait for before the next try. False if the other end might come without an event. */
 bool tack_shm_meeting_watch(const struct tack_shm_meeting *meeting,

@@ -155,7 +155,7 @@ connect_to_port(void)
 	struct link_event event;
 	int socket;
 
-	ok(tack_shm_meeting_join(&meeting, path, LINK_GREETING));
+	ok(tack_shm_meeting_join(&meeting, path, TACK_SHM_ANY_SIDE, LINK_GREETING));
 	while ((socket = tack_shm_meeting_try(&meeting)) == -EAGAIN)
 		idle();
 	hello.offers = link_memory_offers(&meeting.peer, false, false);

@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 
-from shm.member import GROUP, OTHER_USER, USER, Stage, as_user, needs_root
+from shm.member import GROUP, OTHER_USER, USER, Stage, as_user, mounting, needs_root, unshared
 from support.harness import TIMEOUT
 
 OWNER, NAMED_USER, OWNING_GROUP, NAMED_GROUP, MASK, OTHERS = 1, 2, 4, 8, 16, 32
@@ -39,12 +39,6 @@ def is_answered(path, *wrapper):
               "s.connect(sys.argv[1]); print(len(s.recv(4096)))")
     return int(subprocess.run([*wrapper, "/usr/bin/python3", "-c", script, path], cwd="/",
                               stdout=subprocess.PIPE, check=True, timeout=TIMEOUT).stdout) != 0
-
-
-def unshared(*options):
-    if subprocess.run(["unshare", *options, "true"]).returncode != 0:
-        pytest.skip("needs namespaces")
-    return ["unshare", *options]
 
 
 # The folder, and whether USER, who is in GROUP, may join root there.
@@ -124,8 +118,7 @@ def test_a_later_setuid_changes_nothing(stage):
 
 @needs_root
 def test_a_read_only_mount_changes_nothing(stage):
-    read_only = [*unshared("--mount"), "sh", "-c", 'mount -o bind,ro "$0" "$0" && exec "$@"',
-                 stage.folder]
+    read_only = mounting(stage.folder, stage.folder, "ro")
     permit(stage.folder, 0o775, group=GROUP)
     early = stage.join(*read_only, *as_user(USER, GROUP))
     writer = stage.join()
@@ -176,7 +169,7 @@ def test_a_symbolic_link_is_not_followed(stage):
 
 
 def test_the_longest_path_has_room_for_both_ends(stage):
-    stage.path = stage.folder / ("x" * (106 - len(str(stage.folder))))
+    stage.path = stage.folder / ("x" * 244)
     stage.join().send_to(stage.join())
 
 

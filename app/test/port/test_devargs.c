@@ -89,6 +89,16 @@ exchange_is_a_switch_or_a_name(__rte_unused void **state)
 }
 
 static void
+a_side_is_a_word_and_a_label_is_any_text(__rte_unused void **state)
+{
+	const struct tack_devargs args = parsed("Side= B ,label=0");
+
+	assert_int_equal(tack_devargs_option(&args, "side"), 2);
+	assert_string_equal(tack_devargs_name(&args, "side"), "b");
+	assert_string_equal(tack_devargs_name(&args, "label"), "0");
+}
+
+static void
 spelling_is_forgiven(__rte_unused void **state)
 {
 	struct tack_devargs args = parsed("Cqe-Comp=OFF, lend=Yes, share=on, inline=0x80, "
@@ -197,6 +207,9 @@ a_refusal_names_the_word(__rte_unused void **state)
 		{ "lend=auto", "'auto'; give 0 or 1" },
 		{ "x=1", "are link nic port inline min_inline mprq cqe_comp share lend exchange " },
 		{ "exchange=[a,b]", "'[a,b]'; give 0, 1 or an arena's name" },
+		{ "side=1", "'1'; give a or b" },
+		{ "label=0123456789012345678901234567890123456789012345678901234567890123",
+		  "give a text of 1 to 63 bytes" },
 		{ "min_inline=257", "'257'" },
 		{ "cqe_comp=2", "'2'; give 0 or 1" },
 		{ "share=maybe", "'maybe'" },
@@ -326,6 +339,7 @@ main(void)
 		cmocka_unit_test(no_devargs_mean_loopback_with_the_usual_defaults),
 		cmocka_unit_test(rails_keep_their_order_names_and_nodes),
 		cmocka_unit_test(exchange_is_a_switch_or_a_name),
+		cmocka_unit_test(a_side_is_a_word_and_a_label_is_any_text),
 		cmocka_unit_test(spelling_is_forgiven),
 		cmocka_unit_test(inline_takes_every_setting_and_a_list),
 		cmocka_unit_test(addresses_come_in_the_usual_spellings),

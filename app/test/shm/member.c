@@ -214,7 +214,7 @@ answer(int result)
 int
 main(int argc, char **argv)
 {
-	char line[256];
+	char line[1024];
 
 	if (rte_eal_init(argc, argv) < 0)
 		return EXIT_FAILURE;

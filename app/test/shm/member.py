@@ -27,6 +27,17 @@ def as_user(user, *groups):
             f"--groups={','.join(map(str, groups))}" if groups else "--clear-groups"]
 
 
+def unshared(*options):
+    if subprocess.run(["unshare", *options, "true"]).returncode != 0:
+        pytest.skip("needs namespaces")
+    return ["unshare", *options]
+
+
+def mounting(folder, place, mode="rw"):
+    return [*unshared("--mount"), "sh", "-c",
+            f'mount -o bind,{mode} "$0" "$1" && shift && exec "$@"', folder, place]
+
+
 class Member:
     """One process. member.c lists what it can be told."""
 

@@ -41,7 +41,7 @@ remove_folder(void **state)
 static int
 join(struct tack_shm_meeting *meeting, const char *name)
 {
-	return tack_shm_meeting_join(meeting, name, 1);
+	return tack_shm_meeting_join(meeting, name, TACK_SHM_ANY_SIDE, 1);
 }
 
 static void
@@ -103,7 +103,7 @@ static void
 bad_places_are_refused(void **state)
 {
 	struct tack_shm_meeting meeting;
-	char name[TACK_SHM_PATH_SIZE];
+	char name[TACK_SHM_LONG_PATH_SIZE];
 
 	(void)state;
 	memset(name, 'x', sizeof(name) - 1);

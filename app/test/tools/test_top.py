@@ -37,11 +37,12 @@ def row(text, queue):
 
 
 def test_a_name_outside_ascii_stays_text(testpmd):
-    app = testpmd("net_tack0,link=café 100%25,rx_drop=1")
+    app = testpmd("net_tack0,link=café 100%25,rx_drop=1,side=b,label=thé")
     assert app.telemetry("/tack/port,0")["rail0"]["name"] == "caf%C3%A9 100%2525"
     assert "link=caf%C3%A9" in app.telemetry("/ethdev/dump_priv,0")
     text = wait_for(lambda: top().stdout, "a reading")
     assert "link=café 100%25," in text and "drops when full" in text
+    assert "net_tack0: link down, side=b, label=thé\n" in text
 
 
 def test_it_shows_settings_rates_and_drops_of_every_queue(testpmd):

@@ -51,6 +51,8 @@ extern "C" {
 /** Sizes of the text fields, which always end in a NUL. */
 #define RTE_PMD_TACK_WORD_SIZE 24
 #define RTE_PMD_TACK_TEXT_SIZE 192
+#define RTE_PMD_TACK_NAME_SIZE 512
+#define RTE_PMD_TACK_LABEL_SIZE 64
 #define RTE_PMD_TACK_POOL_NAME_SIZE 32
 
 struct rte_pmd_tack_port_info {
@@ -71,11 +73,13 @@ struct rte_pmd_tack_port_info {
 	bool rx_drop;
 	char exchange[RTE_PMD_TACK_TEXT_SIZE];
 	bool soft_offloads;
+	char side[RTE_PMD_TACK_WORD_SIZE]; /**< Empty if not given, like the next. */
+	char label[RTE_PMD_TACK_LABEL_SIZE];
 };
 
 struct rte_pmd_tack_rail_info {
 	char kind[RTE_PMD_TACK_WORD_SIZE];   /**< "link", "nic" or "port". */
-	char name[RTE_PMD_TACK_TEXT_SIZE];   /**< Empty for loopback. */
+	char name[RTE_PMD_TACK_NAME_SIZE];   /**< Empty for loopback. */
 	char detail[RTE_PMD_TACK_TEXT_SIZE]; /**< Who the peer is, or why the rail is down. */
 	int node;
 	uint32_t speed; /**< Mbit/s, or 0 if it is down or has no known speed. */
@@ -96,6 +100,7 @@ struct rte_pmd_tack_rail_info {
 	uint16_t direct_dmabufs; /**< Those of them that it reaches by the data-direct path. */
 	/** On a link with exchange= that is up: its arena, or why it copies. Otherwise empty. */
 	char exchange[RTE_PMD_TACK_TEXT_SIZE];
+	char peer_label[RTE_PMD_TACK_LABEL_SIZE]; /**< Empty unless a link's peer has one. */
 };
 
 /** Packet memory that is a dma-buf, such as a GPU's. */

@@ -30,7 +30,7 @@
 #define ALSO ". Also, "
 #define BOOLEAN "0 or 1"
 #define NODE "a node below " RTE_STR(TACK_MAX_NODES)
-#define NAME "a name of 1 to 127 bytes, optionally followed by @ and " NODE
+#define NAME "a name of 1 to 511 bytes, optionally followed by @ and " NODE
 #define NODE_LIST                                                                                  \
 	"a list such as [0,1] with auto or " NODE " for up to " RTE_STR(TACK_MAX_QUEUES) " queues"
 #define INLINE                                                                                     \
@@ -143,9 +143,9 @@ parse_queue_nodes(struct tack_queue_nodes *nodes, char *value)
 }
 
 static int
-copy_name(char name[TACK_RAIL_NAME_SIZE], const char *text)
+copy_name(char *name, size_t size, const char *text)
 {
-	if (rte_strscpy(name, text, TACK_RAIL_NAME_SIZE) <= 0 || name[0] == '[')
+	if (rte_strscpy(name, text, size) <= 0 || name[0] == '[')
 		return -EINVAL;
 	for (const char *c = name; *c != '\0'; c++)
 		if (iscntrl((unsigned char)*c))
@@ -173,7 +173,7 @@ add_rail(struct tack_devargs *args, unsigned int kind, char *value)
 		    (!tack_kind(kind)->has_queue_nodes || parse_queue_nodes(&nodes, trim(at)) != 0))
 			return -EINVAL;
 	}
-	if (copy_name(rail.name, trim(value)) != 0)
+	if (copy_name(rail.name, sizeof(rail.name), trim(value)) != 0)
 		return -EINVAL;
 	for (unsigned int i = 0; i < args->rail_count; i++)
 		if (args->rails[i].kind == kind && strcmp(args->rails[i].name, rail.name) == 0)
@@ -191,10 +191,12 @@ parse_option(const struct tack_rail_key *key, const char *text, int *value, char
 	if (key->has_auto && tack_text_is(text, "auto"))
 		return 0;
 	*value = key->most > 1 ? tack_text_number(text, key->most) : tack_text_switch(text);
-	if (*value >= 0)
+	if (*value >= 0 && key->most != 0)
 		return 0;
-	*value = 1;
-	return key->takes_name ? copy_name(name, text) : -EINVAL;
+	for (*value = 1; *value <= (int)RTE_DIM(key->words) && key->words[0] != NULL; ++*value)
+		if (tack_text_is(text, key->words[*value - 1]))
+			return copy_name(name, TACK_RAIL_WORD_SIZE, key->words[*value - 1]);
+	return key->longest_text != 0 ? copy_name(name, key->longest_text + 1, text) : -EINVAL;
 }
 
 static int
@@ -403,7 +405,7 @@ parse_value(struct tack_devargs *args, const struct meaning *meaning, char *valu
 		return add_rail(args, meaning->kind, value);
 	return parse_option(&tack_kind(meaning->kind)->keys[meaning->option], value,
 			    &args->options[meaning->kind].values[meaning->option],
-			    args->options[meaning->kind].name);
+			    args->options[meaning->kind].texts[meaning->option]);
 }
 
 static int
@@ -656,10 +658,9 @@ tack_devargs_name(const struct tack_devargs *args, const char *key)
 {
 	struct meaning meaning;
 
-	if (!look_up(key, &meaning) || meaning.key.parse != NULL || meaning.option < 0 ||
-	    !tack_kind(meaning.kind)->keys[meaning.option].takes_name)
+	if (!look_up(key, &meaning) || meaning.key.parse != NULL || meaning.option < 0)
 		return "";
-	return args->options[meaning.kind].name;
+	return args->options[meaning.kind].texts[meaning.option];
 }
 
 static const char *

@@ -68,7 +68,7 @@ int tack_devargs_parse(struct tack_devargs *args, const char *text, char error[T
 
 /* The value of a rail's own devarg, or 0 if no rail has such a key. */
 int tack_devargs_option(const struct tack_devargs *args, const char *key);
-/* The name that it was given in place of 1, or an empty text. */
+/* The text that it was given in place of a number, or an empty one. */
 const char *tack_devargs_name(const struct tack_devargs *args, const char *key);
 
 /*

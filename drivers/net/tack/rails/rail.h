@@ -34,11 +34,13 @@
 /* An Ethernet header and two VLAN tags. */
 #define TACK_FRAME_OVERHEAD (RTE_ETHER_HDR_LEN + 2 * RTE_VLAN_HLEN)
 #define TACK_MAX_FRAME (TACK_MAX_MTU + TACK_FRAME_OVERHEAD)
-#define TACK_RAIL_NAME_SIZE 128
+#define TACK_RAIL_NAME_SIZE 512
+#define TACK_RAIL_WORD_SIZE 128
+#define TACK_RAIL_LABEL_SIZE 64
 #define TACK_RAIL_TEXT_SIZE 192
 #define TACK_FIRMWARE_SIZE 64
 #define TACK_CARD_COUNTERS 16
-#define TACK_RAIL_KEYS 4
+#define TACK_RAIL_KEYS 5
 #define TACK_KEY_AUTO (-1)
 /* With either, checksum flags and packet types describe the inside of a tunnel. */
 #define TACK_RX_TUNNEL_OFFLOADS                                                                    \
@@ -213,7 +215,7 @@ struct tack_rail_caps {
 /* The values of a rail's own devargs, in the order of its kind's keys. */
 struct tack_rail_options {
 	int values[TACK_RAIL_KEYS];
-	char name[TACK_RAIL_NAME_SIZE]; /* given to the key that takes one, or empty */
+	char texts[TACK_RAIL_KEYS][TACK_RAIL_WORD_SIZE]; /* empty unless a key was given one */
 };
 
 /* Valid from start to stop. */
@@ -246,8 +248,9 @@ struct tack_rail_state {
 	bool needs_reset;	    /* down until the port is reset or restarted */
 	uint32_t speed;		    /* RTE_ETH_SPEED_NUM_* */
 	struct rte_ether_addr peer; /* the port at the other end, now or last; zero if unknown */
-	char detail[TACK_RAIL_TEXT_SIZE];   /* who the peer is, or why the link is down */
-	char exchange[TACK_RAIL_TEXT_SIZE]; /* its arena, or why it copies; empty if not asked */
+	char peer_label[TACK_RAIL_LABEL_SIZE]; /* what that calls itself, while it is up */
+	char detail[TACK_RAIL_TEXT_SIZE];      /* who the peer is, or why the link is down */
+	char exchange[TACK_RAIL_TEXT_SIZE];    /* its arena, or why it copies; empty if not asked */
 };
 
 /* Packet memory that the processor may be unable to read. */
@@ -377,7 +380,7 @@ struct tack_rail {
 	struct tack_tuning tuning;
 	struct rte_ether_addr address;	      /* the device's own, or all zero */
 	uint16_t mtu;			      /* that of a device which the kernel shares, or 0 */
-	char burst_mode[TACK_RAIL_NAME_SIZE]; /* such as "AVX2"; start may change it */
+	char burst_mode[TACK_RAIL_WORD_SIZE]; /* such as "AVX2"; start may change it */
 	char firmware[TACK_FIRMWARE_SIZE];    /* its version, or empty */
 	char note[TACK_RAIL_TEXT_SIZE]; /* why it has this device, if not plain; or the port sets it
 					 */
@@ -393,9 +396,10 @@ struct tack_rail {
 struct tack_rail_key {
 	const char *name;
 	const char *allowed; /* for the line that refuses a value */
-	int most;	     /* with 1 it is a switch, and also takes words such as on and off */
-	bool has_auto;	     /* then its default is TACK_KEY_AUTO, and otherwise 0 */
-	bool takes_name;     /* a switch that any other word turns on too; a kind has one at most */
+	int most;      /* 0 for no number; 1 for a switch, which also takes on, off and the like */
+	bool has_auto; /* then its default is TACK_KEY_AUTO, and otherwise 0 */
+	uint8_t longest_text; /* if not 0, any other word is its text, and gives it the value 1 */
+	const char *words[2]; /* or else only these are, and give it the values from 1 on */
 };
 
 /*

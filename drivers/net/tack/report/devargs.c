@@ -81,8 +81,8 @@ write_rails(FILE *line, const struct tack_devargs *args)
 			const struct tack_rail_key *key = &tack_kind(kind)->keys[i];
 			const int value = args->options[kind].values[i];
 
-			if (key->takes_name && args->options[kind].name[0] != '\0')
-				fprintf(line, ",%s=%s", key->name, args->options[kind].name);
+			if (args->options[kind].texts[i][0] != '\0')
+				fprintf(line, ",%s=%s", key->name, args->options[kind].texts[i]);
 			else if (key->name != NULL && value != (key->has_auto ? TACK_KEY_AUTO : 0))
 				fprintf(line, ",%s=%d", key->name, value);
 		}

@@ -203,6 +203,10 @@ rte_pmd_tack_dump(uint16_t port_id, FILE *file)
 		"soft_offloads=%d\n",
 		port.inline_mode, port.compression, port.share, port.lend, port.steer, port.policy,
 		port.rx_drop, port.mprq, port.soft_offloads);
+	if (port.side[0] != '\0')
+		fprintf(file, "  side=%s\n", port.side);
+	if (port.label[0] != '\0')
+		fprintf(file, "  label=%s\n", port.label);
 	if (strcmp(port.exchange, "0") != 0)
 		dump_exchange(port_id, port.exchange, file);
 	dump_rails(port_id, file);

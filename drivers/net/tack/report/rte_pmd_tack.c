@@ -121,6 +121,8 @@ rte_pmd_tack_get_port(uint16_t port_id, struct rte_pmd_tack_port_info *info)
 						 : "direct");
 	SET_TEXT(info->share, switch_text(port, "share"));
 	SET_TEXT(info->exchange, switch_text(port, "exchange"));
+	SET_TEXT(info->side, tack_devargs_name(&port->args, "side"));
+	SET_TEXT(info->label, tack_devargs_name(&port->args, "label"));
 	SET_TEXT(info->mprq, switch_text(port, "mprq"));
 	SET_TEXT(info->policy, port->args.policy == TACK_TOPO_LOCAL ? "local" : "round_robin");
 	tack_port_unlock(port);
@@ -173,6 +175,7 @@ rte_pmd_tack_get_rail(uint16_t port_id, uint16_t rail, struct rte_pmd_tack_rail_
 	info->rx_out_of_buffer = tack_stats_of_card(port, rail, "rx_out_of_buffer");
 	info->rx_discards_phy = tack_stats_of_card(port, rail, "rx_discards_phy");
 	SET_TEXT(info->firmware, owner->rail.firmware);
+	SET_TEXT(info->peer_label, owner->state.up ? owner->state.peer_label : "");
 	SET_TEXT(info->note, owner->rail.note);
 	SET_TEXT(info->exchange, owner->state.up ? owner->state.exchange : "");
 	SET_TEXT(info->kind, tack_kind(owner->kind)->name);

@@ -122,6 +122,7 @@ add_rail(struct rte_tel_data *reply, uint16_t port_id, uint16_t index)
 	ADD_COUNT(dict, &rail, rx_discards_phy);
 	ADD_TEXT(dict, &rail, firmware);
 	ADD_TEXT(dict, &rail, note);
+	ADD_TEXT(dict, &rail, peer_label);
 	ADD_TEXT(dict, &rail, exchange);
 	ADD_NUMBER(dict, &rail, queue_node_count);
 	ADD_NUMBER(dict, &rail, dmabufs);
@@ -225,6 +226,8 @@ reply_port(__rte_unused const char *command, const char *parameters, struct rte_
 	ADD_NUMBER(reply, &port, compression);
 	ADD_TEXT(reply, &port, share);
 	ADD_TEXT(reply, &port, exchange);
+	ADD_TEXT(reply, &port, side);
+	ADD_TEXT(reply, &port, label);
 	ADD_TEXT(reply, &port, mprq);
 	ADD_NUMBER(reply, &port, lend);
 	ADD_NUMBER(reply, &port, rx_drop);

@@ -39,11 +39,11 @@ name_bursts(struct tack_rail *rail)
 }
 
 static int
-join(struct link_rail *link)
+join(struct link_rail *link, enum tack_shm_side side)
 {
 	const char *name = link->rail->name, *path = link->meeting.path;
-	const int error = tack_shm_meeting_join(&link->meeting, name, LINK_GREETING);
-	const char *suffix = link->meeting.obstacle;
+	const int error = tack_shm_meeting_join(&link->meeting, name, side, LINK_GREETING);
+	char why[TACK_SHM_LONG_PATH_SIZE + TACK_RAIL_TEXT_SIZE];
 
 	if (strchr(name, '/') == NULL && getenv("TACK_RUNTIME_DIR") != NULL &&
 	    secure_getenv("TACK_RUNTIME_DIR") == NULL)
@@ -51,29 +51,17 @@ join(struct link_rail *link)
 			 "link %s: a program with file capabilities or setuid ignores "
 			 "TACK_RUNTIME_DIR, and meets at %s; give both ends one path",
 			 name, path);
-	if (error == -EBUSY)
-		TACK_LOG(ERR, "link %s already has two ends; a third is refused", name);
-	else if (error == -ENAMETOOLONG)
-		TACK_LOG(ERR, "link %s: a socket's path has %d bytes at most", name,
-			 TACK_SHM_PATH_SIZE - 1);
-	else if (error == -EPERM && strchr(name, '/') == NULL)
-		TACK_LOG(ERR, "link %s: %s must be a folder that only this user can enter", name,
-			 path);
-	else if (error == -ENOTSOCK)
-		TACK_LOG(ERR, "link %s: %s%s exists, and is not a socket", name, path, suffix);
-	else if (error == -EACCES)
-		TACK_LOG(ERR,
-			 "link %s: cannot use %s%s: %s; an end must be able to write the folder",
-			 name, path, suffix, strerror(EACCES));
-	else if (error != 0)
-		TACK_LOG(ERR, "link %s: cannot use %s%s: %s", name, path, suffix,
-			 tack_shm_strerror(error));
+	if (error != 0) {
+		tack_shm_meeting_explain(&link->meeting, name, error, why, sizeof(why));
+		TACK_LOG(ERR, "link %s%s", name, why);
+	}
 	return error;
 }
 
 static int
 rail_open(struct tack_rail *rail, const struct tack_rail_options *options)
 {
+	const char *arena = options->texts[LINK_KEY_EXCHANGE];
 	struct link_rail *link = malloc(sizeof(*link));
 	const int kick = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	int error = link == NULL ? -ENOMEM : kick < 0 ? -errno : 0;
@@ -96,9 +84,10 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options)
 		.state.speed = RTE_ETH_SPEED_NUM_100G,
 		.session.handshake.socket = -1,
 	};
-	strlcpy(link->options.arena, options->name[0] != '\0' ? options->name : "default",
+	strlcpy(link->options.arena, arena[0] != '\0' ? arena : "default",
 		sizeof(link->options.arena));
-	error = link->loopback ? 0 : join(link);
+	strlcpy(link->options.label, options->texts[LINK_KEY_LABEL], sizeof(link->options.label));
+	error = link->loopback ? 0 : join(link, options->values[LINK_KEY_SIDE]);
 	if (error != 0)
 		goto release;
 	rail->priv = link;

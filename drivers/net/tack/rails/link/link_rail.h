@@ -88,6 +88,7 @@ struct link_rail {
 	char detail[TACK_RAIL_TEXT_SIZE];
 	bool troubled;	  /* the detail says what went wrong, and has been logged */
 	bool cannot_meet; /* the last try failed */
+	enum tack_shm_wait said_wait;
 	bool told_of_refusal;
 	bool told_of_distrust;
 

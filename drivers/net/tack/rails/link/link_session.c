@@ -293,9 +293,6 @@ static void
 come_up(struct link_rail *link)
 {
 	struct link_session *session = &link->session;
-	const char *how = session->handshake.lend    ? "lending"
-			  : session->handshake.share ? "pointers"
-						     : "inline only";
 
 	/* Pairs with link_tx_burst(). */
 	for (uint16_t i = 0; i < link->conf.txq_count; i++) {
@@ -304,10 +301,7 @@ come_up(struct link_rail *link)
 	}
 	session->up = true;
 	link->troubled = false;
-	snprintf(link->detail, sizeof(link->detail),
-		 "process %d of user %u, %u Rx and %u Tx queues, %s", (int)session->peer.pid,
-		 (unsigned int)session->peer.uid, session->handshake.theirs.rxq_count,
-		 session->handshake.theirs.txq_count, how);
+	link_describe_peer(&session->handshake, &session->peer, link->detail, sizeof(link->detail));
 	TACK_LOG(INFO, "link %s is up: %s", link_name(link), link->detail);
 	explain_distrust(link);
 	if (link->options.lend && !session->handshake.lend)
@@ -411,6 +405,7 @@ link_session_begin(struct link_rail *link, int socket, int send_socket,
 			  (link->options.exchange ? LINK_OFFER_EXCHANGE : 0) |
 			  (link->conf.rx_interrupts ? LINK_OFFER_SLEEP : 0),
 		.address = own_address(link),
+		.side = link->meeting.side,
 	};
 	int error;
 
@@ -421,6 +416,7 @@ link_session_begin(struct link_rail *link, int socket, int send_socket,
 		hello.lossy_rxqs[i / 32] |= (uint32_t)rxq->drop_when_full << i % 32;
 	}
 	link_rx_offer_offloads(&link->conf, &hello);
+	memcpy(hello.label, link->options.label, sizeof(hello.label));
 	*session = (struct link_session){ .began = link_now(), .peer = *peer };
 	error = link_handshake_begin(&session->handshake, socket, send_socket, &hello);
 	/* If the peer has left already, what it said first still tells why. */
@@ -432,6 +428,7 @@ void
 link_session_end(struct link_rail *link, enum link_ending ending)
 {
 	struct link_session *session = &link->session;
+	const char *label = session->handshake.theirs.label;
 	const bool was_up = session->up;
 	/* A peer that has only hung up may go on reading. */
 	const bool reader_gone =
@@ -460,11 +457,12 @@ link_session_end(struct link_rail *link, enum link_ending ending)
 	if (session->handshake.send_socket != session->handshake.socket)
 		close(session->handshake.send_socket);
 	tack_shm_hang_up(session->handshake.socket);
+	if (was_up && ending == LINK_ENDING_PEER_LEFT)
+		snprintf(link->detail, sizeof(link->detail), "the peer%s%s has stopped or died",
+			 label[0] != '\0' ? " " : "", label);
 	*session = (struct link_session){ .handshake.socket = -1 };
 	if (!was_up)
 		return;
-	if (ending == LINK_ENDING_PEER_LEFT)
-		snprintf(link->detail, sizeof(link->detail), "the peer has stopped or died");
 	TACK_LOG(INFO, "link %s is down", link_name(link));
 	link_update_state(link);
 }

@@ -12,6 +12,8 @@
 #include "link_rail.h"
 #include "logs.h"
 
+static_assert(TACK_RAIL_LABEL_SIZE == LINK_LABEL_SIZE, "a label fits either way");
+
 /* Milliseconds between meetings that go wrong. */
 #define TROUBLE_INTERVAL 200
 
@@ -40,6 +42,7 @@ link_update_state(struct link_rail *link)
 	pthread_mutex_lock(&link->state_lock);
 	link->state.up = link->session.up;
 	link->state.peer = link->peer_address;
+	memcpy(link->state.peer_label, link->session.handshake.theirs.label, LINK_LABEL_SIZE);
 	snprintf(link->state.detail, sizeof(link->state.detail), "%s", detail);
 	memcpy(link->state.exchange, link->exchange.text, sizeof(link->state.exchange));
 	pthread_mutex_unlock(&link->state_lock);

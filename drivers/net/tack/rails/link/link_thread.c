@@ -37,8 +37,10 @@ static void
 say_waiting(struct link_rail *link)
 {
 	link->troubled = false;
-	snprintf(link->detail, sizeof(link->detail), "waiting for a peer at %s",
-		 link->meeting.path);
+	link->said_wait = link->meeting.wait;
+	tack_shm_meeting_describe(&link->meeting, link->detail, sizeof(link->detail));
+	if (link->said_wait != TACK_SHM_AWAITS_PEER)
+		TACK_LOG(NOTICE, "link %s: %s", link_name(link), link->detail);
 }
 
 static void
@@ -70,7 +72,7 @@ meet(struct link_rail *link)
 		link_session_begin(link, socket, socket, &meeting->peer);
 	} else if (socket != -EAGAIN) {
 		link_trouble(link, "cannot use %s: %s", meeting->path, tack_shm_strerror(socket));
-	} else if (link->cannot_meet) {
+	} else if (link->cannot_meet || meeting->wait != link->said_wait) {
 		say_waiting(link);
 		link_update_state(link);
 	}
@@ -92,6 +94,7 @@ run_round(struct link_rail *link, struct pollfd watched[TACK_SHM_MEETING_EVENTS]
 
 	if (link->session.handshake.socket >= 0)
 		link_session_run(link);
+	tack_shm_meeting_tend(&link->meeting);
 	link_watch_own_queues(link);
 	link_draining_tend(link);
 	link_unread_tend(link);
