@@ -9,3 +9,5 @@ endforeach
 foreach name : ['adapt', 'chain', 'dmabuf', 'fwd', 'numa']
     programs += executable('tack-' + name, name + '.c', dependencies: tack_driver)
 endforeach
+
+programs += executable('tack-echo', 'echo.c', dependencies: tack_link_end)

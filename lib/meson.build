@@ -3,8 +3,8 @@
 subdir('adapt')
 subdir('shm')
 subdir('pkt') # needs shm
-subdir('link') # needs shm
 subdir('text')
+subdir('link') # needs adapt, shm and text
 subdir('topo') # needs text
 if not link_only
     subdir('msg') # needs adapt, shm and topo

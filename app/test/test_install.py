@@ -15,6 +15,7 @@ from support.harness import BUILD, DRIVER, TIMEOUT, TOP, dpdk_source
 
 LIBRARIES = {
     "librte_net_tack": ("rte_pmd_tack.h", "rte_pmd_tack_", "TACK_0"),
+    "libtack_link": ("tack_link.h", "tack_link_", "TACK_LINK_0"),
     "libtack_msg": ("tack_msg.h", "tack_msg_", "TACK_MSG_0"),
 }
 INSTALL_LOG = BUILD / "meson-logs/install-log.txt"
@@ -130,6 +131,15 @@ def test_the_forwarder_builds_with_pkg_config(stage, tmp_path, static):
     run("cc", TOP / "examples/fwd.c", "-o", program, *stage.flags(*["--static"] * static, "tack"))
     assert ("librte_" in run("readelf", "-d", program)) != static
     assert "lcore 1 forwarded" in run(program, env=stage.env)
+
+
+@pytest.mark.parametrize("library", ["-ltack_link", "-l:libtack_link.a"])
+def test_the_echo_builds_with_pkg_config_and_no_dpdk(stage, tmp_path, library):
+    program = tmp_path / "echo"
+    flags = [flag.replace("-ltack_link", library) for flag in stage.flags("--static", "tack-link")]
+    run("cc", "-std=c11", TOP / "examples/echo.c", "-o", program, *flags)
+    assert "rte_" not in run("ldd", program, env=stage.env)
+    assert "Usage" in run(program, "--help", env=stage.env)
 
 
 def test_messaging_links_statically(stage, tmp_path):

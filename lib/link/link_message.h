@@ -41,6 +41,8 @@ enum link_offer {
 	LINK_OFFER_GOOD_SUMS = 1 << 5, /* it wants to be told of checksums that are known good */
 	LINK_OFFER_UNDONE = 1 << 6,    /* it takes undone checksums, and uncut packets */
 	LINK_OFFER_EXCHANGE = 1 << 7,  /* with LINK_OFFER_SHARE: it answers offers of shelves */
+	/* It cannot read a steering table, so the peer must place the packets that it gets. */
+	LINK_OFFER_UNSTEERED = 1 << 8,
 };
 
 #define LINK_LABEL_SIZE 64

@@ -8,6 +8,8 @@
 
 #include "link_report.h"
 
+struct link_import link_no_imports[LINK_MAX_REGIONS];
+
 static bool
 decode_pointers(const struct link_reader *reader, const struct link_import *imports, bool lend,
 		struct link_packet *packet)

@@ -120,6 +120,9 @@ struct link_import {
 	_Atomic size_t size;
 };
 
+/* For a reader that has none of the sender's memory. Nothing writes it. */
+extern struct link_import link_no_imports[LINK_MAX_REGIONS];
+
 /* Where a pointer leads, or NULL unless `length` bytes there are mapped. */
 static inline uint8_t *
 link_resolve(const struct link_import *imports, uint32_t mini, size_t offset, size_t length)

@@ -11,6 +11,10 @@ executable('arena-census', 'arena_census.c', 'census.c', dependencies: tack_link
 
 unit_tests += {
     'link-arena': {'sources': files('test_arena.c', 'census.c'), 'deps': tack_link},
+    'link-library': {
+        'sources': files('test_library.c'),
+        'deps': [tack_adapt, tack_link, tack_link_end],
+    },
     'link-endings': {
         'sources': files('test_endings.c'),
         'deps': [port_rig, declare_dependency(link_args: failing_calls)],

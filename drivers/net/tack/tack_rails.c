@@ -191,6 +191,7 @@ tack_port_refresh(struct tack_port *port)
 	struct rte_eth_link link = { .link_duplex = RTE_ETH_LINK_FULL_DUPLEX };
 	uint64_t speed = 0;
 	uint32_t live = 0, speeds = 0;
+	bool steer_again = false;
 
 	for (unsigned int i = 0; i < port->rail_count; i++) {
 		struct tack_port_rail *owner = &port->rails[i];
@@ -202,6 +203,7 @@ tack_port_refresh(struct tack_port *port)
 		if (state.up != owner->state.up)
 			log_change(port, i, &state);
 		owner->state = state;
+		steer_again |= state.steer_again;
 		owner->reported_reset &= state.needs_reset;
 		memcpy(&peer, &state.peer, sizeof(state.peer));
 		atomic_store(&owner->peer, peer);
@@ -211,6 +213,8 @@ tack_port_refresh(struct tack_port *port)
 			speed += state.speed;
 		}
 	}
+	if (steer_again && port->started)
+		tack_steer_again(port);
 	atomic_store(&port->speeds, speeds);
 	link.link_status = live != 0 ? RTE_ETH_LINK_UP : RTE_ETH_LINK_DOWN;
 	link.link_speed = RTE_MIN(speed, RTE_ETH_SPEED_NUM_UNKNOWN);

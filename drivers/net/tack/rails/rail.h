@@ -246,6 +246,7 @@ struct tack_rail_state {
 	bool removed;		    /* gone for good */
 	bool failed;		    /* and that because it could not recover from an error */
 	bool needs_reset;	    /* down until the port is reset or restarted */
+	bool steer_again;	    /* it would now do other jobs than it last said */
 	uint32_t speed;		    /* RTE_ETH_SPEED_NUM_* */
 	struct rte_ether_addr peer; /* the port at the other end, now or last; zero if unknown */
 	char peer_label[TACK_RAIL_LABEL_SIZE]; /* what that calls itself, while it is up */

@@ -204,16 +204,24 @@ static int
 rail_steer(struct tack_rail *rail, const struct tack_steering *table, bool queues)
 {
 	struct link_rail *link = rail->priv;
-	const bool matches = queues && tack_steering_rules_place(table);
-	const int file = matches ? fcntl(tack_rules_file(table->rules), F_DUPFD_CLOEXEC, 0) : -1;
-	/* With no descriptor to spare, the port places the packets. */
-	const unsigned int taken =
-		queues && (!matches || file >= 0) ? TACK_JOB_QUEUE | TACK_JOB_HASH : 0;
-	const unsigned int jobs = tack_steering_jobs(table) & taken;
-	const size_t size = jobs != 0 ? TACK_STEERING_BYTES : 0;
-	bool changed;
+	unsigned int taken, jobs;
+	bool matches, changed;
+	size_t size;
+	int file;
 
 	pthread_mutex_lock(&link->lock);
+	queues &= !link->unsteered;
+	if (link->port_steers != link->unsteered) {
+		link->port_steers = link->unsteered;
+		link_update_state(link);
+		eventfd_write(link->kick, 1);
+	}
+	matches = queues && tack_steering_rules_place(table);
+	file = matches ? fcntl(tack_rules_file(table->rules), F_DUPFD_CLOEXEC, 0) : -1;
+	/* With no descriptor to spare, the port places the packets. */
+	taken = queues && (!matches || file >= 0) ? TACK_JOB_QUEUE | TACK_JOB_HASH : 0;
+	jobs = tack_steering_jobs(table) & taken;
+	size = jobs != 0 ? TACK_STEERING_BYTES : 0;
 	changed = size != link->steering_size || memcmp(&link->steering, table, size) != 0 ||
 		  (file >= 0 && link->steering.rules != table->rules);
 	link->steering = *table;

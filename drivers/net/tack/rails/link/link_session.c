@@ -105,6 +105,11 @@ on_hello(struct link_rail *link, const struct link_hello *hello)
 	struct link_outbound *outbound;
 	int fds[2], error;
 
+	/* What an earlier peer has left behind may be unsteered too. */
+	link->unsteered = (hello->offers & LINK_OFFER_UNSTEERED) != 0 ||
+			  (link->unsteered && link->draining != NULL);
+	if (link->unsteered != link->port_steers)
+		link_update_state(link);
 	error = link_outbound_create(&link->conf, &terms, &outbound, fds);
 	if (error != 0)
 		return fail(link, "make the rings", error);
@@ -324,6 +329,9 @@ send_what_is_due(struct link_rail *link)
 	/* Before each step that the peer waits for, so that a link exchanges once it is up. */
 	link_exchange_tend(link);
 	link_handshake_set_address(&session->handshake, own_address(link));
+	/* The peer must not send before the port has planned for it. */
+	if (link->unsteered != link->port_steers)
+		return 0;
 	if (link_handshake_wants_steering(&session->handshake))
 		error = send_steering(link);
 	if (error == 0 && exporting == 0)

@@ -41,6 +41,7 @@ link_update_state(struct link_rail *link)
 
 	pthread_mutex_lock(&link->state_lock);
 	link->state.up = link->session.up;
+	link->state.steer_again = link->unsteered != link->port_steers;
 	link->state.peer = link->peer_address;
 	memcpy(link->state.peer_label, link->session.handshake.theirs.label, LINK_LABEL_SIZE);
 	snprintf(link->state.detail, sizeof(link->state.detail), "%s", detail);

@@ -159,6 +159,7 @@ has_settled(const struct link_rail *link)
 	const struct link_session *session = &link->session;
 
 	return session->up || session->handshake.socket < 0 ||
+	       link->unsteered != link->port_steers ||
 	       (!link->loopback && session->outbound == NULL &&
 		link_now() - session->began > GREETING_TIME);
 }
