@@ -3,6 +3,7 @@
 
 # So that tools under any prefix find Tack's libraries. The loader needs no help for /usr.
 tools_rpath = prefix == '/usr' ? '' : libdir
+tools_version = '-DTACK_VERSION="@0@"'.format(meson.project_version())
 
 subdir('bench')
 programs += executable('tack-bench', bench_main,
@@ -24,6 +25,12 @@ elif standalone
             install: true,
             install_rpath: tools_rpath)
 endif
+
+programs += executable('tack-tap', 'tap/main.c', 'tap/pump.c',
+        c_args: tools_version,
+        dependencies: tack_link_end,
+        install: true,
+        install_rpath: tools_rpath)
 
 configure_file(input: 'top/tack-top.py',
         output: 'tack-top',
