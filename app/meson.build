@@ -26,6 +26,10 @@ elif standalone
             install_rpath: tools_rpath)
 endif
 
+programs += executable('tack-dump', 'dump/capture.c', 'dump/ends.c', 'dump/main.c', 'dump/pcapng.c',
+        c_args: tools_version,
+        dependencies: [dependency('libpcap'), tack_link, tack_text],
+        install: true)
 programs += executable('tack-tap', 'tap/main.c', 'tap/pump.c',
         c_args: tools_version,
         dependencies: tack_link_end,

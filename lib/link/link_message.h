@@ -43,6 +43,7 @@ enum link_offer {
 	LINK_OFFER_EXCHANGE = 1 << 7,  /* with LINK_OFFER_SHARE: it answers offers of shelves */
 	/* It cannot read a steering table, so the peer must place the packets that it gets. */
 	LINK_OFFER_UNSTEERED = 1 << 8,
+	LINK_OFFER_CAPTURED = 1 << 9, /* see link_capture.h */
 };
 
 #define LINK_LABEL_SIZE 64

@@ -6,7 +6,7 @@ tack_link = declare_dependency(
         dependencies: tack_shm,
         include_directories: '.',
         link_with: static_library('tack_link_protocol',
-                'link_arena.c', 'link_copy.c', 'link_handshake.c', 'link_message.c',
+                'link_arena.c', 'link_capture.c', 'link_copy.c', 'link_handshake.c', 'link_message.c',
                 'link_name.c', 'link_pages.c', 'link_report.c',
                 dependencies: [tack_shm, tack_text],
                 gnu_symbol_visibility: 'hidden',

@@ -141,33 +141,48 @@ may_write(const struct applicant *applicant, const struct stat *folder, const st
 	return others;
 }
 
-static bool
-permits(int folder, int socket, const struct ucred *credentials, bool every_id)
+bool
+tack_shm_folder_lets_write(int folder, uid_t user, const gid_t *groups, size_t group_count)
 {
 	struct {
 		struct applicant applicant;
 		struct acl acl;
 	} *work = malloc(sizeof(*work));
-	socklen_t size = NGROUPS_MAX * sizeof(gid_t);
+	const bool every_id = sees_every_id();
 	bool permitted = false;
 	struct stat file;
 
-	if (work != NULL && fstat(folder, &file) == 0 &&
-	    getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, work->applicant.groups, &size) == 0) {
+	if (work != NULL && fstat(folder, &file) == 0) {
 		struct applicant *applicant = &work->applicant;
 
-		applicant->user = credentials->uid;
-		applicant->group_count = size / sizeof(gid_t);
-		applicant->groups[applicant->group_count++] = credentials->gid;
-		for (size_t i = 0; !every_id && i < applicant->group_count; i++)
-			if (applicant->groups[i] == OVERFLOW_ID)
-				applicant->groups[i] = UNKNOWN_ID;
+		applicant->user = user;
+		applicant->group_count = group_count;
+		for (size_t i = 0; i < group_count; i++)
+			applicant->groups[i] =
+				!every_id && groups[i] == OVERFLOW_ID ? UNKNOWN_ID : groups[i];
 		/* A namespace's root is all-powerful only over the files of its own users. */
-		permitted = (applicant->user == 0 && (every_id || file.st_uid != OVERFLOW_ID)) ||
+		permitted = (user == 0 && (every_id || file.st_uid != OVERFLOW_ID)) ||
 			    may_write(applicant, &file, &work->acl,
 				      read_acl(folder, file.st_mode, &work->acl));
 	}
 	free(work);
+	return permitted;
+}
+
+static bool
+permits(int folder, int socket, const struct ucred *credentials)
+{
+	socklen_t size = NGROUPS_MAX * sizeof(gid_t);
+	gid_t *groups = malloc(size + sizeof(gid_t));
+	bool permitted = false;
+
+	if (groups != NULL &&
+	    getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups + 1, &size) == 0) {
+		groups[0] = credentials->gid;
+		permitted = tack_shm_folder_lets_write(folder, credentials->uid, groups,
+						       1 + size / sizeof(gid_t));
+	}
+	free(groups);
 	return permitted;
 }
 
@@ -182,16 +197,15 @@ tack_shm_folder_is_sticky(int folder)
 bool
 tack_shm_folder_admits(int folder, uid_t user, int socket)
 {
-	const bool every_id = sees_every_id();
 	struct ucred credentials;
 	socklen_t size = sizeof(credentials);
 
 	if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0)
 		return false;
-	if (credentials.uid == OVERFLOW_ID && !every_id && !shares_user_namespace(credentials.pid))
+	if (credentials.uid == OVERFLOW_ID && !sees_every_id() &&
+	    !shares_user_namespace(credentials.pid))
 		credentials.uid = UNKNOWN_ID;
 	if (credentials.uid == user)
 		return true;
-	return !tack_shm_folder_is_sticky(folder) &&
-	       permits(folder, socket, &credentials, every_id);
+	return !tack_shm_folder_is_sticky(folder) && permits(folder, socket, &credentials);
 }

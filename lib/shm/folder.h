@@ -63,8 +63,6 @@ void tack_shm_meeting_rise(struct tack_shm_meeting *meeting);
 
 /* socket.c */
 
-/* As tack_shm_path(), with room for `size` bytes. */
-int tack_shm_long_path(char *path, size_t size, const char *name);
 /* Whether the process at the other end is known to have ended. */
 bool tack_shm_maker_is_gone(int socket);
 

@@ -125,6 +125,13 @@ bool tack_shm_lifeline_is_cut(const struct tack_shm_region *region);
  */
 int tack_shm_path(char path[TACK_SHM_PATH_SIZE], const char *name);
 
+/* The same, with room for `size` bytes. */
+int tack_shm_long_path(char *path, size_t size, const char *name);
+
+/* Whether the folder's mode or access list lets that user write it. NGROUPS_MAX + 1 groups at most.
+ */
+bool tack_shm_folder_lets_write(int folder, uid_t user, const gid_t *groups, size_t group_count);
+
 /* These return a connected socket, or -EAGAIN when nobody is there yet. */
 int tack_shm_accept(int listener);
 int tack_shm_connect(const char *path);

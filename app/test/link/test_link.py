@@ -76,7 +76,7 @@ def test_lending_needs_both_ends_wish(testpmd, tmp_path, receiver):
 def ring_memory(end, field):
     maps = Path(f"/proc/{end.process.pid}/smaps").read_text()
     return sum(int(kib) << 10
-               for kib in re.findall(rf"memfd:tack-.*\n(?:.*\n)*?{field}: +(\d+)", maps))
+               for kib in re.findall(rf"memfd:tack-(?!capture).*\n(?:.*\n)*?{field}: +(\d+)", maps))
 
 
 @pytest.mark.parametrize("queues, descriptors, limit",

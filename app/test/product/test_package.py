@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support.harness import TOP, wait_for
+from support.harness import TOP, Console, wait_for
 from support.manual import block
 
 pytestmark = pytest.mark.full
@@ -64,6 +64,11 @@ class System:
             *self.packages)
         shutil.rmtree(source)
 
+    def contents(self, name):
+        """A container's dpkg may be set to leave man pages out, so this looks in the package."""
+        (package,) = [path for path in self.packages if path.name.startswith(f"{name}_")]
+        return run("dpkg-deb", "--contents", package)
+
 
 @pytest.fixture(scope="module")
 def system():
@@ -107,16 +112,14 @@ def test_the_driver_is_tied_to_its_release_of_dpdk(system):
     assert not any(admits(f"{series}.{int(patch) + step}-1") for step in (-1, 1))
 
 
-def test_every_tool_runs_and_has_a_man_page(system):
-    files = run(*system.root, "dpkg-query", "--listfiles", "tack-tools")
+@pytest.mark.parametrize("name, expected", [
+    ("tack-link-tools", "dump tap"), ("tack-tools", "bench read-capture testpmd top topo")])
+def test_every_tool_runs_and_has_a_man_page(system, name, expected):
+    files = run(*system.root, "dpkg-query", "--listfiles", name)
     tools = re.findall(r"(?m)^/usr/bin/(.+)", files)
-    assert sorted(tools) == ["tack-bench", "tack-read-capture", "tack-testpmd", "tack-top",
-                             "tack-topo"]
-    # A container's dpkg may be set to leave man pages out, so look in the package.
-    (package,) = [path for path in system.packages if path.name.startswith("tack-tools_")]
-    contents = run("dpkg-deb", "--contents", package)
+    assert sorted(tools) == [f"tack-{tool}" for tool in expected.split()]
     for tool in tools:
-        assert f"/man1/{tool}.1.gz" in contents
+        assert f"/man1/{tool}.1.gz" in system.contents(name)
         assert "usage" in run(*system.user, tool, "--help").lower()
 
 
@@ -129,6 +132,22 @@ def test_an_example_builds_with_pkg_config_alone(system, word, printed):
     for name in ("fwd.c", "ports.h", "allreduce.c", "ranks.h"):
         shutil.copy(TOP / "examples" / name, system.home)
     assert printed in run(*system.user, "sh", "-ec", block(GUIDE, word))
+
+
+def test_the_echo_builds_and_runs_from_packages_that_need_no_dpdk(system, testpmd, tmp_path):
+    assert "Usage" in run(*system.user, "sh", "-ec", block("doc/without-dpdk.md", "pkg-config"))
+    assert not re.search("dpdk[^\\d]|librte", run(
+        *system.root, "dpkg-query", "-W", "-f=${Depends}\n", "libtack-link*", "tack-link-tools"))
+    assert "/man1/tack-echo.1.gz" in system.contents("libtack-link-dev")
+    link = system.home / "link"
+    with Console(tmp_path / "echo", [*system.user, "./tack-echo", link]) as echo:
+        app = testpmd(f"net_tack0,link={link}", eal=["--no-pci"], wrapper=system.user)
+        echo.expect("the link is up")
+        wait_for(lambda: app.link_is_up(0), "the link")
+        app.run("start tx_first")
+        wait_for(lambda: app.xstats(0)["rx_good_packets"] > 1000, "packets to go round")
+        assert run(*system.user, "sh", "-c",
+                   f"tack-dump -c 5 {link} | tcpdump -n -r -").count("UDP, length") == 5
 
 
 def test_an_example_builds_with_tack_as_a_subproject(tmp_path):

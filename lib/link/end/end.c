@@ -27,12 +27,30 @@ set_alarm(struct tack_link *link, uint64_t when)
 	timerfd_settime(link->timer, TFD_TIMER_ABSTIME, &time, NULL);
 }
 
+static void
+tend_capture(struct tack_link *link, uint64_t now)
+{
+	struct link_capture *capture = &link->capture;
+	const struct end_outbound *outbound = link->outbound;
+
+	if (link_capture_is_wanted(capture, &link->meeting, link->state.up, now / END_NS_PER_MS)) {
+		link->captured =
+			link_capture_begin(capture, 1, outbound != NULL ? &outbound->memory : NULL,
+					   outbound != NULL ? &outbound->layout : NULL);
+		link_capture_answer(capture);
+	} else {
+		link->captured = false;
+		link_capture_end(capture);
+	}
+}
+
 bool
 tack_link_update(struct tack_link *link)
 {
 	const uint64_t now = end_now();
 	const uint64_t due = now + end_session_run(link, now) * END_NS_PER_MS;
 
+	tend_capture(link, now);
 	if (now >= link->alarm || due < link->alarm)
 		set_alarm(link, due);
 	return link->state.up;
@@ -104,6 +122,8 @@ tack_link_open(const char *name, unsigned int options, char error[TACK_LINK_TEXT
 		return refuse(error, text, -result);
 	}
 	tack_shm_meeting_describe(&link->meeting, link->state.detail, sizeof(link->state.detail));
+	/* Without its file the link works, and only cannot be captured. */
+	link_capture_open(&link->capture, &link->meeting, link->name.label);
 	/* The first update greets a peer, which then expects answers. */
 	set_alarm(link, end_now());
 	return link;
@@ -116,6 +136,7 @@ tack_link_close(struct tack_link *link)
 		return;
 	tack_link_release(link);
 	end_session_leave(link);
+	link_capture_close(&link->capture);
 	tack_shm_meeting_leave(&link->meeting);
 	if (link->timer >= 0)
 		close(link->timer);

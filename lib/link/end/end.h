@@ -7,6 +7,7 @@
 #ifndef TACK_LINK_END_H
 #define TACK_LINK_END_H
 
+#include <link_capture.h>
 #include <link_handshake.h>
 #include <link_name.h>
 #include <link_pages.h>
@@ -62,6 +63,7 @@ struct tack_link {
 	struct end_inbound *inbounds; /* oldest first */
 	struct end_inbound *held;     /* has the packets that were received last */
 	uint64_t held_rings;
+	bool captured;
 	bool refused;	   /* the last send fell short */
 	uint64_t patience; /* nanoseconds of the last sleep that no peer could end, or 0 */
 	struct tack_link_stats stats;
@@ -82,6 +84,7 @@ struct tack_link {
 	struct link_prefaulted prefaulted[2];
 
 	struct end_outbound *former;
+	struct link_capture capture;
 
 	int epoll;
 	int timer;

@@ -343,6 +343,9 @@ tack_link_send(struct tack_link *link, const struct tack_link_packet *packets, u
 		if (taken == 0)
 			break;
 		done += taken;
+		if (link_unlikely(link->captured))
+			link_capture_unpublished(&link->capture.queues[0], &outbound->writer,
+						 &(struct link_capture_source){ 0 });
 		link_writer_publish(&outbound->writer);
 	}
 	if (done != 0) {

@@ -73,6 +73,7 @@ on_hello(struct tack_link *link)
 {
 	int fds[2], error = end_outbound_create(link, fds);
 
+	link_capture_note_hello(&link->capture, &link->handshake.theirs, end_now() / END_NS_PER_MS);
 	if (error != 0)
 		return fail(link, "cannot make the rings: ", error);
 	error = link_handshake_send_rings(&link->handshake, &link->outbound->layout, fds);
@@ -207,6 +208,7 @@ greet(struct tack_link *link, int socket, uint64_t now)
 		.rxq_count = 1,
 		.rx_descriptors = END_DESCRIPTORS,
 		.offers = LINK_OFFER_UNSTEERED | LINK_OFFER_GOOD_SUMS |
+			  link_capture_offer(&link->capture) |
 			  ((link->options & TACK_LINK_POLLS) == 0 ? LINK_OFFER_SLEEP : 0) |
 			  ((link->options & TACK_LINK_OFFLOADS) != 0 ? LINK_OFFER_UNDONE : 0),
 		.longest_uncut = LINK_MAX_UNCUT,

@@ -42,7 +42,7 @@ static int
 join(struct link_rail *link, enum tack_shm_side side)
 {
 	const char *name = link->rail->name, *path = link->meeting.path;
-	const int error = tack_shm_meeting_join(&link->meeting, name, side, LINK_GREETING);
+	int error = tack_shm_meeting_join(&link->meeting, name, side, LINK_GREETING);
 	char why[TACK_SHM_LONG_PATH_SIZE + TACK_RAIL_TEXT_SIZE];
 
 	if (strchr(name, '/') == NULL && getenv("TACK_RUNTIME_DIR") != NULL &&
@@ -54,8 +54,12 @@ join(struct link_rail *link, enum tack_shm_side side)
 	if (error != 0) {
 		tack_shm_meeting_explain(&link->meeting, name, error, why, sizeof(why));
 		TACK_LOG(ERR, "link %s%s", name, why);
+		return error;
 	}
-	return error;
+	error = link_capture_open(&link->capture, &link->meeting, link->options.label);
+	if (error != 0)
+		TACK_LOG(NOTICE, "link %s cannot be captured: %s", name, tack_shm_strerror(error));
+	return 0;
 }
 
 static int
@@ -132,6 +136,7 @@ rail_close(struct tack_rail *rail)
 	struct link_rail *link = rail->priv;
 
 	link_unread_clear(link);
+	link_capture_close(&link->capture);
 	if (!link->loopback)
 		tack_shm_meeting_leave(&link->meeting);
 	close(link->kick);

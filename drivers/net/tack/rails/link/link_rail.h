@@ -78,6 +78,7 @@ struct link_rail {
 	struct link_txq *txqs[TACK_MAX_QUEUES];
 
 	struct link_exchange exchange;
+	struct link_capture capture;
 	struct link_session session;
 	struct tack_shm_lifeline lifeline;
 	struct link_inbound *inbound; /* the session's */
@@ -151,6 +152,9 @@ void link_unread_clear(struct link_rail *link);
 void link_exchange_tend(struct link_rail *link);
 /* After the link's thread has ended. */
 void link_exchange_stop(struct link_rail *link);
+
+/* link_captured.c. With the lock held, in each round and before the link comes up. */
+void link_captured_tend(struct link_rail *link);
 
 /* link_watch.c: queues that take no packets. With the lock held. */
 void link_watch_peer_queues(struct link_rail *link);

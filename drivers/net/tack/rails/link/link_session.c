@@ -105,6 +105,7 @@ on_hello(struct link_rail *link, const struct link_hello *hello)
 	struct link_outbound *outbound;
 	int fds[2], error;
 
+	link_capture_note_hello(&link->capture, hello, link_now());
 	/* What an earlier peer has left behind may be unsteered too. */
 	link->unsteered = (hello->offers & LINK_OFFER_UNSTEERED) != 0 ||
 			  (link->unsteered && link->draining != NULL);
@@ -299,6 +300,7 @@ come_up(struct link_rail *link)
 {
 	struct link_session *session = &link->session;
 
+	link_captured_tend(link);
 	/* Pairs with link_tx_burst(). */
 	for (uint16_t i = 0; i < link->conf.txq_count; i++) {
 		atomic_store(&link->txqs[i]->connected, session->outbound->senders[i]);
@@ -409,6 +411,7 @@ link_session_begin(struct link_rail *link, int socket, int send_socket,
 		.rxq_count = link->conf.rxq_count,
 		.offers = link_memory_offers(peer, share == TACK_SHARE_AUTO,
 					     share == TACK_SHARE_ALWAYS) |
+			  link_capture_offer(&link->capture) |
 			  (link->options.lend ? LINK_OFFER_LEND : 0) |
 			  (link->options.exchange ? LINK_OFFER_EXCHANGE : 0) |
 			  (link->conf.rx_interrupts ? LINK_OFFER_SLEEP : 0),

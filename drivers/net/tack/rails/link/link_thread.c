@@ -95,6 +95,7 @@ run_round(struct link_rail *link, struct pollfd watched[TACK_SHM_MEETING_EVENTS]
 	if (link->session.handshake.socket >= 0)
 		link_session_run(link);
 	tack_shm_meeting_tend(&link->meeting);
+	link_captured_tend(link);
 	link_watch_own_queues(link);
 	link_draining_tend(link);
 	link_unread_tend(link);
@@ -199,6 +200,7 @@ link_thread_stop(struct link_rail *link)
 	if (link->session.handshake.socket >= 0)
 		link_session_end(link, LINK_ENDING_DISCARD);
 	link_draining_clear(link);
+	link_captured_tend(link);
 	tack_shm_meeting_pause(&link->meeting);
 	link_update_state(link);
 	pthread_mutex_unlock(&link->lock);

@@ -10,6 +10,7 @@
 #ifndef TACK_LINK_TX_H
 #define TACK_LINK_TX_H
 
+#include <link_capture.h>
 #include <link_report.h>
 #include <tack_classify.h>
 #include <tack_run.h>
@@ -89,6 +90,7 @@ struct link_sender {
 	struct link_outbound *outbound;
 	struct tack_tx_counters *counters;
 	struct link_tx_ring *home;
+	const struct link_capture_queue *_Atomic capture; /* control sets it; nearly always NULL */
 	struct link_setting setting;
 
 	/* What link_tx_requests.c says of the packets that are being sent. */
@@ -234,6 +236,9 @@ void link_tx_flatten(uint8_t *to, const struct rte_mbuf *mbuf);
 #define LINK_TX_ROOM_FOR(length, segments) ((length) + 3 * LINK_LINE + 8 * (segments))
 #define LINK_TX_SPARE_ROOM(longest) ((longest) + LINK_SLACK + LINK_LAST_ROOM)
 
+/* link_captured.c: copies what is about to be published. */
+void link_tx_capture(const struct link_sender *sender, const struct link_tx_ring *ring);
+
 /* link_tx_requests.c: the burst of a queue that has offloads. */
 uint16_t link_tx_burst_requests(void *queue, struct rte_mbuf **pkts, uint16_t count);
 
@@ -285,6 +290,16 @@ static inline bool
 link_sender_holds_any(const struct link_sender *sender)
 {
 	return sender->account.mbufs != 0;
+}
+
+static inline void
+link_announce(struct link_sender *sender, struct link_tx_ring *ring)
+{
+	if (unlikely(atomic_load_explicit(&sender->capture, memory_order_relaxed) != NULL))
+		link_tx_capture(sender, ring);
+	link_writer_publish(&ring->writer);
+	if (unlikely(sender->wakes))
+		link_tx_wake(sender, ring);
 }
 
 /* Reads the receiver's progress. */

@@ -323,14 +323,6 @@ link_reap_at(const struct link_burst *burst, const struct link_tx_ring *ring)
 }
 
 static inline void
-link_announce(struct link_sender *sender, struct link_tx_ring *ring)
-{
-	link_writer_publish(&ring->writer);
-	if (unlikely(sender->wakes))
-		link_tx_wake(sender, ring);
-}
-
-static inline void
 link_free_copied(const struct link_burst *burst)
 {
 	struct rte_mbuf *gathered[LINK_MAX_GROUP], **pkts = burst->pkts;

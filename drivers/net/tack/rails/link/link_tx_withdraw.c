@@ -137,9 +137,7 @@ take_run(struct link_sender *sender, struct rte_mbuf **pkts, uint32_t count)
 		return taken;
 	write_group(ring, &group);
 	keep_spare(sender, ring);
-	link_writer_publish(&ring->writer);
-	if (sender->wakes)
-		link_tx_wake(sender, ring);
+	link_announce(sender, ring);
 	return taken;
 }
 

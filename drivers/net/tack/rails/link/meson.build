@@ -3,6 +3,7 @@
 
 link_sources = files(
         'link_burst_portable.c',
+        'link_captured.c',
         'link_cleanup.c',
         'link_draining.c',
         'link_exchange.c',
