@@ -26,5 +26,6 @@ unit_tests += {
     'placement': {'sources': files('test_placement.c'), 'deps': port_rig},
     'port': {'sources': files('test_port.c'), 'deps': port_rig},
     'promises': {'sources': files('test_promises.c'), 'deps': port_rig},
+    'relay': {'sources': files('test_relay.c'), 'deps': port_rig},
     'rules': {'sources': files('test_rules.c'), 'deps': port_rig},
 }

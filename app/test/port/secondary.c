@@ -32,19 +32,22 @@ check_reading(void)
 static int
 check_refusals(void)
 {
-	struct rte_mbuf *pkt = rte_pktmbuf_alloc(rte_mempool_lookup("mb_pool_0"));
-	int failures = EXPECT(rte_eth_tx_burst(0, 0, &pkt, 1) == 0) +
-		       EXPECT(rte_eth_rx_burst(0, 0, &pkt, 1) == 0) +
-		       EXPECT(rte_eth_rx_queue_count(0, 0) == -ENOTSUP) +
-		       EXPECT(rte_eth_tx_done_cleanup(0, 0, 0) == -ENOTSUP) +
-		       EXPECT(rte_eth_dev_stop(0) == -ENOTSUP) +
-		       EXPECT(rte_eth_dev_set_link_down(0) == -ENOTSUP) +
-		       EXPECT(rte_eth_dev_set_mtu(0, RTE_ETHER_MIN_MTU) == -ENOTSUP) +
-		       EXPECT(rte_flow_flush(0, NULL) < 0) +
-		       EXPECT(rte_pmd_tack_set_inline(0, 0, "never") == -EPERM);
+	return EXPECT(rte_eth_rx_queue_count(0, 0) == -ENOTSUP) +
+	       EXPECT(rte_eth_tx_done_cleanup(0, 0, 0) == -ENOTSUP) +
+	       EXPECT(rte_eth_dev_stop(0) == -ENOTSUP) +
+	       EXPECT(rte_eth_dev_set_link_down(0) == -ENOTSUP) +
+	       EXPECT(rte_eth_dev_set_mtu(0, RTE_ETHER_MIN_MTU) == -ENOTSUP) +
+	       EXPECT(rte_flow_flush(0, NULL) < 0) +
+	       EXPECT(rte_pmd_tack_set_inline(0, 0, "never") == -EPERM);
+}
 
-	rte_pktmbuf_free(pkt);
-	return failures;
+/* It asks for TSO, and has no headers. */
+static int
+check_preparing(void)
+{
+	struct rte_mbuf mbuf = { .nb_segs = 1, .ol_flags = RTE_MBUF_F_TX_TCP_SEG }, *pkt = &mbuf;
+
+	return EXPECT(rte_eth_tx_prepare(0, 0, &pkt, 1) == 0);
 }
 
 int
@@ -54,7 +57,7 @@ main(int argc, char **argv)
 
 	if (rte_eal_init(argc, argv) < 0)
 		return EXIT_FAILURE;
-	failures = check_reading() + check_refusals();
+	failures = check_reading() + check_refusals() + check_preparing();
 	failures += EXPECT(rte_eth_dev_close(0) == 0);
 	rte_eal_cleanup();
 	return failures == 0 ? EXIT_SUCCESS : EXIT_FAILURE;

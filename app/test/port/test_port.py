@@ -115,6 +115,5 @@ def test_secondary_processes_read_and_do_no_harm():
     printed = done.stdout + done.stderr
     assert re.search(r"rx_mini_cqes: [1-9]", printed), printed
     assert "Rail 0: loopback, up" in printed
-    assert printed.count("a secondary process cannot send or receive") == 1
     assert "secondary gave 0\n" in printed
     assert "primary gave 0\nLink status: up" in printed

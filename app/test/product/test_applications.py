@@ -113,7 +113,7 @@ def dpdk_example(name):
     if dpdk_source() is None:
         pytest.skip("needs DPDK's source tree; give -Ddpdk_source=DIR")
     examples = dpdk_source() / "examples"
-    program = BUILD / "app/test" / f"dpdk-{name}"
+    program = BUILD / "app/test" / f"dpdk-{Path(name).name}"
     if not program.exists():
         flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", "libdpdk"], text=True)
         # The route parsers are included by other files.

@@ -13,6 +13,7 @@
 #include "tack_pairing.h"
 #include "tack_queue.h"
 #include "tack_rails.h"
+#include "tack_relay.h"
 #include "tack_rx_plan.h"
 #include "tack_stats.h"
 #include "tack_steer.h"
@@ -166,6 +167,7 @@ tack_port_start(struct tack_port *port)
 	tack_port_refresh(port);
 	open_queues(port);
 	tack_pairing_follow(port);
+	tack_relay_serve(port, true);
 	tack_intr_wake(port, UINT64_MAX); /* those that were armed while stopped */
 	return 0;
 }
@@ -175,6 +177,7 @@ tack_port_stop(struct tack_port *port)
 {
 	if (!port->started)
 		return;
+	tack_relay_serve(port, false);
 	tack_rx_end(port);
 	for (uint16_t i = 0; i < port->data->nb_tx_queues; i++)
 		tack_tx_end(port->txqs[i]);

@@ -20,6 +20,7 @@
 #include "tack_node.h"
 #include "tack_queue_ops.h"
 #include "tack_rails.h"
+#include "tack_relay.h"
 #include "tack_stats.h"
 #include "tack_steer.h"
 #include "tack_topology.h"
@@ -121,6 +122,7 @@ destroy_port(struct rte_eth_dev *dev)
 		tack_txq_release(dev, i);
 	}
 	tack_rails_close(port, 0);
+	tack_relay_detach(port);
 	tack_intr_setup(port, 0);
 	tack_steer_free(port);
 	tack_hits_free(port);
@@ -176,7 +178,9 @@ tack_port_create(struct rte_eth_dev *dev, const struct tack_devargs *args)
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	port->probed_tsc = rte_rdtsc();
 	port->probed_ns = (uint64_t)now.tv_sec * NS_PER_S + now.tv_nsec;
-	ret = open_rails(port);
+	ret = tack_relay_attach(port);
+	if (ret == 0)
+		ret = open_rails(port);
 	if (ret == 0)
 		ret = check_inline(port);
 	if (ret == 0) {

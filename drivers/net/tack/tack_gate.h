@@ -20,14 +20,15 @@
 enum tack_stage {
 	TACK_STAGE_FENCE = 1 << 0,
 	TACK_STAGE_STOPPED = 1 << 1,
-	TACK_STAGE_PAUSED = 1 << 2,  /* the control path has borrowed the queue */
-	TACK_STAGE_SOURCES = 1 << 3, /* Rx: several sources, or software stages */
-	TACK_STAGE_BACKLOG = 1 << 4, /* Tx: frames wait in the backlog */
-	TACK_STAGE_MOVE = 1 << 5,    /* Tx: another rail may be better now */
-	TACK_STAGE_LOOK = 1 << 6,    /* the queue has just started */
-	TACK_STAGE_RECLAIM = 1 << 7, /* Tx: a rail that it has left still holds mbufs */
-	TACK_STAGE_ORDER = 1 << 8,   /* Rx: flows are changing queues */
-	TACK_STAGE_POOL = 1 << 9,    /* Tx: the last look had no packet whose pool it could see */
+	TACK_STAGE_PAUSED = 1 << 2,   /* the control path has borrowed the queue */
+	TACK_STAGE_SOURCES = 1 << 3,  /* Rx: several sources, or software stages */
+	TACK_STAGE_BACKLOG = 1 << 4,  /* Tx: frames wait in the backlog */
+	TACK_STAGE_MOVE = 1 << 5,     /* Tx: another rail may be better now */
+	TACK_STAGE_LOOK = 1 << 6,     /* the queue has just started */
+	TACK_STAGE_RECLAIM = 1 << 7,  /* Tx: a rail that it has left still holds mbufs */
+	TACK_STAGE_ORDER = 1 << 8,    /* Rx: flows are changing queues */
+	TACK_STAGE_POOL = 1 << 9,     /* Tx: the last look had no packet whose pool it could see */
+	TACK_STAGE_RELAYED = 1 << 10, /* a secondary process has used it; see tack_passage.h */
 	TACK_STAGE_HALTED = TACK_STAGE_STOPPED | TACK_STAGE_PAUSED,
 };
 

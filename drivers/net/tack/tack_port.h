@@ -77,6 +77,7 @@ struct tack_port {
 	unsigned int rail_count;
 	struct tack_rail_caps caps; /* what every rail has */
 	struct tack_devargs args;
+	_Atomic uint32_t *relay_asleep; /* a futex that all ports share */
 	uint64_t probed_tsc, probed_ns; /* one moment, on the TSC and on CLOCK_MONOTONIC */
 	struct tack_node_view views[1 + TACK_MAX_NODES]; /* the first is from an unknown node */
 

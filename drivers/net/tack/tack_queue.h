@@ -18,6 +18,7 @@
 
 #include "tack_gate.h"
 #include "tack_node.h"
+#include "tack_passage.h"
 #include "tack_port.h"
 
 #define TACK_DEFAULT_DESCRIPTORS 1024
@@ -146,6 +147,8 @@ struct tack_rxq {
 		_Atomic uint64_t no_mbuf; /* failed copies into its pool */
 		_Atomic uint64_t handed_across[TACK_CROSSING_SETS]; /* but for the empty set */
 	} __rte_cache_aligned;
+
+	struct tack_passage passage;
 };
 
 /*
@@ -214,6 +217,8 @@ struct tack_txq {
 	_Atomic uint16_t backlog_count;
 	uint16_t backlog_sent; /* the first so many have been sent by the timer, and await a free */
 	struct rte_mbuf *backlog[TACK_BACKLOG_SIZE];
+
+	struct tack_passage passage;
 } __rte_cache_aligned;
 
 /* Of a packet that goes from a source to a queue. It lands in the pools of both. */

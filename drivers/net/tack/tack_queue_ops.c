@@ -114,6 +114,9 @@ replace_txq(struct tack_port *port, uint16_t index, struct tack_txq *txq)
 {
 	struct tack_txq *old = port->txqs[index];
 
+	/* A secondary's burst may have raced with the stop. */
+	if (old != NULL)
+		old->flushed += tack_passage_empty(&old->passage);
 	tack_stats_retire_txq(port, index);
 	pthread_mutex_lock(&port->queues_lock);
 	port->txqs[index] = txq;

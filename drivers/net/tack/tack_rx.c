@@ -286,13 +286,10 @@ receive_in_order(struct tack_rxq *rxq, struct rte_mbuf **pkts, uint16_t count)
 	return count;
 }
 
-static __rte_noinline uint16_t
-receive_staged(struct tack_rxq *rxq, struct rte_mbuf **pkts, uint16_t count, uint32_t sequence)
+static __rte_always_inline uint16_t
+receive_running(struct tack_rxq *rxq, struct rte_mbuf **pkts, uint16_t count, uint32_t stages,
+		uint32_t sequence)
 {
-	uint32_t stages = tack_gate_stages(&rxq->gate);
-
-	if ((stages & TACK_STAGE_HALTED) != 0)
-		return 0;
 	if (tack_gate_take_look(&rxq->gate, stages, sequence))
 		look_around(rxq);
 	if ((stages & (TACK_STAGE_SOURCES | TACK_STAGE_ORDER)) == 0)
@@ -300,6 +297,35 @@ receive_staged(struct tack_rxq *rxq, struct rte_mbuf **pkts, uint16_t count, uin
 	if (unlikely((stages & TACK_STAGE_ORDER) != 0))
 		return receive_in_order(rxq, pkts, count);
 	return receive_from_sources(rxq, pkts, count);
+}
+
+/* What was received for a secondary process comes first. */
+static uint16_t
+take_back(struct tack_rxq *rxq, struct rte_mbuf **pkts, uint16_t count)
+{
+	if (!tack_passage_close(&rxq->passage))
+		return 0;
+	tack_passage_give_all(&rxq->passage);
+	count = tack_passage_take(&rxq->passage, pkts, count);
+	if (tack_passage_count(&rxq->passage) == 0)
+		tack_gate_clear(&rxq->gate, TACK_STAGE_RELAYED);
+	return count;
+}
+
+static __rte_noinline uint16_t
+receive_staged(struct tack_rxq *rxq, struct rte_mbuf **pkts, uint16_t count, uint32_t sequence)
+{
+	const uint32_t stages = tack_gate_stages(&rxq->gate);
+
+	if (likely((stages & (TACK_STAGE_HALTED | TACK_STAGE_RELAYED)) == 0))
+		return receive_running(rxq, pkts, count, stages, sequence);
+	return (stages & TACK_STAGE_HALTED) != 0 ? 0 : take_back(rxq, pkts, count);
+}
+
+uint16_t
+tack_rx_relayed(struct tack_rxq *rxq, struct rte_mbuf **pkts, uint16_t count, uint32_t round)
+{
+	return receive_running(rxq, pkts, count, tack_gate_stages(&rxq->gate), 2 * round);
 }
 
 uint16_t
@@ -328,6 +354,7 @@ tack_rx_waiting(void *queue)
 	if (rxq->inbox != NULL)
 		waiting = rte_ring_full(rxq->inbox) != 0 ? rxq->descriptors
 							 : (int)rte_ring_count(rxq->inbox);
+	waiting += (int)tack_passage_count(&rxq->passage);
 	for (unsigned int i = 0; i < rxq->polled_count; i++) {
 		const struct tack_source *source = rxq->polled[i];
 		int on_rail = source->ops->rxq_waiting(source->rail.queue);

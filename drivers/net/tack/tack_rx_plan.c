@@ -298,13 +298,22 @@ needs_inboxes(const struct tack_port *port)
 	return false;
 }
 
+/* Drops and counts what waits for a queue that has stopped. */
+static void
+empty_queue(struct tack_rxq *rxq)
+{
+	tack_handoff_empty_inbox(rxq);
+	tack_passage_give_all(&rxq->passage);
+	tack_count_drops(&rxq->losses[TACK_LOSS_QUEUE_STOPPED], tack_passage_empty(&rxq->passage));
+}
+
 static void
 finish_queue(struct tack_rxq *rxq, bool inboxes)
 {
 	struct tack_source *source = rxq->polled[0];
 
 	if ((rxq->port->running_rxqs & RTE_BIT64(rxq->index)) == 0)
-		tack_handoff_empty_inbox(rxq);
+		empty_queue(rxq);
 	if (!inboxes && rxq->inbox != NULL && rte_ring_empty(rxq->inbox) != 0)
 		tack_handoff_release(rxq);
 	rxq->most_mbufs =
@@ -391,7 +400,7 @@ tack_rx_end(struct tack_port *port)
 		clear_queue(rxq);
 		for (unsigned int rail = 0; rail < port->rail_count; rail++)
 			tack_handoff_empty_source(port, rxq->sources[rail]);
-		tack_handoff_empty_inbox(rxq);
+		empty_queue(rxq);
 		tack_handoff_release(rxq);
 	}
 	port->running_rxqs = 0;

@@ -344,12 +344,10 @@ look_at_pool(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count)
 }
 
 static __rte_noinline uint16_t
-send_staged(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count, uint32_t sequence)
+send_running(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count, uint32_t sequence)
 {
 	uint32_t stages = tack_gate_stages(&txq->gate);
 
-	if ((stages & TACK_STAGE_HALTED) != 0)
-		return 0;
 	if (tack_gate_take_look(&txq->gate, stages, sequence)) {
 		if (look_around(txq))
 			stages |= TACK_STAGE_MOVE;
@@ -369,6 +367,65 @@ send_staged(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count, uint32
 	if ((stages & TACK_STAGE_BACKLOG) != 0)
 		return send_offloaded(txq, pkts, count);
 	return send_packets(txq, pkts, count);
+}
+
+/* Sends what a secondary process has put in the passage, and returns how many packets. */
+static uint32_t
+send_passage(struct tack_txq *txq, uint32_t sequence)
+{
+	struct tack_passage *passage = &txq->passage;
+	const uint32_t first = atomic_load(&passage->tail);
+	/* Pairs with tack_secondary_tx_burst(): the head, then the slots. */
+	const uint32_t head = atomic_load(&passage->head);
+	uint32_t tail = first;
+	uint16_t sent;
+
+	/* Even an empty burst, which lets the rail free what it has sent. */
+	do {
+		sent = send_running(txq, tack_passage_slot(passage, tail),
+				    tack_passage_run(tail, head - tail), sequence);
+		tail += sent;
+	} while (sent != 0 && tail != head);
+	if (tail != first)
+		atomic_store(&passage->tail, tail);
+	return tail - first;
+}
+
+bool
+tack_tx_relayed(struct tack_txq *txq, uint32_t round)
+{
+	return send_passage(txq, 2 * round) != 0;
+}
+
+void
+tack_tx_empty_passage(struct tack_txq *txq)
+{
+	send_passage(txq, TACK_BURSTS_PER_LOOK);
+	txq->flushed += tack_passage_empty(&txq->passage);
+}
+
+/* What a secondary process has sent goes first. Returns whether it has gone. */
+static bool
+take_back(struct tack_txq *txq, uint32_t sequence)
+{
+	if (!tack_passage_close(&txq->passage))
+		return false;
+	send_passage(txq, sequence);
+	if (tack_passage_count(&txq->passage) != 0)
+		return false;
+	tack_gate_clear(&txq->gate, TACK_STAGE_RELAYED);
+	return true;
+}
+
+static __rte_noinline uint16_t
+send_staged(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count, uint32_t sequence)
+{
+	const uint32_t stages = tack_gate_stages(&txq->gate);
+
+	if ((stages & TACK_STAGE_HALTED) != 0 ||
+	    (unlikely((stages & TACK_STAGE_RELAYED) != 0) && !take_back(txq, sequence)))
+		return 0;
+	return send_running(txq, pkts, count, sequence);
 }
 
 uint16_t

@@ -21,4 +21,12 @@ void tack_tx_part_with_backlog(struct tack_txq *txq);
 /* While halted. Delivers the backlog if the rail can take it at all; else drops and counts it. */
 void tack_tx_empty_backlog(struct tack_txq *txq);
 
+/*
+ * For the relay, during a visit and with the passage busy. It counts its rounds. Returns whether
+ * any packet has left the passage.
+ */
+bool tack_tx_relayed(struct tack_txq *txq, uint32_t round);
+/* With the queue halted: sends what a secondary has left in the passage, or counts it as lost. */
+void tack_tx_empty_passage(struct tack_txq *txq);
+
 #endif /* TACK_TX_H */

@@ -164,9 +164,11 @@ tack_tx_end(struct tack_txq *txq)
 	struct tack_port *port = txq->port;
 
 	halt(txq, TACK_STAGE_STOPPED);
-	if (tack_backlog_count(txq) > 0) {
+	if (tack_backlog_count(txq) > 0 || tack_passage_count(&txq->passage) > 0) {
 		tack_port_stand_in(port);
 		tack_tx_move(txq);
+		if (tack_passage_count(&txq->passage) > 0)
+			tack_tx_empty_passage(txq);
 		tack_tx_empty_backlog(txq);
 		tack_port_stand_down(port);
 	}

@@ -17,35 +17,31 @@
 #include "tack_notify.h"
 #include "tack_ops.h"
 #include "tack_rx.h"
+#include "tack_secondary.h"
 #include "tack_tx.h"
 #include "trace.h"
-
-static uint16_t
-secondary_burst(__rte_unused void *queue, __rte_unused struct rte_mbuf **pkts,
-		__rte_unused uint16_t count)
-{
-	static atomic_bool said;
-
-	if (!atomic_load_explicit(&said, memory_order_relaxed) && !atomic_exchange(&said, true))
-		TACK_LOG(WARNING, "a secondary process cannot send or receive, because the rails "
-				  "are open only in the primary; its bursts return 0");
-	return 0;
-}
 
 static int
 attach_secondary(struct rte_vdev_device *vdev)
 {
 	const char *name = rte_vdev_device_name(vdev);
-	struct rte_eth_dev *dev = rte_eth_dev_attach_secondary(name);
+	const int ret = tack_secondary_announce();
+	struct rte_eth_dev *dev;
 
+	if (ret != 0) {
+		TACK_LOG(ERR, "%s: cannot reach the primary process: %s", name, strerror(-ret));
+		return ret;
+	}
+	dev = rte_eth_dev_attach_secondary(name);
 	if (dev == NULL) {
 		TACK_LOG(ERR, "%s: the primary process has no such port", name);
 		return -ENODEV;
 	}
 	dev->device = &vdev->device;
 	dev->dev_ops = &tack_secondary_ops;
-	dev->rx_pkt_burst = secondary_burst;
-	dev->tx_pkt_burst = secondary_burst;
+	dev->rx_pkt_burst = tack_secondary_rx_burst;
+	dev->tx_pkt_burst = tack_secondary_tx_burst;
+	dev->tx_pkt_prepare = tack_tx_prepare;
 	tack_refuse_queue_queries(dev);
 	tack_port_publish(dev->data->port_id, tack_port_of(dev));
 	rte_eth_dev_probing_finish(dev);

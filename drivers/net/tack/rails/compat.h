@@ -35,7 +35,6 @@ static inline void
 tack_refuse_queue_queries(__rte_unused struct rte_eth_dev *dev)
 {
 #if RTE_VERSION >= RTE_VERSION_NUM(25, 11, 0, 0)
-	dev->tx_pkt_prepare = rte_eth_tx_pkt_prepare_dummy;
 	dev->rx_queue_count = dev->tx_queue_count = rte_eth_queue_count_dummy;
 	dev->rx_descriptor_status = dev->tx_descriptor_status = rte_eth_descriptor_status_dummy;
 	dev->recycle_tx_mbufs_reuse = rte_eth_recycle_tx_mbufs_reuse_dummy;
