@@ -31,6 +31,7 @@ static uint16_t queues;
 static bool started;
 static unsigned int received;
 static struct rte_mbuf *kept; /* a chain */
+static struct rte_power_monitor_cond monitored;
 
 static int
 do_report(const char *text __rte_unused)
@@ -120,6 +121,23 @@ do_free(const char *text __rte_unused)
 }
 
 static int
+do_monitor(const char *text __rte_unused)
+{
+	return rte_eth_get_monitor_addr(PORT, 0, &monitored);
+}
+
+/* As rte_power_monitor() decides, on a processor that has the instructions. */
+static int
+do_sleepy(const char *text __rte_unused)
+{
+	const uint64_t value = monitored.size == sizeof(uint64_t)
+				       ? *(volatile uint64_t *)monitored.addr
+				       : *(volatile uint32_t *)monitored.addr;
+
+	return monitored.fn(value, monitored.opaque) == 0;
+}
+
+static int
 do_become(const char *text)
 {
 	const uid_t user = strtol(text, NULL, 0);
@@ -179,6 +197,8 @@ static const struct {
 	{ "stop", do_stop },	     { "close", do_close }, { "send", do_send }, /* one packet */
 	{ "keep", do_keep },				  /* what has arrived */
 	{ "free", do_free },				  /* that, which must be unchanged */
+	{ "monitor", do_monitor },			  /* get the address */
+	{ "sleepy", do_sleepy },			  /* whether that says so */
 	{ "become", do_become },			  /* USER */
 	{ "dumpable", do_dumpable },			  /* 0|1 */
 	{ "threads", do_threads },			  /* 0|1: whether it may have more */

@@ -25,6 +25,7 @@
 #include "tack_queue.h"
 #include "tack_queue_ops.h"
 #include "tack_rails.h"
+#include "tack_rx.h"
 #include "tack_rx_plan.h"
 #include "tack_stats.h"
 #include "tack_tx.h"
@@ -409,6 +410,7 @@ const struct eth_dev_ops tack_primary_ops = {
 	.dev_ptypes_set = ptypes_set,
 	.mtu_set = mtu_set,
 	.read_clock = read_clock,
+	.get_monitor_addr = tack_rx_monitor,
 	.rx_queue_setup = tack_rxq_setup,
 	.tx_queue_setup = tack_txq_setup,
 	.rx_queue_release = tack_rxq_release,

@@ -10,6 +10,7 @@
 #include <rte_cycles.h>
 #include <rte_ring.h>
 
+#include "monitor.h"
 #include "tack_handoff.h"
 #include "tack_node.h"
 #include "tack_notify.h"
@@ -376,4 +377,28 @@ tack_rx_descriptor_status(void *queue, uint16_t offset)
 	if (waiting < 0)
 		return waiting;
 	return offset < waiting ? RTE_ETH_RX_DESC_DONE : RTE_ETH_RX_DESC_AVAIL;
+}
+
+int
+tack_rx_monitor(void *queue, struct rte_power_monitor_cond *condition)
+{
+	struct tack_rxq *rxq = queue;
+	const struct tack_source *source;
+	int ret = -ENOTSUP;
+
+	if (rxq == NULL)
+		return -EINVAL;
+	if (rxq->port->rail_count != 1 || rxq->port->rails[0].rail.ops->rxq_monitor == NULL)
+		return -ENOTSUP;
+	/* The power library asks a stopped queue whether it can. */
+	if (!tack_gate_visit(&rxq->gate)) {
+		*condition = tack_monitor(&rxq->gate.stages, sizeof(uint32_t), TACK_STAGE_STOPPED,
+					  TACK_STAGE_STOPPED);
+		return 0;
+	}
+	source = rxq->polled[0];
+	if (rxq->polled_count == 1 && rxq->inbox == NULL && tack_passage_count(&rxq->passage) == 0)
+		ret = source->ops->rxq_monitor(source->rail.queue, condition);
+	tack_gate_end_visit(&rxq->gate);
+	return ret;
 }

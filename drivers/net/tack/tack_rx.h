@@ -18,6 +18,9 @@ void tack_rx_place_sources(struct tack_rxq *rxq);
 int tack_rx_waiting(void *queue);
 int tack_rx_descriptor_status(void *queue, uint16_t offset);
 
+/* For the queue's lcore. */
+int tack_rx_monitor(void *queue, struct rte_power_monitor_cond *condition);
+
 /* For the relay, during a visit and with the passage busy. It counts its rounds. */
 uint16_t tack_rx_relayed(struct tack_rxq *rxq, struct rte_mbuf **pkts, uint16_t count,
 			 uint32_t round);

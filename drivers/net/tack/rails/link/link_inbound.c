@@ -5,6 +5,7 @@
 /* Makes, maps and ends the receiving half of a connection. Control side. */
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -12,6 +13,8 @@
 #include <link_pages.h>
 
 #include "link_rx.h"
+
+#define KEPT_FOR_MONITORS 256
 
 void
 link_rxq_init(struct link_rxq *rxq, struct tack_rail_rxq *conf, uint16_t port_id)
@@ -226,9 +229,38 @@ link_inbound_finish(struct link_inbound *inbound)
 	link_free_headers(&unused, &inbound->memory, &inbound->layout);
 }
 
+/*
+ * An lcore that has asked for the address of a head reads it outside any burst, so nobody can wait
+ * for that. The addresses therefore stay, as zeroes, until many more connections have ended.
+ */
+static void
+keep_heads_readable(struct link_inbound *inbound)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	static struct tack_shm_region kept[KEPT_FOR_MONITORS];
+	static unsigned int next;
+	const struct tack_shm_region heads = {
+		inbound->memory.base,
+		RTE_ALIGN_CEIL(link_layout_groups(&inbound->layout, 0),
+			       (size_t)sysconf(_SC_PAGESIZE)),
+	};
+
+	if (tack_shm_region_blank(&heads, 0, heads.size) != 0)
+		return;
+	pthread_mutex_lock(&lock);
+	tack_shm_region_unmap(&kept[next]);
+	kept[next] = heads;
+	next = (next + 1) % RTE_DIM(kept);
+	pthread_mutex_unlock(&lock);
+	inbound->memory.base += heads.size;
+	inbound->memory.size -= heads.size;
+}
+
 void
 link_inbound_destroy(struct link_inbound *inbound)
 {
+	if (atomic_load(&inbound->monitored))
+		keep_heads_readable(inbound);
 	for (uint16_t rxq = 0; rxq < TACK_MAX_QUEUES; rxq++)
 		free(inbound->receivers[rxq]);
 	tack_shm_region_unmap(&inbound->borrowings);

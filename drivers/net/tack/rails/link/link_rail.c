@@ -388,6 +388,7 @@ const struct tack_rail_ops tack_link_rail = {
 	.txq_run = rail_txq_run,
 	.rxq_waiting = link_rxq_waiting,
 	.rxq_arm = link_rxq_arm,
+	.rxq_monitor = link_rxq_monitor,
 	.txq_in_flight = link_txq_in_flight,
 	.txq_reclaim = link_txq_reclaim,
 	.txq_take_last = link_tx_take_last,

@@ -63,10 +63,11 @@ struct link_loan_cursor {
 	uint32_t slot;
 };
 
-/* All that this end receives in one connection. The control side writes it; bursts set `broken`. */
+/* All that this end receives in one connection. Control writes it, but bursts the first two. */
 struct link_inbound {
-	atomic_bool broken; /* the peer wrote nonsense */
-	int loans_out;	    /* the sender's pipe, held while its rings or loans are in use */
+	atomic_bool broken;    /* the peer wrote nonsense */
+	atomic_bool monitored; /* an lcore has been given the address of a head */
+	int loans_out;	       /* the sender's pipe, held while its rings or loans are in use */
 	bool lend;
 	bool trusted;
 	struct link_inbound *next_draining;
@@ -171,6 +172,7 @@ struct link_receiver *link_rx_oldest(struct link_receiver *receiver);
 /* Tells the port when the sender of the queue's oldest packets left. */
 void link_rxq_update_left_at(struct link_rxq *rxq);
 int link_rxq_arm(void *queue, bool arm);
+int link_rxq_monitor(void *queue, struct rte_power_monitor_cond *condition);
 /* Copies the pointer packets of a sender that has died, so that its memory can go. */
 void link_inbound_copy_pointers(struct link_inbound *inbound);
 

@@ -8,6 +8,7 @@
  */
 
 #include "link_rx.h"
+#include "monitor.h"
 
 /* A reader of its own. */
 struct scan {
@@ -208,5 +209,28 @@ link_rxq_arm(void *queue, bool arm)
 	atomic_thread_fence(memory_order_seq_cst);
 	if (link_rxq_waiting(rxq) != 0 && atomic_exchange(&rxq->armed, false))
 		rxq->rail->host->wake(rxq->rail, rxq->index);
+	return 0;
+}
+
+int
+link_rxq_monitor(void *queue, struct rte_power_monitor_cond *condition)
+{
+	struct link_rxq *rxq = queue;
+	struct link_receiver *first = atomic_load(&rxq->receiver);
+	struct link_receiver *receiver = first != NULL ? link_rx_oldest(first) : NULL;
+	const uint16_t rings = receiver != NULL ? atomic_load(&receiver->polled) : 0;
+
+	/* The heads of several Tx queues lie in as many cache lines. */
+	if (rings > 1)
+		return -ENOTSUP;
+	if (rings == 0) {
+		*condition =
+			tack_monitor(&rxq->receiver, sizeof(first), UINT64_MAX, (uintptr_t)first);
+		return 0;
+	}
+	if (!atomic_load_explicit(&receiver->inbound->monitored, memory_order_relaxed))
+		atomic_store(&receiver->inbound->monitored, true);
+	*condition = tack_monitor(receiver->rings[0].reader.shared_head, sizeof(uint64_t),
+				  UINT32_MAX, (uint32_t)receiver->rings[0].reader.read);
 	return 0;
 }
