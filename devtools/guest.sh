@@ -42,7 +42,7 @@ download() {
 # unpack PACKAGE FOLDER: it is never installed. The system's lists may be missing, or name files
 # that the mirror has dropped; fresh ones in the cache need no root and change nothing.
 unpack() {
-	local own=(-o "Dir::State::Lists=$cache/lists" -o "Dir::Cache=$cache/apt")
+	local own=(-o "Dir::State::Lists=$cache/lists" -o "Dir::Cache=$cache/apt") folder
 
 	rm -rf "${cache:?}/$2" "$cache"/*.deb
 	if ! download "$1" 2>/dev/null; then
@@ -54,6 +54,10 @@ unpack() {
 	fi
 	dpkg -x "$cache"/*.deb "$cache/$2" || fail "cannot unpack $1"
 	rm "$cache"/*.deb
+	# From Debian 13 on, packages have these only below /usr.
+	for folder in bin lib; do
+		[ -e "$cache/$2/$folder" ] || ln -s "usr/$folder" "$cache/$2/$folder"
+	done
 }
 
 unpack_kernel() {

@@ -47,8 +47,8 @@ install_idle() {
 install_packages() {
 	local package missing=() as_root=()
 
-	if ! grep -qsx 'VERSION_CODENAME=bookworm' /etc/os-release; then
-		echo "This is not Debian 12, so nothing is installed. Tack needs the equivalents of:"
+	if ! grep -qsxE 'VERSION_CODENAME=(bookworm|trixie)' /etc/os-release; then
+		echo "This is not Debian 12 or 13, so nothing is installed. Tack needs the equivalents of:"
 		packages_for "$1" | xargs | fold -s
 		pkg-config --exists libdpdk 2>/dev/null && command -v meson >/dev/null && return
 		die "install them, then run this again"

@@ -28,6 +28,8 @@ struct port {
 	bool started;
 	/* The case has offloads, and the driver has none. */
 	bool lacks_offloads;
+	/* DPDK 24.11's vhost counts an error for each packet that a burst leaves to the caller. */
+	bool counts_refusals;
 	uint16_t id;
 	uint16_t rx_queues, tx_queues;
 	struct rte_mempool *pool;

@@ -313,6 +313,7 @@ port_open(struct end *end, unsigned int link_index)
 		rte_vect_set_max_simd_bitwidth(RTE_VECT_SIMD_512);
 	port->pool = end->pools[pool_of(link)];
 	port->lacks_offloads = link->offloads != OFFLOADS_NONE && setup->medium == MEDIUM_MEMIF;
+	port->counts_refusals = setup->medium == MEDIUM_VHOST && end->index == setup_server(setup);
 	port->rx_queues = RTE_MAX(setup->rx_queues, 1u);
 	port->tx_queues = RTE_MAX(setup->tx_queues, 1u);
 	if (setup->medium == MEDIUM_RING)
@@ -357,7 +358,7 @@ port_drops(const struct port *port)
 
 	if (!port->started || rte_eth_stats_get(port->id, &stats) != 0)
 		return 0;
-	return stats.imissed + stats.ierrors + stats.oerrors;
+	return stats.imissed + stats.ierrors + (port->counts_refusals ? 0 : stats.oerrors);
 }
 
 uint64_t

@@ -209,8 +209,9 @@ run_bursts(void)
 		if (rte_pktmbuf_alloc_bulk(pool, pkts, BURST) != 0)
 			return;
 		for (int i = 0; i < BURST; i++) {
-			uint8_t *frame = memset(rte_pktmbuf_append(pkts[i], 600), 0x45, 600);
+			uint8_t *frame = memset(rte_pktmbuf_mtod(pkts[i], void *), 0x45, 600);
 
+			pkts[i]->pkt_len = pkts[i]->data_len = 600;
 			frame[12] = RTE_ETHER_TYPE_IPV4 >> 8;
 			frame[13] = frame[20] = frame[21] = 0;
 			frame[29] = i;
