@@ -257,6 +257,24 @@ def offloads(bench: Bench) -> str:
         for unit in figures.values("unit", case=case, contender=name)))
 
 
+def library(bench: Bench) -> str:
+    figures = bench.link(8, "--suite=library")
+    return table(["Case", "Two ports, Mpps", "The library sends", "It receives", "Both", "Turns"], (
+        [f"`{case}`", figures.cell(case, "tack"),
+         *(figures.cell(case, f"tack-lib{end} / tack") for end in ("-tx", "-rx", "")),
+         figures.cell(case, "tack", "turns")] for case in figures.values("case", contender="tack")))
+
+
+def tap(bench: Bench) -> str:
+    if os.geteuid() != 0 or not shutil.which("iperf3"):
+        return "Not measured, since it needs root and iperf3.\n"
+    figures = bench.link(25, "--suite=tap", "--turn-ms=2")
+    return table(["Gbit/s", "Speed-up", "Best peer", "Turns", "Idle, % of a core"],
+                 [[*(figures.cell("tcp", "tack-tap", column)
+                     for column in ("median", "speedup", "best_peer", "turns")),
+                   figures.cell("idle", "tack-tap")]])
+
+
 def capture(bench: Bench) -> str:
     if bench.capture is None:
         raise Failure("the section 'capture' needs --capture FILE")
@@ -440,7 +458,7 @@ def testpmd(bench: Bench) -> str:
 
 SECTIONS: dict[str, Callable[[Bench], str]] = {section.__name__: section for section in (
     machine, peers, offloads, capture, sizes, exchange, odd, shifting, features, rules, testpmd,
-    soak)}
+    library, tap, soak)}
 
 
 def rewrite(page: Path, name: str, make_text: Callable[[], str]) -> None:

@@ -190,6 +190,9 @@ record(struct batch *batch, struct cell *cell, unsigned int round)
 	series_add(cell->row, round, placement, value);
 	if (rules != NULL && rules->grows_to != 0)
 		record_growth(batch->suite, cell, outcome->growth, round, placement);
+	if (cell->turn.contender->setup.tack_taps)
+		series_add(suite_series(batch->suite, "idle", cell->turn.contender, "%"), round,
+			   placement, outcome->idle_percent);
 	if (placement == PLACEMENT_MIXED)
 		return;
 	if (cell->last_placement != PLACEMENT_MIXED && cell->last_placement != placement)

@@ -88,6 +88,15 @@ static const struct contender known[] = {
 	  .setup = { MEDIUM_TACK, "", .no_ptypes = true }, .baseline = "tack" },
 	{ "tack-plain-rx", "TCP to a receiver that asks for no offload",
 	  .setup = { MEDIUM_TACK, "", .plain_server = true }, .baseline = "tack" },
+	{ "tack-lib-tx", "libtack_link sends to a port",
+	  .setup = { MEDIUM_TACK, "", .library_client = true }, .baseline = "tack" },
+	{ "tack-lib-rx", "a port sends to libtack_link",
+	  .setup = { MEDIUM_TACK, "", .library_server = true }, .baseline = "tack" },
+	{ "tack-lib", "libtack_link at both ends",
+	  .setup = { MEDIUM_TACK, "", .library_client = true, .library_server = true },
+	  .baseline = "tack" },
+	{ "tack-tap", "TCP through two tack-taps",
+	  .setup = { MEDIUM_TACK, "", .tack_taps = true } },
 	{ "tack-rss-1x4", "one Tx queue into four Rx queues, with RSS",
 	  .setup = { MEDIUM_TACK, "", .rx_queues = 4 }, .baseline = "tack" },
 	{ "tack-rss-4x4", "four Tx queues into four Rx queues, with RSS",
@@ -193,8 +202,12 @@ contender_objection(const struct contender *contender, const struct workload *wo
 		return "memif has no TSO";
 	if (workload->offloads != OFFLOADS_NONE && setup->widest_vectors)
 		return "virtio-user's vector code has no offloads";
-	if (setup->plain_server && !workload->tcp)
+	if ((setup->plain_server || setup->tack_taps) && !workload->tcp)
 		return "it is for the case tcp";
+	if ((setup->library_client || setup->library_server) &&
+	    (workload->round_trip || workload->crossings != 0 ||
+	     workload->offloads != OFFLOADS_NONE))
+		return "the library is measured only on one-way traffic with no offloads";
 	if (setup->rx_queues > 1 && !setup->steered && !workload->many_flows)
 		return "RSS needs a case with +flows";
 	if (setup->tx_queues > 1 && WORKLOAD_FLOWS % (setup->tx_queues * workload->burst) != 0)
@@ -234,5 +247,6 @@ setup_equals(const struct setup *a, const struct setup *b)
 	       a->asks_ptypes == b->asks_ptypes && a->steered == b->steered &&
 	       a->steer_to == b->steer_to && a->plain_server == b->plain_server &&
 	       a->merges == b->merges && a->widest_vectors == b->widest_vectors &&
-	       a->in_arena == b->in_arena;
+	       a->library_client == b->library_client && a->library_server == b->library_server &&
+	       a->tack_taps == b->tack_taps && a->in_arena == b->in_arena;
 }

@@ -65,6 +65,10 @@ struct setup {
 	/* Point the whole RSS table at one queue. */
 	bool steered;
 	unsigned int steer_to;
+	/* That end is libtack_link's. */
+	bool library_client, library_server;
+	/* Each end runs tack-tap in place of a port. */
+	bool tack_taps;
 	/* Get new packets from rte_pmd_tack_alloc_bulk(). */
 	bool in_arena;
 };

@@ -6,9 +6,12 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <poll.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -17,7 +20,9 @@
 
 #include "bench.h"
 #include "end.h"
+#include "library.h"
 
+#define LIBRARY_UPDATE_MS 10
 #define STAY_AWAKE_NS (2 * BENCH_NS_PER_MS)
 
 static int
@@ -46,6 +51,24 @@ start_eal(struct end *end)
 	return ports_make_pools(end);
 }
 
+pid_t
+end_start_program(const char **argv, int output, int errors)
+{
+	/* fork() would leave all private memory to be copied at its next write. */
+	const pid_t pid = vfork(); /* NOLINT(clang-analyzer-security.insecureAPI.vfork) */
+
+	if (pid == 0) {
+		/* NOLINTBEGIN(clang-analyzer-unix.Vfork): these are bare system calls */
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		dup2(output, STDOUT_FILENO);
+		dup2(errors, STDERR_FILENO);
+		execvp(argv[0], (void *)argv);
+		/* NOLINTEND(clang-analyzer-unix.Vfork) */
+		_exit(EXIT_FAILURE);
+	}
+	return pid;
+}
+
 /* Does not sleep between turns, since a hypervisor tends to move a CPU that went idle. */
 static bool
 next_order(struct end *end, struct order *order)
@@ -54,9 +77,12 @@ next_order(struct end *end, struct order *order)
 	ssize_t size;
 
 	do {
+		const int sleep_ms = libraries_update(end) ? LIBRARY_UPDATE_MS : -1;
+
 		sched_yield();
-		size = recv(end->socket, order, sizeof(*order),
-			    bench_now_ns() < sleep_at ? MSG_DONTWAIT : 0);
+		if (bench_now_ns() >= sleep_at)
+			poll(&(struct pollfd){ end->socket, POLLIN, 0 }, 1, sleep_ms);
+		size = recv(end->socket, order, sizeof(*order), MSG_DONTWAIT);
 	} while (size < 0 && (errno == EAGAIN || errno == EINTR));
 	return size == sizeof(*order);
 }

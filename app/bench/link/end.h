@@ -33,6 +33,8 @@ struct port {
 	uint16_t id;
 	uint16_t rx_queues, tx_queues;
 	struct rte_mempool *pool;
+	/* Not NULL if this end is libtack_link's, and so has no port. */
+	struct library *library;
 	/* The driver's function for new mbufs, or NULL. */
 	int (*alloc_bulk)(uint16_t port, uint16_t queue, struct rte_mempool *pool,
 			  struct rte_mbuf **pkts, unsigned int count);
@@ -53,6 +55,8 @@ struct end {
 	struct port ports[MAX_LINKS];
 	/* For the links that carry TCP, in a network namespace that the first of them makes. */
 	struct tap taps[MAX_LINKS];
+	/* For those of them that tack-tap joins, its process; otherwise 0. */
+	pid_t tap_programs[MAX_LINKS];
 	bool has_namespace;
 	struct reply reply;
 };
@@ -138,6 +142,15 @@ uint64_t rules_resident_bytes(void);
 int tcp_open(struct end *end, unsigned int link);
 int tcp_lead(struct end *end, const struct order *order);
 int tcp_follow(struct end *end, const struct order *order);
+
+/* Runs a program on this end's CPU until the end dies. Returns its process id, or -1. */
+pid_t end_start_program(const char **argv, int output, int errors);
+
+/* Starts tack-tap on a link, and gives its device that address. */
+int tap_program_start(struct end *end, unsigned int link, const char *address);
+int tap_program_await_link(struct end *end, unsigned int link);
+/* Watches it for a while. */
+int tap_program_measure_idle(struct end *end, unsigned int link);
 
 int resources_count(struct end *end);
 

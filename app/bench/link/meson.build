@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # Copyright(c) 2026 The Tack contributors
 
-bench_link_deps = [bench_frame, dependency('jansson'), dependency('libpcap'), dpdk, threads]
+bench_link_deps = [bench_frame, dependency('jansson'), dependency('libpcap'), dpdk,
+        tack_link_end, threads]
 bench_link = declare_dependency(
         include_directories: '.',
         dependencies: bench_link_deps,
@@ -14,6 +15,7 @@ bench_link = declare_dependency(
                         'end.c',
                         'exchange.c',
                         'failure.c',
+                        'library.c',
                         'link.c',
                         'loop_back.c',
                         'options.c',
@@ -26,6 +28,7 @@ bench_link = declare_dependency(
                         'soak.c',
                         'suite.c',
                         'tap.c',
+                        'tap_program.c',
                         'tcp.c',
                         'traffic.c',
                         'turn.c',

@@ -19,6 +19,7 @@
 
 #include "bench.h"
 #include "end.h"
+#include "library.h"
 
 #define USUAL_MBUFS 8191u
 #define POOL_CACHE 512
@@ -316,6 +317,10 @@ port_open(struct end *end, unsigned int link_index)
 	port->counts_refusals = setup->medium == MEDIUM_VHOST && end->index == setup_server(setup);
 	port->rx_queues = RTE_MAX(setup->rx_queues, 1u);
 	port->tx_queues = RTE_MAX(setup->tx_queues, 1u);
+	if (setup->tack_taps)
+		return 0;
+	if (end->index == setup_server(setup) ? setup->library_server : setup->library_client)
+		return library_open(end, link_index);
 	if (setup->medium == MEDIUM_RING)
 		ret = probe(end, bench_format("net_ring%u", link_index), &port->id);
 	if (ret == 0 && setup->devargs != NULL)
@@ -340,6 +345,10 @@ port_await_link(struct end *end, unsigned int link)
 	const struct setup *setup = &end->plan->links[link].setup;
 	struct rte_eth_link status;
 
+	if (end->ports[link].library != NULL)
+		return library_await_link(end, link);
+	if (setup->tack_taps)
+		return tap_program_await_link(end, link);
 	while (rte_eth_link_get_nowait(end->ports[link].id, &status) != 0 ||
 	       status.link_status != RTE_ETH_LINK_UP) {
 		if (bench_now_ns() > deadline)

@@ -117,6 +117,8 @@ struct outcome {
 	double growth[GROWTH_FIGURES];
 	/* Of TCP, as its receiver counted. */
 	double gbits;
+	/* Of tack-tap, after its turn: its share of a core. */
+	double idle_percent;
 	/* Of a stream. The first is its start. */
 	struct mark marks[MAX_TICKS + 1];
 };

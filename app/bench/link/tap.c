@@ -7,7 +7,6 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <net/if.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/uio.h>
@@ -35,8 +34,8 @@ set_address(int control, struct ifreq *request, unsigned long which, const char 
 	return ioctl(control, which, request);
 }
 
-static int
-bring_up(struct ifreq *request, const char *address)
+int
+tap_bring_up(struct ifreq *request, const char *address)
 {
 	const int control = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	int ret = 0;
@@ -72,7 +71,7 @@ tap_open(struct tap *tap, uint16_t port, struct rte_mempool *pool, const char *a
 	    ioctl(tap->fd, TUNSETOFFLOAD, features) != 0)
 		ret = -errno;
 	else
-		ret = bring_up(&request, address);
+		ret = tap_bring_up(&request, address);
 	if (ret != 0)
 		close(tap->fd);
 	return ret;

@@ -8,6 +8,7 @@
 #ifndef LINK_TAP_H
 #define LINK_TAP_H
 
+#include <net/if.h>
 #include <stdbool.h>
 
 #include <rte_ethdev.h>
@@ -42,6 +43,9 @@ struct tap {
  */
 int tap_open(struct tap *tap, uint16_t port, struct rte_mempool *pool, const char *address,
 	     bool offloads);
+
+/* That last step, for the device that the request names. */
+int tap_bring_up(struct ifreq *request, const char *address);
 
 /* Moves what is ready, both ways. Returns how many packets, or a negative errno. */
 int tap_pump(struct tap *tap);

@@ -3,8 +3,8 @@
  */
 
 /* A turn of real TCP. Each end has a network namespace, and in it a tap for each link. It runs
- * iperf3 on its own CPU, and meanwhile moves packets between the tap and the port. The client's end
- * leads. See end.h for threading.
+ * iperf3 on its own CPU, and meanwhile moves packets between the tap and the port, or sleeps while
+ * tack-tap does that. The client's end leads. See end.h for threading.
  */
 
 #include <errno.h>
@@ -14,7 +14,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -25,6 +24,7 @@
 
 #define MIB_PER_TICK 16
 #define IDLE_POLLS_PER_LOOK 64
+#define FOLLOWER_SLEEP_US 5000
 
 static char *
 address_of(unsigned int link, unsigned int end)
@@ -32,22 +32,10 @@ address_of(unsigned int link, unsigned int end)
 	return bench_format("198.18.%u.%u", link, 1 + end);
 }
 
-/* Returns its process id. */
 static pid_t
 start_iperf(const char **argv, int output)
 {
-	/* fork() would leave all private memory to be copied at its next write. */
-	const pid_t pid = vfork(); /* NOLINT(clang-analyzer-security.insecureAPI.vfork) */
-
-	if (pid == 0) {
-		/* NOLINTBEGIN(clang-analyzer-unix.Vfork): these are bare system calls */
-		prctl(PR_SET_PDEATHSIG, SIGKILL);
-		dup2(output, STDOUT_FILENO);
-		execvp(argv[0], (void *)argv);
-		/* NOLINTEND(clang-analyzer-unix.Vfork) */
-		_exit(EXIT_FAILURE);
-	}
-	return pid;
+	return end_start_program(argv, output, STDERR_FILENO);
 }
 
 static bool
@@ -75,9 +63,16 @@ tcp_open(struct end *end, unsigned int link)
 				strerror(errno));
 	end->has_namespace = true;
 	address = address_of(link, end->index);
-	ret = tap_open(&end->taps[link], port->id, port->pool, address, !port->lacks_offloads);
+	if (end->plan->links[link].setup.tack_taps) {
+		ret = tap_program_start(end, link, address);
+	} else {
+		ret = tap_open(&end->taps[link], port->id, port->pool, address,
+			       !port->lacks_offloads);
+		if (ret != 0)
+			ret = end_fail(end, "cannot make a tap: %s", strerror(-ret));
+	}
 	free(address);
-	return ret == 0 ? 0 : end_fail(end, "cannot make a tap: %s", strerror(-ret));
+	return ret;
 }
 
 /* Returns how many packets moved. If none, iperf3 gets the CPU. */
@@ -138,14 +133,17 @@ tcp_lead(struct end *end, const struct order *order)
 	char *server = address_of(turn->link, 1 - end->index);
 	char *size = bench_format("%uM", turn->phase_ticks * MIB_PER_TICK);
 	const int report = memfd_create("iperf3", MFD_CLOEXEC);
+	const bool by_program = end->tap_programs[turn->link] != 0;
 	pid_t client;
-	int ret;
+	int ret = 0;
 
 	turn_lead_in(end->board);
 	client = start_iperf((const char *[]){ "iperf3", "-J", "-c", server, "-n", size, NULL },
 			     report);
 	if (client < 0)
 		ret = end_fail(end, "cannot start iperf3: %s", strerror(errno));
+	else if (by_program)
+		waitpid(client, NULL, 0);
 	else
 		ret = pump_until_exit(end, &end->taps[turn->link], client);
 	if (ret == 0)
@@ -154,6 +152,8 @@ tcp_lead(struct end *end, const struct order *order)
 		ret = port_fail_dropped(end, &end->ports[turn->link]);
 	if (ret == 0)
 		turn_lead_out(end->board);
+	if (ret == 0 && by_program)
+		ret = tap_program_measure_idle(end, turn->link);
 	close(report);
 	free(size);
 	free(server);
@@ -161,12 +161,15 @@ tcp_lead(struct end *end, const struct order *order)
 }
 
 static int
-serve(struct end *end, struct tap *tap)
+serve(struct end *end, unsigned int link)
 {
 	turn_follow_in(end->board);
-	while (atomic_load(&end->board->signals.leader.stage) == STAGE_RUN)
-		if (pump(end, tap) < 0)
+	while (atomic_load(&end->board->signals.leader.stage) == STAGE_RUN) {
+		if (end->tap_programs[link] != 0)
+			usleep(FOLLOWER_SLEEP_US);
+		else if (pump(end, &end->taps[link]) < 0)
 			return -EIO;
+	}
 	turn_follow_out(end->board);
 	return 0;
 }
@@ -185,7 +188,7 @@ tcp_follow(struct end *end, const struct order *order)
 	close(output[1]);
 	/* It says nothing before it listens. */
 	if (read(output[0], &first, 1) == 1)
-		ret = serve(end, &end->taps[order->turn.link]);
+		ret = serve(end, order->turn.link);
 	else
 		ret = end_fail(end, "iperf3's server did not start");
 	if (server > 0) {

@@ -13,6 +13,7 @@
 
 #include "bench.h"
 #include "end.h"
+#include "library.h"
 #include "traffic.h"
 
 /* The clock is read about once for this many bytes, as reading it costs as much as a packet. */
@@ -142,6 +143,16 @@ send_mbufs(struct side *side)
 }
 
 static void
+send_by_library(struct side *side)
+{
+	const struct workload *workload = side->traffic.workload;
+
+	traffic_write(&side->traffic, library_buffers(side->port.library), workload->burst);
+	traffic_spend(workload->burst * workload->send_cycles);
+	library_send(side->port.library, workload->burst);
+}
+
+static void
 send_bare(struct side *side)
 {
 	const struct workload *workload = side->traffic.workload;
@@ -173,6 +184,8 @@ turn_send(struct end *end, const struct order *order)
 		       side.phase) {
 			if (side.bare.bytes != NULL)
 				send_bare(&side);
+			else if (side.port.library != NULL)
+				send_by_library(&side);
 			else
 				send_mbufs(&side);
 		}
@@ -211,8 +224,11 @@ static bool
 receive_mbufs(struct side *side)
 {
 	struct rte_mbuf *pkts[WORKLOAD_MAX_BURST];
+	struct library *library = side->port.library;
+	const unsigned int burst = side->traffic.workload->burst;
 	const unsigned int count =
-		rte_eth_rx_burst(side->port.id, side->queue, pkts, side->traffic.workload->burst);
+		library != NULL ? library_receive(library, pkts, burst)
+				: rte_eth_rx_burst(side->port.id, side->queue, pkts, burst);
 
 	if (++side->queue == side->port.rx_queues)
 		side->queue = 0;
@@ -228,7 +244,8 @@ receive_mbufs(struct side *side)
 			return false;
 		traffic_spend(part * side->traffic.workload->receive_cycles);
 	}
-	rte_pktmbuf_free_bulk(pkts, count);
+	if (library == NULL)
+		rte_pktmbuf_free_bulk(pkts, count);
 	return true;
 }
 

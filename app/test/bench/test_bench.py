@@ -112,9 +112,16 @@ def test_tcp_gives_the_rate_that_iperf3_reports():
     if shutil.which("iperf3") is None or not os.access("/dev/net/tun", os.W_OK) or subprocess.run(
             ["unshare", "--net", "true"], capture_output=True).returncode != 0:
         pytest.skip("needs iperf3, taps and network namespaces")
-    names = {"tack", "tack-plain-rx", "memif", "vhost-split-rx", "vhost-packed-tx"}
+    names = {"tack", "tack-plain-rx", "tack-tap", "memif", "vhost-split-rx", "vhost-packed-tx"}
     rows = measure("-c", "tcp", "-w", ",".join(names), "--warm-ms=0", "--turn-ms=1")
     assert contenders(rows, "tcp", "Gbit/s") == names
+    assert 0 <= float(rows["idle", "tack-tap"]["median"]) <= 100
+
+
+def test_the_library_stands_in_for_either_port():
+    rows = measure("-s", "library")
+    for case in "64", "imix", "1500":
+        assert contenders(rows, case) == {"tack", "tack-lib-tx", "tack-lib-rx", "tack-lib"}
 
 
 def test_tcp_is_skipped_without_iperf3(monkeypatch):
