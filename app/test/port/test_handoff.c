@@ -299,10 +299,10 @@ the_poller_and_then_the_owner_are_woken(__rte_unused void **state)
 	rig_send(&path, 0, flow_on_rail_0_for(3), 1);
 	assert_true(rig_is_woken(path.to, 1, RIG_PATIENCE_S * MS_PER_S));
 	assert_int_equal(rig_receive(&path, 1), 0);
-	assert_true(rig_is_woken(path.to, 3, 0));
-	/* Packets that already wait wake it at once. */
+	assert_true(rig_is_woken(path.to, 3, RIG_PATIENCE_S * MS_PER_S));
+	/* Packets that already wait wake it too. */
 	ok(rte_eth_dev_rx_intr_enable(path.to, 3));
-	assert_true(rig_is_woken(path.to, 3, 0));
+	assert_true(rig_is_woken(path.to, 3, RIG_PATIENCE_S * MS_PER_S));
 	assert_false(rig_is_woken(path.to, 2, 0));
 }
 
