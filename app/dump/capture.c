@@ -121,7 +121,7 @@ finish_end(struct capture *capture, struct end *end)
 {
 	const uint64_t missed = end_missed(end);
 
-	capture->missed += missed;
+	capture->missed += missed + (end->head->unseen - end->old_unseen);
 	if (end->interface >= 0 || missed != 0)
 		pcapng_statistics(capture->file, interface_of(capture, end),
 				  read_clock(CLOCK_REALTIME), missed);

@@ -117,6 +117,7 @@ ask(struct end *end)
 	if (fcntl(end->file, F_OFD_SETLK, &lock) != 0)
 		return -EBUSY;
 	end->asked = (end->head->asked | end->head->answered) % INT32_MAX + 1;
+	end->old_unseen = end->head->unseen;
 	end->head->asked = end->asked;
 	for (unsigned int i = 0; i < LINK_MAX_QUEUES; i++)
 		end->queues[i].head = end->queues[i].tail = end->head->rings[i].tail;
@@ -130,6 +131,20 @@ close_end(struct end *end)
 	close(end->file);
 }
 
+/* An end counts what a peer has sent if that is not among the found. */
+static void
+add(struct ends *ends, const struct end *end)
+{
+	const unsigned int slot = ends->found_count++ % LINK_CAPTURE_ENDS;
+
+	ends->found[slot] = (uint32_t)end->inode;
+	for (unsigned int i = 0; i < ends->count; i++)
+		ends->items[i].head->found[slot] = ends->found[slot];
+	for (unsigned int i = 0; i < LINK_CAPTURE_ENDS; i++)
+		end->head->found[i] = ends->found[i];
+	ends->items[ends->count++] = *end;
+}
+
 static void
 try_file(struct search *search, int pid, int fd)
 {
@@ -141,7 +156,7 @@ try_file(struct search *search, int pid, int fd)
 
 	snprintf(end.path, sizeof(end.path), "/proc/%d/fd/%d", pid, fd);
 	if (stat(end.path, &file) != 0 || file.st_size < LINK_CAPTURE_HEAD ||
-	    (size_t)file.st_size > most || ends->count == MAX_ENDS)
+	    (size_t)file.st_size > most)
 		return;
 	/* A forked child has its parent's. */
 	for (unsigned int i = 0; i < ends->count; i++)
@@ -154,12 +169,19 @@ try_file(struct search *search, int pid, int fd)
 	if (tack_shm_region_attach(&end.memory, end.file, file.st_size) == 0)
 		end.head = (struct link_capture_head *)end.memory.base;
 	if (end.head != NULL && is_of_link(search, &end) && could_join(search, pid, &file)) {
-		if (ask(&end) == 0) {
+		if (ends->count == LINK_CAPTURE_ENDS) {
+			if (!ends->overflowed)
+				fprintf(stderr,
+					"tack-dump: only %d of the link's ends are captured\n",
+					LINK_CAPTURE_ENDS);
+			ends->overflowed = true;
+		} else if (ask(&end) == 0) {
 			name_end(&end, pid);
-			ends->items[ends->count++] = end;
+			add(ends, &end);
 			return;
+		} else {
+			search->error = -EBUSY;
 		}
-		search->error = -EBUSY;
 	}
 	close_end(&end);
 }

@@ -10,8 +10,6 @@
 #include <link_capture.h>
 #include <link_name.h>
 
-/* The link's two, and those that stand by or have just gone. */
-#define MAX_ENDS 16
 #define END_PATH_SIZE sizeof("/proc/4294967295/fd/4294967295")
 
 struct end {
@@ -27,6 +25,7 @@ struct end {
 	bool told;	     /* of its failure to capture */
 	int interface;	     /* in the output, or -1 until it needs one */
 	uint64_t old_missed; /* before this capture */
+	uint64_t old_unseen; /* likewise */
 	uint16_t queue_count;
 	struct {
 		uint64_t tail, head;
@@ -36,7 +35,11 @@ struct end {
 struct ends {
 	char path[TACK_SHM_LONG_PATH_SIZE];
 	unsigned int count;
-	struct end items[MAX_ENDS];
+	struct end items[LINK_CAPTURE_ENDS];
+	/* The files of the latest, for the ends to know their peers by. */
+	uint32_t found[LINK_CAPTURE_ENDS];
+	unsigned int found_count;
+	bool overflowed;
 };
 
 /* Adds the ends that it lacks, and asks them to capture. -EBUSY: some have another reader. */

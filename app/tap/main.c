@@ -23,6 +23,7 @@
 
 #define EXIT_USAGE 2
 #define ROUNDS_PER_UPDATE 64
+#define LINK_MTU 9600
 
 static const char usage[] =
 	"Usage: tack-tap LINK IFNAME\n"
@@ -92,7 +93,9 @@ static void
 update(struct pump *pump, const char *name)
 {
 	static struct tack_link_state shown;
+	static bool told_of_drops;
 	struct tack_link_state state;
+	struct tack_link_stats stats;
 
 	tack_link_update(pump->link);
 	tack_link_get_state(pump->link, &state);
@@ -102,6 +105,13 @@ update(struct pump *pump, const char *name)
 		fprintf(stderr, "%s: the link is %s: %s\n", name, state.up ? "up" : "down",
 			state.detail);
 	shown = state;
+	tack_link_get_stats(pump->link, &stats);
+	if (!told_of_drops && stats.tx_bad_drops + pump->unfit != 0) {
+		told_of_drops = true;
+		fprintf(stderr,
+			"%s: dropping packets that the link cannot carry; its MTU is at most %d\n",
+			name, LINK_MTU);
+	}
 }
 
 /* Returns whether the link needs an update. A signal just before the sleep waits a tick. */
@@ -121,8 +131,12 @@ run(struct pump *pump, const char *name)
 {
 	update(pump, name);
 	for (unsigned int rounds = 1; !stopping; rounds++) {
-		const int moved = pump_round(pump);
+		int moved = pump_round(pump);
 
+		/* While a packet waits for the link, no read would tell of the device's removal. */
+		if (moved == 0 && pump->waiting.length != 0 &&
+		    ioctl(pump->tap, TUNGETIFF, &(struct ifreq){ 0 }) != 0)
+			moved = -errno;
 		if (moved < 0) {
 			fprintf(stderr, "tack-tap: cannot use %s: %s\n", name,
 				moved == -EBADFD ? "it has been removed" : strerror(-moved));

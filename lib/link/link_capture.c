@@ -41,6 +41,7 @@ link_capture_open(struct link_capture *capture, const struct tack_shm_meeting *m
 {
 	uint32_t ring_size = LINK_CAPTURE_MOST_RING;
 	struct link_capture_head *head;
+	struct stat status;
 	int file, error;
 
 	/* It takes no memory until it is used, but ulimit -f counts it all. */
@@ -56,6 +57,7 @@ link_capture_open(struct link_capture *capture, const struct tack_shm_meeting *m
 		return error;
 	}
 	capture->file = file;
+	capture->inode = fstat(file, &status) == 0 ? (uint32_t)status.st_ino : 0;
 	capture->head = head = (struct link_capture_head *)capture->first.base;
 	capture->ring_size = head->ring_size = ring_size;
 	head->side = meeting->side;
@@ -119,6 +121,8 @@ link_capture_note_hello(struct link_capture *capture, const struct link_hello *p
 	if (capture->head == NULL)
 		return;
 	capture->head->greetings++;
+	capture->peer_inode = peer->capture_file;
+	capture->peer_is_new = capture->head->asked != 0;
 	if ((peer->offers & LINK_OFFER_CAPTURED) != 0)
 		capture->expected_until = now + EXPECTED_TIME;
 }
@@ -134,6 +138,19 @@ packets_sent(const struct tack_shm_region *rings, const struct link_layout *layo
 				(_Atomic uint64_t *)(rings->base +
 						     link_layout_head(layout, txq, rxq)));
 	return sent;
+}
+
+void
+link_capture_note_end(struct link_capture *capture, const struct tack_shm_region *rings,
+		      const struct link_layout *layout)
+{
+	bool unseen = capture->peer_is_new;
+
+	capture->peer_is_new = false;
+	for (unsigned int i = 0; unseen && capture->peer_inode != 0 && i < LINK_CAPTURE_ENDS; i++)
+		unseen = capture->head->found[i] != capture->peer_inode;
+	if (unseen)
+		capture->head->unseen += packets_sent(rings, layout);
 }
 
 bool

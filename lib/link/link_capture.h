@@ -26,6 +26,8 @@
 #define LINK_CAPTURE_HEAD (64u << 10)
 #define LINK_CAPTURE_LEAST_RING (256u << 10)
 #define LINK_CAPTURE_MOST_RING (16u << 20)
+/* A link's two, and those that stand by or have just gone. */
+#define LINK_CAPTURE_ENDS 256
 
 /* Records never cross a ring's end. One with no bytes says that the next is at the start. */
 struct link_record {
@@ -49,7 +51,7 @@ struct link_capture_ring {
 	alignas(LINK_APART) _Atomic uint64_t tail;
 };
 
-/* The end writes all but `asked` and the tails. */
+/* The end writes all but `asked`, `found` and the tails. */
 struct link_capture_head {
 	_Atomic uint64_t magic;
 	uint32_t ring_size; /* a power of two */
@@ -68,6 +70,9 @@ struct link_capture_head {
 	_Atomic uint32_t asked; /* a new number from each reader; 0 once the end has seen it go */
 	_Atomic uint32_t answered;
 	_Atomic int32_t error; /* with the answer */
+
+	_Atomic uint32_t found[LINK_CAPTURE_ENDS]; /* the files of the reader's latest ends */
+	_Atomic uint64_t unseen; /* packets of peers that came and went without being found */
 
 	struct link_capture_ring rings[LINK_MAX_QUEUES];
 };
@@ -95,6 +100,8 @@ struct link_capture {
 	uint32_t asked; /* as last seen, while that reader was there */
 	int error;
 	uint64_t expected_until;
+	uint32_t inode, peer_inode;
+	bool peer_is_new;	      /* it has come during a capture */
 	struct tack_shm_region first; /* the head alone */
 	struct tack_shm_region whole; /* while it captures */
 	uint16_t queue_count;	      /* likewise */
@@ -111,15 +118,20 @@ bool link_capture_is_wanted(struct link_capture *capture, const struct tack_shm_
 			    bool up, uint64_t now);
 
 /* For this end's hello. */
-static inline uint32_t
-link_capture_offer(const struct link_capture *capture)
+static inline void
+link_capture_offer(const struct link_capture *capture, struct link_hello *hello)
 {
-	return capture->asked != 0 ? LINK_OFFER_CAPTURED : 0;
+	hello->offers |= capture->asked != 0 ? LINK_OFFER_CAPTURED : 0;
+	hello->capture_file = capture->inode;
 }
 
 /* The reader of a peer that is captured will look for this end too, and is to miss nothing. */
 void link_capture_note_hello(struct link_capture *capture, const struct link_hello *peer,
 			     uint64_t now);
+
+/* A connection has ended. `rings` is the memory in which the peer sent. */
+void link_capture_note_end(struct link_capture *capture, const struct tack_shm_region *rings,
+			   const struct link_layout *layout);
 
 /*
  * Sets up so many queues, unless it has them; none may be in use if there are fewer. `rings` is the

@@ -65,6 +65,7 @@ struct link_hello {
 	uint16_t longest_uncut; /* with LINK_OFFER_UNDONE */
 	uint32_t side;		/* enum tack_shm_side */
 	char label[LINK_LABEL_SIZE];
+	uint32_t capture_file; /* its inode, by which a capture's reader knows this end */
 };
 #define LINK_SHORTEST_HELLO 28u
 static_assert(sizeof(struct link_hello) % sizeof(uint32_t) == 0, "it is sent as it lies");

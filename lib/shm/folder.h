@@ -60,6 +60,10 @@ bool tack_shm_seat_is_waiting(const struct tack_shm_meeting *meeting, int seat);
 int tack_shm_meeting_sit(struct tack_shm_meeting *meeting, const char *name,
 			 enum tack_shm_side side);
 void tack_shm_meeting_rise(struct tack_shm_meeting *meeting);
+/* False while another end has its side. */
+bool tack_shm_meeting_has_turn(const struct tack_shm_meeting *meeting);
+/* Whether the holder of the other side's seat is trying, and has nobody. */
+bool tack_shm_other_side_waits(const struct tack_shm_meeting *meeting);
 
 /* socket.c */
 

@@ -105,12 +105,44 @@ choose_seat(struct tack_shm_meeting *meeting, bool writable)
 	return writable ? tack_shm_seat_take(meeting, first == TACK_SHM_SEAT_TAKEN) : 0;
 }
 
+bool
+tack_shm_other_side_waits(const struct tack_shm_meeting *meeting)
+{
+	const int seat = !tack_shm_own_seat(meeting);
+
+	return tack_shm_seat_is_waiting(meeting, seat) &&
+	       inspect(meeting, seat, false, false) == TACK_SHM_SEAT_TAKEN;
+}
+
+/*
+ * Whoever has the spare seat goes first, since it may have taken over and be unable to move. But if
+ * the other side waits, it has not. Ask this before looking at the seat, to which it may be moving.
+ */
+static bool
+is_behind_spare(const struct tack_shm_meeting *meeting)
+{
+	const int spare = TACK_SHM_SPARE_OF(tack_shm_own_seat(meeting));
+
+	return meeting->listener < 0 &&
+	       inspect(meeting, spare, false, false) == TACK_SHM_SEAT_TAKEN &&
+	       !tack_shm_other_side_waits(meeting);
+}
+
+bool
+tack_shm_meeting_has_turn(const struct tack_shm_meeting *meeting)
+{
+	return meeting->wait != TACK_SHM_STANDS_BY ||
+	       (!is_behind_spare(meeting) &&
+		inspect(meeting, tack_shm_own_seat(meeting), false, false) != TACK_SHM_SEAT_TAKEN);
+}
+
 /* It calls nobody, since it may look again and again, and a holder with a peer accepts no call. */
 static int
 choose_side_seat(struct tack_shm_meeting *meeting, bool writable)
 {
 	const int seat = tack_shm_own_seat(meeting), spare = TACK_SHM_SPARE_OF(seat);
-	const int state = inspect(meeting, seat, false, writable);
+	const int state = is_behind_spare(meeting) ? TACK_SHM_SEAT_TAKEN
+						   : inspect(meeting, seat, false, writable);
 
 	meeting->obstacle = seat == 0 ? "" : TACK_SHM_SECOND_SEAT;
 	meeting->seat = seat;
@@ -161,7 +193,7 @@ tack_shm_meeting_tend(struct tack_shm_meeting *meeting)
 	const int seat = tack_shm_own_seat(meeting);
 
 	if (meeting->wait != TACK_SHM_STANDS_BY || meeting->process != getpid() ||
-	    inspect(meeting, seat, false, true) != TACK_SHM_SEAT_EMPTY)
+	    is_behind_spare(meeting) || inspect(meeting, seat, false, true) != TACK_SHM_SEAT_EMPTY)
 		return;
 	if ((meeting->listener >= 0 ? tack_shm_seat_move(meeting, seat)
 				    : tack_shm_seat_take(meeting, seat)) == 0)

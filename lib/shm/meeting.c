@@ -12,17 +12,21 @@
  * speaking on it. If two offers cross, the caller's holds.
  *
  * An end that stands by also calls as it joins. Its call waits, unaccepted, until the other side's
- * line ends, so it needs no privilege to take over.
+ * line ends, so it needs no privilege to take over. It speaks only once no other end has its side,
+ * so there is never a second pair; and a line to one that does not speak is given up.
  */
 
 #include <errno.h>
 #include <sys/socket.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "folder.h"
 
 /* Calls or offers in one try, so that a flood of them cannot keep the caller. */
 #define TRY_STEPS 64
+/* For which a line may seem misplaced, as while a dying end's sockets close one by one. */
+#define DOUBT_MS 100
 
 static void
 hang_up(const struct tack_shm_meeting *meeting, int *socket)
@@ -58,8 +62,8 @@ set_line(struct tack_shm_meeting *meeting, int line, bool called)
 	hang_up(meeting, &meeting->line);
 	meeting->line = line;
 	meeting->called = called;
-	meeting->answered = !called;
-	meeting->offered = false;
+	meeting->answered = meeting->offered = false;
+	meeting->doubted_at = 0;
 }
 
 /* A side's spare seat comes after its own, and so is called only if nobody is there. */
@@ -102,8 +106,9 @@ call(struct tack_shm_meeting *meeting)
 static bool
 takes_calls(const struct tack_shm_meeting *meeting)
 {
-	return meeting->listener >= 0 &&
-	       (meeting->line < 0 || (meeting->seat % TACK_SHM_SEATS == 0 && !meeting->answered));
+	return meeting->listener >= 0 && !meeting->held_back &&
+	       (meeting->line < 0 ||
+		(meeting->seat % TACK_SHM_SEATS == 0 && meeting->called && !meeting->answered));
 }
 
 static int
@@ -177,8 +182,11 @@ make_offer(struct tack_shm_meeting *meeting)
 		return error;
 	}
 	meeting->offered = true;
-	/* One who was waiting before there was a line could not say so on it. */
-	if (first && meeting->called && !meeting->answered && meeting->wait != TACK_SHM_STANDS_BY &&
+	/*
+	 * One who was waiting before there was a line could not say so on it. With sides
+	 * it may have another line first, which it gives up only if this end is seen to wait.
+	 */
+	if (first && meeting->called && !meeting->answered && meeting->side == TACK_SHM_ANY_SIDE &&
 	    tack_shm_seat_is_waiting(meeting, meeting->called_seat))
 		return ends[0];
 	meeting->offer = ends[0];
@@ -273,15 +281,39 @@ tack_shm_meeting_join(struct tack_shm_meeting *meeting, const char *name, enum t
 	return error;
 }
 
-/* The other side might give way to a later call, so one who stands by makes none. */
+/*
+ * Calls are accepted in their order, which need not be that of the turns. Either end of such a line
+ * may be the one that notices, since the other may be suspended.
+ */
 static bool
-has_turn(const struct tack_shm_meeting *meeting)
+line_seems_misplaced(const struct tack_shm_meeting *meeting)
 {
-	struct stat file;
+	if (meeting->side == TACK_SHM_ANY_SIDE || meeting->line < 0)
+		return false;
+	if (meeting->held_back)
+		return events_of(meeting->line) != 0;
+	if (meeting->answered || (meeting->called && meeting->called_seat < TACK_SHM_SEATS))
+		return false;
+	return tack_shm_other_side_waits(meeting) && events_of(meeting->line) == 0 &&
+	       events_of(meeting->offer) == 0;
+}
 
-	return meeting->wait != TACK_SHM_STANDS_BY ||
-	       tack_shm_seat_look(meeting, tack_shm_own_seat(meeting), &file) !=
-		       TACK_SHM_SEAT_TAKEN;
+static void
+drop_misplaced_line(struct tack_shm_meeting *meeting)
+{
+	struct timespec time;
+	uint64_t now;
+
+	if (!line_seems_misplaced(meeting)) {
+		meeting->doubted_at = 0;
+		return;
+	}
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	now = time.tv_sec * UINT64_C(1000) + time.tv_nsec / 1000000;
+	if (meeting->doubted_at == 0)
+		meeting->doubted_at = now;
+	else if (now - meeting->doubted_at >= DOUBT_MS)
+		set_line(meeting, -1, false);
 }
 
 int
@@ -294,9 +326,15 @@ tack_shm_meeting_try(struct tack_shm_meeting *meeting)
 	if (meeting->line >= 0 && tack_shm_maker_is_gone(meeting->line))
 		set_line(meeting, -1, false);
 	tack_shm_meeting_tend(meeting);
+	meeting->held_back = !tack_shm_meeting_has_turn(meeting);
+	drop_misplaced_line(meeting);
+	if (meeting->held_back) {
+		tack_shm_meeting_pause(meeting);
+		return -EAGAIN;
+	}
 	result = take_calls(meeting);
 	if (result == 0 && meeting->line < 0)
-		result = has_turn(meeting) ? call(meeting) : -EAGAIN;
+		result = call(meeting);
 	if (result == 0)
 		result = use_line(meeting);
 	show_waiting(meeting, result < 0);
@@ -308,8 +346,10 @@ tack_shm_meeting_watch(const struct tack_shm_meeting *meeting,
 		       struct pollfd events[TACK_SHM_MEETING_EVENTS])
 {
 	events[0] = (struct pollfd){ takes_calls(meeting) ? meeting->listener : -1, POLLIN, 0 };
-	events[1] = (struct pollfd){ meeting->line, POLLIN, 0 };
+	events[1] = (struct pollfd){ meeting->held_back ? -1 : meeting->line, POLLIN, 0 };
 	events[2] = (struct pollfd){ meeting->offer, POLLIN, 0 };
+	if (meeting->held_back || meeting->doubted_at != 0)
+		return false;
 	return meeting->line >= 0 ? meeting->offer >= 0 : meeting->listener >= 0;
 }
 

@@ -225,8 +225,10 @@ struct tack_shm_meeting {
 	int line;
 	int offer;
 	int called_seat;
-	bool called; /* this end made the line */
-	bool answered;
+	uint64_t doubted_at; /* since when the line has seemed misplaced, or 0 */
+	bool called;	     /* this end made the line */
+	bool answered;	     /* the other has spoken on it */
+	bool held_back;	     /* at the last try, another end had its side */
 	bool offered;
 	bool waiting;
 };

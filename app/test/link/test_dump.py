@@ -140,6 +140,20 @@ def test_a_frozen_or_killed_dump_costs_the_link_nothing(programs, testpmd):
     assert not any(count for name, count in app.xstats(0).items() if name.endswith("errors"))
 
 
+def test_a_peer_that_came_and_went_unseen_is_counted(programs):
+    with Stage() as stage:
+        programs.link = stage.path
+        stays, dump = stage.join(), Dump(programs)
+        dump.program.process.send_signal(signal.SIGSTOP)
+        visitor = stage.join()
+        for _ in range(3):
+            visitor.send_to(stays)
+        visitor.kill()
+        stays.wait_until("up", 0)
+        dump.program.process.send_signal(signal.SIGCONT)
+        assert dump.finish() == (0, 0, 3)
+
+
 @needs_root
 def test_only_those_who_can_read_the_ends_capture_them(programs):
     with Stage() as stage:

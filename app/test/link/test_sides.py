@@ -3,10 +3,14 @@
 """Ends with a side: replicas, rolling updates, and folders as containers get them."""
 
 import os
+import random
+import re
+import signal
 import time
 
 import pytest
 
+from link.ends import Programs
 from shm.member import GROUP, USER, Stage, as_user, mounting, needs_root, unshared
 from support.harness import wait_for
 
@@ -87,6 +91,71 @@ def test_those_who_stand_by_do_not_join_each_other(stage):
     waiting[1].send_to(waiting[2])
 
 
+class Replicas:
+    """Ends on libtack_link, which start quickly. Each one's last line tells whom it has joined."""
+
+    def __init__(self, programs):
+        self.programs, self.ends, self.count = programs, {}, 0
+
+    def start(self, side):
+        self.count += 1
+        label = f"{side}{self.count}"
+        self.ends[label] = self.programs.echo(f"side={side},label={label}")
+        self.ends[label].expect("the link is")
+        return label
+
+    def end(self, label, number):
+        process = self.ends.pop(label).process
+        process.send_signal(number)
+        process.wait()
+
+    def states(self):
+        return {label: end.output().splitlines()[-1] for label, end in self.ends.items()}
+
+    def pair(self):
+        """Waits until just two are up, with each other, and all the rest stand by."""
+        def settled():
+            states = self.states()
+            peers = {label: found[1] for label, state in states.items()
+                     if (found := re.search(r"is up: (\w+)", state))}
+            return (len(peers) == 2 and set(peers) == set(peers.values()) and
+                    sum("standing by" in state for state in states.values()) == len(states) - 2 and
+                    sorted(peers))
+
+        return wait_for(settled, self.states)
+
+
+@pytest.mark.parametrize("steps", [25, pytest.param(500, marks=pytest.mark.full)])
+def test_one_pair_is_up_however_replicas_come_and_go(short_folder, steps):
+    draw = random.Random(steps)
+    with Programs(short_folder) as programs:
+        replicas = Replicas(programs)
+        for side in "ababab":
+            replicas.start(side)
+        for _ in range(steps):
+            pair = replicas.pair()
+            leavers = draw.choice([pair, pair[:1], pair[1:], [draw.choice(list(replicas.ends))]])
+            for label in leavers:
+                replicas.end(label, draw.choice([signal.SIGTERM, signal.SIGKILL]))
+            if draw.random() < 0.5:
+                replicas.pair()
+            for label in leavers:
+                replicas.start(label[0])
+
+
+def test_one_that_is_suspended_as_it_stands_by_is_passed_over(short_folder):
+    with Programs(short_folder) as programs:
+        replicas = Replicas(programs)
+        a, b, suspended, healthy = map(replicas.start, "abbb")
+        assert replicas.pair() == [a, b]
+        replicas.ends[suspended].process.send_signal(signal.SIGSTOP)
+        replicas.end(b, signal.SIGTERM)
+        assert replicas.pair() == [a, healthy]
+        replicas.ends[suspended].process.send_signal(signal.SIGCONT)
+        replicas.end(a, signal.SIGTERM)
+        assert [replicas.start("a"), healthy] == replicas.pair()
+
+
 def test_an_end_with_no_side_is_told_why_it_does_not_join(stage):
     ends = stage.join(devargs="side=a"), stage.join()
     says(ends[0], "the peer has no side, but this end has side=a")
@@ -145,6 +214,8 @@ def test_ends_that_drop_root_take_over_and_meet_a_restarted_peer(stage):
     end(peer)
     new.wait_until("up", 0)
     dropped("b").send_to(new)
+    # It could not move to its side's seat, but has that side all the same.
+    says(pod(stage, "a"), "standing by")
 
 
 def test_reports_name_the_peer_by_its_label(stage, testpmd):

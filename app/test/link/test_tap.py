@@ -5,6 +5,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 from pathlib import Path
 
@@ -32,6 +33,13 @@ data = random.randbytes({BYTES})
 socket.create_connection((sys.argv[1], 5000)).sendall(data)
 print(hashlib.md5(data).hexdigest())
 """
+FLOOD = """
+import socket, sys
+udp = socket.socket(type=socket.SOCK_DGRAM)
+for _ in range(int(sys.argv[2])):
+    udp.sendto(bytes(int(sys.argv[3])), (sys.argv[1], 9))
+"""
+LINK_DEPTH = 2048
 
 
 @pytest.fixture
@@ -116,6 +124,23 @@ def test_an_idle_tap_sleeps(programs):
 
     before = sleeps()
     wait_for(lambda: sleeps() >= before + 3, "it to sleep")
+
+
+def test_it_tells_of_long_frames_and_ends_with_its_device_though_the_link_is_full(programs):
+    one, two = Host(programs, 1), Host(programs, 2)
+    one.ping(two)
+    two.tap.process.send_signal(signal.SIGSTOP)
+    one.run("ip", "link", "set", "tap0", "mtu", "20000")
+
+    def flood(count, size):
+        one.run("/usr/bin/python3", "-c", FLOOD, two.addresses[0], str(count), str(size))
+        return one.device()["stats64"]["tx"]["packets"]
+
+    flood(1, 15000)
+    one.tap.expect("its MTU is at most 9600")
+    wait_for(lambda: flood(900, 10) > LINK_DEPTH, "the link to fill")
+    one.run("ip", "link", "delete", "tap0")
+    assert one.tap.process.wait(TIMEOUT) == 1 and "it has been removed" in one.tap.output()
 
 
 @pytest.mark.parametrize("name, said", [("lo", "has that name already"), ("a/b", "no slash"),

@@ -20,9 +20,11 @@ check_reading(void)
 	struct rte_eth_burst_mode mode;
 	struct rte_eth_stats stats;
 	struct rte_eth_link link;
+	uint64_t clock;
 
 	return EXPECT(rte_eth_stats_get(0, &stats) == 0 && stats.ipackets > 0) +
 	       EXPECT(rte_eth_link_get(0, &link) == 0 && link.link_status == RTE_ETH_LINK_UP) +
+	       EXPECT(rte_eth_read_clock(0, &clock) == 0) +
 	       EXPECT(rte_eth_rx_burst_mode_get(0, 0, &mode) == 0) +
 	       EXPECT(rte_eth_tx_burst_mode_get(0, 0, &mode) == 0) +
 	       EXPECT(rte_pmd_tack_get_txq(0, 0, &txq) == 0 && txq.packets > 0) +

@@ -154,6 +154,8 @@ read_clock(struct rte_eth_dev *dev, uint64_t *clock)
 		*clock = rte_rdtsc();
 		return 0;
 	}
+	if (rte_eal_process_type() != RTE_PROC_PRIMARY)
+		return -ENOTSUP;
 	tack_port_lock(dev);
 	ret = rail->ops->read_clock != NULL ? rail->ops->read_clock(rail, clock) : -ENODEV;
 	tack_port_unlock(port);
@@ -394,7 +396,8 @@ priv_dump(struct rte_eth_dev *dev, FILE *file)
 	.xstats_reset = tack_stats_reset, .rxq_info_get = tack_rxq_info,                           \
 	.txq_info_get = tack_txq_info, .rx_burst_mode_get = tack_rxq_burst_mode,                   \
 	.tx_burst_mode_get = tack_txq_burst_mode, .rss_hash_conf_get = tack_rss_hash_get,          \
-	.reta_query = tack_reta_query, .fw_version_get = tack_firmware_get
+	.reta_query = tack_reta_query, .fw_version_get = tack_firmware_get,                        \
+	.read_clock = read_clock
 
 /* Ethdev refuses with -ENOTSUP whatever is missing here. */
 const struct eth_dev_ops tack_secondary_ops = { SHARED_OPS };
@@ -409,7 +412,6 @@ const struct eth_dev_ops tack_primary_ops = {
 	.dev_set_link_down = set_link_down,
 	.dev_ptypes_set = ptypes_set,
 	.mtu_set = mtu_set,
-	.read_clock = read_clock,
 	.get_monitor_addr = tack_rx_monitor,
 	.rx_queue_setup = tack_rxq_setup,
 	.tx_queue_setup = tack_txq_setup,

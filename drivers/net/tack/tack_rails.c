@@ -185,6 +185,15 @@ log_change(const struct tack_port *port, unsigned int rail, const struct tack_ra
 	tack_trace_link(port->data->port_id, rail, state->up, state->speed);
 }
 
+static void
+steer_anew(struct tack_port *port)
+{
+	tack_steer_again(port);
+	for (unsigned int i = 0; i < port->rail_count; i++)
+		if (port->rails[i].state.steer_again)
+			port->rails[i].rail.ops->steered(&port->rails[i].rail);
+}
+
 void
 tack_port_refresh(struct tack_port *port)
 {
@@ -214,7 +223,7 @@ tack_port_refresh(struct tack_port *port)
 		}
 	}
 	if (steer_again && port->started)
-		tack_steer_again(port);
+		steer_anew(port);
 	atomic_store(&port->speeds, speeds);
 	link.link_status = live != 0 ? RTE_ETH_LINK_UP : RTE_ETH_LINK_DOWN;
 	link.link_speed = RTE_MIN(speed, RTE_ETH_SPEED_NUM_UNKNOWN);

@@ -29,7 +29,9 @@ take_inline(struct tack_link *link, struct link_reader *reader, struct tack_link
 			break;
 		word += !uniform;
 		packets[i] = (struct tack_link_packet){ .data = bytes, .length = length };
-		link_prefetch((uintptr_t)bytes);
+		/* fetch_ahead() has covered a burst of the shortest. */
+		if (!uniform || same > LINK_LINE)
+			link_prefetch((uintptr_t)bytes);
 		bytes += LINK_LINES(length);
 		total += length;
 	}
@@ -165,6 +167,16 @@ receive_ring(struct tack_link *link, struct end_inbound *inbound, struct end_rin
 	return got;
 }
 
+/* Each look at an empty ring takes its head's line from the sender, which must get it back. */
+static inline void
+relax(void)
+{
+#ifdef __SSE2__
+	_mm_pause();
+	_mm_pause();
+#endif
+}
+
 void
 tack_link_release(struct tack_link *link)
 {
@@ -190,10 +202,12 @@ tack_link_receive(struct tack_link *link, struct tack_link_packet *packets, unsi
 			got += receive_ring(link, inbound, ring, packets + got, count - got);
 		}
 	}
-	if (got == 0)
+	if (got == 0) {
 		tack_link_release(link);
-	else
+		relax();
+	} else {
 		link->patience = 0;
+	}
 	link->stats.rx_packets += got;
 	return got;
 }

@@ -193,6 +193,9 @@ hang_up(struct tack_link *link)
 static void
 end_session(struct tack_link *link, int error, uint64_t now)
 {
+	if (link->inbound != NULL)
+		link_capture_note_end(&link->capture, &link->inbound->memory,
+				      &link->inbound->layout);
 	/* A peer that has not left may still be sending, and must learn where to count from. */
 	end_rings_retire(link, error == -EPIPE, now);
 	hang_up(link);
@@ -208,7 +211,6 @@ greet(struct tack_link *link, int socket, uint64_t now)
 		.rxq_count = 1,
 		.rx_descriptors = END_DESCRIPTORS,
 		.offers = LINK_OFFER_UNSTEERED | LINK_OFFER_GOOD_SUMS |
-			  link_capture_offer(&link->capture) |
 			  ((link->options & TACK_LINK_POLLS) == 0 ? LINK_OFFER_SLEEP : 0) |
 			  ((link->options & TACK_LINK_OFFLOADS) != 0 ? LINK_OFFER_UNDONE : 0),
 		.longest_uncut = LINK_MAX_UNCUT,
@@ -216,6 +218,7 @@ greet(struct tack_link *link, int socket, uint64_t now)
 	};
 	int error;
 
+	link_capture_offer(&link->capture, &hello);
 	memcpy(hello.label, link->name.label, sizeof(hello.label));
 	link->peer = link->meeting.peer;
 	link->began = now;

@@ -9,12 +9,14 @@
  *
  * Build with `pkg-config --cflags --libs tack-link`. A program's loop is:
  *
- *     for (;;) {
+ *     for (unsigned int bursts = 1;; bursts++) {
  *             unsigned int count = tack_link_receive(link, packets, 32);
  *
  *             ...
  *             if (count == 0)
  *                     tack_link_wait(link, TACK_LINK_PACKETS, -1);
+ *             else if (bursts % 256 == 0)
+ *                     tack_link_update(link);
  *     }
  *
  * The library starts no thread, handles no signal, prints nothing and never exits. A link belongs

@@ -332,6 +332,8 @@ struct tack_rail_ops {
 
 	/* The rest may be NULL. */
 
+	/* The port has acted on `steer_again`, and its queues run. A rail that sets that has it. */
+	void (*steered)(struct tack_rail *rail);
 	/* Burst side: the one word that its next packet will change, or -ENOTSUP. */
 	int (*rxq_monitor)(void *queue, struct rte_power_monitor_cond *condition);
 	/* The clock of its Rx timestamps. A rail that offers those has it. */

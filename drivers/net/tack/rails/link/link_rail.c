@@ -216,11 +216,8 @@ rail_steer(struct tack_rail *rail, const struct tack_steering *table, bool queue
 
 	pthread_mutex_lock(&link->lock);
 	queues &= !link->unsteered;
-	if (link->port_steers != link->unsteered) {
-		link->port_steers = link->unsteered;
-		link_update_state(link);
-		eventfd_write(link->kick, 1);
-	}
+	link->port_was_told = link->unsteered;
+	link->port_steers &= link->unsteered;
 	matches = queues && tack_steering_rules_place(table);
 	file = matches ? fcntl(tack_rules_file(table->rules), F_DUPFD_CLOEXEC, 0) : -1;
 	/* With no descriptor to spare, the port places the packets. */
@@ -244,6 +241,18 @@ rail_steer(struct tack_rail *rail, const struct tack_steering *table, bool queue
 	}
 	pthread_mutex_unlock(&link->lock);
 	return (int)taken;
+}
+
+static void
+rail_steered(struct tack_rail *rail)
+{
+	struct link_rail *link = rail->priv;
+
+	pthread_mutex_lock(&link->lock);
+	link->port_steers = link->port_was_told;
+	link_update_state(link);
+	eventfd_write(link->kick, 1);
+	pthread_mutex_unlock(&link->lock);
 }
 
 static void
@@ -388,6 +397,7 @@ const struct tack_rail_ops tack_link_rail = {
 	.txq_run = rail_txq_run,
 	.rxq_waiting = link_rxq_waiting,
 	.rxq_arm = link_rxq_arm,
+	.steered = rail_steered,
 	.rxq_monitor = link_rxq_monitor,
 	.txq_in_flight = link_txq_in_flight,
 	.txq_reclaim = link_txq_reclaim,

@@ -68,8 +68,9 @@ struct link_rail {
 	size_t steering_size;	       /* 0 unless the peer has work to do for it */
 	int rules_file;		       /* -1 unless that work is to match rules */
 	bool spreads;
-	/* Some packets may come from a peer that cannot steer; and the port knows of that. */
+	/* Some packets may come from a peer that cannot steer; the port knows; it is ready. */
 	bool unsteered;
+	bool port_was_told;
 	bool port_steers;
 	struct tack_rail_conf conf;
 	uint64_t stopped_rxqs;

@@ -411,7 +411,6 @@ link_session_begin(struct link_rail *link, int socket, int send_socket,
 		.rxq_count = link->conf.rxq_count,
 		.offers = link_memory_offers(peer, share == TACK_SHARE_AUTO,
 					     share == TACK_SHARE_ALWAYS) |
-			  link_capture_offer(&link->capture) |
 			  (link->options.lend ? LINK_OFFER_LEND : 0) |
 			  (link->options.exchange ? LINK_OFFER_EXCHANGE : 0) |
 			  (link->conf.rx_interrupts ? LINK_OFFER_SLEEP : 0),
@@ -427,6 +426,7 @@ link_session_begin(struct link_rail *link, int socket, int send_socket,
 		hello.lossy_rxqs[i / 32] |= (uint32_t)rxq->drop_when_full << i % 32;
 	}
 	link_rx_offer_offloads(&link->conf, &hello);
+	link_capture_offer(&link->capture, &hello);
 	memcpy(hello.label, link->options.label, sizeof(hello.label));
 	*session = (struct link_session){ .began = link_now(), .peer = *peer };
 	error = link_handshake_begin(&session->handshake, socket, send_socket, &hello);
@@ -454,8 +454,11 @@ link_session_end(struct link_rail *link, enum link_ending ending)
 	link_export_destroy(session->export);
 	readable =
 		session->outbound != NULL && link_outbound_finish(session->outbound, reader_gone);
-	if (session->handshake.got_rings)
+	if (session->handshake.got_rings) {
+		link_capture_note_end(&link->capture, &link->inbound->memory,
+				      &link->inbound->layout);
 		link_draining_add(link, ending);
+	}
 	/* A peer that writes nonsense might keep the queues waiting for good. */
 	if (readable && !atomic_load(&session->outbound->broken))
 		link_unread_add(link, session->outbound);
