@@ -3,8 +3,14 @@
 
 libdpdk = dependency('libdpdk', version: '>= 22.11')
 
+dpdk_args = ['-DALLOW_EXPERIMENTAL_API']
+# DPDK 24.11 says that IP headers are aligned to two bytes, but a packet may lie at any address.
+if libdpdk.version().version_compare('>= 24.11') and get_option('b_sanitize').contains('undefined')
+    dpdk_args += '-fno-sanitize=alignment'
+endif
+
 # For applications.
-dpdk = declare_dependency(dependencies: libdpdk, compile_args: '-DALLOW_EXPERIMENTAL_API')
+dpdk = declare_dependency(dependencies: libdpdk, compile_args: dpdk_args)
 
 # DPDK's source tree, or '' when it is not needed because the driver headers are installed.
 dpdk_source = get_option('dpdk_source')

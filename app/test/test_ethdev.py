@@ -65,7 +65,7 @@ def run_suite(folder, arguments, skips, eal=(), wrapper=()):
     print(done.stdout)
     assert done.returncode == 0
     # A rail must not pass by losing a capability.
-    assert set(re.findall(r"SKIPPED \] ([a-z]\w+)", done.stdout)) == skips
+    assert set(re.findall(r"SKIPPED \] ([a-z]\w+)\b(?!:)", done.stdout)) == skips
     return rdpcap(str(capture))
 
 

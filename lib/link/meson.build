@@ -2,15 +2,16 @@
 # Copyright(c) 2026 The Tack contributors
 
 # The link's protocol. It is given no DPDK, so that a program without DPDK can be one end.
+link_library = static_library('tack_link_protocol',
+        'link_arena.c', 'link_capture.c', 'link_copy.c', 'link_handshake.c', 'link_message.c',
+        'link_name.c', 'link_pages.c', 'link_report.c',
+        dependencies: [tack_shm, tack_text],
+        gnu_symbol_visibility: 'hidden',
+        pic: true)
 tack_link = declare_dependency(
         dependencies: tack_shm,
         include_directories: '.',
-        link_with: static_library('tack_link_protocol',
-                'link_arena.c', 'link_capture.c', 'link_copy.c', 'link_handshake.c', 'link_message.c',
-                'link_name.c', 'link_pages.c', 'link_report.c',
-                dependencies: [tack_shm, tack_text],
-                gnu_symbol_visibility: 'hidden',
-                pic: true))
+        link_with: link_library)
 
 if link_only
     subdir_done()
@@ -38,9 +39,7 @@ link_end_archive = static_library('tack_link',
         custom_target(command: seal_archive,
                 input: static_library('tack_link_whole',
                         build_by_default: false,
-                        dependencies: [tack_adapt.as_link_whole(), tack_link.as_link_whole(),
-                                       tack_shm.as_link_whole()],
-                        link_whole: link_end_private),
+                        link_whole: [adapt_library, link_end_private, link_library, shm_library]),
                 output: 'tack_link.o'),
         build_by_default: standalone or tools,
         install: standalone,

@@ -2,7 +2,7 @@
 # Copyright(c) 2026 The Tack contributors
 
 bench_link_deps = [bench_frame, dependency('jansson'), dependency('libpcap'), dpdk,
-        tack_link_end, threads]
+        dpdk_bus_vdev, tack_link_end, threads]
 bench_link = declare_dependency(
         include_directories: '.',
         dependencies: bench_link_deps,

@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include <rte_dev.h>
+#include <rte_bus_vdev.h>
 #include <rte_errno.h>
 #include <rte_ethdev.h>
 #include <rte_mbuf_pool_ops.h>
@@ -205,9 +205,12 @@ describe_device(const struct end *end, unsigned int index)
 static int
 probe(struct end *end, char *device, uint16_t *id)
 {
-	int ret = rte_dev_probe(device);
+	char *devargs = device;
+	int ret;
 
-	device[strcspn(device, ",")] = '\0';
+	strsep(&devargs, ",");
+	/* Not rte_dev_probe(), which in DPDK 24.11 refuses long devargs. */
+	ret = rte_vdev_init(device, devargs);
 	if (ret == 0)
 		ret = rte_eth_dev_get_port_by_name(device, id);
 	free(device);

@@ -7,9 +7,7 @@ import os
 import re
 import subprocess
 
-import pytest
-
-from support.harness import BUILD, TIMEOUT, wait_for
+from support.harness import BUILD, TIMEOUT, alone_on_loopback, wait_for
 
 CXSIM = BUILD / "devtools/cxsim"
 COUNTER = re.compile(r"(?m)^mlx5_\d (\w+) (\d+)\n")
@@ -57,11 +55,7 @@ RDMA = ["--rdma", "--infiniband=0", "--infiniband=1", "--devx"]
 
 def run_counted(options, command, timeout=300, **environment):
     """Runs a command in a network namespace of its own, and sums all functions' counters."""
-    alone = ["unshare", "--map-root-user", "--net"] if os.geteuid() else ["unshare", "--net"]
-    if subprocess.run([*alone, "true"]).returncode != 0:
-        pytest.skip("cannot make a network namespace")
-    argv = [*alone, "sh", "-c", 'ip link set lo up && exec "$@"', "sh",
-            CXSIM, "--counters", *options, "--", *command]
+    argv = [*alone_on_loopback(), CXSIM, "--counters", *options, "--", *command]
     done = subprocess.run(list(map(str, argv)), capture_output=True, text=True, errors="replace",
                           timeout=timeout, env={**os.environ, **environment})
     counters = collections.Counter()

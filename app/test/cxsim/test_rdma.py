@@ -6,6 +6,7 @@ import gzip
 import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -95,7 +96,10 @@ def rdma_core_tests(tmp_path_factory):
 case "$*" in *cxsim*) ;; *) PATH=${PATH#*:} exec ip "$@" ;; esac
 echo '[{"addr_info": [], "address": "02:00:00:00:55:00"}]'
 """)
-    (folder / "ip").chmod(0o755)
+    # Newer ones first ask `rdma`, and look in sysfs if that knows of no interface.
+    (folder / "rdma").write_text("#!/bin/sh\necho []\n")
+    for program in "ip", "rdma":
+        (folder / program).chmod(0o755)
     return folder
 
 
@@ -114,7 +118,9 @@ def test_rdma_cores_own_tests(rdma_core_tests, name, proof):
 @pytest.mark.parametrize("transport, size, proof", [
     ("rc_v", 4096, "rdma_sends"), ("rc_x", 2048, "tags_matched"), ("rc_x", 1000000, "rendezvous")])
 def test_ucx(transport, size, proof):
-    counters = clean(run_pairs(f"ucx_perftest -t tag_lat -s {size} -n 20 -w 5",
+    usage = subprocess.run([need("ucx_perftest"), "-h"], capture_output=True, text=True).stdout
+    no_mpi = "-P 0" if "MPI mode" in usage else ""
+    counters = clean(run_pairs(f"ucx_perftest {no_mpi} -t tag_lat -s {size} -n 20 -w 5",
                                UCX_TLS=transport, UCX_RC_TM_ENABLE="y"))
     assert counters[proof] > 0 and (counters["rendezvous"] > 0) == (proof == "rendezvous")
 
@@ -123,7 +129,10 @@ def test_ucx_encodes_masked_atomics():
     # On some AMD processors UCX relaxes the order, and its atomics then need an indirect key.
     result = run_counted(RDMA, [need(BUILD / "app/test/cxsim/ucx-atomics")], UCX_TLS="rc_x",
                          UCX_NET_DEVICES="mlx5_0:1", UCX_ATOMIC_MODE="device",
-                         UCX_IB_MLX5_DEVX_OBJECTS="", UCX_IB_PCI_RELAXED_ORDERING="off")
+                         UCX_IB_MLX5_DEVX_OBJECTS="", UCX_IB_PCI_RELAXED_ORDERING="off",
+                         UCX_LOG_LEVEL="diag")
+    if "mlx5dv_devx_alloc_uar" in result[0].stdout:
+        pytest.skip("this UCX needs a DEVX doorbell page, which the model does not give")
     counters = clean(result)
     assert "240 atomics, 0 wrong" in result[0].stdout
     assert counters["masked_atomics"] + counters["rdma_atomics"] == 240

@@ -123,7 +123,8 @@ def test_a_kept_loan_keeps_neither_rings_nor_heap(stage, leaver):
     assert borrower.ask()["received"] == 10 and lender.ask()["mbufs"] == 10
     assert resident(borrower, "tack-rings") < 2 * MIB
     heaps = sum(int(re.search(r"Size:\s*(\d+)", entry)[1]) for entry in borrower.mappings("nohuge"))
-    assert heaps <= (32 + 10 * 4) * MIB
+    # A loan keeps the 2 MiB around its pool and its buffer, which may lie across two of those.
+    assert heaps <= (32 + 10 * 6) * MIB
     borrower.do("free")
     lender.wait_until("mbufs", 0)
 

@@ -184,7 +184,7 @@ def test_rings_memory_flows_and_faults(options):
                        f"--lcores=0@({cpus})", "--no-pci", "--no-huge", "-m", "256", "--no-shconf",
                        "--no-telemetry", "--", "nic=mlx5_0", "nic=mlx5_1")
     assert done.returncode == 0
-    assert set(re.findall(r"SKIPPED \] ([a-z]\S+)", done.stdout)) == {
+    assert set(re.findall(r"SKIPPED \] ([a-z]\S+)\n", done.stdout)) == {
         "a_silent_function_stands_for_its_port"}
     # Three tests spoil a key on purpose.
     assert ["not registered" in line for line in re.findall("violation: .*", done.stdout)] == [
@@ -201,7 +201,7 @@ def test_the_same_with_striding_queues(pattern, skips):
                        f"--lcores=0@({cpus})", "--no-pci", "--no-huge", "-m", "256", "--no-shconf",
                        "--no-telemetry", "--", "nic=mlx5_0,mprq=1", "nic=mlx5_1,mprq=1", pattern)
     assert done.returncode == 0 and "OK ] a_fatal_rx_error" in done.stdout
-    assert set(re.findall(r"SKIPPED \] ([a-z]\w+)", done.stdout)) == skips
+    assert set(re.findall(r"SKIPPED \] ([a-z]\w+)\b(?!:)", done.stdout)) == skips
 
 
 # The check for the owner of a card.

@@ -12,7 +12,7 @@ import tempfile
 import pytest
 
 from support.guest import run_in_guest
-from support.harness import BUILD, TOP
+from support.harness import BUILD, TOP, alone_on_loopback
 
 SUITE = BUILD / "app/test/msg/msg-suite"
 KILLS = BUILD / "app/test/msg/msg-kills"
@@ -43,6 +43,11 @@ needs_mpirun = pytest.mark.skipif(not shutil.which("mpirun"), reason="needs Open
 def run(*argv, **environment):
     return subprocess.run(list(map(str, argv)), capture_output=True, text=True, timeout=300,
                           env={**os.environ, **environment})
+
+
+def mpirun(*argv):
+    """Open MPI 5 takes the loopback interface only where there is no other."""
+    return run(*alone_on_loopback(), *MPIRUN, *argv)
 
 
 def passed(done):
@@ -111,12 +116,12 @@ def test_256_ranks_and_their_memory():
 
 @needs_mpirun
 def test_suite_under_mpirun():
-    assert "collective_allreduce" in passed(run(*MPIRUN, "-n", 3, SUITE, 0, ""))
+    assert "collective_allreduce" in passed(mpirun("-n", 3, SUITE, 0, ""))
 
 
 @needs_mpirun
 def test_a_context_follows_a_closed_one_under_mpirun():
-    assert passed(run(*MPIRUN, "-n", 3, SUITE, 0, "", "launched_reopen")) == {"launched_reopen"}
+    assert passed(mpirun("-n", 3, SUITE, 0, "", "launched_reopen")) == {"launched_reopen"}
 
 
 @needs_mpirun
@@ -125,7 +130,7 @@ def test_collectives_agree_with_open_mpi(ranks):
     program = BUILD / "app/test/msg/msg-agree-mpi"
     if not program.exists():
         pytest.skip("built without Open MPI")
-    done = run(*MPIRUN, "-n", ranks, program)
+    done = mpirun("-n", ranks, program)
     assert (done.returncode, done.stdout) == (0, "148 results agree\n"), done.stderr
 
 

@@ -114,7 +114,8 @@ def exchange(testpmd, folder, rail, frames, args=(), commands=()):
     vdevs = {"link": [f"net_tack0,link={link}"], "nic": ["net_tack0,nic=mlx5_0"],
              "port": [pcap, "net_tack0,port=net_pcap0"]}[rail]
     port = len(vdevs) - 1
-    app = testpmd(*vdevs, wrapper=machine.wrapper() if rail == "nic" else (),
+    # In whole lines, or the prompt and the log could come in the middle of a packet's.
+    app = testpmd(*vdevs, wrapper=["stdbuf", "-oL", *(machine.wrapper() if rail == "nic" else ())],
                   args=[f"--rxq={QUEUES}", f"--txq={QUEUES}", "--forward-mode=rxonly",
                         "--mbuf-size=2176", "--total-num-mbufs=40000", "--rxd=8192", *args],
                   memory=("--no-huge", "-m", "400"))
@@ -138,7 +139,7 @@ def exchange(testpmd, folder, rail, frames, args=(), commands=()):
     return [Arrival(int(number.replace(":", ""), 16), field(r"Receive queue=0x(\w+)", text),
                     field(r"RSS hash=0x(\w+)", text), field(r"matched ID=0x(\w+)", text),
                     set(flags.split()), set(re.search(r"hw ptype: ([\w ]*)", text)[1].split()))
-            for number, text, flags in re.findall(r"src=02:00:(\S+) (.*)\n *ol_flags:(.*)",
+            for number, text, flags in re.findall(r"src=02:00:(\S+) (.*)(?s:.*?)ol_flags:(.*)",
                                                   app.output())], app
 
 

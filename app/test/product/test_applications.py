@@ -174,8 +174,10 @@ def test_l3fwd(testpmd, tmp_path, inline, lookup):
 def test_a_bond_fails_over_and_back(testpmd, tmp_path):
     """The bond is not promiscuous, and sends back what it hears."""
     ends = links(2)
+    old = subprocess.run(["pkg-config", "--max-version=23.08", "libdpdk"]).returncode == 0
+    key = "slave" if old else "member"
     bond = testpmd(*(f"net_tack{n},{end}" for n, end in enumerate(ends)),
-                   f"net_bonding0,mode=1,mac={ADDRESSES[0]},slave=net_tack0,slave=net_tack1",
+                   f"net_bonding0,mode=1,mac={ADDRESSES[0]},{key}=net_tack0,{key}=net_tack1",
                    args=["--portmask=4", "--port-topology=loop"])
     bond.run("set promisc all off", "start")
 
@@ -194,7 +196,8 @@ def test_a_bond_fails_over_and_back(testpmd, tmp_path):
     assert_carries(0, active, wanted)
     for seed, member in enumerate([1, 0], 1):
         backup, wanted = peer_of(member, seed)
-        wait_for(lambda: "Active Slaves (2)" in bond.run("show bonding config 2"), "the backup")
+        wait_for(lambda: f"Active {key.title()}s (2)" in bond.run("show bonding config 2"),
+                 "the backup")
         active.app.kill()
         assert_carries(member, backup, wanted)
         active = backup

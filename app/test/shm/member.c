@@ -19,6 +19,7 @@
 #include <unistd.h>
 
 #include <rte_eal.h>
+#include <rte_bus_vdev.h>
 #include <rte_ethdev.h>
 
 #define PORT 0
@@ -42,7 +43,8 @@ do_report(const char *text __rte_unused)
 static int
 do_probe(const char *devargs)
 {
-	return rte_eal_hotplug_add("vdev", "net_tack0", devargs);
+	/* As --vdev does. Hotplug takes only short devargs. */
+	return rte_vdev_init("net_tack0", devargs);
 }
 
 static int

@@ -5,4 +5,4 @@ unit_tests += {'shm-channel': {'sources': files('test_channel.c'), 'deps': [tack
 unit_tests += {'shm-delivery': {'sources': files('test_delivery.c'), 'deps': port_rig}}
 
 # member.py runs it.
-executable('link-member', 'member.c', dependencies: dpdk)
+executable('link-member', 'member.c', dependencies: [dpdk, dpdk_bus_vdev])

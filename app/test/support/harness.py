@@ -55,6 +55,14 @@ def wait_for(condition, what, timeout=TIMEOUT):
     return value
 
 
+def alone_on_loopback():
+    """What runs a command in a network namespace of its own; skips the test without one."""
+    alone = ["unshare", "--map-root-user", "--net"] if os.geteuid() else ["unshare", "--net"]
+    if subprocess.run([*alone, "true"]).returncode != 0:
+        pytest.skip("cannot make a network namespace")
+    return [*alone, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+
+
 def driver_environment(**extra):
     return {**os.environ, "LD_LIBRARY_PATH": library_path(BUILD / "drivers"), **extra}
 

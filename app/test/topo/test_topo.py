@@ -206,7 +206,7 @@ def test_a_file_in_utf_16_is_read_or_named(either_parser, tmp_path):
     ("", "it is empty"),
     ("<html></html>", "write one with"),
     (sample()[:900], "cut short"),
-    (sample().replace('version="2.0"', 'version="3.0"'), "format 3"),
+    ('<topology version="3.0"></topology>', "format 3"),
     (re.sub(r' complete_\w+="[^"]*"', "", sample()), "hwloc XML topology"),
     (sample().replace("</object>", '<object type="Misc">' * 200000, 1), "hwloc XML topology"),
 ], ids=["empty", "other", "short", "newer", "damaged", "bottomless"])
