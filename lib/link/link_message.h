@@ -41,7 +41,12 @@ enum link_offer {
 	LINK_OFFER_GOOD_SUMS = 1 << 5, /* it wants to be told of checksums that are known good */
 	LINK_OFFER_UNDONE = 1 << 6,    /* it takes undone checksums, and uncut packets */
 	LINK_OFFER_EXCHANGE = 1 << 7,  /* with LINK_OFFER_SHARE: it answers offers of shelves */
+	/* It cannot read a steering table, so the peer must place the packets that it gets. */
+	LINK_OFFER_UNSTEERED = 1 << 8,
+	LINK_OFFER_CAPTURED = 1 << 9, /* see link_capture.h */
 };
+
+#define LINK_LABEL_SIZE 64
 
 /* An Ethernet address. */
 struct link_address {
@@ -58,6 +63,9 @@ struct link_hello {
 	uint32_t lossy_rxqs[2];
 	struct link_address address;
 	uint16_t longest_uncut; /* with LINK_OFFER_UNDONE */
+	uint32_t side;		/* enum tack_shm_side */
+	char label[LINK_LABEL_SIZE];
+	uint32_t capture_file; /* its inode, by which a capture's reader knows this end */
 };
 #define LINK_SHORTEST_HELLO 28u
 static_assert(sizeof(struct link_hello) % sizeof(uint32_t) == 0, "it is sent as it lies");

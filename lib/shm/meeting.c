@@ -10,16 +10,23 @@
  *
  * An end that is trying puts an offer on the line: half of a socket pair. The other takes it up by
  * speaking on it. If two offers cross, the caller's holds.
+ *
+ * An end that stands by also calls as it joins. Its call waits, unaccepted, until the other side's
+ * line ends, so it needs no privilege to take over. It speaks only once no other end has its side,
+ * so there is never a second pair; and a line to one that does not speak is given up.
  */
 
 #include <errno.h>
 #include <sys/socket.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "folder.h"
 
 /* Calls or offers in one try, so that a flood of them cannot keep the caller. */
 #define TRY_STEPS 64
+/* For which a line may seem misplaced, as while a dying end's sockets close one by one. */
+#define DOUBT_MS 100
 
 static void
 hang_up(const struct tack_shm_meeting *meeting, int *socket)
@@ -55,8 +62,17 @@ set_line(struct tack_shm_meeting *meeting, int line, bool called)
 	hang_up(meeting, &meeting->line);
 	meeting->line = line;
 	meeting->called = called;
-	meeting->answered = !called;
-	meeting->offered = false;
+	meeting->answered = meeting->offered = false;
+	meeting->doubted_at = 0;
+}
+
+/* A side's spare seat comes after its own, and so is called only if nobody is there. */
+static bool
+may_call(const struct tack_shm_meeting *meeting, int seat)
+{
+	if (meeting->side == TACK_SHM_ANY_SIDE)
+		return seat < TACK_SHM_SEATS && seat != meeting->seat;
+	return meeting->folder >= 0 && seat % TACK_SHM_SEATS != tack_shm_own_seat(meeting);
 }
 
 /* Whoever has a seat could write the folder, so only a sticky one leaves anything to check. */
@@ -65,8 +81,9 @@ call(struct tack_shm_meeting *meeting)
 {
 	int result = -EAGAIN;
 
-	for (int seat = 0; seat < TACK_SHM_SEATS && meeting->line < 0; seat++) {
-		const int fd = seat == meeting->seat ? -EAGAIN : tack_shm_seat_call(meeting, seat);
+	for (int seat = 0; seat < TACK_SHM_SPARE_OF(TACK_SHM_SEATS) && meeting->line < 0; seat++) {
+		const int fd =
+			may_call(meeting, seat) ? tack_shm_seat_call(meeting, seat) : -EAGAIN;
 
 		if (fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM || fd == -ENOBUFS ||
 		    (fd == -EACCES && meeting->listener < 0))
@@ -89,8 +106,9 @@ call(struct tack_shm_meeting *meeting)
 static bool
 takes_calls(const struct tack_shm_meeting *meeting)
 {
-	return meeting->listener >= 0 &&
-	       (meeting->line < 0 || (meeting->seat == 0 && !meeting->answered));
+	return meeting->listener >= 0 && !meeting->held_back &&
+	       (meeting->line < 0 ||
+		(meeting->seat % TACK_SHM_SEATS == 0 && meeting->called && !meeting->answered));
 }
 
 static int
@@ -164,8 +182,11 @@ make_offer(struct tack_shm_meeting *meeting)
 		return error;
 	}
 	meeting->offered = true;
-	/* One who was waiting before there was a line could not say so on it. */
-	if (first && meeting->called && !meeting->answered &&
+	/*
+	 * One who was waiting before there was a line could not say so on it. With sides
+	 * it may have another line first, which it gives up only if this end is seen to wait.
+	 */
+	if (first && meeting->called && !meeting->answered && meeting->side == TACK_SHM_ANY_SIDE &&
 	    tack_shm_seat_is_waiting(meeting, meeting->called_seat))
 		return ends[0];
 	meeting->offer = ends[0];
@@ -195,6 +216,15 @@ use_line(struct tack_shm_meeting *meeting)
 	return -EAGAIN;
 }
 
+/* One with a side but no socket looks afresh, since its folder may come or be replaced. */
+static bool
+has_lost_its_place(const struct tack_shm_meeting *meeting)
+{
+	if (meeting->listener >= 0)
+		return tack_shm_seat_is_lost(meeting);
+	return meeting->side != TACK_SHM_ANY_SIDE;
+}
+
 /* Operators and cleaners of /tmp remove files, and a program may fork to become a daemon. */
 static int
 restore_seat(struct tack_shm_meeting *meeting)
@@ -205,17 +235,21 @@ restore_seat(struct tack_shm_meeting *meeting)
 
 	if (forked)
 		set_line(meeting, -1, false);
-	else if (meeting->listener < 0 || !tack_shm_seat_is_lost(meeting))
+	else if (!has_lost_its_place(meeting))
 		return 0;
 	/* To another user a plain name means another folder. */
-	error = tack_shm_meeting_sit(&fresh,
-				     meeting->user == geteuid() ? meeting->name : meeting->path);
+	error = tack_shm_meeting_sit(
+		&fresh, meeting->user == geteuid() ? meeting->name : meeting->path, meeting->side);
 	if (error != 0)
 		return meeting->line >= 0 ? 0 : error;
+	/* The folder is needed to admit callers. */
+	if (fresh.folder < 0 && meeting->line >= 0)
+		return 0;
 	tack_shm_meeting_rise(meeting);
 	meeting->folder = fresh.folder;
 	meeting->listener = fresh.listener;
 	meeting->seat = fresh.seat;
+	meeting->wait = fresh.wait;
 	meeting->inode = fresh.inode;
 	meeting->user = fresh.user;
 	meeting->process = fresh.process;
@@ -232,9 +266,10 @@ show_waiting(struct tack_shm_meeting *meeting, bool waiting)
 }
 
 int
-tack_shm_meeting_join(struct tack_shm_meeting *meeting, const char *name, uint64_t greeting)
+tack_shm_meeting_join(struct tack_shm_meeting *meeting, const char *name, enum tack_shm_side side,
+		      uint64_t greeting)
 {
-	int error = tack_shm_meeting_sit(meeting, name);
+	int error = tack_shm_meeting_sit(meeting, name, side);
 
 	if (error != 0)
 		return error;
@@ -246,6 +281,41 @@ tack_shm_meeting_join(struct tack_shm_meeting *meeting, const char *name, uint64
 	return error;
 }
 
+/*
+ * Calls are accepted in their order, which need not be that of the turns. Either end of such a line
+ * may be the one that notices, since the other may be suspended.
+ */
+static bool
+line_seems_misplaced(const struct tack_shm_meeting *meeting)
+{
+	if (meeting->side == TACK_SHM_ANY_SIDE || meeting->line < 0)
+		return false;
+	if (meeting->held_back)
+		return events_of(meeting->line) != 0;
+	if (meeting->answered || (meeting->called && meeting->called_seat < TACK_SHM_SEATS))
+		return false;
+	return tack_shm_other_side_waits(meeting) && events_of(meeting->line) == 0 &&
+	       events_of(meeting->offer) == 0;
+}
+
+static void
+drop_misplaced_line(struct tack_shm_meeting *meeting)
+{
+	struct timespec time;
+	uint64_t now;
+
+	if (!line_seems_misplaced(meeting)) {
+		meeting->doubted_at = 0;
+		return;
+	}
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	now = time.tv_sec * UINT64_C(1000) + time.tv_nsec / 1000000;
+	if (meeting->doubted_at == 0)
+		meeting->doubted_at = now;
+	else if (now - meeting->doubted_at >= DOUBT_MS)
+		set_line(meeting, -1, false);
+}
+
 int
 tack_shm_meeting_try(struct tack_shm_meeting *meeting)
 {
@@ -255,6 +325,13 @@ tack_shm_meeting_try(struct tack_shm_meeting *meeting)
 		return result;
 	if (meeting->line >= 0 && tack_shm_maker_is_gone(meeting->line))
 		set_line(meeting, -1, false);
+	tack_shm_meeting_tend(meeting);
+	meeting->held_back = !tack_shm_meeting_has_turn(meeting);
+	drop_misplaced_line(meeting);
+	if (meeting->held_back) {
+		tack_shm_meeting_pause(meeting);
+		return -EAGAIN;
+	}
 	result = take_calls(meeting);
 	if (result == 0 && meeting->line < 0)
 		result = call(meeting);
@@ -269,8 +346,10 @@ tack_shm_meeting_watch(const struct tack_shm_meeting *meeting,
 		       struct pollfd events[TACK_SHM_MEETING_EVENTS])
 {
 	events[0] = (struct pollfd){ takes_calls(meeting) ? meeting->listener : -1, POLLIN, 0 };
-	events[1] = (struct pollfd){ meeting->line, POLLIN, 0 };
+	events[1] = (struct pollfd){ meeting->held_back ? -1 : meeting->line, POLLIN, 0 };
 	events[2] = (struct pollfd){ meeting->offer, POLLIN, 0 };
+	if (meeting->held_back || meeting->doubted_at != 0)
+		return false;
 	return meeting->line >= 0 ? meeting->offer >= 0 : meeting->listener >= 0;
 }
 

@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include <rte_dev.h>
+#include <rte_bus_vdev.h>
 #include <rte_errno.h>
 #include <rte_ethdev.h>
 #include <rte_mbuf_pool_ops.h>
@@ -19,6 +19,7 @@
 
 #include "bench.h"
 #include "end.h"
+#include "library.h"
 
 #define USUAL_MBUFS 8191u
 #define POOL_CACHE 512
@@ -204,9 +205,12 @@ describe_device(const struct end *end, unsigned int index)
 static int
 probe(struct end *end, char *device, uint16_t *id)
 {
-	int ret = rte_dev_probe(device);
+	char *devargs = device;
+	int ret;
 
-	device[strcspn(device, ",")] = '\0';
+	strsep(&devargs, ",");
+	/* Not rte_dev_probe(), which in DPDK 24.11 refuses long devargs. */
+	ret = rte_vdev_init(device, devargs);
 	if (ret == 0)
 		ret = rte_eth_dev_get_port_by_name(device, id);
 	free(device);
@@ -313,8 +317,13 @@ port_open(struct end *end, unsigned int link_index)
 		rte_vect_set_max_simd_bitwidth(RTE_VECT_SIMD_512);
 	port->pool = end->pools[pool_of(link)];
 	port->lacks_offloads = link->offloads != OFFLOADS_NONE && setup->medium == MEDIUM_MEMIF;
+	port->counts_refusals = setup->medium == MEDIUM_VHOST && end->index == setup_server(setup);
 	port->rx_queues = RTE_MAX(setup->rx_queues, 1u);
 	port->tx_queues = RTE_MAX(setup->tx_queues, 1u);
+	if (setup->tack_taps)
+		return 0;
+	if (end->index == setup_server(setup) ? setup->library_server : setup->library_client)
+		return library_open(end, link_index);
 	if (setup->medium == MEDIUM_RING)
 		ret = probe(end, bench_format("net_ring%u", link_index), &port->id);
 	if (ret == 0 && setup->devargs != NULL)
@@ -339,6 +348,10 @@ port_await_link(struct end *end, unsigned int link)
 	const struct setup *setup = &end->plan->links[link].setup;
 	struct rte_eth_link status;
 
+	if (end->ports[link].library != NULL)
+		return library_await_link(end, link);
+	if (setup->tack_taps)
+		return tap_program_await_link(end, link);
 	while (rte_eth_link_get_nowait(end->ports[link].id, &status) != 0 ||
 	       status.link_status != RTE_ETH_LINK_UP) {
 		if (bench_now_ns() > deadline)
@@ -357,7 +370,7 @@ port_drops(const struct port *port)
 
 	if (!port->started || rte_eth_stats_get(port->id, &stats) != 0)
 		return 0;
-	return stats.imissed + stats.ierrors + stats.oerrors;
+	return stats.imissed + stats.ierrors + (port->counts_refusals ? 0 : stats.oerrors);
 }
 
 uint64_t

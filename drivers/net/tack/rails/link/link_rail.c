@@ -39,11 +39,11 @@ name_bursts(struct tack_rail *rail)
 }
 
 static int
-join(struct link_rail *link)
+join(struct link_rail *link, enum tack_shm_side side)
 {
 	const char *name = link->rail->name, *path = link->meeting.path;
-	const int error = tack_shm_meeting_join(&link->meeting, name, LINK_GREETING);
-	const char *suffix = link->meeting.obstacle;
+	int error = tack_shm_meeting_join(&link->meeting, name, side, LINK_GREETING);
+	char why[TACK_SHM_LONG_PATH_SIZE + TACK_RAIL_TEXT_SIZE];
 
 	if (strchr(name, '/') == NULL && getenv("TACK_RUNTIME_DIR") != NULL &&
 	    secure_getenv("TACK_RUNTIME_DIR") == NULL)
@@ -51,29 +51,21 @@ join(struct link_rail *link)
 			 "link %s: a program with file capabilities or setuid ignores "
 			 "TACK_RUNTIME_DIR, and meets at %s; give both ends one path",
 			 name, path);
-	if (error == -EBUSY)
-		TACK_LOG(ERR, "link %s already has two ends; a third is refused", name);
-	else if (error == -ENAMETOOLONG)
-		TACK_LOG(ERR, "link %s: a socket's path has %d bytes at most", name,
-			 TACK_SHM_PATH_SIZE - 1);
-	else if (error == -EPERM && strchr(name, '/') == NULL)
-		TACK_LOG(ERR, "link %s: %s must be a folder that only this user can enter", name,
-			 path);
-	else if (error == -ENOTSOCK)
-		TACK_LOG(ERR, "link %s: %s%s exists, and is not a socket", name, path, suffix);
-	else if (error == -EACCES)
-		TACK_LOG(ERR,
-			 "link %s: cannot use %s%s: %s; an end must be able to write the folder",
-			 name, path, suffix, strerror(EACCES));
-	else if (error != 0)
-		TACK_LOG(ERR, "link %s: cannot use %s%s: %s", name, path, suffix,
-			 tack_shm_strerror(error));
-	return error;
+	if (error != 0) {
+		tack_shm_meeting_explain(&link->meeting, name, error, why, sizeof(why));
+		TACK_LOG(ERR, "link %s%s", name, why);
+		return error;
+	}
+	error = link_capture_open(&link->capture, &link->meeting, link->options.label);
+	if (error != 0)
+		TACK_LOG(NOTICE, "link %s cannot be captured: %s", name, tack_shm_strerror(error));
+	return 0;
 }
 
 static int
 rail_open(struct tack_rail *rail, const struct tack_rail_options *options)
 {
+	const char *arena = options->texts[LINK_KEY_EXCHANGE];
 	struct link_rail *link = malloc(sizeof(*link));
 	const int kick = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	int error = link == NULL ? -ENOMEM : kick < 0 ? -errno : 0;
@@ -96,9 +88,10 @@ rail_open(struct tack_rail *rail, const struct tack_rail_options *options)
 		.state.speed = RTE_ETH_SPEED_NUM_100G,
 		.session.handshake.socket = -1,
 	};
-	strlcpy(link->options.arena, options->name[0] != '\0' ? options->name : "default",
+	strlcpy(link->options.arena, arena[0] != '\0' ? arena : "default",
 		sizeof(link->options.arena));
-	error = link->loopback ? 0 : join(link);
+	strlcpy(link->options.label, options->texts[LINK_KEY_LABEL], sizeof(link->options.label));
+	error = link->loopback ? 0 : join(link, options->values[LINK_KEY_SIDE]);
 	if (error != 0)
 		goto release;
 	rail->priv = link;
@@ -143,6 +136,7 @@ rail_close(struct tack_rail *rail)
 	struct link_rail *link = rail->priv;
 
 	link_unread_clear(link);
+	link_capture_close(&link->capture);
 	if (!link->loopback)
 		tack_shm_meeting_leave(&link->meeting);
 	close(link->kick);
@@ -215,16 +209,21 @@ static int
 rail_steer(struct tack_rail *rail, const struct tack_steering *table, bool queues)
 {
 	struct link_rail *link = rail->priv;
-	const bool matches = queues && tack_steering_rules_place(table);
-	const int file = matches ? fcntl(tack_rules_file(table->rules), F_DUPFD_CLOEXEC, 0) : -1;
-	/* With no descriptor to spare, the port places the packets. */
-	const unsigned int taken =
-		queues && (!matches || file >= 0) ? TACK_JOB_QUEUE | TACK_JOB_HASH : 0;
-	const unsigned int jobs = tack_steering_jobs(table) & taken;
-	const size_t size = jobs != 0 ? TACK_STEERING_BYTES : 0;
-	bool changed;
+	unsigned int taken, jobs;
+	bool matches, changed;
+	size_t size;
+	int file;
 
 	pthread_mutex_lock(&link->lock);
+	queues &= !link->unsteered;
+	link->port_was_told = link->unsteered;
+	link->port_steers &= link->unsteered;
+	matches = queues && tack_steering_rules_place(table);
+	file = matches ? fcntl(tack_rules_file(table->rules), F_DUPFD_CLOEXEC, 0) : -1;
+	/* With no descriptor to spare, the port places the packets. */
+	taken = queues && (!matches || file >= 0) ? TACK_JOB_QUEUE | TACK_JOB_HASH : 0;
+	jobs = tack_steering_jobs(table) & taken;
+	size = jobs != 0 ? TACK_STEERING_BYTES : 0;
 	changed = size != link->steering_size || memcmp(&link->steering, table, size) != 0 ||
 		  (file >= 0 && link->steering.rules != table->rules);
 	link->steering = *table;
@@ -242,6 +241,18 @@ rail_steer(struct tack_rail *rail, const struct tack_steering *table, bool queue
 	}
 	pthread_mutex_unlock(&link->lock);
 	return (int)taken;
+}
+
+static void
+rail_steered(struct tack_rail *rail)
+{
+	struct link_rail *link = rail->priv;
+
+	pthread_mutex_lock(&link->lock);
+	link->port_steers = link->port_was_told;
+	link_update_state(link);
+	eventfd_write(link->kick, 1);
+	pthread_mutex_unlock(&link->lock);
 }
 
 static void
@@ -389,6 +400,8 @@ const struct tack_rail_ops tack_link_rail = {
 	.txq_run = rail_txq_run,
 	.rxq_waiting = link_rxq_waiting,
 	.rxq_arm = link_rxq_arm,
+	.steered = rail_steered,
+	.rxq_monitor = link_rxq_monitor,
 	.txq_in_flight = link_txq_in_flight,
 	.txq_reclaim = link_txq_reclaim,
 	.txq_take_last = link_tx_take_last,

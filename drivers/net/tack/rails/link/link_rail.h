@@ -74,6 +74,10 @@ struct link_rail {
 	size_t steering_size;	       /* 0 unless the peer has work to do for it */
 	int rules_file;		       /* -1 unless that work is to match rules */
 	bool spreads;
+	/* Some packets may come from a peer that cannot steer; the port knows; it is ready. */
+	bool unsteered;
+	bool port_was_told;
+	bool port_steers;
 	struct tack_rail_conf conf;
 	uint64_t stopped_rxqs;
 	bool lossy; /* some Rx queue drops when it is full */
@@ -82,6 +86,7 @@ struct link_rail {
 
 	struct link_exchange exchange;
 	struct link_lending lending;
+	struct link_capture capture;
 	struct link_session session;
 	struct tack_shm_lifeline lifeline;
 	struct link_inbound *inbound; /* the session's */
@@ -95,6 +100,7 @@ struct link_rail {
 	char detail[TACK_RAIL_TEXT_SIZE];
 	bool troubled;	  /* the detail says what went wrong, and has been logged */
 	bool cannot_meet; /* the last try failed */
+	enum tack_shm_wait said_wait;
 	bool told_of_refusal;
 	bool told_of_distrust;
 
@@ -159,6 +165,9 @@ void link_exchange_stop(struct link_rail *link);
 int link_lending_start(struct link_rail *link);
 void link_lending_tend(struct link_rail *link);
 void link_lending_stop(struct link_rail *link);
+
+/* link_captured.c. With the lock held, in each round and before the link comes up. */
+void link_captured_tend(struct link_rail *link);
 
 /* link_watch.c: queues that take no packets. With the lock held. */
 void link_watch_peer_queues(struct link_rail *link);

@@ -105,6 +105,12 @@ on_hello(struct link_rail *link, const struct link_hello *hello)
 	struct link_outbound *outbound;
 	int fds[2], error;
 
+	link_capture_note_hello(&link->capture, hello, link_now());
+	/* What an earlier peer has left behind may be unsteered too. */
+	link->unsteered = (hello->offers & LINK_OFFER_UNSTEERED) != 0 ||
+			  (link->unsteered && link->draining != NULL);
+	if (link->unsteered != link->port_steers)
+		link_update_state(link);
 	error = link_outbound_create(&link->conf, &terms, &outbound, fds);
 	if (error != 0)
 		return fail(link, "make the rings", error);
@@ -293,10 +299,8 @@ static void
 come_up(struct link_rail *link)
 {
 	struct link_session *session = &link->session;
-	const char *how = session->handshake.lend    ? "lending"
-			  : session->handshake.share ? "pointers"
-						     : "inline only";
 
+	link_captured_tend(link);
 	/* Pairs with link_tx_burst(). */
 	for (uint16_t i = 0; i < link->conf.txq_count; i++) {
 		atomic_store(&link->txqs[i]->connected, session->outbound->senders[i]);
@@ -304,10 +308,7 @@ come_up(struct link_rail *link)
 	}
 	session->up = true;
 	link->troubled = false;
-	snprintf(link->detail, sizeof(link->detail),
-		 "process %d of user %u, %u Rx and %u Tx queues, %s", (int)session->peer.pid,
-		 (unsigned int)session->peer.uid, session->handshake.theirs.rxq_count,
-		 session->handshake.theirs.txq_count, how);
+	link_describe_peer(&session->handshake, &session->peer, link->detail, sizeof(link->detail));
 	TACK_LOG(INFO, "link %s is up: %s", link_name(link), link->detail);
 	explain_distrust(link);
 	if (link->options.lend && !session->handshake.lend)
@@ -331,6 +332,9 @@ send_what_is_due(struct link_rail *link)
 	link_exchange_tend(link);
 	link_lending_tend(link);
 	link_handshake_set_address(&session->handshake, own_address(link));
+	/* The peer must not send before the port has planned for it. */
+	if (link->unsteered != link->port_steers)
+		return 0;
 	if (link_handshake_wants_steering(&session->handshake))
 		error = send_steering(link);
 	if (error == 0 && exporting == 0)
@@ -412,6 +416,7 @@ link_session_begin(struct link_rail *link, int socket, int send_socket,
 			  (link->options.exchange ? LINK_OFFER_EXCHANGE : 0) |
 			  (link->conf.rx_interrupts ? LINK_OFFER_SLEEP : 0),
 		.address = own_address(link),
+		.side = link->meeting.side,
 	};
 	int error;
 
@@ -422,6 +427,8 @@ link_session_begin(struct link_rail *link, int socket, int send_socket,
 		hello.lossy_rxqs[i / 32] |= (uint32_t)rxq->drop_when_full << i % 32;
 	}
 	link_rx_offer_offloads(&link->conf, &hello);
+	link_capture_offer(&link->capture, &hello);
+	memcpy(hello.label, link->options.label, sizeof(hello.label));
 	*session = (struct link_session){ .began = link_now(), .peer = *peer };
 	error = link_handshake_begin(&session->handshake, socket, send_socket, &hello);
 	/* If the peer has left already, what it said first still tells why. */
@@ -433,6 +440,7 @@ void
 link_session_end(struct link_rail *link, enum link_ending ending)
 {
 	struct link_session *session = &link->session;
+	const char *label = session->handshake.theirs.label;
 	const bool was_up = session->up;
 	/* A peer that has only hung up may go on reading. */
 	const bool reader_gone =
@@ -447,8 +455,11 @@ link_session_end(struct link_rail *link, enum link_ending ending)
 	link_export_destroy(session->export);
 	readable =
 		session->outbound != NULL && link_outbound_finish(session->outbound, reader_gone);
-	if (session->handshake.got_rings)
+	if (session->handshake.got_rings) {
+		link_capture_note_end(&link->capture, &link->inbound->memory,
+				      &link->inbound->layout);
 		link_draining_add(link, ending);
+	}
 	/* A peer that writes nonsense might keep the queues waiting for good. */
 	if (readable && !atomic_load(&session->outbound->broken))
 		link_unread_add(link, session->outbound);
@@ -461,11 +472,12 @@ link_session_end(struct link_rail *link, enum link_ending ending)
 	if (session->handshake.send_socket != session->handshake.socket)
 		close(session->handshake.send_socket);
 	tack_shm_hang_up(session->handshake.socket);
+	if (was_up && ending == LINK_ENDING_PEER_LEFT)
+		snprintf(link->detail, sizeof(link->detail), "the peer%s%s has stopped or died",
+			 label[0] != '\0' ? " " : "", label);
 	*session = (struct link_session){ .handshake.socket = -1 };
 	if (!was_up)
 		return;
-	if (ending == LINK_ENDING_PEER_LEFT)
-		snprintf(link->detail, sizeof(link->detail), "the peer has stopped or died");
 	TACK_LOG(INFO, "link %s is down", link_name(link));
 	link_update_state(link);
 }
