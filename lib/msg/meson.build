@@ -95,6 +95,7 @@ msg_layers = {
         'caller/context.c',
         'caller/fork.c',
         'caller/pins.c',
+        'caller/pool.c',
         'caller/queues.c',
         'caller/stores.c',
         'caller/windows.c',

@@ -238,6 +238,40 @@ depth_bounds_what_is_outstanding(void **state)
 	tack_msg_close(msg);
 }
 
+/* The pool grows twice, while receives wait and completions are uncollected. */
+static void
+depth_grows(void **state)
+{
+	const uint64_t count = 3 * CHUNK_REQUESTS / 2;
+	uint64_t *in = calloc(count, sizeof(*in));
+	struct tack_msg_completion done;
+	struct tack_msg_op op;
+	struct tack_msg *msg;
+
+	(void)state;
+	assert_int_equal(tack_msg_open(job, 0, 1, "eager=0", &msg), 0);
+	for (uint64_t i = 0; i < 2 * count; i++) {
+		if (i % 2 == 0)
+			tack_msg_prep_recv(&op, 0, i / 2, &in[i / 2], sizeof(*in));
+		else
+			tack_msg_prep_nop(&op);
+		op.user_data = i;
+		assert_int_equal(tack_msg_submit(msg, &op, 1), 1);
+	}
+	for (uint64_t i = 0; i < count; i++) {
+		assert_int_equal(tack_msg_poll(msg, &done, 1), 1);
+		assert_int_equal(done.user_data, 2 * i + 1);
+	}
+	for (uint64_t tag = count; tag-- > 0;) {
+		tack_msg_prep_send(&op, 0, tag, &tag, sizeof(tag));
+		assert_int_equal(tack_msg_run(msg, &op, NULL), 0);
+		assert_int_equal(tack_msg_wait(msg, &done, 1, -1), 1);
+		assert_true(done.user_data == 2 * tag && in[tag] == tag);
+	}
+	tack_msg_close(msg);
+	free(in);
+}
+
 /* The host may have many CPUs; what counts is how many the job may use. */
 static void
 ranks_on_one_cpu_do_not_spin(void **state)
@@ -273,6 +307,7 @@ main(void)
 		cmocka_unit_test(ranks_must_agree),
 		cmocka_unit_test(bad_operations_are_refused),
 		cmocka_unit_test(depth_bounds_what_is_outstanding),
+		cmocka_unit_test(depth_grows),
 		cmocka_unit_test(ranks_on_one_cpu_do_not_spin),
 	};
 

@@ -47,6 +47,21 @@ tmsg_back_free(struct match_back *back)
 	free(back->kept_table.buckets);
 }
 
+void
+tmsg_back_grow(struct match_back *back, unsigned int entries)
+{
+	struct match_entry *entry;
+	struct match_table larger;
+
+	if (64 - match_bits_for(entries) >= back->kept_table.shift ||
+	    table_init(&larger, entries) != 0)
+		return;
+	free(back->kept_table.buckets);
+	back->kept_table = larger;
+	TAILQ_FOREACH(entry, &back->kept, order)
+		match_table_add(&back->kept_table, entry);
+}
+
 struct match_list *
 tmsg_table_place_wild(struct match_table *table, struct match_entry *entry)
 {

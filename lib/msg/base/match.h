@@ -79,6 +79,8 @@ int tmsg_front_init(struct match_front *front, unsigned int entries);
 void tmsg_front_free(struct match_front *front);
 int tmsg_back_init(struct match_back *back, unsigned int offloaded_limit, unsigned int entries);
 void tmsg_back_free(struct match_back *back);
+/* Makes it quick for more entries, if there is memory. */
+void tmsg_back_grow(struct match_back *back, unsigned int entries);
 
 /*
  * Handles a miss: returns the receive that takes it, or NULL, and then the message must be kept.

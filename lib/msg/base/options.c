@@ -31,7 +31,7 @@ static const struct setting settings[] = {
 	{ "card_atomics", FIELD(card_atomics), 0, 0, 1, BOOLEAN },
 	{ "card_tags", FIELD(card_tags), 0, 0, 1, BOOLEAN },
 	{ "card_waits", FIELD(card_waits), 0, 0, 1, BOOLEAN },
-	{ "depth", FIELD(depth), 1 << 16, 1, MAX_DEPTH, NULL },
+	{ "depth", FIELD(depth), MAX_DEPTH, 1, MAX_DEPTH, NULL },
 	{ "direct_copy", FIELD(direct_copy), 1, 0, 1, BOOLEAN },
 	{ "eager", FIELD(eager), OPTION_AUTO, 0, 32 << 10, NULL },
 	{ "engine", FIELD(threaded), 0, 0, 1, "inline|thread" },

@@ -47,7 +47,7 @@ request_take(struct tack_msg *msg)
 
 	caller->room--;
 	if (unlikely(letter == NULL))
-		return &msg->pool[caller->fresh++];
+		return request_fresh(msg);
 	caller->free_requests = letter->next;
 	return container_of(letter, struct request, letter);
 }
@@ -141,10 +141,8 @@ submit(struct tack_msg *msg, struct tack_msg_queue *queue, const struct tack_msg
 		return tmsg_fail_inherited();
 	for (taken = 0; taken < count && taken < INT_MAX; taken++) {
 		if (unlikely(uncollected(&msg->caller) >= msg->caller.room))
-			error = tmsg_fail(-EAGAIN,
-					  "%d operations, the depth, are unfinished or uncollected",
-					  msg->options.depth);
-		else if (queue != NULL || !submit_quickly(msg, &ops[taken]))
+			error = tmsg_pool_grow(msg);
+		if (likely(error == 0) && (queue != NULL || !submit_quickly(msg, &ops[taken])))
 			error = submit_carefully(msg, &ops[taken], queue);
 		if (unlikely(error != 0))
 			break;

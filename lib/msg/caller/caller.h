@@ -14,6 +14,23 @@ int tmsg_check(const struct tack_msg *msg, const struct tack_msg_op *op,
 	       const struct tack_msg_queue *queue);
 int tmsg_check_rank(const struct tack_msg *msg, int rank);
 
+/* pool.c */
+int tmsg_pool_init(struct tack_msg *msg);
+/* -EAGAIN at the depth. */
+int tmsg_pool_grow(struct tack_msg *msg);
+void tmsg_pool_free(struct tack_msg *msg);
+
+/* The first request that was never used. */
+static inline struct request *
+request_fresh(struct tack_msg *msg)
+{
+	uint32_t id = msg->caller.fresh++;
+	struct request *request = &msg->chunks[id / CHUNK_REQUESTS][id % CHUNK_REQUESTS];
+
+	request->id = id;
+	return request;
+}
+
 /* caller.c: as tack_msg_run(), for an operation that needs no checking. */
 int tmsg_run(struct tack_msg *msg, const struct tack_msg_op *op);
 

@@ -165,28 +165,11 @@ join(struct tack_msg *msg, const char *job, int rank, int size)
 	return error != 0 ? error : exchange_hellos(msg);
 }
 
-static size_t
-completions_size(const struct caller *caller)
-{
-	return ((size_t)caller->mask + 1) * sizeof(*caller->completions);
-}
-
 static int
 caller_init(struct tack_msg *msg)
 {
-	struct caller *caller = &msg->caller;
-	unsigned int depth = msg->options.depth;
-
-	/* A receive can complete twice. */
-	while (caller->mask < 2 * depth)
-		caller->mask = 2 * caller->mask + 1;
-	caller->room = depth;
-	caller->fresh = PLAN_ITEMS;
-	caller->completions = tmsg_pages(completions_size(caller));
-	caller->gone = calloc(msg->size, sizeof(*caller->gone));
-	if (caller->completions == NULL || caller->gone == NULL)
-		return -ENOMEM;
-	return tmsg_back_init(&caller->back, msg->options.engine_tags, depth / 2);
+	msg->caller.gone = calloc(msg->size, sizeof(*msg->caller.gone));
+	return msg->caller.gone != NULL ? tmsg_pool_init(msg) : -ENOMEM;
 }
 
 static void
@@ -207,7 +190,7 @@ context_free(struct tack_msg *msg)
 	tmsg_cancel_index_free(&msg->caller.cancels);
 	tmsg_engine_free(msg);
 	free(msg->caller.gone);
-	tmsg_pages_free(msg->caller.completions, completions_size(&msg->caller));
+	tmsg_pool_free(msg);
 	tmsg_wireup_close(&msg->wireup);
 	tmsg_options_free(&msg->options);
 	tmsg_pages_free(msg, sizeof(*msg));

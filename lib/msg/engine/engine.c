@@ -28,21 +28,18 @@ tmsg_engine_init(struct tack_msg *msg)
 	};
 	struct engine *engine = &msg->engine;
 
-	/* The collectives' items come first, and tack_msg_run() has one to spare. */
-	msg->pool_size = PLAN_ITEMS + msg->options.depth + 1;
-	msg->pool = tmsg_pages(msg->pool_size * sizeof(*msg->pool));
 	msg->peers = calloc(msg->size, sizeof(*msg->peers));
-	if (msg->pool == NULL || msg->peers == NULL)
+	if (msg->peers == NULL)
 		return -ENOMEM;
 	for (int peer = 0; peer < msg->size; peer++)
 		tmsg_peer_init(msg, &msg->peers[peer]);
 	STAILQ_INIT(&engine->ready);
 	TAILQ_INIT(&engine->backlog);
 	TAILQ_INIT(&engine->for_card);
-	tmsg_collectives_init(msg, msg->pool);
+	tmsg_collectives_init(msg, request_at(msg, 0));
 	tmsg_boundary_init(&engine->boundary, &eager);
 	if (tmsg_shortage_init(msg) != 0 || !tmsg_control_assure(msg) ||
-	    tmsg_back_init(&engine->queued, 0, msg->options.depth / 2) != 0)
+	    tmsg_back_init(&engine->queued, 0, msg->caller.capacity / 2) != 0)
 		return -ENOMEM;
 	return tmsg_front_init(&engine->front, msg->options.engine_tags);
 }
@@ -76,7 +73,6 @@ tmsg_engine_free(struct tack_msg *msg)
 	free(engine->spare_control);
 	free(engine->scratch);
 	tmsg_reserve_free(&engine->reserve);
-	tmsg_pages_free(msg->pool, msg->pool_size * sizeof(*msg->pool));
 }
 
 static void

@@ -34,6 +34,10 @@
 #define OFFERS_PER_POLL 512
 /* Enough for the longest schedule of a collective. */
 #define PLAN_ITEMS 80
+/* The pool grows by so many. The collectives' items come first, and tack_msg_run() has a spare. */
+#define CHUNK_REQUESTS (1U << 16)
+#define OWN_REQUESTS (PLAN_ITEMS + 1)
+#define MAX_CHUNKS howmany(MAX_DEPTH + OWN_REQUESTS, CHUNK_REQUESTS)
 
 /* A shortage pauses the spaces below this. A collective soon has a receive for each message. */
 #define PAUSED_SPACES SPACE_COLLECTIVES
@@ -49,7 +53,7 @@ enum card_place {
 };
 
 /*
- * An operation under way. Its index in the pool names it to peers. The caller's side fills in the
+ * An operation under way. Its place in the pool names it to peers. The caller's side fills in the
  * first fields and hands it over; the engine then writes `result` and all below, and hands it back.
  */
 struct request {
@@ -58,6 +62,7 @@ struct request {
 	struct match_entry match;
 	struct tack_msg_completion result;
 	struct letter letter; /* also links the free list */
+	uint32_t id;
 
 	/* The engine's own. */
 	uint8_t space;
@@ -247,7 +252,8 @@ struct caller {
 	unsigned int head;
 	unsigned int tail;
 	unsigned int mask;
-	unsigned int room; /* depth, less unfinished requests */
+	unsigned int capacity; /* of the pool, so far */
+	unsigned int room;     /* that, less unfinished requests */
 	struct letter *free_requests;
 	unsigned int fresh; /* the first request of the pool that was never used */
 	struct request *awaited;
@@ -310,8 +316,6 @@ struct tack_msg {
 	uint32_t budget; /* of credits, for each channel */
 	const struct transport *transport;
 	struct peer *peers;
-	struct request *pool;
-	unsigned int pool_size;
 	uint64_t spin_ns; /* how long to poll in vain before sleeping */
 	int watch_ms; /* between looks for dead peers, and so the longest that the engine sleeps */
 	pthread_t thread;
@@ -326,6 +330,9 @@ struct tack_msg {
 	_Atomic uint32_t caller_asleep; /* the caller sets it, and either clears it */
 	/* The engine sets this when an operation is to fail, and either clears it. */
 	atomic_bool shortage_due;
+
+	/* The caller's side adds these as it needs them. */
+	struct request *_Atomic chunks[MAX_CHUNKS];
 
 	struct options options;
 	struct wireup wireup;
@@ -350,10 +357,14 @@ context_of(const struct endpoint *endpoint)
 	return container_of(endpoint, struct tack_msg, endpoint);
 }
 
-static inline uint32_t
-request_id(const struct tack_msg *msg, const struct request *request)
+/* NULL beyond the pool. */
+static inline struct request *
+request_at(const struct tack_msg *msg, uint32_t id)
 {
-	return request - msg->pool;
+	struct request *chunk =
+		id / CHUNK_REQUESTS < MAX_CHUNKS ? msg->chunks[id / CHUNK_REQUESTS] : NULL;
+
+	return chunk != NULL ? &chunk[id % CHUNK_REQUESTS] : NULL;
 }
 
 static inline bool

@@ -190,12 +190,11 @@ tmsg_await_end(struct tack_msg *msg, struct request *request)
 struct request *
 tmsg_awaited(struct tack_msg *msg, const struct packet *packet, enum packet_kind kind)
 {
-	uint32_t id = be32toh(packet->header.context);
+	struct request *request = request_at(msg, be32toh(packet->header.context));
 
-	if (id >= msg->pool_size || msg->pool[id].awaits != kind ||
-	    msg->pool[id].result.peer != packet->source)
+	if (request == NULL || request->awaits != kind || request->result.peer != packet->source)
 		return NULL;
-	return &msg->pool[id];
+	return request;
 }
 
 void

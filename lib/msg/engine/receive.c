@@ -140,7 +140,7 @@ tmsg_handle_shortage(struct tack_msg *msg)
 	struct caller *caller = &msg->caller;
 	bool held_up[TACK_MSG_MAX_RANKS];
 
-	if (caller->room == (unsigned int)msg->options.depth || !survey_shortage(msg, held_up))
+	if (caller->room == caller->capacity || !survey_shortage(msg, held_up))
 		return;
 	for (struct match_entry *entry = match_back_first(&caller->back); entry != NULL;
 	     entry = match_back_next(&caller->back, entry)) {

@@ -26,7 +26,7 @@ answer(struct tack_msg *msg, struct request *receive)
 	if (status != 0 && msg->peers[source].status != 0)
 		status = msg->peers[source].status;
 	if (status == -ENOTSUP) {
-		uint64_t wanted = (uint64_t)request_id(msg, receive) << 32 | receive->total;
+		uint64_t wanted = (uint64_t)receive->id << 32 | receive->total;
 
 		if (!tmsg_send_control(msg, source,
 				       header_plain(PACKET_PULL, receive->remote_id, wanted), NULL,

@@ -48,7 +48,7 @@ send_offer(struct tack_msg *msg, struct channel *channel, struct request *send)
 	transfer->offer.held_back = htobe32(held_back && send->space != SPACE_COLLECTIVES);
 	return msg->transport->send(&msg->endpoint, send->op.peer,
 				    header_tagged(PACKET_RNDV, send->space, send->poison,
-						  request_id(msg, send), send->op.tag),
+						  send->id, send->op.tag),
 				    &transfer->offer, sizeof(transfer->offer));
 }
 
