@@ -56,7 +56,7 @@ take_result(struct tack_msg *msg, int worker)
 	next_completion(msg);
 	for (size_t i = 0; i < found.length; i++)
 		expect(result[i] == (unsigned char)worker, "the worker's bytes");
-	printf("  and %u bytes by rendezvous\n", found.length);
+	printf("  and %zu bytes by rendezvous\n", (size_t)found.length);
 	free(result);
 }
 

@@ -15,7 +15,7 @@ from support.harness import BUILD, DRIVER, TIMEOUT, TOP, dpdk_source
 
 LIBRARIES = {
     "librte_net_tack": ("rte_pmd_tack.h", "rte_pmd_tack_", "TACK_0"),
-    "libtack_msg": ("tack_msg.h", "tack_msg_", "TACK_MSG_0"),
+    "libtack_msg": ("tack_msg.h", "tack_msg_", "TACK_MSG_1"),
 }
 INSTALL_LOG = BUILD / "meson-logs/install-log.txt"
 

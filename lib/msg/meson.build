@@ -126,7 +126,7 @@ msg_shared = shared_library('tack_msg',
         link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'version.map',
         link_depends: msg_version_script,
         link_whole: msg_private,
-        version: meson.project_version())
+        version: '1.0.0')
 
 msg_whole_parts = []
 foreach part : msg_parts

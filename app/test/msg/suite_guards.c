@@ -89,11 +89,11 @@ wrong_writes(void)
 static void
 misbehave(unsigned int how)
 {
-	const struct offer huge = { .rvh = { 0, 0, htobe32(TACK_MSG_MAX_LENGTH + 1) } };
-	const uint64_t copy_request[] = { 100, 0, (uint64_t)LONG_MESSAGE << 32 | 1 };
+	const struct offer huge = { .len_high = UINT16_MAX };
+	const uint64_t copy_request[] = { 100, 0, 1, LONG_MESSAGE };
 	const uint32_t send = PLAN_ITEMS;
 	const struct forgery forgeries[] = {
-		{ 0, header_plain(PACKET_PULL, send, LONG_MESSAGE + 1), NULL, 0 },
+		{ 0, header_plain(PACKET_PULL, send, LONG_MESSAGE + 1), &send, sizeof(send) },
 		{ 0, header_plain(PACKET_FIN, send, 0), NULL, 0 }, /* not its own to release */
 		{ 0, header_plain(PACKET_FIN, UINT32_MAX, 0), NULL, 0 },
 		{ 0, header_plain(PACKET_DATA, send, 0), copy_request, 8 },

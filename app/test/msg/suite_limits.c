@@ -4,21 +4,39 @@
 
 /* The stated limits. These run only when named. */
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "suite.h"
 
+/* Beyond 32 bits. Most of each buffer is one small file, mapped again and again. */
 static void
 longest_message(void)
 {
-	char *buffer = allocate(TACK_MSG_MAX_LENGTH);
+	const size_t piece = 16 << 20, middle = (size_t)4 << 30, length = middle + LONG_MESSAGE;
+	char *buffer = mmap(NULL, length, PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	int fd = memfd_create("piece", 0);
+	struct tack_msg_completion done;
+	struct tack_msg_op op;
 
+	CHECK(buffer != MAP_FAILED && ftruncate(fd, piece) == 0);
+	for (size_t at = 0; at < middle; at += piece)
+		CHECK(mmap(buffer + at, piece, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd,
+			   0) != MAP_FAILED);
 	if (rank == 0) {
-		fill(buffer, TACK_MSG_MAX_LENGTH, 1);
-		CHECK_EQUAL(send_to(1, 0, buffer, TACK_MSG_MAX_LENGTH + 1), -EMSGSIZE);
-		CHECK_OK(send_to(1, 0, buffer, TACK_MSG_MAX_LENGTH));
+		fill(buffer, piece, 1);
+		fill(buffer + middle, LONG_MESSAGE, 2);
+		CHECK_EQUAL(send_to(1, 0, buffer, TACK_MSG_MAX_MESSAGE + 1), -EMSGSIZE);
+		CHECK_OK(send_to(1, 0, buffer, length));
 	} else if (rank == 1) {
-		CHECK_OK(receive_from(0, 0, buffer, TACK_MSG_MAX_LENGTH));
-		CHECK(is_filled(buffer, TACK_MSG_MAX_LENGTH, 1));
+		tack_msg_prep_recv(&op, 0, 0, buffer, length);
+		CHECK_OK(tack_msg_run(msg, &op, &done));
+		CHECK_EQUAL(done.length, length);
+		CHECK(is_filled(buffer, piece, 1) && is_filled(buffer + middle, LONG_MESSAGE, 2));
 	}
+	munmap(buffer, length);
+	close(fd);
 }
 
 /* The rings of queue pairs and completion queues, which the kernel lends. */

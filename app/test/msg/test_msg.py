@@ -98,8 +98,9 @@ def test_costs_do_not_depend_on_order():
 
 
 @pytest.mark.full
-def test_longest_message():
-    assert passed(run(SUITE, 2, "", "limit_longest_message"))
+@pytest.mark.parametrize("options", ["direct_copy=0", "direct_copy=1"])
+def test_longest_message(options):
+    assert passed(run(SUITE, 2, options, "limit_longest_message"))
 
 
 def test_256_ranks_and_their_memory():

@@ -37,6 +37,7 @@ copy_op(struct tack_msg_op *to, const struct tack_msg_op *from)
 	to->length = ALONE(from->length);
 	to->tag = from->tag;
 	to->mask = from->mask;
+	to->data = ALONE(from->data);
 }
 
 static inline struct request *
@@ -77,6 +78,7 @@ receive_new(struct tack_msg *msg, const struct tack_msg_op *op)
 	receive->queue = NULL;
 	receive->result.user_data = op->user_data;
 	receive->result.flags = 0;
+	receive->result.data = 0;
 	match_set_key(&receive->match, op);
 	return receive;
 }
@@ -84,6 +86,10 @@ receive_new(struct tack_msg *msg, const struct tack_msg_op *op)
 static void
 launch(struct tack_msg *msg, struct request *request)
 {
+	if ((request->op.flags & TACK_MSG_CLAIMED) != 0) {
+		tmsg_take_claimed(msg, request);
+		return;
+	}
 	if (request->op.opcode == TACK_MSG_OP_RECV && request->queue == NULL) {
 		match_set_key(&request->match, &request->op);
 		post_receive(msg, request);
@@ -93,10 +99,18 @@ launch(struct tack_msg *msg, struct request *request)
 	hand_over(msg, request);
 }
 
+/* Whether a send can be tried with no more checks than of its peer. */
+static inline bool
+is_plain_send(const struct tack_msg *msg, const struct tack_msg_op *op)
+{
+	return sides_are_one(msg) && (op->src != NULL || op->length == 0) &&
+	       (op->data == 0 || !msg->card_tags);
+}
+
 static inline bool
 send_directly(struct tack_msg *msg, const struct tack_msg_op *op)
 {
-	if (!sides_are_one(msg) || !send_quickly(msg, SPACE_CALLER, op))
+	if (!is_plain_send(msg, op) || !send_quickly(msg, SPACE_CALLER, op))
 		return false;
 	if ((op->flags & TACK_MSG_QUIET) == 0)
 		*completion_new(&msg->caller) = (struct tack_msg_completion){
@@ -113,8 +127,8 @@ submit_quickly(struct tack_msg *msg, const struct tack_msg_op *op)
 	if ((op->flags & ~TACK_MSG_QUIET) != 0 || (unsigned int)op->peer >= (unsigned int)msg->size)
 		return false;
 	if (op->opcode == TACK_MSG_OP_SEND)
-		return op->src != NULL && send_directly(msg, op);
-	if (op->opcode != TACK_MSG_OP_RECV || op->dst == NULL)
+		return send_directly(msg, op);
+	if (op->opcode != TACK_MSG_OP_RECV || (op->dst == NULL && op->length != 0))
 		return false;
 	post_receive(msg, receive_new(msg, op));
 	return true;
@@ -174,6 +188,33 @@ poll_once(struct tack_msg *msg)
 	if (unlikely(msg->crowded) && ++msg->caller.idle_polls % POLLS_PER_YIELD == 0)
 		sched_yield();
 	return false;
+}
+
+static __attribute__((noinline)) int
+inject_carefully(struct tack_msg *msg, const struct tack_msg_op *send)
+{
+	int error = msg->inherited ? tmsg_fail_inherited() : tmsg_check(msg, send, NULL);
+
+	if (error != 0)
+		return error;
+	if (send->opcode != TACK_MSG_OP_SEND || send->flags != 0)
+		return tmsg_fail(-EINVAL, "only a send without flags can be injected");
+	if (send->length > TACK_MSG_MAX_INJECT)
+		return tmsg_fail(-EMSGSIZE, "only %d bytes can be injected", TACK_MSG_MAX_INJECT);
+	if (!sides_are_one(msg))
+		return tmsg_fail(-ENOTSUP, "nothing can be injected with engine=thread");
+	poll_once(msg);
+	return tmsg_inject(msg, send);
+}
+
+int
+tack_msg_inject(struct tack_msg *msg, const struct tack_msg_op *send)
+{
+	if (likely(!msg->inherited && send->opcode == TACK_MSG_OP_SEND && send->flags == 0 &&
+		   (unsigned int)send->peer < (unsigned int)msg->size && is_plain_send(msg, send) &&
+		   send_quickly(msg, SPACE_CALLER, send)))
+		return 0;
+	return inject_carefully(msg, send);
 }
 
 /* Makes progress until a condition holds or the time is up. */
@@ -342,13 +383,20 @@ tack_msg_run(struct tack_msg *msg, const struct tack_msg_op *op,
 }
 
 int
-tack_msg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
-	       struct tack_msg_completion *message)
+tack_msg_claim(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
+	       struct tack_msg_completion *message, struct tack_msg_message **claim)
 {
 	if (msg->inherited)
 		return tmsg_fail_inherited();
 	if (source != TACK_MSG_ANY_SOURCE && tmsg_check_rank(msg, source) != 0)
 		return -EINVAL;
 	poll_once(msg);
-	return tmsg_probe(msg, source, tag, mask, message);
+	return tmsg_probe(msg, source, tag, mask, message, claim);
+}
+
+int
+tack_msg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
+	       struct tack_msg_completion *message)
+{
+	return tack_msg_claim(msg, source, tag, mask, message, NULL);
 }

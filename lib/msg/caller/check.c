@@ -9,7 +9,7 @@
 #include "caller.h"
 #include "store.h"
 
-#define ALL_FLAGS (TACK_MSG_QUIET | TACK_MSG_DRAIN | TACK_MSG_TO_QUEUE | TACK_MSG_REPORT_MATCH)
+#define ALL_FLAGS (2 * TACK_MSG_CLAIMED - 1)
 
 int
 tmsg_check_rank(const struct tack_msg *msg, int rank)
@@ -29,8 +29,22 @@ static int
 check_buffer(const void *buffer, uint64_t count, size_t unit)
 {
 	if (count > TACK_MSG_MAX_LENGTH || count * unit > TACK_MSG_MAX_LENGTH)
-		return tmsg_fail(-EMSGSIZE, "an operation moves 1 GiB at most");
+		return tmsg_fail(-EMSGSIZE, "this operation moves 1 GiB at most");
 	return check_present(buffer, count);
+}
+
+static int
+check_send(const struct tack_msg *msg, const struct tack_msg_op *op)
+{
+	if (tmsg_check_rank(msg, op->peer) != 0)
+		return -EINVAL;
+	if (msg->card_tags && op->data != 0)
+		return tmsg_fail(-ENOTSUP, "with card_tags, a send's data must be 0");
+	if (msg->card_tags)
+		return check_buffer(op->src, op->length, 1);
+	if (op->length > TACK_MSG_MAX_MESSAGE)
+		return tmsg_fail(-EMSGSIZE, "a message has 128 TiB at most");
+	return check_present(op->src, op->length);
 }
 
 static int
@@ -145,6 +159,9 @@ tmsg_check(const struct tack_msg *msg, const struct tack_msg_op *op,
 		return tmsg_fail(-EINVAL, "only items on a queue can wait");
 	if (queue != NULL && (op->flags & TACK_MSG_REPORT_MATCH) != 0)
 		return tmsg_fail(-EINVAL, "a receive on a queue completes only once");
+	if ((op->flags & TACK_MSG_CLAIMED) != 0 &&
+	    (op->opcode != TACK_MSG_OP_RECV || op->claim == NULL || queue != NULL))
+		return tmsg_fail(-EINVAL, "a claim is for a receive outside queues");
 	if (op_is_collective(op))
 		return check_collective(msg, op);
 	if (op_uses_window(op))
@@ -155,8 +172,7 @@ tmsg_check(const struct tack_msg *msg, const struct tack_msg_op *op,
 	case TACK_MSG_OP_NOP:
 		return 0;
 	case TACK_MSG_OP_SEND:
-		return tmsg_check_rank(msg, op->peer) != 0 ? -EINVAL
-							   : check_buffer(op->src, op->length, 1);
+		return check_send(msg, op);
 	case TACK_MSG_OP_RECV:
 		if (op->peer != TACK_MSG_ANY_SOURCE && tmsg_check_rank(msg, op->peer) != 0)
 			return -EINVAL;

@@ -186,6 +186,7 @@ context_free(struct tack_msg *msg)
 		free(queue);
 	}
 	tmsg_arrivals_free(msg, &msg->caller.back.unexpected);
+	tmsg_arrivals_free(msg, &msg->caller.claimed);
 	tmsg_back_free(&msg->caller.back);
 	tmsg_cancel_index_free(&msg->caller.cancels);
 	tmsg_engine_free(msg);

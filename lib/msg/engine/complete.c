@@ -50,6 +50,7 @@ tmsg_report_match(struct tack_msg *msg, const struct request *receive)
 		.length = receive->result.length,
 		.peer = receive->result.peer,
 		.flags = TACK_MSG_MORE,
+		.data = receive->result.data,
 	};
 }
 

@@ -36,6 +36,7 @@ copy_completion(struct tack_msg_completion *to, const struct tack_msg_completion
 	to->peer = ALONE(from->peer);
 	to->status = ALONE(from->status);
 	to->flags = ALONE(from->flags);
+	to->data = ALONE(from->data);
 }
 
 /* Keeps alive what a request refers to. */

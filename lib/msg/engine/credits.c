@@ -29,7 +29,7 @@ channel_of(struct tack_msg *msg, struct late *late)
 static uint32_t
 length_of(const struct late *late)
 {
-	return be32toh(late->offer.rvh.len);
+	return offer_length(&late->envelope.offer);
 }
 
 void
@@ -40,6 +40,15 @@ tmsg_late_add(struct tack_msg *msg, struct late *late)
 	late->taker = NULL;
 	TAILQ_INSERT_TAIL(&channel_of(msg, late)->late, late, entry);
 	tmsg_late_ask(msg, channel_of(msg, late));
+}
+
+bool
+tmsg_pull(struct tack_msg *msg, int peer, uint32_t send, uint32_t receive, uint64_t length)
+{
+	__be32 id = htobe32(receive);
+
+	return tmsg_send_control(msg, peer, header_plain(PACKET_PULL, send, length), &id,
+				 sizeof(id));
 }
 
 /* False without memory. */
@@ -54,10 +63,7 @@ ask(struct tack_msg *msg, struct late *late)
 					 NULL, 0);
 	if (late->data == NULL)
 		late->data = malloc(length);
-	return late->data != NULL &&
-	       tmsg_send_control(msg, packet->source,
-				 header_plain(PACKET_PULL, send, (uint64_t)LATE_ID << 32 | length),
-				 NULL, 0);
+	return late->data != NULL && tmsg_pull(msg, packet->source, send, LATE_ID, length);
 }
 
 void

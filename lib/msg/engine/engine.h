@@ -76,6 +76,8 @@ void tmsg_arrivals_free(struct tack_msg *msg, struct unexpected *early);
 void tmsg_late_add(struct tack_msg *msg, struct late *late);
 /* Asks for as many payloads as the channel has room for. */
 void tmsg_late_ask(struct tack_msg *msg, struct channel *channel);
+/* Asks a sender for the start of its message, in packets. False without memory. */
+bool tmsg_pull(struct tack_msg *msg, int peer, uint32_t send, uint32_t receive, uint64_t length);
 /* Takes over the receive and the arrival; false if this is still a mere offer. */
 bool tmsg_late_take(struct tack_msg *msg, struct late *late, struct request *receive);
 bool tmsg_late_arrived(struct tack_msg *msg, const struct packet *packet);
@@ -100,16 +102,20 @@ arrival_keep(struct unexpected *early, struct arrival *arrival)
 	tmsg_unexpected_add(early, &arrival->match);
 }
 
-/* Either side: fills in the tag, source and length of a message. */
+/* Either side: fills in the tag, source, length and data of a message. */
 static inline void
 describe_message(struct tack_msg_completion *result, const struct packet *packet)
 {
-	const struct offer *offer = packet->payload;
+	const struct envelope *envelope = packet->payload;
 	bool eager = header_kind(&packet->header) == PACKET_EAGER;
 
 	result->tag = be64toh(packet->header.tag);
 	result->peer = packet->source;
-	result->length = eager ? packet->size : be32toh(offer->rvh.len);
+	result->length = eager ? packet->size : offer_length(&envelope->offer);
+	if (eager)
+		result->data = be32toh(packet->header.context);
+	else
+		result->data = packet->size == sizeof(*envelope) ? be32toh(envelope->data) : 0;
 }
 
 static inline bool
@@ -175,6 +181,8 @@ enum verdict {
 
 void tmsg_send_start(struct tack_msg *msg, struct request *send);
 bool tmsg_pump_sends(struct tack_msg *msg, struct channel *channel);
+/* As tack_msg_inject(), for a send that has been checked. */
+int tmsg_inject(struct tack_msg *msg, const struct tack_msg_op *send);
 /* Ends the only send of its channel, which its peer has promised never to take. */
 void tmsg_send_recall(struct tack_msg *msg, struct request *send, int status);
 enum verdict tmsg_message_arrived(struct tack_msg *msg, const struct packet *packet);
@@ -195,9 +203,10 @@ void tmsg_receives_fail(struct tack_msg *msg);
 void tmsg_post_receive(struct tack_msg *msg, struct request *receive);
 /* Takes a posted receive back; false if a message has taken it first. */
 bool tmsg_withdraw(struct tack_msg *msg, struct match_entry *entry);
-/* As tack_msg_probe(), but checks nothing and makes no progress. */
+/* As tack_msg_claim(), but checks nothing and makes no progress. Without a claim, it probes. */
 int tmsg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
-	       struct tack_msg_completion *message);
+	       struct tack_msg_completion *message, struct tack_msg_message **claim);
+void tmsg_take_claimed(struct tack_msg *msg, struct request *receive);
 /* Returns the status of a peer that the caller knows to be gone, and says why it is. */
 int tmsg_fail_gone(const struct tack_msg *msg, int peer);
 void tmsg_handle_gone(struct tack_msg *msg, int peer);

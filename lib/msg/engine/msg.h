@@ -73,7 +73,7 @@ struct request {
 	TAILQ_ENTRY(request) entry; /* wherever it waits */
 	STAILQ_ENTRY(request) in_queue;
 	uint64_t progress;
-	uint32_t total;	    /* bytes to move */
+	uint64_t total;	    /* bytes to move */
 	uint32_t remote_id; /* the other end of a rendezvous */
 	union {
 		uint64_t handled; /* of a receive on its way to the front */
@@ -118,9 +118,9 @@ enum late_state {
 	LATE_LOST,
 };
 
-/* What lies behind the arrival of an offer that was held back. But for the offer, the engine's. */
+/* What lies behind the arrival of an offer that was held back. But for the first, the engine's. */
 struct late {
-	struct offer offer;
+	struct envelope envelope;
 	TAILQ_ENTRY(late) entry;
 	enum late_state state;
 	char *data;
@@ -259,6 +259,7 @@ struct caller {
 	struct request *awaited;
 	struct tack_msg_completion awaited_result;
 	struct match_back back;
+	struct unexpected claimed;
 	/* The first offloaded receive that the front lacks, or NULL. */
 	struct match_entry *deferred;
 	int *gone; /* each peer's status, as of the last letter read */

@@ -36,7 +36,7 @@ send_quickly(struct tack_msg *msg, enum space space, const struct tack_msg_op *o
 	if (op->length > msg->engine.boundary.floor || credits_until_poll(channel) < cost ||
 	    !TAILQ_EMPTY(&channel->sends) ||
 	    !msg->transport->send(&msg->endpoint, op->peer,
-				  header_tagged(PACKET_EAGER, space, 0, 0, op->tag), op->src,
+				  header_tagged(PACKET_EAGER, space, 0, op->data, op->tag), op->src,
 				  op->length))
 		return false;
 	channel->credits -= cost;
@@ -79,6 +79,7 @@ take_for_caller(struct tack_msg *msg, const struct packet *packet, uint64_t tag)
 		completion->peer = packet->source;
 		completion->status = 0;
 		completion->flags = 0;
+		completion->data = be32toh(packet->header.context);
 	}
 	request_free(caller, receive);
 	end_offload(msg, receive);

@@ -195,9 +195,18 @@ tmsg_caller_read_letters(struct tack_msg *msg)
 	return true;
 }
 
+void
+tmsg_take_claimed(struct tack_msg *msg, struct request *receive)
+{
+	struct match_message *message = (struct match_message *)receive->op.claim;
+
+	tmsg_unexpected_remove(&msg->caller.claimed, message);
+	deliver(msg, container_of(message, struct arrival, match), receive);
+}
+
 int
 tmsg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
-	   struct tack_msg_completion *message)
+	   struct tack_msg_completion *message, struct tack_msg_message **claim)
 {
 	struct caller *caller = &msg->caller;
 	struct match_message *found =
@@ -209,6 +218,11 @@ tmsg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
 			*message = (struct tack_msg_completion){ 0 };
 			describe_message(message,
 					 &container_of(found, struct arrival, match)->packet);
+		}
+		if (claim != NULL) {
+			tmsg_unexpected_remove(&caller->back.unexpected, found);
+			tmsg_unexpected_add(&caller->claimed, found);
+			*claim = (struct tack_msg_message *)found;
 		}
 		return 1;
 	}

@@ -12,7 +12,7 @@
 void
 tmsg_send_end(struct tack_msg *msg, struct request *send, int status)
 {
-	if (send->transfer.offer.rvh.len != 0 && msg->transport->unexpose != NULL)
+	if (send->transfer.length != 0 && msg->transport->unexpose != NULL)
 		msg->transport->unexpose(&msg->endpoint, &send->transfer);
 	complete(msg, send, status);
 }
@@ -26,11 +26,7 @@ answer(struct tack_msg *msg, struct request *receive)
 	if (status != 0 && msg->peers[source].status != 0)
 		status = msg->peers[source].status;
 	if (status == -ENOTSUP) {
-		uint64_t wanted = (uint64_t)receive->id << 32 | receive->total;
-
-		if (!tmsg_send_control(msg, source,
-				       header_plain(PACKET_PULL, receive->remote_id, wanted), NULL,
-				       0))
+		if (!tmsg_pull(msg, source, receive->remote_id, receive->id, receive->total))
 			return false;
 		receive->progress = 0;
 		tmsg_await(msg, receive, PACKET_DATA);
@@ -116,12 +112,12 @@ data_arrived(struct tack_msg *msg, const struct packet *packet)
 }
 
 static bool
-pull_arrived(struct tack_msg *msg, struct request *send, uint64_t wanted)
+pull_arrived(struct tack_msg *msg, struct request *send, const struct packet *packet)
 {
-	send->total = (uint32_t)wanted;
-	send->remote_id = wanted >> 32;
-	if (send->total == 0 || send->total > send->op.length)
+	send->total = be64toh(packet->header.tag);
+	if (send->total == 0 || send->total > send->op.length || packet->size != sizeof(__be32))
 		return false;
+	send->remote_id = be32toh(*(const __be32 *)packet->payload);
 	msg->engine.stats.streamed_bytes += send->total;
 	tmsg_await_end(msg, send);
 	if (tmsg_stream(msg, send))
@@ -141,7 +137,7 @@ tmsg_rendezvous_packet(struct tack_msg *msg, const struct packet *packet)
 	if (send == NULL)
 		return false;
 	if (kind == PACKET_PULL)
-		return pull_arrived(msg, send, be64toh(packet->header.tag));
+		return pull_arrived(msg, send, packet);
 	if (kind == PACKET_HELP)
 		return msg->transport->help != NULL &&
 		       msg->transport->help(&msg->endpoint, &send->transfer, packet);

@@ -28,6 +28,7 @@ goes_eagerly(const struct tack_msg *msg, const struct channel *channel, size_t l
 static bool
 send_offer(struct tack_msg *msg, struct channel *channel, struct request *send)
 {
+	struct envelope envelope;
 	struct transfer *transfer = &send->transfer;
 	bool held_back = send->op.length <= msg->engine.boundary.floor;
 
@@ -35,8 +36,9 @@ send_offer(struct tack_msg *msg, struct channel *channel, struct request *send)
 		msg->engine.stats.credit_stalls += !channel->stalled;
 		channel->stalled = true;
 	}
-	if (transfer->offer.rvh.len == 0) {
-		transfer->offer = (struct offer){ .rvh.len = htobe32(send->op.length) };
+	if (transfer->length == 0) {
+		transfer->offer = (struct offer){ .rvh.len = htobe32(send->op.length),
+						  .len_high = htobe16(send->op.length >> 32) };
 		transfer->local = (char *)send->op.src;
 		transfer->length = send->op.length;
 		transfer->region = NULL;
@@ -45,11 +47,14 @@ send_offer(struct tack_msg *msg, struct channel *channel, struct request *send)
 			msg->transport->expose(&msg->endpoint, transfer);
 	}
 	/* A collective has a receive for each message soon enough, or else aborts. */
-	transfer->offer.held_back = htobe32(held_back && send->space != SPACE_COLLECTIVES);
-	return msg->transport->send(&msg->endpoint, send->op.peer,
-				    header_tagged(PACKET_RNDV, send->space, send->poison,
-						  send->id, send->op.tag),
-				    &transfer->offer, sizeof(transfer->offer));
+	transfer->offer.held_back = held_back && send->space != SPACE_COLLECTIVES;
+	memset(&envelope, 0, sizeof(envelope));
+	envelope.data = htobe32(send->op.data);
+	envelope.offer = transfer->offer;
+	return msg->transport->send(
+		&msg->endpoint, send->op.peer,
+		header_tagged(PACKET_RNDV, send->space, send->poison, send->id, send->op.tag),
+		&envelope, envelope.data != 0 ? sizeof(envelope) : sizeof(envelope.offer));
 }
 
 /* Returns the kind of packet that went, if there was room. */
@@ -63,7 +68,7 @@ try_send(struct tack_msg *msg, struct channel *channel, struct request *send)
 									  : PACKET_NONE;
 	if (!msg->transport->send(
 		    &msg->endpoint, op->peer,
-		    header_tagged(PACKET_EAGER, send->space, send->poison, 0, op->tag), op->src,
+		    header_tagged(PACKET_EAGER, send->space, send->poison, op->data, op->tag), op->src,
 		    op->length))
 		return PACKET_NONE;
 	channel->credits -= CREDIT_OVERHEAD + op->length;
@@ -99,7 +104,7 @@ tmsg_send_start(struct tack_msg *msg, struct request *send)
 	}
 	if (send->poison != 0)
 		send->op.length = 0;
-	send->transfer.offer.rvh.len = 0;
+	send->transfer.length = 0;
 	kind = TAILQ_EMPTY(&channel->sends) ? try_send(msg, channel, send) : PACKET_NONE;
 	if (kind != PACKET_NONE) {
 		sent(msg, send, kind);
@@ -125,6 +130,27 @@ tmsg_pump_sends(struct tack_msg *msg, struct channel *channel)
 		worked = true;
 	}
 	return worked;
+}
+
+int
+tmsg_inject(struct tack_msg *msg, const struct tack_msg_op *send)
+{
+	struct peer *peer = &msg->peers[send->peer];
+	struct channel *channel = &peer->channels[SPACE_CALLER];
+
+	if (peer->status != 0)
+		return tmsg_fail(peer->status, "rank %d is gone", send->peer);
+	if (!goes_eagerly(msg, channel, send->length))
+		return -ENOBUFS;
+	if (!TAILQ_EMPTY(&channel->sends) ||
+	    !msg->transport->send(
+		    &msg->endpoint, send->peer,
+		    header_tagged(PACKET_EAGER, SPACE_CALLER, 0, send->data, send->tag), send->src,
+		    send->length))
+		return -EAGAIN;
+	channel->credits -= CREDIT_OVERHEAD + send->length;
+	msg->engine.stats.eager_sends++;
+	return 0;
 }
 
 void
@@ -322,8 +348,8 @@ is_within_limits(const struct tack_msg *msg, const struct packet *packet)
 static bool
 has_valid_length(const struct tack_msg *msg, const struct offer *offer)
 {
-	return be32toh(offer->rvh.len) <=
-	       (offer->held_back != 0 ? msg->transport->max_payload : TACK_MSG_MAX_LENGTH);
+	return offer_length(offer) <=
+	       (offer->held_back != 0 ? msg->transport->max_payload : TACK_MSG_MAX_MESSAGE);
 }
 
 void
@@ -340,18 +366,18 @@ tmsg_take_offer(struct tack_msg *msg, struct request *receive, const struct pack
 enum verdict
 tmsg_message_arrived(struct tack_msg *msg, const struct packet *packet)
 {
+	struct envelope envelope;
 	struct packet checked;
-	struct offer offer;
 	bool taken;
 
 	if (header_kind(&packet->header) == PACKET_RNDV) {
-		if (packet->size != sizeof(offer))
+		if (packet->size != sizeof(envelope) && packet->size != sizeof(envelope.offer))
 			return VERDICT_MALFORMED;
-		memcpy(&offer, packet->payload, sizeof(offer));
-		if (!has_valid_length(msg, &offer))
+		memcpy(&envelope, packet->payload, packet->size);
+		if (!has_valid_length(msg, &envelope.offer))
 			return VERDICT_MALFORMED;
 		checked = *packet;
-		checked.payload = &offer;
+		checked.payload = &envelope;
 		packet = &checked;
 	}
 	if (unlikely(!is_within_limits(msg, packet)))

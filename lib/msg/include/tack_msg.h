@@ -29,7 +29,9 @@ extern "C" {
 #pragma GCC visibility push(default)
 
 #define TACK_MSG_MAX_RANKS 512
-#define TACK_MSG_MAX_LENGTH ((size_t)1 << 30)
+#define TACK_MSG_MAX_MESSAGE ((size_t)1 << 47) /**< With card_tags, the next. */
+#define TACK_MSG_MAX_LENGTH ((size_t)1 << 30)  /**< For any other operation. */
+#define TACK_MSG_MAX_INJECT 1024
 #define TACK_MSG_MAX_NICS 8
 #define TACK_MSG_MAX_MEMBERS 32 /**< Data and parity blocks in a stripe. */
 
@@ -37,6 +39,7 @@ extern "C" {
 #define TACK_MSG_EXACT UINT64_MAX /**< The mask that compares every bit of a tag. */
 
 struct tack_msg;
+struct tack_msg_message;
 struct tack_msg_queue;
 struct tack_msg_window;
 struct tack_msg_store;
@@ -75,6 +78,8 @@ enum tack_msg_op_flag {
 	TACK_MSG_TO_QUEUE = 1 << 2,
 	/** A receive outside a queue: a rendezvous reports its match ahead of its data. */
 	TACK_MSG_REPORT_MATCH = 1 << 3,
+	/** Set by tack_msg_prep_recv_claimed(). */
+	TACK_MSG_CLAIMED = 1 << 4,
 };
 
 enum tack_msg_type {
@@ -112,7 +117,7 @@ enum tack_msg_reduction {
 #define TACK_MSG_TUNNEL_MAX (UINT64_C(6) << 61)
 #define TACK_MSG_TUNNEL_BITS (UINT64_C(7) << 61)
 
-/** Fill it with a tack_msg_prep_ function; then set user_data and flags. */
+/** Fill it with a tack_msg_prep_ function; then set user_data, flags and data. */
 struct tack_msg_op {
 	uint8_t opcode;
 	uint8_t flags;
@@ -135,11 +140,13 @@ struct tack_msg_op {
 	};
 	union {
 		uint64_t mask;
+		struct tack_msg_message *claim;
 		struct tack_msg_queue *queue;
 		struct tack_msg_window *window;
 		struct tack_msg_store *store;
 	};
-	uint64_t reserved; /**< Unused: it pads the operation to a cache line. */
+	uint32_t data;	   /**< A send's goes to its receive's completion. Not with card_tags. */
+	uint32_t reserved; /**< Unused: it pads the operation to a cache line. */
 };
 
 enum tack_msg_completion_flag {
@@ -153,7 +160,7 @@ struct tack_msg_completion {
 		uint64_t tag;	/**< Of the message received. */
 		uint64_t value; /**< What an atomic operation found. */
 	};
-	uint32_t length; /**< Of the message received, as sent. */
+	uint64_t length; /**< Of the message received, as sent. */
 	int32_t peer;	 /**< Its source; for other operations, the rank that they named. */
 	/**
 	 * 0, or -EINVAL: the ranks' collectives differ; -EMSGSIZE: truncated, or they differ in
@@ -163,6 +170,7 @@ struct tack_msg_completion {
 	 */
 	int32_t status;
 	uint32_t flags;
+	uint32_t data; /**< Of the message received. */
 };
 
 /** The work that the cards do. Each needs its option and a card that has it, on every rank. */
@@ -264,6 +272,15 @@ const char *tack_msg_error(void);
 int tack_msg_submit(struct tack_msg *msg, const struct tack_msg_op *ops, unsigned int count);
 
 /**
+ * Sends a message of up to TACK_MSG_MAX_INJECT bytes now, or not at all. It has no completion, and
+ * arrives even if this rank then stays away from the library. Not with engine=thread.
+ *
+ * @return -EAGAIN if the way to the peer is full or not yet open: try again. -ENOBUFS if only
+ * tack_msg_submit() can take it, since the peer has too many early messages, or eager= is lower.
+ */
+int tack_msg_inject(struct tack_msg *msg, const struct tack_msg_op *send);
+
+/**
  * Makes progress, and returns how many completions it stored; max may be 0. It never sleeps, but
  * where ranks outnumber CPUs, a run of fruitless calls yields the CPU.
  */
@@ -291,6 +308,13 @@ int tack_msg_run(struct tack_msg *msg, const struct tack_msg_op *op,
  */
 int tack_msg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
 		   struct tack_msg_completion *message);
+
+/**
+ * As tack_msg_probe(), but takes the message out of matching. Only one receive that was prepared
+ * with the claim can then take it.
+ */
+int tack_msg_claim(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
+		   struct tack_msg_completion *message, struct tack_msg_message **claim);
 
 /**
  * Cancels the oldest waiting receive, outside queues, that has this user_data.
@@ -479,6 +503,16 @@ static inline void
 tack_msg_prep_recv(struct tack_msg_op *op, int source, uint64_t tag, void *dst, size_t length)
 {
 	tack_msg_prep_recv_masked(op, source, tag, TACK_MSG_EXACT, dst, length);
+}
+
+/** Takes a claimed message, and ends the claim. Not on a queue. Add any flags to those it sets. */
+static inline void
+tack_msg_prep_recv_claimed(struct tack_msg_op *op, struct tack_msg_message *claim, void *dst,
+			   size_t length)
+{
+	tack_msg_prep(op, TACK_MSG_OP_RECV, dst, NULL, length);
+	op->flags = TACK_MSG_CLAIMED;
+	op->claim = claim;
 }
 
 /** On a queue: holds it until a queue has completed count items since its creation. */

@@ -90,7 +90,7 @@ struct transfer {
 	enum transfer_kind kind;
 	int peer;
 	char *local; /* for an atomic operation, where the old value goes */
-	uint32_t length;
+	uint64_t length;
 	uint32_t send_id; /* the peer's name for its offer */
 	struct offer offer;
 	struct window_memory *window;
@@ -104,7 +104,7 @@ struct transfer {
 
 	/* The transport's own. */
 	bool broken; /* a piece has failed */
-	uint32_t progress;
+	uint64_t progress;
 	uint32_t pieces; /* in flight */
 	void *region;	 /* the registration of `local`; the engine clears it before expose() */
 	TAILQ_ENTRY(transfer) entry;

@@ -30,11 +30,11 @@ enum space {
 /* What follows each name is the use of context, tag and payload. */
 enum packet_kind {
 	PACKET_NONE = IBV_TMH_NO_TAG,
-	PACKET_RNDV = IBV_TMH_RNDV,   /* the send's id, its tag, struct offer */
+	PACKET_RNDV = IBV_TMH_RNDV,   /* the send's id, its tag, struct envelope */
 	PACKET_FIN = IBV_TMH_FIN,     /* the send's id */
-	PACKET_EAGER = IBV_TMH_EAGER, /* nothing, the tag, the data */
+	PACKET_EAGER = IBV_TMH_EAGER, /* the send's data, its tag, its bytes */
 	PACKET_CREDIT,		      /* bytes returned */
-	PACKET_PULL,		      /* the send's id, the receive's id << 32 | length */
+	PACKET_PULL,		      /* the send's id, a length, the receive's id */
 	PACKET_DATA,		      /* the receive's id, offset, the data */
 	PACKET_HELP,		      /* the send's id, nothing, the transport's own */
 	PACKET_TUNNEL,		      /* window key, address, 64-bit words */
@@ -70,7 +70,14 @@ static_assert(offsetof(struct header, tag) == offsetof(struct ibv_tmh, tag), "ta
 struct offer {
 	struct ibv_rvh rvh;
 	__be32 more_keys[TACK_MSG_MAX_NICS - 1]; /* for the sender's NICs from the second on */
-	__be32 held_back; /* not 0: with credits, it would have gone eagerly */
+	uint16_t held_back; /* not 0: with credits, it would have gone eagerly */
+	__be16 len_high;
+};
+
+/* Data of 0 is left off, since a card that matches tags has room for only the offer. */
+struct envelope {
+	struct offer offer;
+	__be32 data;
 };
 
 /* In place of a receive's id, for a payload that is asked for ahead of its receive. */
@@ -90,6 +97,12 @@ struct packet {
 	uint32_t size;
 	int source;
 };
+
+static inline uint64_t
+offer_length(const struct offer *offer)
+{
+	return (uint64_t)be16toh(offer->len_high) << 32 | be32toh(offer->rvh.len);
+}
 
 static inline struct header
 header_plain(enum packet_kind kind, uint32_t context, uint64_t tag)

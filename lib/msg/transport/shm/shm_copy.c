@@ -17,6 +17,8 @@
 /* Below this, a second system call costs more than it saves. */
 #define HELP_BYTES (64 << 10)
 #define SPLIT_ALIGNMENT 4096
+/* The kernel stops a copy short of 2 GiB. */
+#define MAX_COPY ((size_t)1 << 30)
 
 /* A slot holds one of these, or the ticket of an open offer, which is never used again. */
 enum help_state {
@@ -30,18 +32,23 @@ enum help_state {
 struct copy_request {
 	uint64_t ticket;
 	uint64_t address; /* of the receiver's buffer */
-	uint32_t offset;
-	uint32_t length;
+	uint64_t offset;
+	uint64_t length;
 };
 
 static bool
 copy_across(pid_t pid, bool writing, const void *ours, uint64_t theirs, size_t length)
 {
-	struct iovec local = { (void *)ours, length },
-		     remote = { (void *)(uintptr_t)theirs, length };
+	for (size_t at = 0; at < length; at += MAX_COPY) {
+		size_t size = MIN(length - at, MAX_COPY);
+		struct iovec local = { (char *)ours + at, size },
+			     remote = { (void *)(uintptr_t)(theirs + at), size };
 
-	return (writing ? process_vm_writev : process_vm_readv)(pid, &local, 1, &remote, 1, 0) ==
-	       (ssize_t)length;
+		if ((writing ? process_vm_writev : process_vm_readv)(pid, &local, 1, &remote, 1,
+								     0) != (ssize_t)size)
+			return false;
+	}
+	return true;
 }
 
 static bool

@@ -59,6 +59,7 @@ tmsg_tag_unwrap_message(struct header *header, struct offer *offer)
 	header->tag &= ~htobe64(TAG_RANK_BITS);
 	if (header->opcode == IBV_TMH_EAGER) {
 		header->error = be32toh(header->context);
+		header->context = 0;
 		return;
 	}
 	header->context &= ~htobe32(TAG_OFFER);
