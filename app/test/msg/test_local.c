@@ -272,6 +272,33 @@ depth_grows(void **state)
 	free(in);
 }
 
+/* Either protocol is found to be quicker, though the program computes for 1 ms now and then. */
+static void
+boundary_leaves_out_the_programs_time(void **state)
+{
+	const size_t length = 32 << 10;
+	const struct boundary_config config = { 1 << 10, 8 << 10, length, 32, OPTION_AUTO, 1 };
+
+	(void)state;
+	for (int eager_wins = 0; eager_wins < 2; eager_wins++) {
+		struct boundary boundary = { 0 };
+		uint64_t now = 0, right = 0;
+
+		tmsg_boundary_init(&boundary, &config);
+		for (int send = 0; send < 20000; send++) {
+			bool eager = length <= boundary.limit;
+
+			tmsg_boundary_sent(&boundary, length, now);
+			now += eager == eager_wins ? 2000 : 3000;
+			if (!eager)
+				tmsg_boundary_released(&boundary, now);
+			now += send % 50 == 0 ? NS_PER_MS : 1000;
+			right += eager == eager_wins;
+		}
+		assert_in_range(right, 17000, 20000);
+	}
+}
+
 /* The host may have many CPUs; what counts is how many the job may use. */
 static void
 ranks_on_one_cpu_do_not_spin(void **state)
@@ -308,6 +335,7 @@ main(void)
 		cmocka_unit_test(bad_operations_are_refused),
 		cmocka_unit_test(depth_bounds_what_is_outstanding),
 		cmocka_unit_test(depth_grows),
+		cmocka_unit_test(boundary_leaves_out_the_programs_time),
 		cmocka_unit_test(ranks_on_one_cpu_do_not_spin),
 	};
 

@@ -8,6 +8,8 @@
 
 /* After a change, sends of the old kind are still under way for this share of a period. */
 #define SETTLING_SHARE 4
+#define LONGEST_GAP_NS UINT64_C(30000)
+#define LEFT_OUT_NS 1000 /* what stands in for a longer one */
 
 /* The lowest rung that admits a length above the floor. */
 static unsigned int
@@ -31,7 +33,7 @@ tmsg_boundary_init(struct boundary *boundary, const struct boundary_config *conf
 	boundary->ceiling = config->highest;
 	boundary->period_sends = config->period_sends;
 	boundary->sends = -config->period_sends / SETTLING_SHARE;
-	boundary->began = now_ns();
+	boundary->last = now_ns();
 	ladder.rungs = rung_of(boundary, boundary->ceiling) + 1;
 	ladder.first = rung_of(boundary, boundary->limit);
 	tack_adapt_init(&boundary->adapt, &ladder);
@@ -67,22 +69,53 @@ end_period(struct boundary *boundary, uint64_t time)
 	boundary->limit = limit;
 }
 
-void
-tmsg_boundary_count(struct boundary *boundary, size_t length)
+/* True if the send ends a period, or the settling before one. */
+static bool
+add_send(struct boundary *boundary, size_t length)
 {
-	uint64_t now;
-
 	boundary->needed |= UINT32_C(1) << rung_of(boundary, length);
 	if (++boundary->sends > 0)
 		boundary->period.bytes += length;
-	if (boundary->sends != 0 && boundary->sends != boundary->period_sends)
-		return;
-	now = now_ns();
+	return boundary->sends == 0 || boundary->sends == boundary->period_sends;
+}
+
+static void
+end_run(struct boundary *boundary)
+{
 	if (boundary->sends == 0)
-		boundary->period.settling = now - boundary->began;
+		boundary->period.settling = boundary->time;
 	else
-		end_period(boundary, now - boundary->began);
-	boundary->began = now;
+		end_period(boundary, boundary->time);
+	boundary->time = 0;
+}
+
+void
+tmsg_boundary_count(struct boundary *boundary, size_t length)
+{
+	if (!add_send(boundary, length))
+		return;
+	boundary->time = now_ns() - boundary->last;
+	boundary->last += boundary->time;
+	end_run(boundary);
+}
+
+void
+tmsg_boundary_sent(struct boundary *boundary, size_t length, uint64_t now)
+{
+	uint64_t gap = now - boundary->last;
+
+	boundary->time += gap <= LONGEST_GAP_NS ? gap : LEFT_OUT_NS;
+	boundary->last = now;
+	if (add_send(boundary, length))
+		end_run(boundary);
+}
+
+void
+tmsg_boundary_released(struct boundary *boundary, uint64_t now)
+{
+	/* To wait for a receiver that is late is a cost of the rendezvous, up to a point. */
+	boundary->time += MIN(now - boundary->last, LONGEST_GAP_NS);
+	boundary->last = now;
 }
 
 size_t

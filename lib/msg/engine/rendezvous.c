@@ -141,6 +141,8 @@ tmsg_rendezvous_packet(struct tack_msg *msg, const struct packet *packet)
 	if (kind == PACKET_HELP)
 		return msg->transport->help != NULL &&
 		       msg->transport->help(&msg->endpoint, &send->transfer, packet);
+	if (boundary_affects(&msg->engine.boundary, send->op.length))
+		tmsg_boundary_released(&msg->engine.boundary, now_ns());
 	tmsg_await_end(msg, send);
 	tmsg_send_end(msg, send, -packet->header.error);
 	return true;

@@ -80,8 +80,8 @@ sent(struct tack_msg *msg, struct request *send, enum packet_kind kind)
 {
 	struct boundary *boundary = &msg->engine.boundary;
 
-	if (send->op.length > boundary->floor && send->op.length <= boundary->ceiling)
-		tmsg_boundary_count(boundary, send->op.length);
+	if (boundary_affects(boundary, send->op.length))
+		tmsg_boundary_sent(boundary, send->op.length, now_ns());
 	if (kind == PACKET_EAGER) {
 		msg->engine.stats.eager_sends++;
 		tmsg_send_end(msg, send, 0);
