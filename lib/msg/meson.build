@@ -38,8 +38,10 @@ msg_layers = {
     )],
     'shm': [msg_transport, files(
         'transport/shm/shm.c',
+        'transport/shm/shm_choice.c',
         'transport/shm/shm_copy.c',
         'transport/shm/shm_peer.c',
+        'transport/shm/shm_relay.c',
     )],
     'verbs': [msg_transport, files(
         'transport/verbs/verbs.c',

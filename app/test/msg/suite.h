@@ -46,7 +46,7 @@ struct test_case {
 
 /* Each list ends with a NULL name. */
 extern const struct test_case card_atomic_cases[], card_tag_cases[], card_wait_cases[],
-	claim_cases[], collective_cases[], cost_cases[], death_cases[], dmabuf_cases[], guard_cases[],
+	claim_cases[], collective_cases[], copy_cases[], cost_cases[], death_cases[], dmabuf_cases[], guard_cases[],
 	inlining_cases[], limit_cases[], parity_cases[], process_cases[], queue_cases[],
 	remote_cases[], shortage_cases[], tag_cases[];
 

@@ -189,11 +189,11 @@ half_an_introduction(void)
 	if (on_verbs())
 		return;
 	if (rank == 1)
-		atomic_fetch_or(&rank_info_of(msg->endpoint.state, 0)->writers[0], UINT64_C(1)
+		atomic_fetch_or(&rank_info_of(msg->endpoint.shm, 0)->writers[0], UINT64_C(1)
 											   << rank);
 	meet_outside();
 	if (rank == 0) {
-		atomic_store(&rank_info_of(msg->endpoint.state, 1)->state, RANK_DEAD);
+		atomic_store(&rank_info_of(msg->endpoint.shm, 1)->state, RANK_DEAD);
 		await_departure(1);
 	}
 	meet_outside();

@@ -98,7 +98,7 @@ def test_costs_do_not_depend_on_order():
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("options", ["direct_copy=0", "direct_copy=1"])
+@pytest.mark.parametrize("options", ["direct_copy=0", "copies=1", "copies=2"])
 def test_longest_message(options):
     assert passed(run(SUITE, 2, options, "limit_longest_message"))
 

@@ -31,6 +31,7 @@ static const struct setting settings[] = {
 	{ "card_atomics", FIELD(card_atomics), 0, 0, 1, BOOLEAN },
 	{ "card_tags", FIELD(card_tags), 0, 0, 1, BOOLEAN },
 	{ "card_waits", FIELD(card_waits), 0, 0, 1, BOOLEAN },
+	{ "copies", FIELD(copies), OPTION_AUTO, 1, 2, NULL },
 	{ "depth", FIELD(depth), MAX_DEPTH, 1, MAX_DEPTH, NULL },
 	{ "direct_copy", FIELD(direct_copy), 1, 0, 1, BOOLEAN },
 	{ "eager", FIELD(eager), OPTION_AUTO, 0, 32 << 10, NULL },
@@ -132,7 +133,7 @@ parse_nic_option(struct options *options, const char *key, const char *value)
 	} else {
 		return tmsg_fail(-EINVAL,
 				 "no option '%s'; there are allow, block, card_atomics, card_tags, "
-				 "card_waits, depth, direct_copy, eager, engine, engine_cpu, "
+				 "card_waits, copies, depth, direct_copy, eager, engine, engine_cpu, "
 				 "engine_tags, gid, group, inline, merge, near, page_faults, "
 				 "pkey_index, policy, service_level, timeout_ms, traffic_class, "
 				 "transport and unexpected",

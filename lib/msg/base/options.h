@@ -33,6 +33,7 @@ struct options {
 	int card_tags;
 	int card_waits;
 	int direct_copy;
+	int copies;
 	int page_faults;
 	int gid;
 	int pkey_index;

@@ -179,7 +179,7 @@ context_free(struct tack_msg *msg)
 
 	tmsg_stores_free(msg);
 	tmsg_windows_free(msg);
-	if (msg->endpoint.state != NULL)
+	if (msg->endpoint.state != NULL || msg->endpoint.shm != NULL)
 		msg->transport->close(&msg->endpoint);
 	for (queue = LIST_FIRST(&msg->caller.queues); queue != NULL; queue = next) {
 		next = LIST_NEXT(queue, in_context);

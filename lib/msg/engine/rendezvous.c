@@ -12,7 +12,7 @@
 void
 tmsg_send_end(struct tack_msg *msg, struct request *send, int status)
 {
-	if (send->transfer.length != 0 && msg->transport->unexpose != NULL)
+	if (send->transfer.length != 0)
 		msg->transport->unexpose(&msg->endpoint, &send->transfer);
 	complete(msg, send, status);
 }

@@ -39,11 +39,12 @@ send_offer(struct tack_msg *msg, struct channel *channel, struct request *send)
 	if (transfer->length == 0) {
 		transfer->offer = (struct offer){ .rvh.len = htobe32(send->op.length),
 						  .len_high = htobe16(send->op.length >> 32) };
+		transfer->peer = send->op.peer;
 		transfer->local = (char *)send->op.src;
 		transfer->length = send->op.length;
 		transfer->region = NULL;
 		/* A short payload is not worth a registration: its receiver asks for a packet. */
-		if (!held_back || msg->transport->unexpose == NULL)
+		if (!held_back || !msg->transport->registers)
 			msg->transport->expose(&msg->endpoint, transfer);
 	}
 	/* A collective has a receive for each message soon enough, or else aborts. */

@@ -189,7 +189,7 @@ struct tack_msg_stats {
 	uint64_t unexpected_bytes; /**< Held now, counted as credits are. */
 	uint64_t credit_stalls;	   /**< Times that payloads waited for a receiver to catch up. */
 	uint64_t helped_bytes;	   /**< What this rank copied into its receivers' buffers. */
-	uint64_t streamed_bytes;   /**< Rendezvous data that it had to send in packets. */
+	uint64_t streamed_bytes;   /**< Rendezvous data that it sent in packets. */
 	uint64_t page_faults;	   /**< Pages fetched on a fault, for a window's view. */
 	uint64_t page_writeback;   /**< Bytes that fences wrote back from views. */
 	uint64_t refused;	   /**< Packets with a wrong key, range or length. */

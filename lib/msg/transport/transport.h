@@ -44,7 +44,8 @@ struct endpoint {
 	bool has_atomics;      /* access() takes them */
 	unsigned int offloads; /* the tack_msg_offload bits that all ranks have */
 	char *stages;	       /* with TACK_MSG_CARD_WAITS: twice CHAIN_BYTES, which chains carry */
-	void *state;
+	struct shm *shm; /* the shared-memory transport's own */
+	void *state;	 /* the verbs transport's */
 	const char *nics[TACK_MSG_MAX_NICS];
 	_Atomic uint64_t page_faults; /* any of its threads counts */
 };
@@ -104,7 +105,9 @@ struct transfer {
 
 	/* The transport's own. */
 	bool broken; /* a piece has failed */
+	bool relayed;
 	uint64_t progress;
+	uint64_t end; /* of what is to be relayed */
 	uint32_t pieces; /* in flight */
 	void *region;	 /* the registration of `local`; the engine clears it before expose() */
 	TAILQ_ENTRY(transfer) entry;
@@ -123,6 +126,7 @@ struct chain_step {
 struct transport {
 	const char *name;
 	size_t max_payload;
+	bool registers; /* expose() is costly */
 
 	/* The caller's thread, while there is no engine. Close also follows a failed open. */
 	int (*open)(struct endpoint *self);
@@ -150,14 +154,13 @@ struct transport {
 	/* The caller's thread, after posting a letter. */
 	void (*wake)(struct endpoint *self);
 
-	/* Fills in the offer of a send's bytes; unexpose() undoes that, and may be NULL. */
+	/* Fills in the offer of a send's bytes; unexpose() undoes that. */
 	void (*expose)(struct endpoint *self, struct transfer *send);
 	void (*unexpose)(struct endpoint *self, struct transfer *send);
 	/* Starts a TRANSFER_FETCH. */
 	void (*fetch)(struct endpoint *self, struct transfer *transfer);
 	/* Acts on a PACKET_HELP for an exposed send; false if it is malformed. May be NULL. */
-	bool (*help)(struct endpoint *self, const struct transfer *send,
-		     const struct packet *packet);
+	bool (*help)(struct endpoint *self, struct transfer *send, const struct packet *packet);
 
 	/* Keep a buffer registered, and end that. Both may be NULL. */
 	int (*pin)(struct endpoint *self, void *buffer, size_t length);

@@ -46,6 +46,7 @@ enum packet_kind {
 	PACKET_PAUSE,		      /* see shortage.c */
 	PACKET_REFUSE,
 	PACKET_RESUME,
+	PACKET_RELAYED, /* the send's id, offset, the data; see shm_relay.c */
 	PACKET_FETCHED, /* see verbs_tag_wire.c */
 };
 

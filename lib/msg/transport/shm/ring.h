@@ -73,21 +73,28 @@ ring_span(size_t payload_size)
 	return (sizeof(struct record) + payload_size + RING_SLOT - 1) & ~(size_t)(RING_SLOT - 1);
 }
 
+/* The slot behind a record must be free too, since it may need clearing. */
+static inline bool
+ring_has_room(struct ring_writer *writer, size_t payload_size)
+{
+	uint64_t next = writer->position + ring_span(payload_size);
+
+	if (likely(next < writer->limit))
+		return true;
+	/* Acquires the reader's release in ring_consume(): it is done with those bytes. */
+	writer->limit =
+		atomic_load_explicit(&writer->ring->consumed, memory_order_acquire) + RING_SIZE;
+	return next < writer->limit;
+}
+
 static inline bool
 ring_write(struct ring_writer *writer, struct header header, const void *payload, size_t size)
 {
 	uint64_t position = writer->position, next = position + ring_span(size);
 	struct record *record = ring_record(writer->ring, position);
 
-	/* The slot behind the record must be free too, since it may need clearing. */
-	if (unlikely(next >= writer->limit)) {
-		/* Acquires the reader's release in ring_consume(): it is done with those bytes. */
-		writer->limit =
-			atomic_load_explicit(&writer->ring->consumed, memory_order_acquire) +
-			RING_SIZE;
-		if (next >= writer->limit)
-			return false;
-	}
+	if (!ring_has_room(writer, size))
+		return false;
 	if (next < writer->dirty_until)
 		atomic_store_explicit(&ring_record(writer->ring, next)->word, 0,
 				      memory_order_relaxed);

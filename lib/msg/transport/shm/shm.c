@@ -23,17 +23,19 @@
 static void
 drain_departed(struct endpoint *self, int peer)
 {
-	struct shm *shm = self->state;
+	struct shm *shm = self->shm;
 	struct shm_peer *other = &shm->peers[peer];
 	uint64_t end = other->reader.position + RING_SIZE;
-	bool died = atomic_load(&rank_info_of(shm, peer)->state) != RANK_CLOSED;
+	bool died = atomic_load(&other->info->state) != RANK_CLOSED, heard;
 	struct packet left;
 
+	/* After its state, so that this shows all that it wrote. */
 	tmsg_shm_find_writers(self);
-	while (other->heard && other->reader.position < end && read_ring(self, other, NULL))
+	heard = other->attention != RING_UNHEARD;
+	while (heard && other->reader.position < end && read_ring(self, other, NULL))
 		continue;
 	/* Those that have found no memory wait for a later watch. */
-	if (other->heard && other->reader.position < end && ring_peek(&other->reader, &left) &&
+	if (heard && other->reader.position < end && ring_peek(&other->reader, &left) &&
 	    !(died && self->out_of_memory))
 		return;
 	tmsg_peer_lost(self, peer, -ECONNRESET, died);
@@ -42,12 +44,14 @@ drain_departed(struct endpoint *self, int peer)
 static void
 shm_watch(struct endpoint *self)
 {
-	struct shm *shm = self->state;
+	struct shm *shm = self->shm;
 
 	for (int i = 0; i < MIN(PEERS_PER_WATCH, self->size); i++) {
 		shm->next_watched = (shm->next_watched + 1) % self->size;
-		tmsg_shm_is_alive(shm, shm->next_watched);
+		tmsg_shm_is_alive(self, shm->next_watched);
 	}
+	tmsg_shm_find_writers(self);
+	tmsg_shm_rest_rings(shm);
 	for (int peer = 0; peer < self->size; peer++)
 		if (tmsg_peer_status(self, peer) == 0 && peer != self->rank &&
 		    tmsg_shm_has_left(self, peer))
@@ -57,16 +61,17 @@ shm_watch(struct endpoint *self)
 static void
 shm_disconnect(struct endpoint *self, int peer)
 {
-	struct shm *shm = self->state;
+	struct shm *shm = self->shm;
 
 	atomic_fetch_or(&shm->rank_info->disconnected[peer / 64], rank_bit(peer));
+	tmsg_shm_relays_fail(self, &shm->peers[peer]);
 }
 
 /* The rings outlive us. But no helper may still be writing to buffers that the caller will free. */
 static bool
 shm_leave(struct endpoint *self)
 {
-	struct shm *shm = self->state;
+	struct shm *shm = self->shm;
 
 	if (shm->helped_count != 0)
 		return false;
@@ -77,13 +82,13 @@ shm_leave(struct endpoint *self)
 static void
 shm_prepare_sleep(struct endpoint *self)
 {
-	atomic_store(&((struct shm *)self->state)->rank_info->asleep, 1);
+	atomic_store(&self->shm->rank_info->asleep, 1);
 }
 
 static void
 shm_sleep(struct endpoint *self, int timeout_ms)
 {
-	struct rank_info *rank_info = ((struct shm *)self->state)->rank_info;
+	struct rank_info *rank_info = self->shm->rank_info;
 
 	if (timeout_ms > 0)
 		tmsg_futex_wait(&rank_info->asleep, 1, timeout_ms);
@@ -93,7 +98,7 @@ shm_sleep(struct endpoint *self, int timeout_ms)
 static void
 shm_wake(struct endpoint *self)
 {
-	wake_if_asleep(&((struct shm *)self->state)->rank_info->asleep);
+	wake_if_asleep(&self->shm->rank_info->asleep);
 }
 
 static void
@@ -140,7 +145,7 @@ map_rings(struct endpoint *self, int fd)
 						 room };
 		fds[2 + reader] = fd;
 	}
-	error = tack_shm_region_assemble(&((struct shm *)self->state)->region, fds, pieces,
+	error = tack_shm_region_assemble(&self->shm->region, fds, pieces,
 					 2 + self->size, true);
 	return error != 0 ? tmsg_fail_system(error, "cannot map shared memory") : 0;
 }
@@ -151,7 +156,7 @@ take_lock(struct endpoint *self, int fd)
 {
 	struct flock lock = { .l_type = F_WRLCK, .l_start = self->rank, .l_len = 1 };
 	char path[sizeof("/proc/self/fd/-2147483648")];
-	struct shm *shm = self->state;
+	struct shm *shm = self->shm;
 
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
 	shm->lock_fd = open(path, O_RDWR | O_CLOEXEC);
@@ -164,9 +169,20 @@ take_lock(struct endpoint *self, int fd)
 	shm->rank_info->proof = shm->proof;
 	shm->rank_info->proof_address = (uintptr_t)&shm->proof;
 	for (int peer = 0; peer < self->size; peer++) {
-		shm->peers[peer].rank = peer;
-		shm->peers[peer].asleep = &rank_info_of(shm, peer)->asleep;
-		shm->peers[peer].reader.ring = ring_between(self, peer, self->rank);
+		struct rank_info *info = rank_info_of(shm, peer);
+
+		shm->peers[peer] = (struct shm_peer){
+			.writer.ring = ring_between(self, self->rank, peer),
+			.info = info,
+			.our_word = &info->writers[self->rank / 64],
+			.our_bit = rank_bit(self->rank),
+			.reader.ring = ring_between(self, peer, self->rank),
+			.rank = peer,
+			.seat = peer,
+			.our_seat = self->rank,
+			.lock_fd = shm->lock_fd,
+			.lock_byte = peer,
+		};
 	}
 	return 0;
 }
@@ -180,7 +196,8 @@ shm_open_job(struct endpoint *self)
 	if (shm == NULL)
 		return tmsg_fail_system(-ENOMEM, "cannot open a context");
 	shm->lock_fd = -1;
-	self->state = shm;
+	self->shm = shm;
+	tmsg_shm_choices_init(self);
 	fd = share_rings(self);
 	if (fd < 0)
 		return fd;
@@ -194,7 +211,7 @@ shm_open_job(struct endpoint *self)
 static void
 shm_close_job(struct endpoint *self)
 {
-	struct shm *shm = self->state;
+	struct shm *shm = self->shm;
 
 	if (shm->lock_fd >= 0)
 		close(shm->lock_fd);
@@ -205,7 +222,7 @@ shm_close_job(struct endpoint *self)
 static void
 shm_after_fork(struct endpoint *self)
 {
-	close(((struct shm *)self->state)->lock_fd);
+	close(self->shm->lock_fd);
 }
 
 static size_t
@@ -291,6 +308,7 @@ const struct transport tmsg_shm = {
 	.sleep = shm_sleep,
 	.wake = shm_wake,
 	.expose = shm_expose,
+	.unexpose = tmsg_shm_unexpose,
 	.fetch = tmsg_shm_fetch,
 	.help = tmsg_shm_help,
 	.window_prepare = shm_window_prepare,

@@ -8,12 +8,14 @@
 #define MSG_SHM_H
 
 #include "ring.h"
+#include "tack_adapt.h"
 #include "transport.h"
 
 #define RANK_WORDS (TACK_MSG_MAX_RANKS / 64)
 /* Rings start at different places in their pages, so that they do not share the cache's sets. */
 #define STAGGERS 8
 #define STAGGER ((size_t)6 * CACHE_LINE)
+#define COPY_CHOICES 6
 
 enum rank_state {
 	RANK_PRESENT,
@@ -34,7 +36,7 @@ struct rank_info {
 	int32_t pid;
 	uint64_t proof_address;
 	uint64_t proof;
-	_Atomic uint64_t writers[RANK_WORDS];	   /* ranks that have begun to write to it */
+	_Atomic uint64_t writers[RANK_WORDS];	   /* whose rings it polls, or is asked to */
 	_Atomic uint64_t disconnected[RANK_WORDS]; /* ranks that it has cut off */
 };
 
@@ -44,29 +46,65 @@ enum reach {
 	REACH_NONE,
 };
 
+/* Whether we poll a peer's ring; see shm_peer.c. */
+enum attention {
+	RING_UNHEARD,
+	RING_RESTING,
+	RING_DROWSY,
+	RING_POLLED,
+};
+
+/* A seat is a writer's place among a reader's rings and bits. In a job, it is the writer's rank. */
 struct shm_peer {
 	struct ring_writer writer;
-	_Atomic uint32_t *asleep;
+	struct rank_info *info;
+	_Atomic uint64_t *our_word; /* of its `writers` */
+	uint64_t our_bit;
 	struct ring_reader reader;
 	int rank;
-	bool heard;
+	int seat;     /* its own, with us */
+	int our_seat; /* with it */
+	enum attention attention;
+	uint64_t watched_position; /* the reader's, at the last watch */
+	int lock_fd;		   /* a file in which it locks a byte while it lives */
+	int lock_byte;
 	enum reach reach;
 	pid_t pid;
 	uint64_t tickets;
 	struct transfer *helped[RING_HELP_SLOTS]; /* receives for which it is copying */
+	unsigned int helped_count;
+	struct transfer_list relayed_in;
+	struct transfer *unasked; /* the first of those that it has not heard of */
+	uint64_t silent_since;
+	struct transfer_list relayed_out;
+	bool relaying;
+	LIST_ENTRY(shm_peer) in_relaying;
+};
+
+/* Learns how to fetch the messages of one range of lengths. */
+struct copy_choice {
+	bool relays;
+	unsigned int messages; /* in this period */
+	struct tack_adapt_period period;
+	struct tack_adapt adapt;
 };
 
 struct shm {
 	struct rank_info *rank_info; /* our own */
 	/* It may lag behind the next, since a writer can die before it counts itself. */
 	uint32_t writers_seen;
-	unsigned int heard_count;
+	unsigned int polled_count;
 	unsigned int helped_count;
-	struct shm_peer *heard[TACK_MSG_MAX_RANKS]; /* those whose rings we poll */
+	unsigned int fetching; /* receives under way */
+	uint64_t clock;	       /* when we last worked on those */
+	uint64_t unbilled;     /* that work's time, since one ended */
+	LIST_HEAD(, shm_peer) relaying;
+	struct shm_peer *polled[TACK_MSG_MAX_RANKS];
 	struct tack_shm_region region; /* each rank_info, the rings to us, and those from us */
 	int lock_fd; /* holds a lock on our byte of the job's file for as long as we live */
 	int next_watched;
 	uint64_t proof;
+	struct copy_choice choices[COPY_CHOICES];
 	struct shm_peer peers[];
 };
 
@@ -100,23 +138,60 @@ ring_between(const struct endpoint *self, int writer, int reader)
 {
 	size_t place = reader == self->rank ? writer : self->size + reader;
 
-	return (struct ring *)(((struct shm *)self->state)->region.base + rank_infos_size(self) +
+	return (struct ring *)(self->shm->region.base + rank_infos_size(self) +
 			       place * ring_room() + (writer + 2 * reader) % STAGGERS * STAGGER);
 }
+
+/* As wake_if_asleep(). */
+static inline void
+wake_peer(const struct shm_peer *other)
+{
+	wake_if_asleep(&other->info->asleep);
+}
+
+/* From the bottom up. */
 
 /* shm_peer.c */
 bool tmsg_shm_send(struct endpoint *self, int peer, struct header header, const void *payload,
 		   size_t size);
 /* Starts to poll the rings of ranks that have begun to write to us. */
 void tmsg_shm_find_writers(struct endpoint *self);
+void tmsg_shm_poll_ring(struct shm *shm, struct shm_peer *other);
+/* At each watch: stops polling the rings that have been idle. */
+void tmsg_shm_rest_rings(struct shm *shm);
 /* Asks the kernel, so it is exact, but takes a system call. */
-bool tmsg_shm_is_alive(const struct shm *shm, int peer);
+bool tmsg_shm_is_alive(const struct endpoint *self, int peer);
 /* Whether a peer has closed, cut us off or been seen dead. */
 bool tmsg_shm_has_left(const struct endpoint *self, int peer);
+/* Whether we may copy from and to its memory. */
+bool tmsg_shm_can_reach(struct endpoint *self, struct shm_peer *other);
+bool tmsg_shm_copy(const struct shm_peer *other, bool writing, const void *ours, uint64_t theirs,
+		   size_t length);
+/* Once a peer has gone, its buffers, and even its pid, may be put to other uses. */
+bool tmsg_shm_is_present(const struct endpoint *self, int peer);
+
+/* shm_choice.c */
+void tmsg_shm_choices_init(struct endpoint *self);
+/* Counts the time since the last call as work on the receives under way, and returns the time. */
+uint64_t tmsg_shm_count_time(struct shm *shm);
+/* The same, where the application may have run meanwhile. */
+void tmsg_shm_resume_time(struct shm *shm);
+/* Chooses receive->relayed. */
+void tmsg_shm_fetch_begin(struct endpoint *self, struct transfer *receive);
+void tmsg_shm_fetch_end(struct endpoint *self, struct transfer *receive, int status);
+
+/* shm_relay.c */
+void tmsg_shm_relay_in(struct endpoint *self, struct transfer *receive);
+/* These two are false for a malformed packet. */
+bool tmsg_shm_relay_out(struct endpoint *self, struct transfer *send, const struct packet *packet);
+bool tmsg_shm_relayed(struct endpoint *self, const struct packet *packet);
+bool tmsg_shm_relay(struct endpoint *self);
+void tmsg_shm_unexpose(struct endpoint *self, struct transfer *send);
+void tmsg_shm_relays_fail(struct endpoint *self, struct shm_peer *other);
 
 /* shm_copy.c */
 void tmsg_shm_fetch(struct endpoint *self, struct transfer *receive);
-bool tmsg_shm_help(struct endpoint *self, const struct transfer *send, const struct packet *packet);
+bool tmsg_shm_help(struct endpoint *self, struct transfer *send, const struct packet *packet);
 /* Ends the receives whose helpers have finished or died; false if there were none. */
 bool tmsg_shm_collect_help(struct endpoint *self);
 

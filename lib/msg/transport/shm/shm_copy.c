@@ -10,15 +10,11 @@
  * rest too. So both cores work when both are in the library, and neither waits for an absent one.
  */
 
-#include <sys/uio.h>
-
 #include "shm.h"
 
 /* Below this, a second system call costs more than it saves. */
 #define HELP_BYTES (64 << 10)
 #define SPLIT_ALIGNMENT 4096
-/* The kernel stops a copy short of 2 GiB. */
-#define MAX_COPY ((size_t)1 << 30)
 
 /* A slot holds one of these, or the ticket of an open offer, which is never used again. */
 enum help_state {
@@ -37,52 +33,9 @@ struct copy_request {
 };
 
 static bool
-copy_across(pid_t pid, bool writing, const void *ours, uint64_t theirs, size_t length)
-{
-	for (size_t at = 0; at < length; at += MAX_COPY) {
-		size_t size = MIN(length - at, MAX_COPY);
-		struct iovec local = { (char *)ours + at, size },
-			     remote = { (void *)(uintptr_t)(theirs + at), size };
-
-		if ((writing ? process_vm_writev : process_vm_readv)(pid, &local, 1, &remote, 1,
-								     0) != (ssize_t)size)
-			return false;
-	}
-	return true;
-}
-
-static bool
-can_reach(struct endpoint *self, struct shm_peer *other)
-{
-	if (other->reach == REACH_UNKNOWN) {
-		const struct rank_info *rank_info = rank_info_of(self->state, other->rank);
-		uint64_t proof = 0;
-		bool proven;
-
-		other->pid = rank_info->pid;
-		proven = self->options->direct_copy &&
-			 copy_across(other->pid, false, &proof, rank_info->proof_address,
-				     sizeof(proof)) &&
-			 proof == rank_info->proof;
-		other->reach = proven ? REACH_DIRECT : REACH_NONE;
-		if (!proven && self->options->direct_copy &&
-		    tmsg_shm_is_alive(self->state, other->rank))
-			self->stats->direct_copy_denied++;
-	}
-	return other->reach == REACH_DIRECT;
-}
-
-/* Once a peer has gone, its buffers, and even its pid, may be put to other uses. */
-static bool
-is_present(struct endpoint *self, int peer)
-{
-	return tmsg_shm_is_alive(self->state, peer) && !tmsg_shm_has_left(self, peer);
-}
-
-static bool
 read_part(const struct shm_peer *other, struct transfer *receive, size_t from, size_t to)
 {
-	return copy_across(other->pid, false, receive->local + from,
+	return tmsg_shm_copy(other, false, receive->local + from,
 			   be64toh(receive->offer.rvh.va) + from, to - from);
 }
 
@@ -90,7 +43,7 @@ read_part(const struct shm_peer *other, struct transfer *receive, size_t from, s
 static void
 finish(struct endpoint *self, struct transfer *receive, bool copied)
 {
-	tmsg_transfer_done(self, receive, copied && is_present(self, receive->peer) ? 0 : -ENOTSUP);
+	tmsg_shm_fetch_end(self, receive, copied && tmsg_shm_is_present(self, receive->peer) ? 0 : -ENOTSUP);
 }
 
 /* Offers the bytes from receive->progress on. Returns the slot, or -1 if it made no offer. */
@@ -117,19 +70,15 @@ ask_for_help(struct endpoint *self, struct shm_peer *other, struct transfer *rec
 	return slot;
 }
 
-void
-tmsg_shm_fetch(struct endpoint *self, struct transfer *receive)
+static void
+copy_directly(struct endpoint *self, struct transfer *receive)
 {
-	struct shm *shm = self->state;
+	struct shm *shm = self->shm;
 	struct shm_peer *other = &shm->peers[receive->peer];
 	uint64_t ticket = HELP_FIRST_TICKET + other->tickets;
 	bool copied;
 	int slot;
 
-	if (!can_reach(self, other)) {
-		finish(self, receive, false);
-		return;
-	}
 	slot = ask_for_help(self, other, receive);
 	if (slot < 0) {
 		finish(self, receive, read_part(other, receive, 0, receive->length));
@@ -144,19 +93,39 @@ tmsg_shm_fetch(struct endpoint *self, struct transfer *receive)
 	if (!copied)
 		receive->progress = 0;
 	other->helped[slot] = receive;
+	other->helped_count++;
 	shm->helped_count++;
+	tmsg_shm_poll_ring(shm, other);
 	/* Earlier ones should not wait for a whole train of messages to be copied. */
 	tmsg_shm_collect_help(self);
 }
 
-bool
-tmsg_shm_help(struct endpoint *self, const struct transfer *send, const struct packet *packet)
+void
+tmsg_shm_fetch(struct endpoint *self, struct transfer *receive)
 {
-	struct shm_peer *other = &((struct shm *)self->state)->peers[packet->source];
+	if (!tmsg_shm_can_reach(self, &self->shm->peers[receive->peer])) {
+		tmsg_transfer_done(self, receive, -ENOTSUP);
+		return;
+	}
+	tmsg_shm_fetch_begin(self, receive);
+	if (receive->relayed)
+		tmsg_shm_relay_in(self, receive);
+	else
+		copy_directly(self, receive);
+	if (self->shm->fetching != 0)
+		tmsg_shm_count_time(self->shm);
+}
+
+bool
+tmsg_shm_help(struct endpoint *self, struct transfer *send, const struct packet *packet)
+{
+	struct shm_peer *other = &self->shm->peers[packet->source];
 	_Atomic uint64_t *slot;
 	struct copy_request copy_request;
 	bool copied;
 
+	if (packet->size == 0)
+		return tmsg_shm_relay_out(self, send, packet);
 	if (packet->size != sizeof(copy_request))
 		return false;
 	memcpy(&copy_request, packet->payload, sizeof(copy_request));
@@ -164,24 +133,24 @@ tmsg_shm_help(struct endpoint *self, const struct transfer *send, const struct p
 	    !range_fits(copy_request.offset, copy_request.length, send->length))
 		return false;
 	slot = &other->writer.ring->help[copy_request.ticket % RING_HELP_SLOTS];
-	if (!can_reach(self, other) ||
+	if (!tmsg_shm_can_reach(self, other) ||
 	    !atomic_compare_exchange_strong(slot, &copy_request.ticket, HELP_TAKEN))
 		return true;
-	copied = is_present(self, other->rank) &&
-		 copy_across(other->pid, true, send->local + copy_request.offset,
+	copied = tmsg_shm_is_present(self, other->rank) &&
+		 tmsg_shm_copy(other, true, send->local + copy_request.offset,
 			     copy_request.address + copy_request.offset, copy_request.length);
 	if (copied)
 		self->stats->helped_bytes += copy_request.length;
 	/* Releases the bytes to collect_from(). */
 	atomic_store(slot, copied ? HELP_DONE : HELP_FAILED);
-	wake_if_asleep(other->asleep);
+	wake_peer(other);
 	return true;
 }
 
 static void
 collect_from(struct endpoint *self, struct shm_peer *other)
 {
-	struct shm *shm = self->state;
+	struct shm *shm = self->shm;
 
 	for (int slot = 0; slot < RING_HELP_SLOTS; slot++) {
 		struct transfer *receive = other->helped[slot];
@@ -192,12 +161,13 @@ collect_from(struct endpoint *self, struct shm_peer *other)
 		state = atomic_load(&other->reader.ring->help[slot]);
 		/* Even a peer that we have cut off may be writing; only death stops it. */
 		if (state == HELP_TAKEN &&
-		    atomic_load(&rank_info_of(shm, other->rank)->state) == RANK_PRESENT)
+		    atomic_load(&other->info->state) == RANK_PRESENT)
 			continue;
 		other->helped[slot] = NULL;
+		other->helped_count--;
 		shm->helped_count--;
 		if (state == HELP_DONE && receive->progress != 0)
-			tmsg_transfer_done(self, receive, 0);
+			tmsg_shm_fetch_end(self, receive, 0);
 		else
 			finish(self, receive, read_part(other, receive, 0, receive->length));
 	}
@@ -206,10 +176,10 @@ collect_from(struct endpoint *self, struct shm_peer *other)
 bool
 tmsg_shm_collect_help(struct endpoint *self)
 {
-	struct shm *shm = self->state;
+	struct shm *shm = self->shm;
 	unsigned int before = shm->helped_count;
 
-	for (unsigned int i = 0; i < shm->heard_count && shm->helped_count != 0; i++)
-		collect_from(self, shm->heard[i]);
+	for (unsigned int i = 0; i < shm->polled_count && shm->helped_count != 0; i++)
+		collect_from(self, shm->polled[i]);
 	return shm->helped_count != before;
 }

@@ -20,6 +20,16 @@ typedef bool shm_short_cut(struct endpoint *self, const struct packet *packet);
 /* The transport's poll(): the engine defines it, as shm_poll() with its short cut. */
 bool tmsg_shm_poll(struct endpoint *self);
 
+static inline bool
+pass_on(struct endpoint *self, const struct packet *packet)
+{
+	if (header_kind(&packet->header) != PACKET_RELAYED)
+		return tmsg_packet_arrived(self, packet);
+	if (tmsg_peer_status(self, packet->source) == 0 && !tmsg_shm_relayed(self, packet))
+		tmsg_peer_malformed(self, packet->source);
+	return true;
+}
+
 static inline __attribute__((always_inline)) bool
 read_ring(struct endpoint *self, struct shm_peer *other, shm_short_cut *short_cut)
 {
@@ -39,11 +49,11 @@ read_ring(struct endpoint *self, struct shm_peer *other, shm_short_cut *short_cu
 			/* Passing on a copy lets the original stay in registers. */
 			struct packet copy = packet;
 
-			if (unlikely(!tmsg_packet_arrived(self, &copy)))
+			if (unlikely(!pass_on(self, &copy)))
 				break;
 		}
 		if (ring_consume(&other->reader, packet.size))
-			wake_if_asleep(other->asleep);
+			wake_peer(other);
 	}
 	return count > 0;
 }
@@ -51,15 +61,21 @@ read_ring(struct endpoint *self, struct shm_peer *other, shm_short_cut *short_cu
 static inline __attribute__((always_inline)) bool
 shm_poll(struct endpoint *self, shm_short_cut *short_cut)
 {
-	struct shm *shm = self->state;
+	struct shm *shm = self->shm;
 	bool worked = false;
 
 	if (unlikely(atomic_load(&shm->rank_info->writer_count) != shm->writers_seen))
 		tmsg_shm_find_writers(self);
-	for (unsigned int i = 0; i < shm->heard_count; i++)
-		worked |= read_ring(self, shm->heard[i], short_cut);
+	if (unlikely(shm->fetching != 0))
+		tmsg_shm_resume_time(shm);
+	for (unsigned int i = 0; i < shm->polled_count; i++)
+		worked |= read_ring(self, shm->polled[i], short_cut);
 	if (unlikely(shm->helped_count != 0))
 		worked |= tmsg_shm_collect_help(self);
+	if (unlikely(!LIST_EMPTY(&shm->relaying)))
+		worked |= tmsg_shm_relay(self);
+	if (unlikely(shm->fetching != 0))
+		tmsg_shm_count_time(shm);
 	return worked;
 }
 

@@ -230,6 +230,7 @@ verbs_wake(struct endpoint *self)
 const struct transport tmsg_verbs = {
 	.name = "verbs",
 	.max_payload = VERBS_MAX_PAYLOAD,
+	.registers = true,
 	.open = tmsg_verbs_open,
 	.close = tmsg_verbs_close,
 	.after_fork = tmsg_verbs_after_fork,

@@ -1,0 +1,195 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/*
+ * Long messages by two copies, for the engine: the sender relays them through the ring, in the order
+ * in which they are asked for, while the receiver copies them out.
+ *
+ * That needs the sender to be in the library. If it falls silent, the receiver has the kernel copy
+ * the message from its end backwards, until the two meet. So the sender keeps its buffer until the
+ * FIN, as for a direct copy, and pieces that are no longer wanted are dropped.
+ */
+
+#include "shm.h"
+
+#define PIECE ((uint64_t)16 << 10)
+/* Pieces leave this much of the ring to other packets. */
+#define SPARE_ROOM 2048
+#define PATIENCE_NS 10000
+#define RESCUE_BYTES ((uint64_t)128 << 10)
+
+static void
+mark_relaying(struct shm *shm, struct shm_peer *other)
+{
+	if (!other->relaying) {
+		other->relaying = true;
+		LIST_INSERT_HEAD(&shm->relaying, other, in_relaying);
+	}
+}
+
+static void
+ask(struct endpoint *self, struct shm_peer *other)
+{
+	struct transfer *receive;
+
+	while ((receive = other->unasked) != NULL &&
+	       tmsg_shm_send(self, other->rank,
+			     header_plain(PACKET_HELP, receive->send_id, receive->length), NULL, 0))
+		other->unasked = TAILQ_NEXT(receive, entry);
+}
+
+void
+tmsg_shm_relay_in(struct endpoint *self, struct transfer *receive)
+{
+	struct shm_peer *other = &self->shm->peers[receive->peer];
+
+	receive->progress = 0;
+	receive->end = receive->length;
+	receive->broken = false;
+	if (TAILQ_EMPTY(&other->relayed_in)) {
+		TAILQ_INIT(&other->relayed_in);
+		other->silent_since = self->shm->clock;
+	}
+	TAILQ_INSERT_TAIL(&other->relayed_in, receive, entry);
+	if (other->unasked == NULL)
+		other->unasked = receive;
+	mark_relaying(self->shm, other);
+	ask(self, other);
+}
+
+static void
+end_oldest(struct endpoint *self, struct shm_peer *other, int status)
+{
+	struct transfer *receive = TAILQ_FIRST(&other->relayed_in);
+
+	if (other->unasked == receive)
+		other->unasked = TAILQ_NEXT(receive, entry);
+	TAILQ_REMOVE(&other->relayed_in, receive, entry);
+	tmsg_shm_fetch_end(self, receive, status);
+}
+
+bool
+tmsg_shm_relayed(struct endpoint *self, const struct packet *packet)
+{
+	struct shm_peer *other = &self->shm->peers[packet->source];
+	struct transfer *receive = TAILQ_FIRST(&other->relayed_in);
+	uint64_t size;
+
+	if (receive == NULL || self->closing)
+		return true;
+	if (receive->send_id == be32toh(packet->header.context)) {
+		if (be64toh(packet->header.tag) != receive->progress)
+			return false;
+		size = MIN(packet->size, receive->end - receive->progress);
+		memcpy(receive->local + receive->progress, packet->payload, size);
+		receive->progress += size;
+		if (receive->progress == receive->end)
+			end_oldest(self, other, 0);
+	}
+	other->silent_since = self->shm->fetching != 0 ? tmsg_shm_count_time(self->shm) : 0;
+	return true;
+}
+
+/* True while the oldest receive will move, whatever its sender does. */
+static bool
+rescue(struct endpoint *self, struct shm_peer *other)
+{
+	struct transfer *receive = TAILQ_FIRST(&other->relayed_in);
+	uint64_t from;
+
+	if (receive == NULL || receive->broken)
+		return false;
+	if (self->shm->clock < other->silent_since + PATIENCE_NS)
+		return true;
+	from = receive->end - MIN(receive->end - receive->progress, RESCUE_BYTES);
+	/* If the copy fails, pieces will do, or the peer's departure will end it. */
+	receive->broken = !tmsg_shm_copy(other, false, receive->local + from,
+					 be64toh(receive->offer.rvh.va) + from,
+					 receive->end - from) ||
+			  !tmsg_shm_is_present(self, other->rank);
+	if (!receive->broken)
+		receive->end = from;
+	if (receive->progress == receive->end)
+		end_oldest(self, other, 0);
+	return true;
+}
+
+void
+tmsg_shm_unexpose(struct endpoint *self, struct transfer *send)
+{
+	(void)self;
+	if (send->region != NULL)
+		TAILQ_REMOVE((struct transfer_list *)send->region, send, entry);
+	send->region = NULL;
+}
+
+static bool
+send_pieces(struct endpoint *self, struct shm_peer *other)
+{
+	struct transfer *send;
+	uint64_t sent = 0;
+
+	/* A reader that keeps up must not keep us from all else. */
+	while (sent < RING_SIZE && (send = TAILQ_FIRST(&other->relayed_out)) != NULL) {
+		uint64_t size = MIN(send->end - send->progress, PIECE);
+
+		if (!ring_has_room(&other->writer, size + SPARE_ROOM))
+			break;
+		tmsg_shm_send(self, other->rank,
+			      header_plain(PACKET_RELAYED, send->send_id, send->progress),
+			      send->local + send->progress, size);
+		sent += size;
+		send->progress += size;
+		if (send->progress == send->end)
+			tmsg_shm_unexpose(self, send);
+	}
+	self->stats->streamed_bytes += sent;
+	return sent != 0;
+}
+
+bool
+tmsg_shm_relay_out(struct endpoint *self, struct transfer *send, const struct packet *packet)
+{
+	struct shm_peer *other = &self->shm->peers[packet->source];
+	uint64_t wanted = be64toh(packet->header.tag);
+
+	if (wanted == 0 || wanted > send->length || send->region != NULL)
+		return false;
+	send->send_id = be32toh(packet->header.context);
+	send->progress = 0;
+	send->end = wanted;
+	if (TAILQ_EMPTY(&other->relayed_out))
+		TAILQ_INIT(&other->relayed_out);
+	send->region = &other->relayed_out;
+	TAILQ_INSERT_TAIL(&other->relayed_out, send, entry);
+	mark_relaying(self->shm, other);
+	return true;
+}
+
+bool
+tmsg_shm_relay(struct endpoint *self)
+{
+	struct shm_peer *other, *next;
+	bool worked = false;
+
+	for (other = LIST_FIRST(&self->shm->relaying); other != NULL && !self->closing;
+	     other = next) {
+		next = LIST_NEXT(other, in_relaying);
+		ask(self, other);
+		if (send_pieces(self, other) || rescue(self, other))
+			worked = true;
+		if (TAILQ_EMPTY(&other->relayed_in) && TAILQ_EMPTY(&other->relayed_out)) {
+			LIST_REMOVE(other, in_relaying);
+			other->relaying = false;
+		}
+	}
+	return worked;
+}
+
+void
+tmsg_shm_relays_fail(struct endpoint *self, struct shm_peer *other)
+{
+	while (!TAILQ_EMPTY(&other->relayed_in))
+		end_oldest(self, other, tmsg_peer_status(self, other->rank));
+}
