@@ -40,6 +40,7 @@ msg_layers = {
         'transport/shm/shm.c',
         'transport/shm/shm_choice.c',
         'transport/shm/shm_copy.c',
+        'transport/shm/shm_home.c',
         'transport/shm/shm_peer.c',
         'transport/shm/shm_relay.c',
     )],
@@ -62,6 +63,7 @@ msg_layers = {
         'transport/verbs/verbs_tunnel.c',
         'transport/verbs/verbs_work.c',
     )],
+    'alone': [msg_transport, files('transport/alone/alone.c')],
     'engine': [msg_engine, files(
         'engine/card_tags.c',
         'engine/card_waits.c',
@@ -78,6 +80,7 @@ msg_layers = {
         'engine/receive.c',
         'engine/remote.c',
         'engine/rendezvous.c',
+        'engine/roster.c',
         'engine/shortage.c',
         'engine/tagged.c',
     )],
@@ -91,6 +94,7 @@ msg_layers = {
         'store/stripe.c',
     )],
     'caller': [msg_store, files(
+        'caller/alone.c',
         'caller/caller.c',
         'caller/cancel.c',
         'caller/check.c',

@@ -6,11 +6,13 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/futex.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -58,6 +60,43 @@ void
 tmsg_futex_wake(_Atomic uint32_t *word)
 {
 	syscall(SYS_futex, word, FUTEX_WAKE, 1, NULL, NULL, 0);
+}
+
+void
+tmsg_bell_ring(int bell)
+{
+	/* If the pipe is full, it rings already. */
+	while (write(bell, "", 1) < 0 && errno == EINTR)
+		continue;
+}
+
+void
+tmsg_own_cpus(cpu_set_t *cpus)
+{
+	if (sched_getaffinity(0, sizeof(*cpus), cpus) != 0)
+		memset(cpus, 0xff, sizeof(*cpus));
+}
+
+uint64_t
+tmsg_nonce(void)
+{
+	uint64_t random;
+
+	if (getrandom(&random, sizeof(random), GRND_NONBLOCK) == sizeof(random))
+		return random;
+	return now_ns() ^ (uint64_t)getpid() << 40;
+}
+
+void
+tmsg_identify_host(char host[HOST_ID_SIZE])
+{
+	int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+	ssize_t used = fd >= 0 ? read(fd, host, HOST_ID_SIZE / 3) : 0;
+
+	if (fd >= 0)
+		close(fd);
+	used = MAX(used, 0);
+	gethostname(host + used, HOST_ID_SIZE - used);
 }
 
 int

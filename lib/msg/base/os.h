@@ -8,6 +8,7 @@
 #define MSG_OS_H
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -17,6 +18,7 @@
 #include <time.h>
 
 #define CACHE_LINE 64
+#define HOST_ID_SIZE 112
 #define NS_PER_MS UINT64_C(1000000)
 
 #define likely(condition) __builtin_expect(!!(condition), 1)
@@ -35,6 +37,18 @@ int tmsg_fail_inherited(void) __attribute__((cold));
 /* Sleeps while the word, which may be shared with other processes, holds this value. */
 void tmsg_futex_wait(_Atomic uint32_t *word, uint32_t value, int timeout_ms);
 void tmsg_futex_wake(_Atomic uint32_t *word);
+
+/* Wakes whoever polls a pipe. */
+void tmsg_bell_ring(int bell);
+
+/* The CPUs on which this thread may run. */
+void tmsg_own_cpus(cpu_set_t *cpus);
+
+/* A number that no other context is likely to have. */
+uint64_t tmsg_nonce(void);
+
+/* The name tells containers apart, and the boot id machines that share a name. */
+void tmsg_identify_host(char host[HOST_ID_SIZE]);
 
 /* Starts a thread that takes no signals, on one CPU if cpu is not negative. */
 int tmsg_thread_start(pthread_t *thread, void *(*run)(void *), void *argument, int cpu);

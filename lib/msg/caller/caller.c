@@ -90,6 +90,8 @@ launch(struct tack_msg *msg, struct request *request)
 		tmsg_take_claimed(msg, request);
 		return;
 	}
+	if (request->op.opcode == TACK_MSG_OP_RECV)
+		note_expected(msg, request->op.peer);
 	if (request->op.opcode == TACK_MSG_OP_RECV && request->queue == NULL) {
 		match_set_key(&request->match, &request->op);
 		post_receive(msg, request);
@@ -124,12 +126,13 @@ send_directly(struct tack_msg *msg, const struct tack_msg_op *op)
 static inline bool
 submit_quickly(struct tack_msg *msg, const struct tack_msg_op *op)
 {
-	if ((op->flags & ~TACK_MSG_QUIET) != 0 || (unsigned int)op->peer >= (unsigned int)msg->size)
+	if ((op->flags & ~TACK_MSG_QUIET) != 0 || op->peer < TACK_MSG_ANY_SOURCE || op->peer >= msg->size)
 		return false;
 	if (op->opcode == TACK_MSG_OP_SEND)
-		return send_directly(msg, op);
+		return op->peer >= 0 && send_directly(msg, op);
 	if (op->opcode != TACK_MSG_OP_RECV || (op->dst == NULL && op->length != 0))
 		return false;
+	note_expected(msg, op->peer);
 	post_receive(msg, receive_new(msg, op));
 	return true;
 }

@@ -162,6 +162,8 @@ tmsg_check(const struct tack_msg *msg, const struct tack_msg_op *op,
 	if ((op->flags & TACK_MSG_CLAIMED) != 0 &&
 	    (op->opcode != TACK_MSG_OP_RECV || op->claim == NULL || queue != NULL))
 		return tmsg_fail(-EINVAL, "a claim is for a receive outside queues");
+	if (op_is_collective(op) && msg->endpoint.alone)
+		return tmsg_fail(-ENOTSUP, "collectives need a job");
 	if (op_is_collective(op))
 		return check_collective(msg, op);
 	if (op_uses_window(op))

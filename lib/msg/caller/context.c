@@ -4,22 +4,10 @@
 
 /* Opening and closing a context, and what it says about itself. The caller's thread only. */
 
-#include <fcntl.h>
 #include <inttypes.h>
-#include <sched.h>
 #include <stdlib.h>
-#include <sys/random.h>
-#include <unistd.h>
 
 #include "caller.h"
-
-/* With a CPU to itself, a waiter polls for long enough that waking it is rare; otherwise hardly. */
-#define SPIN_NS 2000000
-#define CROWDED_SPIN_NS 1000
-/* With more threads than this for each CPU, watching is rarer, lest it leave no time for work. */
-#define THREADS_PER_WATCH 8
-#define WATCH_MS 50
-#define HOST_ID_SIZE 112
 
 /* What each rank tells the others first. */
 struct hello {
@@ -31,19 +19,6 @@ struct hello {
 	char host[HOST_ID_SIZE];
 	cpu_set_t cpus; /* on which its threads may run */
 };
-
-/* The name tells containers apart, and the boot id machines that share a name. */
-static void
-identify_host(char host[HOST_ID_SIZE])
-{
-	int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-	ssize_t used = fd >= 0 ? read(fd, host, HOST_ID_SIZE / 3) : 0;
-
-	if (fd >= 0)
-		close(fd);
-	used = MAX(used, 0);
-	gethostname(host + used, HOST_ID_SIZE - used);
-}
 
 static int
 check_hello(const struct hello *hello, const struct hello *mine, int peer)
@@ -60,8 +35,7 @@ static void
 describe_threads(const struct options *options, struct hello *hello)
 {
 	hello->threads = options->threaded ? 2 : 1;
-	if (sched_getaffinity(0, sizeof(hello->cpus), &hello->cpus) != 0)
-		memset(&hello->cpus, 0xff, sizeof(hello->cpus));
+	tmsg_own_cpus(&hello->cpus);
 	if (options->threaded && options->engine_cpu >= 0)
 		CPU_SET(options->engine_cpu, &hello->cpus);
 }
@@ -89,9 +63,7 @@ choose_transport(struct tack_msg *msg, const struct hello *hellos)
 		local_threads += hellos[peer].threads;
 		CPU_OR(&cpus, &cpus, &hellos[peer].cpus);
 	}
-	msg->crowded = local_threads > CPU_COUNT(&cpus) || mine->threads > CPU_COUNT(&mine->cpus);
-	msg->spin_ns = msg->crowded ? CROWDED_SPIN_NS : SPIN_NS;
-	msg->watch_ms = WATCH_MS * howmany(local_threads, THREADS_PER_WATCH * CPU_COUNT(&cpus));
+	tmsg_set_pace(msg, local_threads, CPU_COUNT(&cpus), mine->threads > CPU_COUNT(&mine->cpus));
 	if (local_ranks < msg->size && mine->transport == TRANSPORT_SHM)
 		return tmsg_fail(-EINVAL, "transport=shm needs all ranks on one host");
 	if (local_ranks < msg->size || mine->transport == TRANSPORT_VERBS) {
@@ -113,17 +85,14 @@ exchange_hellos(struct tack_msg *msg)
 		.version = WIRE_VERSION,
 		.transport = msg->options.transport,
 		.budget = msg->budget,
-		.nonce = now_ns(),
+		.nonce = tmsg_nonce(),
 	};
 	struct hello *hellos = calloc(msg->size, sizeof(*hellos));
-	uint64_t random;
 	int error;
 
 	if (hellos == NULL)
 		return tmsg_fail_system(-ENOMEM, "cannot open a context");
-	if (getrandom(&random, sizeof(random), GRND_NONBLOCK) == sizeof(random))
-		mine.nonce = random;
-	identify_host(mine.host);
+	tmsg_identify_host(mine.host);
 	describe_threads(&msg->options, &mine);
 	error = tmsg_wireup_gather(&msg->wireup, &mine, sizeof(mine), hellos);
 	if (error == 0)
@@ -151,24 +120,29 @@ join(struct tack_msg *msg, const char *job, int rank, int size)
 				 wireup->size);
 	msg->rank = wireup->rank;
 	msg->size = wireup->size;
-	msg->budget = msg->options.unexpected;
-	msg->endpoint = (struct endpoint){
-		.rank = msg->rank,
-		.size = msg->size,
-		.options = &msg->options,
-		.wireup = wireup,
-		.stats = &msg->engine.stats,
-	};
+	msg->endpoint.rank = msg->rank;
+	msg->endpoint.size = msg->size;
 	error = tmsg_check_rank(msg, msg->rank);
 	if (error == 0 && job != NULL)
 		error = tmsg_wireup_meet(wireup, job);
 	return error != 0 ? error : exchange_hellos(msg);
 }
 
+/* It has no peers until its transport adds the first, which is itself. */
+static int
+stand_alone(struct tack_msg *msg)
+{
+	if (msg->options.threaded)
+		return tmsg_fail(-ENOTSUP, "a context that is alone cannot have engine=thread");
+	msg->endpoint.alone = true;
+	msg->transport = &tmsg_alone;
+	return 0;
+}
+
 static int
 caller_init(struct tack_msg *msg)
 {
-	msg->caller.gone = calloc(msg->size, sizeof(*msg->caller.gone));
+	msg->caller.gone = calloc(most_peers(&msg->endpoint), sizeof(*msg->caller.gone));
 	return msg->caller.gone != NULL ? tmsg_pool_init(msg) : -ENOMEM;
 }
 
@@ -197,8 +171,9 @@ context_free(struct tack_msg *msg)
 	tmsg_pages_free(msg, sizeof(*msg));
 }
 
-int
-tack_msg_open(const char *job, int rank, int size, const char *options, struct tack_msg **msg)
+static int
+open_context(bool alone, const char *job, int rank, int size, const char *options,
+	     struct tack_msg **msg)
 {
 	struct tack_msg *new = tmsg_pages(sizeof(*new));
 	int error;
@@ -207,8 +182,12 @@ tack_msg_open(const char *job, int rank, int size, const char *options, struct t
 	if (new == NULL)
 		return tmsg_fail_system(-ENOMEM, "cannot open a context");
 	error = tmsg_options_parse(&new->options, options);
+	new->budget = new->options.unexpected;
+	new->endpoint.options = &new->options;
+	new->endpoint.wireup = &new->wireup;
+	new->endpoint.stats = &new->engine.stats;
 	if (error == 0)
-		error = join(new, job, rank, size);
+		error = alone ? stand_alone(new) : join(new, job, rank, size);
 	if (error == 0 && (caller_init(new) != 0 || tmsg_engine_init(new) != 0))
 		error = tmsg_fail_system(-ENOMEM, "cannot open a context");
 	if (error == 0)
@@ -224,6 +203,18 @@ tack_msg_open(const char *job, int rank, int size, const char *options, struct t
 	tmsg_fork_watch(new);
 	*msg = new;
 	return 0;
+}
+
+int
+tack_msg_open(const char *job, int rank, int size, const char *options, struct tack_msg **msg)
+{
+	return open_context(false, job, rank, size, options, msg);
+}
+
+int
+tack_msg_open_alone(const char *options, struct tack_msg **msg)
+{
+	return open_context(true, NULL, 0, 0, options, msg);
 }
 
 /* Takes over from the engine's thread, and throws away what it had still to report. */

@@ -120,6 +120,10 @@ create(struct tack_msg *msg, size_t size, struct tack_msg_dmabuf *dmabuf, unsign
 	int error;
 
 	*window = NULL;
+	if (msg->endpoint.alone) {
+		free(new);
+		return tmsg_fail(-ENOTSUP, "windows need a job");
+	}
 	if (new == NULL)
 		return agree(msg, tmsg_fail_system(-ENOMEM, "cannot create a window"));
 	new->msg = msg;

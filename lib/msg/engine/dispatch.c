@@ -30,7 +30,7 @@ dispatch(struct tack_msg *msg, const struct packet *packet)
 	case PACKET_FLUSHED:
 		return tmsg_remote_packet(msg, packet);
 	case PACKET_ABORT:
-		return tmsg_abort_arrived(msg, packet);
+		return !msg->endpoint.alone && tmsg_abort_arrived(msg, packet);
 	case PACKET_PAUSE:
 	case PACKET_REFUSE:
 	case PACKET_RESUME:

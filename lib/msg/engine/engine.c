@@ -28,7 +28,7 @@ tmsg_engine_init(struct tack_msg *msg)
 	};
 	struct engine *engine = &msg->engine;
 
-	msg->peers = calloc(msg->size, sizeof(*msg->peers));
+	msg->peers = calloc(most_peers(&msg->endpoint), sizeof(*msg->peers));
 	if (msg->peers == NULL)
 		return -ENOMEM;
 	for (int peer = 0; peer < msg->size; peer++)
@@ -36,7 +36,8 @@ tmsg_engine_init(struct tack_msg *msg)
 	STAILQ_INIT(&engine->ready);
 	TAILQ_INIT(&engine->backlog);
 	TAILQ_INIT(&engine->for_card);
-	tmsg_collectives_init(msg, request_at(msg, 0));
+	if (!msg->endpoint.alone)
+		tmsg_collectives_init(msg, request_at(msg, 0));
 	tmsg_boundary_init(&engine->boundary, &eager);
 	if (tmsg_shortage_init(msg) != 0 || !tmsg_control_assure(msg) ||
 	    tmsg_back_init(&engine->queued, 0, msg->caller.capacity / 2) != 0)
@@ -152,18 +153,27 @@ tmsg_engine_step(struct tack_msg *msg)
 	return worked;
 }
 
-void
-tmsg_engine_sleep(struct tack_msg *msg, int timeout_ms)
+bool
+tmsg_engine_prepare_sleep(struct tack_msg *msg)
 {
 	uint64_t until;
 	bool worked, last;
 
 	msg->transport->prepare_sleep(&msg->endpoint);
+	watch_if_due(msg);
 	until = now_ns() + GRACE_NS;
 	do {
 		last = now_ns() >= until;
 		worked = tmsg_engine_step(msg);
 	} while (!worked && !last);
+	return worked;
+}
+
+void
+tmsg_engine_sleep(struct tack_msg *msg, int timeout_ms)
+{
+	bool worked = tmsg_engine_prepare_sleep(msg);
+
 	/* Nobody wakes us for a sleeping plan. */
 	if (!LIST_EMPTY(&msg->engine.sleeping))
 		timeout_ms = MIN(timeout_ms, 1);

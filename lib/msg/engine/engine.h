@@ -66,6 +66,11 @@ void tmsg_refuse(struct tack_msg *msg, int peer);
 /* No more collectives can begin, for this rank's sake. */
 void tmsg_group_lose(struct tack_msg *msg, int failed_rank, int status);
 
+/* roster.c, which also has what transports call */
+
+/* Given the threads that share this host, and the CPUs that they have. Either side, while one. */
+void tmsg_set_pace(struct tack_msg *msg, int threads, int cpus, bool crowded_itself);
+
 /* credits.c */
 
 bool tmsg_credit_arrived(struct tack_msg *msg, const struct packet *packet);
@@ -286,6 +291,8 @@ void tmsg_fail_requests(struct tack_msg *msg);
 
 /* Does what can be done now; false if that was nothing. */
 bool tmsg_engine_step(struct tack_msg *msg);
+/* Asks to be woken, and looks for work once more; false if there was none. */
+bool tmsg_engine_prepare_sleep(struct tack_msg *msg);
 /* Sleeps until there may be work, or the time is up. */
 void tmsg_engine_sleep(struct tack_msg *msg, int timeout_ms);
 /* The caller's thread, while there is no other. Freeing also follows a failure. */

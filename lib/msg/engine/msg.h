@@ -145,6 +145,8 @@ struct channel {
 /* The engine writes this. `status` and `died` never change once the caller has heard of them. */
 struct peer {
 	struct channel channels[SPACE_COUNT];
+	uint32_t max_payload;
+	uint64_t nonce; /* of its address */
 	int status; /* not 0: it is gone, though perhaps its requests have not failed yet */
 	bool died;  /* rather than closed */
 	bool requests_failed;
@@ -295,6 +297,8 @@ struct engine {
 	struct request_list for_card; /* the front's receives that the card lacks, oldest first */
 	struct reserve reserve;
 	struct control *spare_control; /* for when even that is spent */
+	cpu_set_t host_cpus;	       /* if it is alone: its own and its neighbours' */
+	int neighbours;
 	bool short_of_memory;	       /* some peer is starved or paused */
 	uint64_t patience_ends;	       /* with that, or 0 */
 	int gone_count;
@@ -306,7 +310,7 @@ struct engine {
 struct tack_msg {
 	struct endpoint endpoint;
 
-	/* Fixed once it is open. */
+	/* Fixed once it is open, unless it is alone and gains a peer. */
 	int rank;
 	int size;
 	bool threaded;

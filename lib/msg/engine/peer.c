@@ -28,6 +28,7 @@ tmsg_peer_init(struct tack_msg *msg, struct peer *peer)
 		TAILQ_INIT(&peer->channels[space].sends);
 		TAILQ_INIT(&peer->channels[space].late);
 	}
+	peer->max_payload = msg->transport->max_payload;
 	STAILQ_INIT(&peer->controls);
 	TAILQ_INIT(&peer->streams);
 	TAILQ_INIT(&peer->awaiting);
@@ -146,7 +147,7 @@ tmsg_send_piece(struct tack_msg *msg, struct request *request)
 {
 	const struct tack_msg_op *op = &request->op;
 	uint64_t at = request->progress;
-	size_t size = MIN(request->total - at, msg->transport->max_payload);
+	size_t size = MIN(request->total - at, msg->peers[op->peer].max_payload);
 	struct header header =
 		op->opcode == TACK_MSG_OP_SEND
 			? header_plain(PACKET_DATA, request->remote_id, at)
@@ -223,7 +224,8 @@ tmsg_mark_gone(struct tack_msg *msg, int peer, int status, bool died)
 	msg->engine.gone_count++;
 	if (died)
 		msg->engine.deaths[msg->engine.death_count++] = peer;
-	tmsg_group_lose(msg, peer, status);
+	if (!msg->endpoint.alone)
+		tmsg_group_lose(msg, peer, status);
 }
 
 void

@@ -6,6 +6,15 @@
 
 #include "sides.h"
 
+/* A context that is alone may yet gain peers. */
+static bool
+nobody_is_left(const struct tack_msg *msg)
+{
+	int gone = msg->caller.gone_count;
+
+	return !msg->endpoint.alone && gone > 0 && gone >= msg->size - 1;
+}
+
 /*
  * The rank for whose sake a receive from this source must fail rather than wait, or -1. Any source
  * hears of each death in turn, which *heard counts, and fails for good when nobody else is left.
@@ -19,7 +28,7 @@ failed_source(struct tack_msg *msg, int source, int *heard)
 		return caller->gone[source] != 0 ? source : -1;
 	if (*heard < caller->death_count)
 		return caller->deaths[(*heard)++];
-	if (caller->gone_count > 0 && caller->gone_count >= msg->size - 1)
+	if (nobody_is_left(msg))
 		return (msg->rank + 1) % msg->size;
 	return -1;
 }
@@ -108,7 +117,7 @@ tmsg_handle_gone(struct tack_msg *msg, int peer)
 	caller->gone_count++;
 	if (died)
 		caller->deaths[caller->death_count++] = peer;
-	any_source_too = died || caller->gone_count >= msg->size - 1;
+	any_source_too = died || nobody_is_left(msg);
 	for (entry = match_back_first(&caller->back); entry != NULL; entry = next) {
 		bool any_source = entry->source == TACK_MSG_ANY_SOURCE;
 
@@ -226,6 +235,7 @@ tmsg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
 		}
 		return 1;
 	}
+	note_expected(msg, source);
 	/* A probe takes nothing away from a receive, not even the news of a death. */
 	caller->deaths_probed = MAX(caller->deaths_probed, caller->deaths_received);
 	failed_rank = failed_source(msg, source, &caller->deaths_probed);

@@ -29,7 +29,7 @@ int
 tmsg_shortage_init(struct tack_msg *msg)
 {
 	return tmsg_reserve_init(&msg->engine.reserve,
-				 MIN(2 * ALLOWANCE * msg->size, MAX_SECOND_PART),
+				 MIN(2 * ALLOWANCE * most_peers(&msg->endpoint), MAX_SECOND_PART),
 				 sizeof(struct arrival) + msg->transport->max_payload);
 }
 

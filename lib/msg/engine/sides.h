@@ -84,6 +84,13 @@ credits_until_poll(const struct channel *channel)
 	return channel->credits % CREDITS_PER_POLL;
 }
 
+static inline void
+note_expected(struct tack_msg *msg, int source)
+{
+	if (source != TACK_MSG_ANY_SOURCE)
+		msg->endpoint.expected[source] = true;
+}
+
 /* A rank that only sends would read neither the credits that came back, nor a pause. */
 static inline bool
 polls_before(const struct tack_msg *msg, const struct tack_msg_op *op)

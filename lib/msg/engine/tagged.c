@@ -15,13 +15,14 @@
 
 /* Chooses the protocol. Medium messages leave half the credits to others, by going long. */
 static bool
-goes_eagerly(const struct tack_msg *msg, const struct channel *channel, size_t length)
+goes_eagerly(const struct tack_msg *msg, const struct channel *channel, const struct tack_msg_op *op)
 {
 	const struct boundary *boundary = &msg->engine.boundary;
+	size_t length = op->length;
 
 	if (length <= boundary->floor)
 		return channel->credits >= length + CREDIT_OVERHEAD;
-	return length <= boundary->limit &&
+	return length <= boundary->limit && length <= msg->peers[op->peer].max_payload &&
 	       channel->credits >= msg->budget / 2 + length + CREDIT_OVERHEAD;
 }
 
@@ -64,7 +65,7 @@ try_send(struct tack_msg *msg, struct channel *channel, struct request *send)
 {
 	const struct tack_msg_op *op = &send->op;
 
-	if (!goes_eagerly(msg, channel, op->length))
+	if (!goes_eagerly(msg, channel, op))
 		return !channel->paused && send_offer(msg, channel, send) ? PACKET_RNDV
 									  : PACKET_NONE;
 	if (!msg->transport->send(
@@ -141,7 +142,7 @@ tmsg_inject(struct tack_msg *msg, const struct tack_msg_op *send)
 
 	if (peer->status != 0)
 		return tmsg_fail(peer->status, "rank %d is gone", send->peer);
-	if (!goes_eagerly(msg, channel, send->length))
+	if (!goes_eagerly(msg, channel, send))
 		return -ENOBUFS;
 	if (!TAILQ_EMPTY(&channel->sends) ||
 	    !msg->transport->send(
@@ -408,7 +409,7 @@ failed_source(struct tack_msg *msg, int source)
 		engine->deaths_received++;
 	if (engine->death_count > 0)
 		return engine->deaths[engine->deaths_received - 1];
-	if (engine->gone_count > 0 && engine->gone_count >= msg->size - 1)
+	if (!msg->endpoint.alone && engine->gone_count > 0 && engine->gone_count >= msg->size - 1)
 		return (msg->rank + 1) % msg->size;
 	return -1;
 }

@@ -44,6 +44,10 @@ struct tack_msg_queue;
 struct tack_msg_window;
 struct tack_msg_store;
 
+struct tack_msg_address {
+	uint8_t bytes[64];
+};
+
 enum tack_msg_opcode {
 	TACK_MSG_OP_NOP,
 	TACK_MSG_OP_SEND,
@@ -221,6 +225,34 @@ struct tack_msg_stats {
  * @param options NULL, or "key=value,..."; the variable TACK_MSG_OPTIONS overrides them.
  */
 int tack_msg_open(const char *job, int rank, int size, const char *options, struct tack_msg **msg);
+
+/**
+ * Opens a context that is of no job, and waits for nobody. It is its own rank 0, and numbers its
+ * peers from 1, as they are added or first write to it. It has tagged messages and queues, but no
+ * collectives, windows or engine=thread.
+ */
+int tack_msg_open_alone(const char *options, struct tack_msg **msg);
+
+/** The next four are for such a context. Pass its address to its peers by any means. */
+int tack_msg_get_address(const struct tack_msg *msg, struct tack_msg_address *address);
+
+/**
+ * Returns the rank that an address has in this context. The peer need do nothing.
+ *
+ * @return -ENETUNREACH if no transport reaches it; -EUSERS if either of the two has had
+ * TACK_MSG_MAX_RANKS peers.
+ */
+int tack_msg_add_peer(struct tack_msg *msg, const struct tack_msg_address *address);
+
+/** A descriptor for poll() or epoll, which belongs to the context. */
+int tack_msg_descriptor(const struct tack_msg *msg);
+
+/**
+ * Call it before each sleep on the descriptor, which is then readable when it is time to poll.
+ *
+ * @return -EAGAIN if that time is now.
+ */
+int tack_msg_arm(struct tack_msg *msg);
 
 /**
  * Delivers the sends that have completed, abandons unfinished operations, and frees the context

@@ -28,7 +28,8 @@
 struct endpoint {
 	/* The engine's side sets these before open(). */
 	int rank;
-	int size;
+	int size;   /* if it is alone, this grows from 0 */
+	bool alone; /* it is of no job */
 	int local_rank; /* among those of this host */
 	const struct options *options;
 	struct wireup *wireup;
@@ -46,9 +47,20 @@ struct endpoint {
 	char *stages;	       /* with TACK_MSG_CARD_WAITS: twice CHAIN_BYTES, which chains carry */
 	struct shm *shm; /* the shared-memory transport's own */
 	void *state;	 /* the verbs transport's */
+	struct lobby *lobby; /* that of the transport that joins the two */
+	struct address address; /* if it is alone */
 	const char *nics[TACK_MSG_MAX_NICS];
 	_Atomic uint64_t page_faults; /* any of its threads counts */
+
+	/* The caller's side marks the peers that a receive has named, whose deaths matter. */
+	bool expected[TACK_MSG_MAX_RANKS];
 };
+
+static inline int
+most_peers(const struct endpoint *self)
+{
+	return self->alone ? TACK_MSG_MAX_RANKS : self->size;
+}
 
 /* What a rank tells the others, so that they can reach its part of a window. */
 struct part_address {
@@ -212,6 +224,15 @@ struct transport {
 
 extern const struct transport tmsg_shm;
 extern const struct transport tmsg_verbs;
+/* For a context that is alone: one of those two for each peer, and no windows. */
+extern const struct transport tmsg_alone;
+
+/* Returns the rank of a peer that was not yet known. */
+int tmsg_alone_add(struct endpoint *self, const struct address *address);
+/* It is readable when sleep() would end. */
+int tmsg_alone_descriptor(const struct endpoint *self);
+/* Has it become so after this time at the latest. */
+void tmsg_alone_set_alarm(struct endpoint *self, int timeout_ms);
 
 /* What a transport calls. */
 
@@ -235,6 +256,13 @@ void tmsg_peer_explain(struct endpoint *self, int peer, const char *cause);
 /* These two lead to disconnect(), later in the same step. */
 void tmsg_peer_lost(struct endpoint *self, int peer, int status, bool died);
 void tmsg_peer_malformed(struct endpoint *self, int peer);
+/* For a context that is alone: the rank that has an address, or -1. */
+int tmsg_peer_find(const struct endpoint *self, const struct address *address);
+/* 0 if the next may be called. */
+int tmsg_peers_have_room(const struct endpoint *self);
+/* Gives an address the next rank. A living peer on this host has the CPUs on which it may run. */
+int tmsg_peer_add(struct endpoint *self, const struct address *address, size_t max_payload,
+		  const cpu_set_t *cpus);
 /* Why a peer is gone, or 0. */
 int tmsg_peer_status(const struct endpoint *self, int peer);
 /* The window whose local part holds these bytes, or NULL. */

@@ -16,6 +16,7 @@
 #include <infiniband/tm_types.h>
 
 #include "tack_msg.h"
+#include "tack_shm.h"
 
 #define WIRE_VERSION 3
 
@@ -90,6 +91,26 @@ struct wire_atomic {
 	__be64 value;
 	__be64 compare;
 };
+
+/* Where a context that is alone can be reached. */
+struct address {
+	uint64_t nonce; /* its name */
+	uint64_t host;	/* the same for those that can open each other's memory */
+	int32_t pid;
+	struct tack_shm_file home;
+	uint32_t budget;
+	uint8_t version;
+	uint8_t nic_count; /* 0 if other hosts cannot reach it; else the rest is of the first */
+	uint8_t link;
+	uint8_t global;
+	uint16_t lid;
+	uint16_t unused;
+	uint32_t porter; /* a queue pair for datagrams */
+	uint8_t gid[16];
+	uint32_t spare;
+};
+
+static_assert(sizeof(struct address) == sizeof(struct tack_msg_address), "address size");
 
 /* A packet as it arrives. The header is a copy, but a peer may still be able to change the rest. */
 struct packet {

@@ -26,11 +26,12 @@ drain_departed(struct endpoint *self, int peer)
 	struct shm *shm = self->shm;
 	struct shm_peer *other = &shm->peers[peer];
 	uint64_t end = other->reader.position + RING_SIZE;
-	bool died = atomic_load(&other->info->state) != RANK_CLOSED, heard;
+	bool died, heard;
 	struct packet left;
 
 	/* After its state, so that this shows all that it wrote. */
 	tmsg_shm_find_writers(self);
+	died = atomic_load(&other->info->state) != RANK_CLOSED;
 	heard = other->attention != RING_UNHEARD;
 	while (heard && other->reader.position < end && read_ring(self, other, NULL))
 		continue;
@@ -48,12 +49,14 @@ shm_watch(struct endpoint *self)
 
 	for (int i = 0; i < MIN(PEERS_PER_WATCH, self->size); i++) {
 		shm->next_watched = (shm->next_watched + 1) % self->size;
-		tmsg_shm_is_alive(self, shm->next_watched);
+		if (shm->peers[shm->next_watched].info != NULL)
+			tmsg_shm_is_alive(self, shm->next_watched);
 	}
 	tmsg_shm_find_writers(self);
 	tmsg_shm_rest_rings(shm);
 	for (int peer = 0; peer < self->size; peer++)
 		if (tmsg_peer_status(self, peer) == 0 && peer != self->rank &&
+		    shm->peers[peer].info != NULL &&
 		    tmsg_shm_has_left(self, peer))
 			drain_departed(self, peer);
 }
@@ -62,8 +65,10 @@ static void
 shm_disconnect(struct endpoint *self, int peer)
 {
 	struct shm *shm = self->shm;
+	int seat = shm->peers[peer].seat;
 
-	atomic_fetch_or(&shm->rank_info->disconnected[peer / 64], rank_bit(peer));
+	if (seat >= 0)
+		atomic_fetch_or(&shm->rank_info->disconnected[seat / 64], rank_bit(seat));
 	tmsg_shm_relays_fail(self, &shm->peers[peer]);
 }
 
@@ -151,8 +156,8 @@ map_rings(struct endpoint *self, int fd)
 }
 
 /* The lock needs a description of the file that is ours alone, so the file is opened anew. */
-static int
-take_lock(struct endpoint *self, int fd)
+int
+tmsg_shm_take_lock(struct endpoint *self, int fd, struct rank_info *own)
 {
 	struct flock lock = { .l_type = F_WRLCK, .l_start = self->rank, .l_len = 1 };
 	char path[sizeof("/proc/self/fd/-2147483648")];
@@ -164,10 +169,18 @@ take_lock(struct endpoint *self, int fd)
 		return tmsg_fail_system(-errno, "cannot lock the shared memory through /proc");
 	shm->proof = now_ns();
 	shm->next_watched = self->rank;
-	shm->rank_info = rank_info_of(shm, self->rank);
+	shm->rank_info = own;
 	shm->rank_info->pid = getpid();
 	shm->rank_info->proof = shm->proof;
 	shm->rank_info->proof_address = (uintptr_t)&shm->proof;
+	return 0;
+}
+
+static void
+seat_ranks(struct endpoint *self)
+{
+	struct shm *shm = self->shm;
+
 	for (int peer = 0; peer < self->size; peer++) {
 		struct rank_info *info = rank_info_of(shm, peer);
 
@@ -182,28 +195,37 @@ take_lock(struct endpoint *self, int fd)
 			.our_seat = self->rank,
 			.lock_fd = shm->lock_fd,
 			.lock_byte = peer,
+			.bell = -1,
 		};
+		shm->seated[peer] = &shm->peers[peer];
 	}
+}
+
+int
+tmsg_shm_create(struct endpoint *self)
+{
+	struct shm *shm = calloc(1, sizeof(*shm) + most_peers(self) * sizeof(shm->peers[0]));
+
+	if (shm == NULL)
+		return tmsg_fail_system(-ENOMEM, "cannot open a context");
+	shm->lock_fd = shm->home_fd = -1;
+	self->shm = shm;
+	tmsg_shm_choices_init(self);
 	return 0;
 }
 
 static int
 shm_open_job(struct endpoint *self)
 {
-	struct shm *shm = calloc(1, sizeof(*shm) + self->size * sizeof(shm->peers[0]));
-	int fd, error;
+	int error = tmsg_shm_create(self), fd = error != 0 ? error : share_rings(self);
 
-	if (shm == NULL)
-		return tmsg_fail_system(-ENOMEM, "cannot open a context");
-	shm->lock_fd = -1;
-	self->shm = shm;
-	tmsg_shm_choices_init(self);
-	fd = share_rings(self);
 	if (fd < 0)
 		return fd;
 	error = map_rings(self, fd);
 	if (error == 0)
-		error = take_lock(self, fd);
+		error = tmsg_shm_take_lock(self, fd, rank_info_of(self->shm, self->rank));
+	if (error == 0)
+		seat_ranks(self);
 	close(fd);
 	return tmsg_wireup_agree(self->wireup, error);
 }

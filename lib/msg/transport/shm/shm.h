@@ -57,17 +57,20 @@ enum attention {
 /* A seat is a writer's place among a reader's rings and bits. In a job, it is the writer's rank. */
 struct shm_peer {
 	struct ring_writer writer;
-	struct rank_info *info;
+	struct rank_info *info; /* NULL if it is not on this host */
 	_Atomic uint64_t *our_word; /* of its `writers` */
 	uint64_t our_bit;
 	struct ring_reader reader;
 	int rank;
-	int seat;     /* its own, with us */
+	int seat;     /* its own, with us, or -1 */
 	int our_seat; /* with it */
 	enum attention attention;
 	uint64_t watched_position; /* the reader's, at the last watch */
 	int lock_fd;		   /* a file in which it locks a byte while it lives */
 	int lock_byte;
+	int bell; /* wakes it, or -1 if a futex does */
+	struct tack_shm_region home;	  /* if it is alone: its `info` */
+	struct tack_shm_region ring_pages; /* and our ring there */
 	enum reach reach;
 	pid_t pid;
 	uint64_t tickets;
@@ -100,8 +103,10 @@ struct shm {
 	uint64_t unbilled;     /* that work's time, since one ended */
 	LIST_HEAD(, shm_peer) relaying;
 	struct shm_peer *polled[TACK_MSG_MAX_RANKS];
+	struct shm_peer *seated[TACK_MSG_MAX_RANKS];
 	struct tack_shm_region region; /* each rank_info, the rings to us, and those from us */
 	int lock_fd; /* holds a lock on our byte of the job's file for as long as we live */
+	int home_fd; /* if we are alone: what others open */
 	int next_watched;
 	uint64_t proof;
 	struct copy_choice choices[COPY_CHOICES];
@@ -146,10 +151,27 @@ ring_between(const struct endpoint *self, int writer, int reader)
 static inline void
 wake_peer(const struct shm_peer *other)
 {
-	wake_if_asleep(&other->info->asleep);
+	_Atomic uint32_t *asleep = &other->info->asleep;
+
+	if (likely(atomic_load(asleep) == 0) || atomic_exchange(asleep, 0) == 0)
+		return;
+	if (other->bell >= 0)
+		tmsg_bell_ring(other->bell);
+	else
+		tmsg_futex_wake(asleep);
 }
 
 /* From the bottom up. */
+
+/* shm_home.c, for a context that is alone */
+/* Makes the memory in which others write to us, and puts its name in our address. */
+int tmsg_shm_home_open(struct endpoint *self, int bell);
+/* Adds a peer of this host, and returns its rank. */
+int tmsg_shm_home_visit(struct endpoint *self, const struct address *address);
+/* Finds out who has taken a seat with us. */
+void tmsg_shm_home_welcome(struct endpoint *self, int seat);
+void tmsg_shm_home_leave(struct endpoint *self);
+void tmsg_shm_home_close(struct endpoint *self);
 
 /* shm_peer.c */
 bool tmsg_shm_send(struct endpoint *self, int peer, struct header header, const void *payload,
@@ -194,5 +216,10 @@ void tmsg_shm_fetch(struct endpoint *self, struct transfer *receive);
 bool tmsg_shm_help(struct endpoint *self, struct transfer *send, const struct packet *packet);
 /* Ends the receives whose helpers have finished or died; false if there were none. */
 bool tmsg_shm_collect_help(struct endpoint *self);
+
+/* shm.c: what a context that is alone shares with a job. */
+int tmsg_shm_create(struct endpoint *self);
+/* Shows others, by a byte of this file, that we live. */
+int tmsg_shm_take_lock(struct endpoint *self, int fd, struct rank_info *own);
 
 #endif /* MSG_SHM_H */

@@ -132,9 +132,10 @@ tmsg_shm_help(struct endpoint *self, struct transfer *send, const struct packet 
 	if (copy_request.ticket < HELP_FIRST_TICKET ||
 	    !range_fits(copy_request.offset, copy_request.length, send->length))
 		return false;
+	if (!tmsg_shm_can_reach(self, other))
+		return true;
 	slot = &other->writer.ring->help[copy_request.ticket % RING_HELP_SLOTS];
-	if (!tmsg_shm_can_reach(self, other) ||
-	    !atomic_compare_exchange_strong(slot, &copy_request.ticket, HELP_TAKEN))
+	if (!atomic_compare_exchange_strong(slot, &copy_request.ticket, HELP_TAKEN))
 		return true;
 	copied = tmsg_shm_is_present(self, other->rank) &&
 		 tmsg_shm_copy(other, true, send->local + copy_request.offset,

@@ -34,7 +34,9 @@ tmsg_shm_send(struct endpoint *self, int peer, struct header header, const void 
 {
 	struct shm_peer *other = &self->shm->peers[peer];
 
-	if (!ring_write(&other->writer, header, payload, size))
+	/* A peer that had gone before we came has no ring. */
+	if (unlikely(other->writer.ring == NULL) ||
+	    !ring_write(&other->writer, header, payload, size))
 		return false;
 	/* Keeps the compiler from looking before the packet is written. */
 	atomic_signal_fence(memory_order_seq_cst);
@@ -64,8 +66,10 @@ tmsg_shm_find_writers(struct endpoint *self)
 		for (; bits != 0; bits &= bits - 1) {
 			int seat = 64 * word + __builtin_ctzll(bits);
 
-			if (seat < self->size)
-				tmsg_shm_poll_ring(shm, &shm->peers[seat]);
+			if (shm->seated[seat] == NULL && self->alone)
+				tmsg_shm_home_welcome(self, seat);
+			if (shm->seated[seat] != NULL)
+				tmsg_shm_poll_ring(shm, shm->seated[seat]);
 		}
 	}
 }
@@ -106,6 +110,8 @@ tmsg_shm_is_alive(const struct endpoint *self, int peer)
 	struct flock lock = { .l_type = F_WRLCK, .l_start = other->lock_byte, .l_len = 1 };
 	uint32_t present = RANK_PRESENT;
 
+	if (other->lock_fd < 0)
+		return false;
 	if (peer == self->rank || fcntl(other->lock_fd, F_OFD_GETLK, &lock) != 0 ||
 	    lock.l_type != F_UNLCK)
 		return true;
@@ -152,7 +158,7 @@ tmsg_shm_can_reach(struct endpoint *self, struct shm_peer *other)
 		bool proven;
 
 		other->pid = other->info->pid;
-		proven = self->options->direct_copy &&
+		proven = self->options->direct_copy && other->writer.ring != NULL &&
 			 tmsg_shm_copy(other, false, &proof, other->info->proof_address,
 				       sizeof(proof)) &&
 			 proof == other->info->proof;

@@ -1,0 +1,208 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/*
+ * The transport of a context that is alone: shared memory, for the peers whose memory it can open.
+ * It sleeps on a descriptor. transport.h has the threading rules.
+ */
+
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/stat.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "shm/shm_poll.h"
+
+/* Where a context waits. */
+struct lobby {
+	int events; /* an epoll set of the rest */
+	int bell[2];
+	int alarm;
+};
+
+/* Neighbours have one kernel, one host name, one user and one space of pids. */
+static uint64_t
+name_host(void)
+{
+	struct {
+		char host[HOST_ID_SIZE];
+		uint64_t user;
+		uint64_t pids;
+	} facts = { .user = geteuid() };
+	uint64_t hash = UINT64_C(0xcbf29ce484222325);
+	struct stat pids;
+
+	tmsg_identify_host(facts.host);
+	if (stat("/proc/self/ns/pid", &pids) == 0)
+		facts.pids = pids.st_ino;
+	for (size_t i = 0; i < sizeof(facts); i++)
+		hash = (hash ^ ((const uint8_t *)&facts)[i]) * UINT64_C(0x100000001b3);
+	return hash;
+}
+
+static int
+listen_to(const struct lobby *lobby, int fd)
+{
+	struct epoll_event readable = { .events = EPOLLIN };
+
+	if (fd < 0 || epoll_ctl(lobby->events, EPOLL_CTL_ADD, fd, &readable) != 0)
+		return tmsg_fail_system(-errno, "cannot make a descriptor to wait on");
+	return 0;
+}
+
+static int
+open_lobby(struct endpoint *self)
+{
+	struct lobby *lobby = malloc(sizeof(*lobby));
+	int error;
+
+	if (lobby == NULL)
+		return tmsg_fail_system(-ENOMEM, "cannot open a context");
+	*lobby = (struct lobby){ .events = epoll_create1(EPOLL_CLOEXEC), .bell = { -1, -1 }, .alarm = -1 };
+	self->lobby = lobby;
+	if (lobby->events < 0 || pipe2(lobby->bell, O_CLOEXEC | O_NONBLOCK) != 0)
+		return listen_to(lobby, -1);
+	lobby->alarm = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+	error = listen_to(lobby, lobby->alarm);
+	return error != 0 ? error : listen_to(lobby, lobby->bell[0]);
+}
+
+static int
+alone_open(struct endpoint *self)
+{
+	int error = tmsg_shm_create(self);
+
+	self->address = (struct address){
+		.nonce = tmsg_nonce(),
+		.host = name_host(),
+		.budget = self->options->unexpected,
+		.version = WIRE_VERSION,
+	};
+	if (error == 0)
+		error = open_lobby(self);
+	if (error == 0)
+		error = tmsg_shm_home_open(self, self->lobby->bell[0]);
+	if (error == 0)
+		error = tmsg_shm_take_lock(self, self->shm->home_fd,
+					   (struct rank_info *)self->shm->region.base);
+	if (error == 0)
+		error = tmsg_shm_home_visit(self, &self->address);
+	if (error == 0 && self->shm->peers[0].writer.ring == NULL)
+		return tmsg_fail(-ENOENT, "/proc does not show this process");
+	return error;
+}
+
+static void
+alone_close(struct endpoint *self)
+{
+	struct lobby *lobby = self->lobby;
+
+	tmsg_shm_home_close(self);
+	tmsg_shm.close(self);
+	if (lobby == NULL)
+		return;
+	tack_shm_fds_close(&(struct tack_shm_fds){
+		4, { lobby->events, lobby->bell[0], lobby->bell[1], lobby->alarm } });
+	free(lobby);
+}
+
+static void
+alone_after_fork(struct endpoint *self)
+{
+	tmsg_shm.after_fork(self);
+}
+
+int
+tmsg_alone_add(struct endpoint *self, const struct address *address)
+{
+	if (address->version != WIRE_VERSION)
+		return tmsg_fail(-EPROTO, "that is no address, or one of another version");
+	if (address->budget != self->address.budget)
+		return tmsg_fail(-EINVAL, "the peer has another unexpected= option");
+	if (address->host != self->address.host)
+		return tmsg_fail(-ENETUNREACH, "the peer is on another host");
+	return tmsg_shm_home_visit(self, address);
+}
+
+static void
+alone_watch(struct endpoint *self)
+{
+	tmsg_shm.watch(self);
+}
+
+static void
+alone_disconnect(struct endpoint *self, int peer)
+{
+	tmsg_shm.disconnect(self, peer);
+}
+
+static bool
+alone_leave(struct endpoint *self)
+{
+	tmsg_shm_home_leave(self);
+	return tmsg_shm.leave(self);
+}
+
+static void
+alone_prepare_sleep(struct endpoint *self)
+{
+	tmsg_shm.prepare_sleep(self);
+}
+
+int
+tmsg_alone_descriptor(const struct endpoint *self)
+{
+	return self->lobby->events;
+}
+
+void
+tmsg_alone_set_alarm(struct endpoint *self, int timeout_ms)
+{
+	struct itimerspec once = { .it_value = { timeout_ms / 1000, timeout_ms % 1000 * NS_PER_MS } };
+
+	timerfd_settime(self->lobby->alarm, 0, &once, NULL);
+}
+
+static void
+alone_sleep(struct endpoint *self, int timeout_ms)
+{
+	struct lobby *lobby = self->lobby;
+	bool woken = poll(&(struct pollfd){ lobby->events, POLLIN, 0 }, 1, timeout_ms) > 0;
+	char rings[64];
+
+	tmsg_shm.sleep(self, 0);
+	if (!woken)
+		return;
+	while (read(lobby->bell[0], rings, sizeof(rings)) == sizeof(rings))
+		continue;
+	tmsg_alone_set_alarm(self, 0);
+}
+
+static void
+alone_expose(struct endpoint *self, struct transfer *send)
+{
+	tmsg_shm.expose(self, send);
+}
+
+const struct transport tmsg_alone = {
+	.name = "shm",
+	.max_payload = RING_MAX_PAYLOAD,
+	.open = alone_open,
+	.close = alone_close,
+	.after_fork = alone_after_fork,
+	.send = tmsg_shm_send,
+	.poll = tmsg_shm_poll,
+	.watch = alone_watch,
+	.disconnect = alone_disconnect,
+	.leave = alone_leave,
+	.prepare_sleep = alone_prepare_sleep,
+	.sleep = alone_sleep,
+	.expose = alone_expose,
+	.unexpose = tmsg_shm_unexpose,
+	.fetch = tmsg_shm_fetch,
+	.help = tmsg_shm_help,
+};
