@@ -46,6 +46,7 @@ msg_layers = {
     )],
     'verbs': [msg_transport, files(
         'transport/verbs/verbs.c',
+        'transport/verbs/verbs_calls.c',
         'transport/verbs/verbs_chain.c',
         'transport/verbs/verbs_choice.c',
         'transport/verbs/verbs_connect.c',
@@ -54,6 +55,7 @@ msg_layers = {
         'transport/verbs/verbs_mlx5.c',
         'transport/verbs/verbs_nics.c',
         'transport/verbs/verbs_pager.c',
+        'transport/verbs/verbs_porter.c',
         'transport/verbs/verbs_receive.c',
         'transport/verbs/verbs_regions.c',
         'transport/verbs/verbs_send.c',

@@ -166,3 +166,9 @@ def test_the_check_tells_what_the_ports_lack(tmp_path):
 def test_the_manual_lists_what_the_check_checks():
     section = (TOP / "doc/offloads.md").read_text().split("## What only a card")[1]
     assert re.findall(r"(?m)^\| `([a-z-]+)` \|", section) == ASSUMPTIONS and len(ASSUMPTIONS) > 5
+
+
+def test_contexts_that_are_alone():
+    done, counters = run_counted([*RDMA, "--ack-timeout=8"], [BUILD / "app/test/test-msg-alone"],
+                                 TACK_MSG_OPTIONS=BOTH, HWLOC_PLUGINS_PATH="/none")
+    assert done.returncode == 0 and counters["violations"] == 0, done.stdout + done.stderr

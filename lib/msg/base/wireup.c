@@ -226,7 +226,7 @@ tmsg_wireup_gather(struct wireup *wireup, const void *mine, size_t size, void *a
 {
 	int error = 0;
 
-	if (wireup->sockets == NULL)
+	if (wireup->sockets == NULL && wireup->launched)
 		return tmsg_pmix_gather(wireup, mine, size, all);
 	if (wireup->rank != 0) {
 		error = send_bytes(wireup, 0, mine, size);

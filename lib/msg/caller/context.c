@@ -135,6 +135,7 @@ stand_alone(struct tack_msg *msg)
 	if (msg->options.threaded)
 		return tmsg_fail(-ENOTSUP, "a context that is alone cannot have engine=thread");
 	msg->endpoint.alone = true;
+	msg->wireup.size = 1;
 	msg->transport = &tmsg_alone;
 	return 0;
 }
@@ -262,7 +263,15 @@ tack_msg_size(const struct tack_msg *msg)
 const char *
 tack_msg_transport(const struct tack_msg *msg)
 {
-	return msg->transport->name;
+	return msg->endpoint.alone && msg->endpoint.state != NULL ? "shm+verbs" : msg->transport->name;
+}
+
+const char *
+tack_msg_peer_transport(const struct tack_msg *msg, int peer)
+{
+	if (peer < 0 || peer >= msg->size)
+		return NULL;
+	return (msg->endpoint.alone ? tmsg_alone_transport(&msg->endpoint, peer) : msg->transport)->name;
 }
 
 const char *

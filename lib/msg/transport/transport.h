@@ -229,6 +229,7 @@ extern const struct transport tmsg_alone;
 
 /* Returns the rank of a peer that was not yet known. */
 int tmsg_alone_add(struct endpoint *self, const struct address *address);
+const struct transport *tmsg_alone_transport(const struct endpoint *self, int peer);
 /* It is readable when sleep() would end. */
 int tmsg_alone_descriptor(const struct endpoint *self);
 /* Has it become so after this time at the latest. */

@@ -3,12 +3,13 @@
  */
 
 /*
- * The transport of a context that is alone: shared memory, for the peers whose memory it can open.
- * It sleeps on a descriptor. transport.h has the threading rules.
+ * The transport of a context that is alone: shared memory, for the peers whose memory it can open,
+ * and verbs for the others. It sleeps on a descriptor. transport.h has the threading rules.
  */
 
 #include <fcntl.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/stat.h>
@@ -16,12 +17,14 @@
 #include <unistd.h>
 
 #include "shm/shm_poll.h"
+#include "verbs/verbs_calls.h"
 
 /* Where a context waits. */
 struct lobby {
 	int events; /* an epoll set of the rest */
 	int bell[2];
 	int alarm;
+	char why_no_verbs[256];
 };
 
 /* Neighbours have one kernel, one host name, one user and one space of pids. */
@@ -72,13 +75,50 @@ open_lobby(struct endpoint *self)
 }
 
 static int
+start_verbs(struct endpoint *self)
+{
+	struct verbs *verbs;
+	int error, count = 0;
+	struct ibv_device **devices;
+
+	if (self->options->transport == TRANSPORT_SHM)
+		return tmsg_fail(-ENETUNREACH, "transport=shm is set");
+	/* This is much quicker than the survey of the host's topology. */
+	devices = ibv_get_device_list(&count);
+	if (devices != NULL)
+		ibv_free_device_list(devices);
+	if (count <= 0)
+		return tmsg_fail(-ENODEV, "this host has no RDMA NIC");
+	error = tmsg_calls_open(self);
+	verbs = self->state;
+	if (error == 0)
+		error = listen_to(self->lobby, verbs->wake_fd);
+	for (unsigned int nic = 0; error == 0 && nic < verbs->nic_count; nic++)
+		error = listen_to(self->lobby, verbs->nics[nic].channel->fd);
+	return error;
+}
+
+/* Neighbours need no NIC, so a failure is kept for the first peer that does. */
+static int
+open_verbs(struct endpoint *self)
+{
+	int error = start_verbs(self);
+
+	if (error == 0 || self->options->transport == TRANSPORT_VERBS)
+		return error;
+	snprintf(self->lobby->why_no_verbs, sizeof(self->lobby->why_no_verbs), "%s", tack_msg_error());
+	tmsg_calls_close(self);
+	return 0;
+}
+
+static int
 alone_open(struct endpoint *self)
 {
 	int error = tmsg_shm_create(self);
 
 	self->address = (struct address){
 		.nonce = tmsg_nonce(),
-		.host = name_host(),
+		.host = self->options->transport == TRANSPORT_VERBS ? tmsg_nonce() : name_host(),
 		.budget = self->options->unexpected,
 		.version = WIRE_VERSION,
 	};
@@ -93,7 +133,7 @@ alone_open(struct endpoint *self)
 		error = tmsg_shm_home_visit(self, &self->address);
 	if (error == 0 && self->shm->peers[0].writer.ring == NULL)
 		return tmsg_fail(-ENOENT, "/proc does not show this process");
-	return error;
+	return error != 0 ? error : open_verbs(self);
 }
 
 static void
@@ -101,6 +141,7 @@ alone_close(struct endpoint *self)
 {
 	struct lobby *lobby = self->lobby;
 
+	tmsg_calls_close(self);
 	tmsg_shm_home_close(self);
 	tmsg_shm.close(self);
 	if (lobby == NULL)
@@ -110,10 +151,30 @@ alone_close(struct endpoint *self)
 	free(lobby);
 }
 
+static bool
+has_verbs(const struct endpoint *self)
+{
+	return self->state != NULL;
+}
+
+static bool
+is_neighbour(const struct endpoint *self, int peer)
+{
+	return self->shm->peers[peer].info != NULL;
+}
+
+const struct transport *
+tmsg_alone_transport(const struct endpoint *self, int peer)
+{
+	return is_neighbour(self, peer) ? &tmsg_shm : &tmsg_verbs;
+}
+
 static void
 alone_after_fork(struct endpoint *self)
 {
 	tmsg_shm.after_fork(self);
+	if (has_verbs(self))
+		tmsg_calls_after_fork(self);
 }
 
 int
@@ -123,34 +184,60 @@ tmsg_alone_add(struct endpoint *self, const struct address *address)
 		return tmsg_fail(-EPROTO, "that is no address, or one of another version");
 	if (address->budget != self->address.budget)
 		return tmsg_fail(-EINVAL, "the peer has another unexpected= option");
-	if (address->host != self->address.host)
-		return tmsg_fail(-ENETUNREACH, "the peer is on another host");
-	return tmsg_shm_home_visit(self, address);
+	if (address->host == self->address.host)
+		return tmsg_shm_home_visit(self, address);
+	if (!has_verbs(self))
+		return tmsg_fail(-ENETUNREACH, "the peer is on another host, and %s",
+				 self->lobby->why_no_verbs);
+	return tmsg_calls_add(self, address);
+}
+
+static bool
+alone_send(struct endpoint *self, int peer, struct header header, const void *payload, size_t size)
+{
+	if (is_neighbour(self, peer))
+		return tmsg_shm_send(self, peer, header, payload, size);
+	return tmsg_calls_send(self, peer, header, payload, size);
+}
+
+static bool
+alone_poll(struct endpoint *self)
+{
+	bool worked;
+
+	if (!has_verbs(self))
+		return tmsg_shm_poll(self);
+	worked = tmsg_shm_poll(self);
+	return tmsg_calls_poll(self) || worked;
 }
 
 static void
 alone_watch(struct endpoint *self)
 {
 	tmsg_shm.watch(self);
+	if (has_verbs(self))
+		tmsg_calls_watch(self);
 }
 
 static void
 alone_disconnect(struct endpoint *self, int peer)
 {
-	tmsg_shm.disconnect(self, peer);
+	tmsg_alone_transport(self, peer)->disconnect(self, peer);
 }
 
 static bool
 alone_leave(struct endpoint *self)
 {
 	tmsg_shm_home_leave(self);
-	return tmsg_shm.leave(self);
+	return tmsg_shm.leave(self) && (!has_verbs(self) || tmsg_calls_leave(self));
 }
 
 static void
 alone_prepare_sleep(struct endpoint *self)
 {
 	tmsg_shm.prepare_sleep(self);
+	if (has_verbs(self))
+		tmsg_verbs.prepare_sleep(self);
 }
 
 int
@@ -175,6 +262,8 @@ alone_sleep(struct endpoint *self, int timeout_ms)
 	char rings[64];
 
 	tmsg_shm.sleep(self, 0);
+	if (has_verbs(self))
+		tmsg_verbs.sleep(self, 0);
 	if (!woken)
 		return;
 	while (read(lobby->bell[0], rings, sizeof(rings)) == sizeof(rings))
@@ -185,7 +274,39 @@ alone_sleep(struct endpoint *self, int timeout_ms)
 static void
 alone_expose(struct endpoint *self, struct transfer *send)
 {
-	tmsg_shm.expose(self, send);
+	/* A short payload is not worth a registration. */
+	if (is_neighbour(self, send->peer) || send->length > TACK_MSG_MAX_INJECT)
+		tmsg_alone_transport(self, send->peer)->expose(self, send);
+}
+
+static void
+alone_unexpose(struct endpoint *self, struct transfer *send)
+{
+	tmsg_alone_transport(self, send->peer)->unexpose(self, send);
+}
+
+static void
+alone_fetch(struct endpoint *self, struct transfer *receive)
+{
+	tmsg_alone_transport(self, receive->peer)->fetch(self, receive);
+}
+
+static bool
+alone_help(struct endpoint *self, struct transfer *send, const struct packet *packet)
+{
+	return is_neighbour(self, send->peer) && tmsg_shm_help(self, send, packet);
+}
+
+static int
+alone_pin(struct endpoint *self, void *buffer, size_t length)
+{
+	return has_verbs(self) ? tmsg_verbs.pin(self, buffer, length) : 0;
+}
+
+static int
+alone_unpin(struct endpoint *self, void *buffer)
+{
+	return has_verbs(self) ? tmsg_verbs.unpin(self, buffer) : 0;
 }
 
 const struct transport tmsg_alone = {
@@ -194,15 +315,17 @@ const struct transport tmsg_alone = {
 	.open = alone_open,
 	.close = alone_close,
 	.after_fork = alone_after_fork,
-	.send = tmsg_shm_send,
-	.poll = tmsg_shm_poll,
+	.send = alone_send,
+	.poll = alone_poll,
 	.watch = alone_watch,
 	.disconnect = alone_disconnect,
 	.leave = alone_leave,
 	.prepare_sleep = alone_prepare_sleep,
 	.sleep = alone_sleep,
 	.expose = alone_expose,
-	.unexpose = tmsg_shm_unexpose,
-	.fetch = tmsg_shm_fetch,
-	.help = tmsg_shm_help,
+	.unexpose = alone_unexpose,
+	.fetch = alone_fetch,
+	.help = alone_help,
+	.pin = alone_pin,
+	.unpin = alone_unpin,
 };

@@ -46,7 +46,8 @@ poll_nics(struct endpoint *self)
 		for (int i = 0; i < count; i++)
 			take_completion(self, nic, &completions[i]);
 		for (int peer = 0; count < 0 && peer < self->size; peer++)
-			tmsg_verbs_note_failure(verbs, peer, -EIO);
+			if (verbs->peers[peer].ready)
+				tmsg_verbs_note_failure(verbs, peer, -EIO);
 		worked |= count > 0;
 	}
 	return worked;
@@ -107,7 +108,8 @@ verbs_watch(struct endpoint *self)
 		int peer = verbs->next_probed = (verbs->next_probed + 1) % turns;
 		struct work *work;
 
-		if (peer >= self->size || peer == self->rank || tmsg_peer_status(self, peer) != 0 ||
+		if (peer >= self->size || peer == self->rank || !verbs->peers[peer].ready ||
+		    tmsg_peer_status(self, peer) != 0 ||
 		    self->closing)
 			continue;
 		work = tmsg_work_take(verbs, peer, WORK_ACCESS, 1);
@@ -117,20 +119,25 @@ verbs_watch(struct endpoint *self)
 }
 
 static void
+break_pair(struct ibv_qp *pair)
+{
+	if (pair != NULL)
+		ibv_modify_qp(pair, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR }, IBV_QP_STATE);
+}
+
+static void
 verbs_disconnect(struct endpoint *self, int rank)
 {
 	struct verbs *verbs = self->state;
 	struct verbs_peer *peer = &verbs->peers[rank];
-	struct ibv_qp_attr failed = { .qp_state = IBV_QPS_ERR };
 
 	for (unsigned int lane = 0; lane < peer->lane_count; lane++)
-		ibv_modify_qp(peer->lanes[lane], &failed, IBV_QP_STATE);
-	ibv_modify_qp(peer->packets, &failed, IBV_QP_STATE);
-	ibv_modify_qp(peer->pager_lane, &failed, IBV_QP_STATE);
-	if (peer->chain != NULL)
-		ibv_modify_qp(peer->chain, &failed, IBV_QP_STATE);
+		break_pair(peer->lanes[lane]);
+	break_pair(peer->packets);
+	break_pair(peer->pager_lane);
+	break_pair(peer->chain);
 	if (verbs->tags != NULL) {
-		ibv_modify_qp(peer->matcher, &failed, IBV_QP_STATE);
+		break_pair(peer->matcher);
 		tmsg_tags_disconnect(verbs);
 	}
 	peer->disconnected = true;
@@ -176,11 +183,12 @@ leave_peer(struct endpoint *self, int rank)
 static bool
 verbs_leave(struct endpoint *self)
 {
+	struct verbs *verbs = self->state;
 	bool over = true;
 
 	for (int rank = 0; rank < self->size; rank++)
-		if (rank != self->rank && tmsg_peer_status(self, rank) == 0 &&
-		    !closed_flags(self->state)[rank])
+		if (rank != self->rank && verbs->peers[rank].ready && tmsg_peer_status(self, rank) == 0 &&
+		    !closed_flags(verbs)[rank])
 			over &= leave_peer(self, rank);
 	return over;
 }

@@ -81,6 +81,15 @@ struct verbs_hello {
 	struct nic_info nics[TACK_MSG_MAX_NICS];
 };
 
+/* What a rank tells a peer: the numbers of the queue pairs that it has made for it. */
+enum {
+	ROW_PAGER,
+	ROW_PACKETS,
+	ROW_MATCHER,
+	ROW_CHAIN,
+	ROW_LANES,
+};
+
 /* Memory that is registered with every NIC. */
 struct region {
 	LIST_ENTRY(region) entry;
@@ -126,6 +135,8 @@ struct verbs_peer {
 	bool unsignaled_owed;	 /* and they include owed packets */
 	int failure;		 /* seen on a lane, but not yet acted on */
 	const char *cause;	 /* of that, if a completion gave one */
+	bool ready;		 /* it has connected its end too */
+	int our_rank;		 /* as it counts */
 	bool told_closed;
 	bool disconnected;
 	bool parking; /* it has parked packets */
@@ -184,6 +195,7 @@ struct verbs {
 	_Atomic uint32_t asleep;
 	struct ibv_cq *pager_cq;
 	struct pager *pager;
+	struct calls *calls; /* NULL in a job */
 	unsigned int parked_count;
 	struct parked parked[TACK_MSG_MAX_NICS * VERBS_RECEIVES]; /* oldest first */
 	struct verbs_peer peers[];
@@ -247,6 +259,11 @@ void tmsg_verbs_after_fork(struct endpoint *self);
 /* verbs_connect.c */
 int tmsg_verbs_open(struct endpoint *self);
 void tmsg_verbs_close(struct endpoint *self);
+/* The two steps of connecting to a peer. The first fills in our row, and the second takes its own. */
+int tmsg_verbs_create_lanes(struct endpoint *self, int rank, uint32_t *row);
+int tmsg_verbs_connect_peer(struct endpoint *self, int rank, const uint32_t *row);
+struct ibv_ah_attr tmsg_verbs_path(const struct options *options, const struct nic *nic,
+				   const struct nic_info *ours, const struct nic_info *theirs);
 
 /* verbs_regions.c */
 /* A registration that covers a buffer, or NULL. Release it when the buffer is done with. */

@@ -18,15 +18,6 @@
 #define RNR_TIMER 12 /* 0.64 ms */
 #define HOP_LIMIT 64
 
-/* What a rank tells a peer: the numbers of the queue pairs that it has made for it. */
-enum {
-	ROW_PAGER,
-	ROW_PACKETS,
-	ROW_MATCHER,
-	ROW_CHAIN,
-	ROW_LANES,
-};
-
 static int
 prepare_buffers(struct verbs *verbs, struct verbs_hello *hello)
 {
@@ -107,7 +98,8 @@ prepare(struct endpoint *self, unsigned int links, struct verbs_hello *hello)
 		verbs->pager = tmsg_pager_create(self);
 	if (verbs->pager == NULL)
 		return tmsg_fail_system(-errno, "cannot set up verbs");
-	self->offloads = hello->offloads = offer_offloads(self, hello);
+	if (!self->alone)
+		self->offloads = hello->offloads = offer_offloads(self, hello);
 	return prepare_buffers(verbs, hello);
 }
 
@@ -128,6 +120,8 @@ exchange_nics(struct endpoint *self, const struct verbs_hello *mine)
 			break;
 		}
 		peer->hello = hellos[rank];
+		peer->ready = true;
+		peer->our_rank = self->rank;
 		peer->lane_count = MAX(verbs->nic_count, peer->hello.nic_count);
 		TAILQ_INIT(&peer->transfers);
 		self->has_atomics &= peer->hello.nics[0].atomics != 0;
@@ -198,25 +192,31 @@ is_partner(const struct endpoint *self, int rank)
 	return false;
 }
 
-static int
-create_lanes(struct endpoint *self, int rank, uint32_t *row)
+int
+tmsg_verbs_create_lanes(struct endpoint *self, int rank, uint32_t *row)
 {
 	struct verbs *verbs = self->state;
 	struct verbs_peer *peer = &verbs->peers[rank];
 	unsigned int main_nic;
 
 	/* One list must see all messages, so with card_tags the first NIC has them. */
-	if (verbs->tags == NULL)
+	if (verbs->tags == NULL && !self->alone)
 		peer->main_lane =
 			tack_topo_deal(TACK_TOPO_ROUND_ROBIN, self->rank, rank, peer->lane_count);
 	main_nic = peer->main_lane % verbs->nic_count;
-	peer->pager_lane = create_pair(&verbs->nics[0], verbs->pager_cq, 0, true);
-	if (peer->pager_lane == NULL)
-		return -errno;
-	peer->packets = create_packet_pair(verbs, &verbs->nics[main_nic]);
+	if (!self->alone) {
+		peer->pager_lane = create_pair(&verbs->nics[0], verbs->pager_cq, 0, true);
+		if (peer->pager_lane == NULL)
+			return -errno;
+		row[ROW_PAGER] = peer->pager_lane->qp_num;
+	}
+	/* Once packets flow, all queue pairs must take as much inline. */
+	peer->packets = self->alone && rank != self->rank
+				? create_pair(&verbs->nics[main_nic], verbs->nics[main_nic].cq,
+					      verbs->max_inline, false)
+				: create_packet_pair(verbs, &verbs->nics[main_nic]);
 	if (peer->packets == NULL)
 		return -errno;
-	row[ROW_PAGER] = peer->pager_lane->qp_num;
 	row[ROW_PACKETS] = peer->packets->qp_num;
 	tmsg_verbs_name(verbs, main_nic, peer->packets, rank);
 	for (unsigned int lane = 0; lane < peer->lane_count; lane++) {
@@ -239,6 +239,22 @@ create_lanes(struct endpoint *self, int rank, uint32_t *row)
 	return verbs->tags != NULL ? create_matcher(verbs, rank, row) : 0;
 }
 
+struct ibv_ah_attr
+tmsg_verbs_path(const struct options *options, const struct nic *nic, const struct nic_info *ours,
+		const struct nic_info *theirs)
+{
+	return (struct ibv_ah_attr){
+		.grh = { .dgid = theirs->gid,
+			 .sgid_index = nic->gid_index,
+			 .hop_limit = HOP_LIMIT,
+			 .traffic_class = options->traffic_class },
+		.dlid = theirs->lid,
+		.sl = options->service_level,
+		.is_global = ours->global || theirs->global,
+		.port_num = nic->port,
+	};
+}
+
 static int
 connect_lane(const struct options *options, struct ibv_qp *qp, const struct nic *nic,
 	     const struct nic_info *ours, const struct nic_info *theirs, uint32_t number)
@@ -257,21 +273,12 @@ connect_lane(const struct options *options, struct ibv_qp *qp, const struct nic 
 		.timeout = ACK_TIMEOUT,
 		.retry_cnt = RETRIES,
 		.rnr_retry = RETRY_FOR_EVER,
-		.ah_attr = {
-			.dlid = theirs->lid,
-			.sl = options->service_level,
-			.is_global = ours->global || theirs->global,
-			.port_num = nic->port,
-		},
+		.ah_attr = tmsg_verbs_path(options, nic, ours, theirs),
 	};
 	int error =
 		ibv_modify_qp(qp, &attributes,
 			      IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 
-	attributes.ah_attr.grh.dgid = theirs->gid;
-	attributes.ah_attr.grh.sgid_index = nic->gid_index;
-	attributes.ah_attr.grh.hop_limit = HOP_LIMIT;
-	attributes.ah_attr.grh.traffic_class = options->traffic_class;
 	attributes.qp_state = IBV_QPS_RTR;
 	if (error == 0)
 		error = ibv_modify_qp(qp, &attributes,
@@ -308,8 +315,8 @@ check_links(const struct endpoint *self, int rank)
 	return 0;
 }
 
-static int
-connect_peer(struct endpoint *self, int rank, const uint32_t *row)
+int
+tmsg_verbs_connect_peer(struct endpoint *self, int rank, const uint32_t *row)
 {
 	struct verbs *verbs = self->state;
 	const struct verbs_peer *peer = &verbs->peers[rank];
@@ -320,7 +327,8 @@ connect_peer(struct endpoint *self, int rank, const uint32_t *row)
 
 	if (error != 0)
 		return error;
-	error = connect_lane(self->options, peer->pager_lane, verbs->nics, ours, theirs,
+	if (peer->pager_lane != NULL)
+		error = connect_lane(self->options, peer->pager_lane, verbs->nics, ours, theirs,
 			     row[ROW_PAGER]);
 	for (unsigned int lane = 0; lane < peer->lane_count && error == 0; lane++) {
 		const struct nic_info *far = &theirs[lane % peer->hello.nic_count];
@@ -351,14 +359,14 @@ connect_all(struct endpoint *self, size_t lanes)
 	struct verbs *verbs = self->state;
 	int error;
 
-	verbs->names = calloc(2 * (size_t)self->size, sizeof(*verbs->names));
+	verbs->names = calloc(2 * (size_t)most_peers(self), sizeof(*verbs->names));
 	if (mine == NULL || verbs->names == NULL) {
 		free(mine);
 		return tmsg_fail_system(-ENOMEM, "cannot set up verbs");
 	}
 	error = prepare_queues(self);
 	for (int rank = 0; rank < self->size && error == 0; rank++) {
-		error = create_lanes(self, rank, mine + rank * row);
+		error = tmsg_verbs_create_lanes(self, rank, mine + rank * row);
 		if (error != 0)
 			tmsg_fail_system(error, "cannot create a queue pair");
 	}
@@ -369,7 +377,7 @@ connect_all(struct endpoint *self, size_t lanes)
 		error = tmsg_wireup_gather(self->wireup, mine, table * sizeof(*mine), mine + table);
 	if (error == 0) {
 		for (int rank = 0; rank < self->size && error == 0; rank++)
-			error = connect_peer(self, rank,
+			error = tmsg_verbs_connect_peer(self, rank,
 					     mine + (1 + rank) * table + self->rank * row);
 		error = tmsg_wireup_agree(self->wireup, error);
 	}
@@ -395,7 +403,7 @@ set_up(struct endpoint *self)
 int
 tmsg_verbs_open(struct endpoint *self)
 {
-	struct verbs *verbs = calloc(1, sizeof(*verbs) + self->size * sizeof(verbs->peers[0]));
+	struct verbs *verbs = calloc(1, sizeof(*verbs) + most_peers(self) * sizeof(verbs->peers[0]));
 
 	if (verbs == NULL)
 		return tmsg_fail_system(-ENOMEM, "cannot set up verbs");

@@ -25,6 +25,7 @@ pass_on(struct endpoint *self, struct parked arrived)
 	struct verbs *verbs = self->state;
 	struct verbs_peer *peer = &verbs->peers[arrived.packet.source];
 
+	peer->ready = true;
 	if (likely(!peer->parking && tmsg_packet_arrived(self, &arrived.packet))) {
 		repost(verbs, &arrived);
 		return true;

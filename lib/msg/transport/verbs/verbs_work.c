@@ -173,7 +173,7 @@ tmsg_work_post_flag(struct endpoint *self, struct work *work, unsigned int lane,
 		.opcode = opcode,
 		.sg_list = &local,
 		.num_sge = 1,
-		.wr.rdma = { hello->flags_address + self->rank,
+		.wr.rdma = { hello->flags_address + verbs->peers[work->peer].our_rank,
 			     hello->nics[lane % hello->nic_count].flags_key },
 	};
 

@@ -1,0 +1,272 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/* Connecting to a peer at first use; verbs_calls.h has the design. For the engine. */
+
+#include <stdlib.h>
+
+#include "verbs_calls.h"
+
+#define REPEAT_MS 50
+
+struct call {
+	struct address address;
+	enum call_stage stage; /* but for CALL_READY, which the peer's `ready` tells */
+	int unanswered;
+	uint32_t row[ROW_LANES + TACK_MSG_MAX_NICS];
+};
+
+struct calls {
+	struct porter *porter;
+	bool any; /* peer has queue pairs */
+	bool left;
+	int newest; /* the peer whose queue pairs are being made */
+	struct call to[TACK_MSG_MAX_RANKS];
+};
+
+static struct calls *
+calls_of(const struct endpoint *self)
+{
+	return ((struct verbs *)self->state)->calls;
+}
+
+static struct verbs_peer *
+peer_at(const struct endpoint *self, int rank)
+{
+	return &((struct verbs *)self->state)->peers[rank];
+}
+
+static int
+create_porter(struct endpoint *self)
+{
+	return tmsg_porter_create(self, &calls_of(self)->porter);
+}
+
+/* The NICs are opened as for a job of one. */
+int
+tmsg_calls_open(struct endpoint *self)
+{
+	int error = tmsg_verbs.open(self);
+	struct verbs *verbs = self->state;
+	const struct nic_info *nic;
+
+	if (error != 0)
+		return error;
+	verbs->calls = calloc(1, sizeof(*verbs->calls));
+	if (verbs->calls == NULL)
+		return tmsg_fail_system(-ENOMEM, "cannot set up verbs");
+	nic = &verbs->peers[self->rank].hello.nics[0];
+	self->address.nic_count = verbs->nic_count;
+	self->address.link = nic->link;
+	self->address.global = nic->global;
+	self->address.lid = nic->lid;
+	memcpy(self->address.gid, &nic->gid, sizeof(self->address.gid));
+	return tmsg_verbs_map_privately(self, create_porter);
+}
+
+void
+tmsg_calls_close(struct endpoint *self)
+{
+	if (self->state == NULL)
+		return;
+	if (calls_of(self) != NULL)
+		tmsg_porter_destroy(calls_of(self)->porter);
+	free(calls_of(self));
+	tmsg_verbs.close(self);
+	self->state = NULL;
+	self->address.nic_count = 0;
+	memset(self->nics, 0, sizeof(self->nics));
+}
+
+void
+tmsg_calls_after_fork(struct endpoint *self)
+{
+	tmsg_porter_after_fork(calls_of(self)->porter);
+	tmsg_verbs.after_fork(self);
+}
+
+int
+tmsg_calls_add(struct endpoint *self, const struct address *address)
+{
+	struct verbs_peer *peer;
+	int rank = tmsg_peers_have_room(self);
+
+	if (rank != 0)
+		return rank;
+	if (address->nic_count < 1 || address->nic_count > TACK_MSG_MAX_NICS)
+		return tmsg_fail(-ENETUNREACH, "the peer is on another host, and has no RDMA NIC");
+	if (address->link != self->address.link)
+		return tmsg_fail(-ENETUNREACH, "the peer's NIC is on another link layer; name NICs "
+					       "of one with allow= or group=");
+	rank = tmsg_peer_add(self, address, VERBS_MAX_PAYLOAD, NULL);
+	calls_of(self)->to[rank].address = *address;
+	peer = peer_at(self, rank);
+	peer->lane_count = MAX(self->address.nic_count, address->nic_count);
+	peer->main_lane = (self->address.nonce ^ address->nonce) % peer->lane_count;
+	TAILQ_INIT(&peer->transfers);
+	return rank;
+}
+
+static void
+refuse(const struct endpoint *self, const struct address *address)
+{
+	tmsg_porter_send(calls_of(self)->porter, address, &(struct note){ .stage = CALL_REFUSED });
+}
+
+static void
+tell(const struct endpoint *self, int rank)
+{
+	const struct call *call = &calls_of(self)->to[rank];
+	struct note note = {
+		.stage = peer_at(self, rank)->ready ? CALL_READY : call->stage,
+		.rank = rank,
+		.hello = peer_at(self, self->rank)->hello,
+	};
+
+	memcpy(note.row, call->row, sizeof(note.row));
+	tmsg_porter_send(calls_of(self)->porter, &call->address, &note);
+}
+
+static void
+give_up(struct endpoint *self, int rank, int status)
+{
+	calls_of(self)->to[rank].stage = CALL_REFUSED;
+	refuse(self, &calls_of(self)->to[rank].address);
+	tmsg_peer_lost(self, rank, status, false);
+}
+
+static int
+create_newest(struct endpoint *self)
+{
+	struct calls *calls = calls_of(self);
+
+	return tmsg_verbs_create_lanes(self, calls->newest, calls->to[calls->newest].row);
+}
+
+static bool
+make_pairs(struct endpoint *self, int rank)
+{
+	struct calls *calls = calls_of(self);
+	int error;
+
+	calls->newest = rank;
+	calls->any = true;
+	calls->to[rank].stage = CALL_MADE;
+	error = tmsg_verbs_map_privately(self, create_newest);
+	tmsg_verbs_sort_names(self->state);
+	if (error != 0)
+		give_up(self, rank, error);
+	return error == 0;
+}
+
+static bool
+connect_pairs(struct endpoint *self, int rank, const struct note *note)
+{
+	struct call *call = &calls_of(self)->to[rank];
+	struct verbs_peer *peer = peer_at(self, rank);
+	int error = -EPROTO;
+
+	if (note->hello.nic_count == call->address.nic_count && note->rank < TACK_MSG_MAX_RANKS) {
+		peer->hello = note->hello;
+		peer->our_rank = (int)note->rank;
+		call->stage = CALL_CONNECTED;
+		error = tmsg_verbs_connect_peer(self, rank, note->row);
+	}
+	if (error != 0)
+		give_up(self, rank, error);
+	return error == 0;
+}
+
+static void
+answer(struct endpoint *self, const struct note *note)
+{
+	int rank = tmsg_peer_find(self, &note->from);
+	bool asks = note->stage == CALL_MADE || note->stage == CALL_CONNECTED;
+	struct call *call;
+
+	if (rank < 0 && note->stage == CALL_MADE && !self->closing)
+		rank = tmsg_calls_add(self, &note->from);
+	if (rank <= 0 || peer_at(self, rank)->lane_count == 0 || tmsg_peer_status(self, rank) != 0 ||
+	    (self->closing && !peer_at(self, rank)->ready)) {
+		if (asks)
+			refuse(self, &note->from);
+		return;
+	}
+	call = &calls_of(self)->to[rank];
+	call->unanswered = 0;
+	if (note->stage == CALL_REFUSED)
+		closed_flags(self->state)[rank] = 1;
+	if (note->stage == CALL_NONE || note->stage >= CALL_REFUSED ||
+	    (call->stage == CALL_NONE && !make_pairs(self, rank)) ||
+	    (call->stage == CALL_MADE && !connect_pairs(self, rank, note)))
+		return;
+	peer_at(self, rank)->ready |= note->stage != CALL_MADE;
+	if (asks)
+		tell(self, rank);
+}
+
+static void
+call_first(struct endpoint *self, int rank)
+{
+	if (calls_of(self)->to[rank].stage == CALL_NONE && make_pairs(self, rank))
+		tell(self, rank);
+}
+
+bool
+tmsg_calls_send(struct endpoint *self, int rank, struct header header, const void *payload,
+		size_t size)
+{
+	if (likely(peer_at(self, rank)->ready))
+		return tmsg_verbs.send(self, rank, header, payload, size);
+	call_first(self, rank);
+	return false;
+}
+
+bool
+tmsg_calls_poll(struct endpoint *self)
+{
+	struct calls *calls = calls_of(self);
+	struct note note;
+	bool worked = false;
+
+	while (tmsg_porter_take(calls->porter, &note)) {
+		answer(self, &note);
+		worked = true;
+	}
+	return (calls->any && tmsg_verbs.poll(self)) || worked;
+}
+
+void
+tmsg_calls_watch(struct endpoint *self)
+{
+	for (int rank = 0; rank < self->size && !self->closing; rank++) {
+		struct call *call = &calls_of(self)->to[rank];
+		struct verbs_peer *peer = peer_at(self, rank);
+
+		if (peer->lane_count == 0 || peer->ready || tmsg_peer_status(self, rank) != 0)
+			continue;
+		/* Calls are counted, not timed, since we may have been away ourselves. */
+		if (call->stage == CALL_NONE && self->expected[rank])
+			call_first(self, rank);
+		else if (call->stage == CALL_NONE)
+			continue;
+		else if (call->unanswered++ > self->options->timeout_ms / REPEAT_MS)
+			give_up(self, rank, -ECONNRESET);
+		else
+			tell(self, rank);
+	}
+	tmsg_verbs.watch(self);
+}
+
+bool
+tmsg_calls_leave(struct endpoint *self)
+{
+	struct calls *calls = calls_of(self);
+
+	for (int rank = 0; rank < self->size && !calls->left; rank++)
+		if (calls->to[rank].stage != CALL_NONE && !peer_at(self, rank)->ready)
+			refuse(self, &calls->to[rank].address);
+	calls->left = true;
+	return tmsg_verbs.leave(self);
+}
