@@ -27,7 +27,8 @@ data_and_claims(void)
 		submit(&op, 0);
 	}
 	for (unsigned int i = 0; i < COUNT; i++) {
-		while (tack_msg_claim(msg, previous_rank, 1, TACK_MSG_EXACT, &done, &claims[i]) == 0)
+		while (tack_msg_claim(msg, previous_rank, 1, TACK_MSG_EXACT, &done, &claims[i]) ==
+		       0)
 			continue;
 		CHECK(done.data == i * step && done.length == lengths[i % DIM(lengths)]);
 	}
@@ -37,7 +38,8 @@ data_and_claims(void)
 		tack_msg_prep_recv_claimed(&op, claims[i], in, LONG_MESSAGE);
 		CHECK_OK(tack_msg_run(msg, &op, &done));
 		CHECK(done.data == i * step && done.peer == previous_rank && done.tag == 1);
-		CHECK(done.length == lengths[i % DIM(lengths)] && memcmp(in, out, done.length) == 0);
+		CHECK(done.length == lengths[i % DIM(lengths)] &&
+		      memcmp(in, out, done.length) == 0);
 	}
 	collect(COUNT, 0);
 	barrier();

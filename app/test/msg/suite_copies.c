@@ -85,19 +85,22 @@ sender_leaves_a_relay(void)
 }
 
 static void
-both_ways_are_tried(void)
+all_ways_are_tried(void)
 {
 	char *buffer = allocate(LONG_MESSAGE);
-	bool tried = false;
+	unsigned int tried = 0;
+	struct tack_msg_op op;
 
 	if (!has_a_choice())
 		return;
-	for (int i = 0; i < 200; i++) {
+	for (int i = 0; tried != (1U << (WAYS - !HAS_UNCACHED_STORES)) - 1; i++) {
+		CHECK(i < 100000);
 		pass_one(buffer, i);
 		for (int range = 0; range < COPY_CHOICES; range++)
-			tried |= !msg->endpoint.shm->choices[range].relays;
+			tried |= 1U << msg->endpoint.shm->choices[range].way;
+		tack_msg_prep_broadcast(&op, 1, &tried, sizeof(tried));
+		CHECK_OK(run(&op));
 	}
-	CHECK_EQUAL(tried, rank == 1);
 }
 
 static void
@@ -119,7 +122,7 @@ idle_rings_rest(void)
 const struct test_case copy_cases[] = {
 	{ "copy_once", one_copy, OWN_JOB, 2, "copies=1" },
 	{ "copy_without_the_sender", sender_leaves_a_relay, OWN_JOB, 2, "copies=2" },
-	{ "copy_both_ways_are_tried", both_ways_are_tried, OWN_JOB, 2, NULL },
+	{ "copy_all_ways_are_tried", all_ways_are_tried, OWN_JOB, 2, NULL },
 	{ "idle_rings_rest", idle_rings_rest, OWN_JOB, 1, NULL },
 	{ NULL, NULL, 0, 0, NULL },
 };

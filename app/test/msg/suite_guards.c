@@ -190,7 +190,7 @@ half_an_introduction(void)
 		return;
 	if (rank == 1)
 		atomic_fetch_or(&rank_info_of(msg->endpoint.shm, 0)->writers[0], UINT64_C(1)
-											   << rank);
+											 << rank);
 	meet_outside();
 	if (rank == 0) {
 		atomic_store(&rank_info_of(msg->endpoint.shm, 1)->state, RANK_DEAD);

@@ -111,7 +111,8 @@ ask_for_an_echo(void)
 	for (size_t length = 1; length <= LONG_MESSAGE; length = length * 5 + 2) {
 		for (size_t i = 0; i < length; i++)
 			out[i] = (char)(i * 7 + length + getpid());
-		if (send_to(1, out, length) != 0 || receive_from(1, in, sizeof(in)).length != length ||
+		if (send_to(1, out, length) != 0 ||
+		    receive_from(1, in, sizeof(in)).length != length ||
 		    memcmp(in, out, length) != 0)
 			return -1;
 	}
@@ -257,7 +258,8 @@ peers_are_limited(void **state)
 		/* The address of a context that was here before. */
 		its.bytes[0] = address.bytes[0] ^ (peer & 0xff);
 		its.bytes[1] = address.bytes[1] ^ (peer >> 8);
-		assert_int_equal(tack_msg_add_peer(msg, &its), peer < TACK_MSG_MAX_RANKS ? peer : -EUSERS);
+		assert_int_equal(tack_msg_add_peer(msg, &its),
+				 peer < TACK_MSG_MAX_RANKS ? peer : -EUSERS);
 	}
 	assert_int_equal(receive_from(TACK_MSG_MAX_RANKS - 1, NULL, 0).status, -ECONNRESET);
 }
@@ -267,10 +269,12 @@ main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_setup_teardown(a_server_serves_strangers, open_ours, close_ours),
-		cmocka_unit_test_setup_teardown(a_message_outlives_its_sender, open_ours, close_ours),
+		cmocka_unit_test_setup_teardown(a_message_outlives_its_sender, open_ours,
+						close_ours),
 		cmocka_unit_test_setup_teardown(a_death_ends_what_waits, open_ours, close_ours),
 		cmocka_unit_test_setup_teardown(a_busy_peer_is_waited_for, open_ours, close_ours),
-		cmocka_unit_test_setup_teardown(what_it_cannot_do_is_refused, open_ours, close_ours),
+		cmocka_unit_test_setup_teardown(what_it_cannot_do_is_refused, open_ours,
+						close_ours),
 		cmocka_unit_test_setup_teardown(peers_are_limited, open_ours, close_ours),
 	};
 

@@ -32,18 +32,19 @@ struct boundary {
 	int period_sends;
 	int sends;	 /* in this period; negative while a new rung settles */
 	uint32_t needed; /* a bit for each rung that is the lowest to admit one of those */
-	uint64_t last; /* when the clock was last read */
-	uint64_t time; /* of this period, until then */
+	uint64_t last;	 /* when the clock was last read */
+	uint64_t time;	 /* of this period, until then */
 	struct tack_adapt_period period;
 	struct tack_adapt adapt;
 };
 
 void tmsg_boundary_init(struct boundary *boundary, const struct boundary_config *config);
-/* Counts a send whose length lies above the floor and within the ceiling, and seldom reads the clock. */
+/* Counts a send whose length lies above the floor and within the ceiling, and seldom reads the
+ * clock. */
 void tmsg_boundary_count(struct boundary *boundary, size_t length);
 /*
- * The same, for sends that are worth a reading each. None takes long, so a long gap before one is an
- * application's own time, at this end or the other, and is left out.
+ * The same, for sends that are worth a reading each. None takes long, so a long gap before one is
+ * an application's own time, at this end or the other, and is left out.
  */
 void tmsg_boundary_sent(struct boundary *boundary, size_t length, uint64_t now);
 /* Such a send has had to wait for its receiver, who has now released it. */

@@ -131,13 +131,14 @@ parse_nic_option(struct options *options, const char *key, const char *value)
 			return tmsg_fail(-EINVAL, "more than %d groups", TACK_TOPO_MAX_GROUPS);
 		rules->groups[rules->n_groups++] = value;
 	} else {
-		return tmsg_fail(-EINVAL,
-				 "no option '%s'; there are allow, block, card_atomics, card_tags, "
-				 "card_waits, copies, depth, direct_copy, eager, engine, engine_cpu, "
-				 "engine_tags, gid, group, inline, merge, near, page_faults, "
-				 "pkey_index, policy, service_level, timeout_ms, traffic_class, "
-				 "transport and unexpected",
-				 key);
+		return tmsg_fail(
+			-EINVAL,
+			"no option '%s'; there are allow, block, card_atomics, card_tags, "
+			"card_waits, copies, depth, direct_copy, eager, engine, engine_cpu, "
+			"engine_tags, gid, group, inline, merge, near, page_faults, "
+			"pkey_index, policy, service_level, timeout_ms, traffic_class, "
+			"transport and unexpected",
+			key);
 	}
 	return error == 0 ? 0 : tmsg_fail(error, "%s", why.text);
 }

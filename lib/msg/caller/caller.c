@@ -126,7 +126,8 @@ send_directly(struct tack_msg *msg, const struct tack_msg_op *op)
 static inline bool
 submit_quickly(struct tack_msg *msg, const struct tack_msg_op *op)
 {
-	if ((op->flags & ~TACK_MSG_QUIET) != 0 || op->peer < TACK_MSG_ANY_SOURCE || op->peer >= msg->size)
+	if ((op->flags & ~TACK_MSG_QUIET) != 0 || op->peer < TACK_MSG_ANY_SOURCE ||
+	    op->peer >= msg->size)
 		return false;
 	if (op->opcode == TACK_MSG_OP_SEND)
 		return op->peer >= 0 && send_directly(msg, op);

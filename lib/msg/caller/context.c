@@ -263,7 +263,8 @@ tack_msg_size(const struct tack_msg *msg)
 const char *
 tack_msg_transport(const struct tack_msg *msg)
 {
-	return msg->endpoint.alone && msg->endpoint.state != NULL ? "shm+verbs" : msg->transport->name;
+	return msg->endpoint.alone && msg->endpoint.state != NULL ? "shm+verbs"
+								  : msg->transport->name;
 }
 
 const char *
@@ -271,7 +272,8 @@ tack_msg_peer_transport(const struct tack_msg *msg, int peer)
 {
 	if (peer < 0 || peer >= msg->size)
 		return NULL;
-	return (msg->endpoint.alone ? tmsg_alone_transport(&msg->endpoint, peer) : msg->transport)->name;
+	return (msg->endpoint.alone ? tmsg_alone_transport(&msg->endpoint, peer) : msg->transport)
+		->name;
 }
 
 const char *

@@ -147,8 +147,8 @@ struct peer {
 	struct channel channels[SPACE_COUNT];
 	uint32_t max_payload;
 	uint64_t nonce; /* of its address */
-	int status; /* not 0: it is gone, though perhaps its requests have not failed yet */
-	bool died;  /* rather than closed */
+	int status;	/* not 0: it is gone, though perhaps its requests have not failed yet */
+	bool died;	/* rather than closed */
 	bool requests_failed;
 	bool backlogged;
 	bool refused; /* a write of its own, since its last flush */
@@ -299,8 +299,8 @@ struct engine {
 	struct control *spare_control; /* for when even that is spent */
 	cpu_set_t host_cpus;	       /* if it is alone: its own and its neighbours' */
 	int neighbours;
-	bool short_of_memory;	       /* some peer is starved or paused */
-	uint64_t patience_ends;	       /* with that, or 0 */
+	bool short_of_memory;	/* some peer is starved or paused */
+	uint64_t patience_ends; /* with that, or 0 */
 	int gone_count;
 	int death_count;
 	int deaths_received; /* as the caller's, for receives on queues */

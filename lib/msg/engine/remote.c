@@ -85,8 +85,7 @@ atomic_by_packet(struct tack_msg *msg, struct request *request)
 	struct wire_atomic atomic = { htobe32(op->window->key), htobe32(op->opcode),
 				      htobe64(op->value), htobe64(op->compare) };
 
-	if (tmsg_send_control(msg, op->peer,
-			      header_plain(PACKET_ATOMIC, request->id, op->offset),
+	if (tmsg_send_control(msg, op->peer, header_plain(PACKET_ATOMIC, request->id, op->offset),
 			      &atomic, sizeof(atomic)))
 		tmsg_await(msg, request, PACKET_RESULT);
 	else

@@ -2,7 +2,8 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* The peers of a context that is alone, and how long a context polls before it sleeps. For the engine. */
+/* The peers of a context that is alone, and how long a context polls before it sleeps. For the
+ * engine. */
 
 #include "engine.h"
 
@@ -54,7 +55,8 @@ tmsg_peer_add(struct endpoint *self, const struct address *address, size_t max_p
 	peer->max_payload = max_payload;
 	if (cpus != NULL) {
 		CPU_OR(&engine->host_cpus, &engine->host_cpus, cpus);
-		tmsg_set_pace(msg, ++engine->neighbours, MAX(CPU_COUNT(&engine->host_cpus), 1), false);
+		tmsg_set_pace(msg, ++engine->neighbours, MAX(CPU_COUNT(&engine->host_cpus), 1),
+			      false);
 	}
 	self->size++;
 	return msg->size++;

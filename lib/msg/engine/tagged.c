@@ -15,7 +15,8 @@
 
 /* Chooses the protocol. Medium messages leave half the credits to others, by going long. */
 static bool
-goes_eagerly(const struct tack_msg *msg, const struct channel *channel, const struct tack_msg_op *op)
+goes_eagerly(const struct tack_msg *msg, const struct channel *channel,
+	     const struct tack_msg_op *op)
 {
 	const struct boundary *boundary = &msg->engine.boundary;
 	size_t length = op->length;
@@ -70,8 +71,8 @@ try_send(struct tack_msg *msg, struct channel *channel, struct request *send)
 									  : PACKET_NONE;
 	if (!msg->transport->send(
 		    &msg->endpoint, op->peer,
-		    header_tagged(PACKET_EAGER, send->space, send->poison, op->data, op->tag), op->src,
-		    op->length))
+		    header_tagged(PACKET_EAGER, send->space, send->poison, op->data, op->tag),
+		    op->src, op->length))
 		return PACKET_NONE;
 	channel->credits -= CREDIT_OVERHEAD + op->length;
 	return PACKET_EAGER;

@@ -28,8 +28,8 @@
 struct endpoint {
 	/* The engine's side sets these before open(). */
 	int rank;
-	int size;   /* if it is alone, this grows from 0 */
-	bool alone; /* it is of no job */
+	int size;	/* if it is alone, this grows from 0 */
+	bool alone;	/* it is of no job */
 	int local_rank; /* among those of this host */
 	const struct options *options;
 	struct wireup *wireup;
@@ -45,9 +45,9 @@ struct endpoint {
 	bool has_atomics;      /* access() takes them */
 	unsigned int offloads; /* the tack_msg_offload bits that all ranks have */
 	char *stages;	       /* with TACK_MSG_CARD_WAITS: twice CHAIN_BYTES, which chains carry */
-	struct shm *shm; /* the shared-memory transport's own */
-	void *state;	 /* the verbs transport's */
-	struct lobby *lobby; /* that of the transport that joins the two */
+	struct shm *shm;       /* the shared-memory transport's own */
+	void *state;	       /* the verbs transport's */
+	struct lobby *lobby;   /* that of the transport that joins the two */
 	struct address address; /* if it is alone */
 	const char *nics[TACK_MSG_MAX_NICS];
 	_Atomic uint64_t page_faults; /* any of its threads counts */
@@ -117,9 +117,11 @@ struct transfer {
 
 	/* The transport's own. */
 	bool broken; /* a piece has failed */
-	bool relayed;
+	uint8_t way; /* of copying it */
 	uint64_t progress;
 	uint64_t end; /* of what is to be relayed */
+	uint64_t timed_bytes;
+	uint64_t timed_ns;
 	uint32_t pieces; /* in flight */
 	void *region;	 /* the registration of `local`; the engine clears it before expose() */
 	TAILQ_ENTRY(transfer) entry;

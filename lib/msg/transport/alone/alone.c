@@ -65,7 +65,9 @@ open_lobby(struct endpoint *self)
 
 	if (lobby == NULL)
 		return tmsg_fail_system(-ENOMEM, "cannot open a context");
-	*lobby = (struct lobby){ .events = epoll_create1(EPOLL_CLOEXEC), .bell = { -1, -1 }, .alarm = -1 };
+	*lobby = (struct lobby){ .events = epoll_create1(EPOLL_CLOEXEC),
+				 .bell = { -1, -1 },
+				 .alarm = -1 };
 	self->lobby = lobby;
 	if (lobby->events < 0 || pipe2(lobby->bell, O_CLOEXEC | O_NONBLOCK) != 0)
 		return listen_to(lobby, -1);
@@ -106,7 +108,8 @@ open_verbs(struct endpoint *self)
 
 	if (error == 0 || self->options->transport == TRANSPORT_VERBS)
 		return error;
-	snprintf(self->lobby->why_no_verbs, sizeof(self->lobby->why_no_verbs), "%s", tack_msg_error());
+	snprintf(self->lobby->why_no_verbs, sizeof(self->lobby->why_no_verbs), "%s",
+		 tack_msg_error());
 	tmsg_calls_close(self);
 	return 0;
 }
@@ -249,7 +252,8 @@ tmsg_alone_descriptor(const struct endpoint *self)
 void
 tmsg_alone_set_alarm(struct endpoint *self, int timeout_ms)
 {
-	struct itimerspec once = { .it_value = { timeout_ms / 1000, timeout_ms % 1000 * NS_PER_MS } };
+	struct itimerspec once = { .it_value = { timeout_ms / 1000,
+						 timeout_ms % 1000 * NS_PER_MS } };
 
 	timerfd_settime(self->lobby->alarm, 0, &once, NULL);
 }

@@ -87,25 +87,41 @@ ring_has_room(struct ring_writer *writer, size_t payload_size)
 	return next < writer->limit;
 }
 
-static inline bool
-ring_write(struct ring_writer *writer, struct header header, const void *payload, size_t size)
+/* Takes the next record, for which there must be room. Returns its position. */
+static inline uint64_t
+ring_take(struct ring_writer *writer, size_t size)
 {
 	uint64_t position = writer->position, next = position + ring_span(size);
-	struct record *record = ring_record(writer->ring, position);
 
-	if (!ring_has_room(writer, size))
-		return false;
 	if (next < writer->dirty_until)
 		atomic_store_explicit(&ring_record(writer->ring, next)->word, 0,
 				      memory_order_relaxed);
 	if (next - position > RING_SLOT)
 		writer->dirty_until = next + RING_SIZE;
 	writer->position = next;
-	copy_bytes(record->payload, payload, size);
+	return position;
+}
+
+static inline void
+ring_publish(struct record *record, uint64_t position, struct header header, size_t size)
+{
 	record->header = header;
 	/* Releases the record, and the cleared slot, to ring_peek(). */
 	atomic_store_explicit(&record->word, (uint64_t)ring_stamp(position) << 32 | size,
 			      memory_order_release);
+}
+
+static inline bool
+ring_write(struct ring_writer *writer, struct header header, const void *payload, size_t size)
+{
+	struct record *record = ring_record(writer->ring, writer->position);
+	uint64_t position;
+
+	if (!ring_has_room(writer, size))
+		return false;
+	position = ring_take(writer, size);
+	copy_bytes(record->payload, payload, size);
+	ring_publish(record, position, header, size);
 	return true;
 }
 

@@ -56,8 +56,7 @@ shm_watch(struct endpoint *self)
 	tmsg_shm_rest_rings(shm);
 	for (int peer = 0; peer < self->size; peer++)
 		if (tmsg_peer_status(self, peer) == 0 && peer != self->rank &&
-		    shm->peers[peer].info != NULL &&
-		    tmsg_shm_has_left(self, peer))
+		    shm->peers[peer].info != NULL && tmsg_shm_has_left(self, peer))
 			drain_departed(self, peer);
 }
 
@@ -150,8 +149,7 @@ map_rings(struct endpoint *self, int fd)
 						 room };
 		fds[2 + reader] = fd;
 	}
-	error = tack_shm_region_assemble(&self->shm->region, fds, pieces,
-					 2 + self->size, true);
+	error = tack_shm_region_assemble(&self->shm->region, fds, pieces, 2 + self->size, true);
 	return error != 0 ? tmsg_fail_system(error, "cannot map shared memory") : 0;
 }
 

@@ -17,6 +17,12 @@
 #define STAGGER ((size_t)6 * CACHE_LINE)
 #define COPY_CHOICES 6
 
+#ifdef __SSE2__
+#define HAS_UNCACHED_STORES 1
+#else
+#define HAS_UNCACHED_STORES 0
+#endif
+
 enum rank_state {
 	RANK_PRESENT,
 	RANK_CLOSED,
@@ -57,7 +63,7 @@ enum attention {
 /* A seat is a writer's place among a reader's rings and bits. In a job, it is the writer's rank. */
 struct shm_peer {
 	struct ring_writer writer;
-	struct rank_info *info; /* NULL if it is not on this host */
+	struct rank_info *info;	    /* NULL if it is not on this host */
 	_Atomic uint64_t *our_word; /* of its `writers` */
 	uint64_t our_bit;
 	struct ring_reader reader;
@@ -68,8 +74,8 @@ struct shm_peer {
 	uint64_t watched_position; /* the reader's, at the last watch */
 	int lock_fd;		   /* a file in which it locks a byte while it lives */
 	int lock_byte;
-	int bell; /* wakes it, or -1 if a futex does */
-	struct tack_shm_region home;	  /* if it is alone: its `info` */
+	int bell;			   /* wakes it, or -1 if a futex does */
+	struct tack_shm_region home;	   /* if it is alone: its `info` */
 	struct tack_shm_region ring_pages; /* and our ring there */
 	enum reach reach;
 	pid_t pid;
@@ -78,16 +84,25 @@ struct shm_peer {
 	unsigned int helped_count;
 	struct transfer_list relayed_in;
 	struct transfer *unasked; /* the first of those that it has not heard of */
-	uint64_t silent_since;
+	uint64_t silent_since;	  /* or 0 */
 	struct transfer_list relayed_out;
 	bool relaying;
 	LIST_ENTRY(shm_peer) in_relaying;
 };
 
+/* shm_choice.c says what each is good for. */
+enum copy_way {
+	WAY_DIRECT,
+	WAY_RELAY,
+	WAY_RELAY_UNCACHED,
+	WAYS,
+};
+
 /* Learns how to fetch the messages of one range of lengths. */
 struct copy_choice {
-	bool relays;
+	enum copy_way way;
 	unsigned int messages; /* in this period */
+	uint64_t bytes;
 	struct tack_adapt_period period;
 	struct tack_adapt adapt;
 };
@@ -98,9 +113,6 @@ struct shm {
 	uint32_t writers_seen;
 	unsigned int polled_count;
 	unsigned int helped_count;
-	unsigned int fetching; /* receives under way */
-	uint64_t clock;	       /* when we last worked on those */
-	uint64_t unbilled;     /* that work's time, since one ended */
 	LIST_HEAD(, shm_peer) relaying;
 	struct shm_peer *polled[TACK_MSG_MAX_RANKS];
 	struct shm_peer *seated[TACK_MSG_MAX_RANKS];
@@ -176,6 +188,8 @@ void tmsg_shm_home_close(struct endpoint *self);
 /* shm_peer.c */
 bool tmsg_shm_send(struct endpoint *self, int peer, struct header header, const void *payload,
 		   size_t size);
+/* Follows a record that was published by other means. */
+void tmsg_shm_notify(const struct shm_peer *other);
 /* Starts to poll the rings of ranks that have begun to write to us. */
 void tmsg_shm_find_writers(struct endpoint *self);
 void tmsg_shm_poll_ring(struct shm *shm, struct shm_peer *other);
@@ -194,11 +208,7 @@ bool tmsg_shm_is_present(const struct endpoint *self, int peer);
 
 /* shm_choice.c */
 void tmsg_shm_choices_init(struct endpoint *self);
-/* Counts the time since the last call as work on the receives under way, and returns the time. */
-uint64_t tmsg_shm_count_time(struct shm *shm);
-/* The same, where the application may have run meanwhile. */
-void tmsg_shm_resume_time(struct shm *shm);
-/* Chooses receive->relayed. */
+/* Chooses receive->way. Whoever copies adds to its timed bytes and their time. */
 void tmsg_shm_fetch_begin(struct endpoint *self, struct transfer *receive);
 void tmsg_shm_fetch_end(struct endpoint *self, struct transfer *receive, int status);
 

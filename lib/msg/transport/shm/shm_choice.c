@@ -3,40 +3,45 @@
  */
 
 /*
- * Learns whether long messages come sooner by one copy in the kernel or by two through the ring.
- * That depends on their length, the size of their pages and where the two ranks run. For the engine.
+ * Learns how long messages are best copied, for the engine. The kernel's one copy wins on huge
+ * pages, or where the sender is away. Two copies through the ring win on small pages. If the two
+ * cores share no cache, they are quicker by far when the sender's stores go past its own.
  *
- * The measure is the time that the receiver spends in the library while it has fetches under way.
+ * The measure is the processors' time for a byte, at both ends together. That leaves out the
+ * application's time, and is the same whether messages go singly, in trains or both ways.
  */
 
 #include "shm.h"
 
-#define PERIOD_MESSAGES 8
-#define PERIOD_BYTES ((uint64_t)4 << 20)
+#define PERIOD_MESSAGES 16
+#define PERIOD_BYTES ((uint64_t)512 << 10)
 #define FIRST_RANGE ((uint64_t)32 << 10)
-/* A longer time between two polls is the application's. */
-#define LONGEST_GAP_NS 2000
+/*
+ * After a direct copy, the two applications pay about this share again to get their buffers' lines
+ * back, unless those are too long to stay in a cache.
+ */
+#define AFTERMATH_SHARE 4
+#define CACHED_BYTES ((uint64_t)8 << 20)
 
-enum rung {
-	RUNG_DIRECT,
-	RUNG_RELAY,
-	RUNGS,
-};
+static uint32_t
+ways_ruled_out(const struct options *options)
+{
+	return (options->copies == 2) << WAY_DIRECT | !HAS_UNCACHED_STORES << WAY_RELAY_UNCACHED;
+}
 
 void
 tmsg_shm_choices_init(struct endpoint *self)
 {
 	const struct tack_adapt_config config = {
 		.seed = self->rank,
-		.rungs = RUNGS,
-		.first = RUNG_RELAY,
-		.rests = true,
+		.rungs = WAYS,
+		.first = WAY_RELAY,
 		.faster_only = true,
 	};
 
 	for (int i = 0; i < COPY_CHOICES; i++) {
 		tack_adapt_init(&self->shm->choices[i].adapt, &config);
-		self->shm->choices[i].relays = self->options->copies != 1;
+		self->shm->choices[i].way = self->options->copies == 1 ? WAY_DIRECT : WAY_RELAY;
 	}
 }
 
@@ -51,68 +56,42 @@ choice_for(struct shm *shm, uint64_t length)
 	return &shm->choices[range];
 }
 
-uint64_t
-tmsg_shm_count_time(struct shm *shm)
-{
-	uint64_t now = now_ns();
-
-	shm->unbilled += now - shm->clock;
-	shm->clock = now;
-	return now;
-}
-
-void
-tmsg_shm_resume_time(struct shm *shm)
-{
-	uint64_t now = now_ns();
-
-	if (shm->fetching != 0 && now - shm->clock <= LONGEST_GAP_NS)
-		shm->unbilled += now - shm->clock;
-	shm->clock = now;
-}
-
 void
 tmsg_shm_fetch_begin(struct endpoint *self, struct transfer *receive)
 {
-	struct shm *shm = self->shm;
-
-	tmsg_shm_resume_time(shm);
-	shm->fetching++;
-	receive->relayed = receive->peer != self->rank && choice_for(shm, receive->length)->relays;
+	receive->way = receive->peer == self->rank ? WAY_DIRECT
+						   : choice_for(self->shm, receive->length)->way;
+	receive->timed_bytes = receive->timed_ns = 0;
 }
 
 static void
-bill(struct copy_choice *choice, const struct transfer *receive, uint64_t time)
+learn(struct endpoint *self, struct copy_choice *choice, const struct transfer *receive)
 {
 	struct tack_adapt_period *period = &choice->period;
-	/* The lengths in a range differ, so the rate is one of KiB. */
-	uint64_t work = howmany(receive->length, 1024);
 
-	if (receive->relayed != choice->relays) {
-		period->settling += time;
-		period->settled += work;
+	if (receive->way != choice->way)
 		return;
-	}
-	period->time += time;
-	period->completed += work;
-	period->bytes += receive->length;
-	if (++choice->messages < PERIOD_MESSAGES && period->bytes < PERIOD_BYTES)
+	period->time += receive->timed_ns;
+	if (receive->way == WAY_DIRECT && receive->length <= CACHED_BYTES)
+		period->time += receive->timed_ns / AFTERMATH_SHARE;
+	period->completed += receive->timed_bytes;
+	choice->bytes += receive->length;
+	if (++choice->messages < PERIOD_MESSAGES && choice->bytes < PERIOD_BYTES)
 		return;
+	/* Only a sample is timed, so each period is scaled to one size. */
+	period->time = period->time * PERIOD_BYTES / MAX(period->completed, 1);
+	period->completed = period->bytes = PERIOD_BYTES;
 	period->backlogged = true;
-	choice->relays = tack_adapt_step(&choice->adapt, period) == RUNG_RELAY;
-	choice->messages = 0;
+	period->unavailable = ways_ruled_out(self->options);
+	choice->way = tack_adapt_step(&choice->adapt, period);
+	choice->messages = choice->bytes = 0;
 	*period = (struct tack_adapt_period){ 0 };
 }
 
 void
 tmsg_shm_fetch_end(struct endpoint *self, struct transfer *receive, int status)
 {
-	struct shm *shm = self->shm;
-
-	tmsg_shm_count_time(shm);
-	if (status == 0 && self->options->copies == OPTION_AUTO && receive->peer != self->rank)
-		bill(choice_for(shm, receive->length), receive, shm->unbilled);
-	shm->unbilled = 0;
-	shm->fetching--;
+	if (status == 0 && self->options->copies != 1 && receive->peer != self->rank)
+		learn(self, choice_for(self->shm, receive->length), receive);
 	tmsg_transfer_done(self, receive, status);
 }

@@ -35,15 +35,21 @@ struct copy_request {
 static bool
 read_part(const struct shm_peer *other, struct transfer *receive, size_t from, size_t to)
 {
-	return tmsg_shm_copy(other, false, receive->local + from,
-			   be64toh(receive->offer.rvh.va) + from, to - from);
+	uint64_t began = now_ns();
+	bool copied = tmsg_shm_copy(other, false, receive->local + from,
+				    be64toh(receive->offer.rvh.va) + from, to - from);
+
+	receive->timed_ns += now_ns() - began;
+	receive->timed_bytes += to - from;
+	return copied;
 }
 
 /* If the copy failed, packets will do, or will show what is wrong. */
 static void
 finish(struct endpoint *self, struct transfer *receive, bool copied)
 {
-	tmsg_shm_fetch_end(self, receive, copied && tmsg_shm_is_present(self, receive->peer) ? 0 : -ENOTSUP);
+	tmsg_shm_fetch_end(self, receive,
+			   copied && tmsg_shm_is_present(self, receive->peer) ? 0 : -ENOTSUP);
 }
 
 /* Offers the bytes from receive->progress on. Returns the slot, or -1 if it made no offer. */
@@ -108,12 +114,10 @@ tmsg_shm_fetch(struct endpoint *self, struct transfer *receive)
 		return;
 	}
 	tmsg_shm_fetch_begin(self, receive);
-	if (receive->relayed)
+	if (receive->way != WAY_DIRECT)
 		tmsg_shm_relay_in(self, receive);
 	else
 		copy_directly(self, receive);
-	if (self->shm->fetching != 0)
-		tmsg_shm_count_time(self->shm);
 }
 
 bool
@@ -124,7 +128,7 @@ tmsg_shm_help(struct endpoint *self, struct transfer *send, const struct packet 
 	struct copy_request copy_request;
 	bool copied;
 
-	if (packet->size == 0)
+	if (packet->size == sizeof(send->way))
 		return tmsg_shm_relay_out(self, send, packet);
 	if (packet->size != sizeof(copy_request))
 		return false;
@@ -139,7 +143,7 @@ tmsg_shm_help(struct endpoint *self, struct transfer *send, const struct packet 
 		return true;
 	copied = tmsg_shm_is_present(self, other->rank) &&
 		 tmsg_shm_copy(other, true, send->local + copy_request.offset,
-			     copy_request.address + copy_request.offset, copy_request.length);
+			       copy_request.address + copy_request.offset, copy_request.length);
 	if (copied)
 		self->stats->helped_bytes += copy_request.length;
 	/* Releases the bytes to collect_from(). */
@@ -161,8 +165,7 @@ collect_from(struct endpoint *self, struct shm_peer *other)
 			continue;
 		state = atomic_load(&other->reader.ring->help[slot]);
 		/* Even a peer that we have cut off may be writing; only death stops it. */
-		if (state == HELP_TAKEN &&
-		    atomic_load(&other->info->state) == RANK_PRESENT)
+		if (state == HELP_TAKEN && atomic_load(&other->info->state) == RANK_PRESENT)
 			continue;
 		other->helped[slot] = NULL;
 		other->helped_count--;

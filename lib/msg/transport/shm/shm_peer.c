@@ -28,6 +28,22 @@ announce(const struct shm_peer *other)
 	atomic_fetch_add(&other->info->writer_count, 1);
 }
 
+static inline void
+notify(const struct shm_peer *other)
+{
+	/* Keeps the compiler from looking before the packet is written. */
+	atomic_signal_fence(memory_order_seq_cst);
+	if (unlikely((atomic_load(other->our_word) & other->our_bit) == 0))
+		announce(other);
+	wake_peer(other);
+}
+
+void
+tmsg_shm_notify(const struct shm_peer *other)
+{
+	notify(other);
+}
+
 bool
 tmsg_shm_send(struct endpoint *self, int peer, struct header header, const void *payload,
 	      size_t size)
@@ -38,11 +54,7 @@ tmsg_shm_send(struct endpoint *self, int peer, struct header header, const void 
 	if (unlikely(other->writer.ring == NULL) ||
 	    !ring_write(&other->writer, header, payload, size))
 		return false;
-	/* Keeps the compiler from looking before the packet is written. */
-	atomic_signal_fence(memory_order_seq_cst);
-	if (unlikely((atomic_load(other->our_word) & other->our_bit) == 0))
-		announce(other);
-	wake_peer(other);
+	notify(other);
 	return true;
 }
 
@@ -125,7 +137,8 @@ tmsg_shm_has_left(const struct endpoint *self, int peer)
 	const struct shm_peer *other = &self->shm->peers[peer];
 
 	return atomic_load(&other->info->state) != RANK_PRESENT ||
-	       (atomic_load(&other->info->disconnected[other->our_seat / 64]) & other->our_bit) != 0;
+	       (atomic_load(&other->info->disconnected[other->our_seat / 64]) & other->our_bit) !=
+		       0;
 }
 
 bool

@@ -66,16 +66,12 @@ shm_poll(struct endpoint *self, shm_short_cut *short_cut)
 
 	if (unlikely(atomic_load(&shm->rank_info->writer_count) != shm->writers_seen))
 		tmsg_shm_find_writers(self);
-	if (unlikely(shm->fetching != 0))
-		tmsg_shm_resume_time(shm);
 	for (unsigned int i = 0; i < shm->polled_count; i++)
 		worked |= read_ring(self, shm->polled[i], short_cut);
 	if (unlikely(shm->helped_count != 0))
 		worked |= tmsg_shm_collect_help(self);
 	if (unlikely(!LIST_EMPTY(&shm->relaying)))
 		worked |= tmsg_shm_relay(self);
-	if (unlikely(shm->fetching != 0))
-		tmsg_shm_count_time(shm);
 	return worked;
 }
 

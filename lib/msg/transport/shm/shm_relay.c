@@ -3,21 +3,35 @@
  */
 
 /*
- * Long messages by two copies, for the engine: the sender relays them through the ring, in the order
- * in which they are asked for, while the receiver copies them out.
+ * Long messages by two copies, for the engine: the sender relays them through the ring, in the
+ * order in which they are asked for, while the receiver copies them out.
  *
  * That needs the sender to be in the library. If it falls silent, the receiver has the kernel copy
  * the message from its end backwards, until the two meet. So the sender keeps its buffer until the
  * FIN, as for a direct copy, and pieces that are no longer wanted are dropped.
  */
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include "shm.h"
 
 #define PIECE ((uint64_t)16 << 10)
 /* Pieces leave this much of the ring to other packets. */
 #define SPARE_ROOM 2048
-#define PATIENCE_NS 10000
+#define PATIENCE_NS 200000
+/* One piece in so many is timed. The sender's time, in units, lies above the offset in its tag. */
+#define TIMED_EVERY 4
+#define TIME_SHIFT 48
+#define TIME_UNIT_NS 4
 #define RESCUE_BYTES ((uint64_t)128 << 10)
+
+static bool
+is_timed(const struct transfer *transfer)
+{
+	return transfer->progress / PIECE % TIMED_EVERY == 0;
+}
 
 static void
 mark_relaying(struct shm *shm, struct shm_peer *other)
@@ -35,7 +49,8 @@ ask(struct endpoint *self, struct shm_peer *other)
 
 	while ((receive = other->unasked) != NULL &&
 	       tmsg_shm_send(self, other->rank,
-			     header_plain(PACKET_HELP, receive->send_id, receive->length), NULL, 0))
+			     header_plain(PACKET_HELP, receive->send_id, receive->length),
+			     &receive->way, sizeof(receive->way)))
 		other->unasked = TAILQ_NEXT(receive, entry);
 }
 
@@ -49,7 +64,7 @@ tmsg_shm_relay_in(struct endpoint *self, struct transfer *receive)
 	receive->broken = false;
 	if (TAILQ_EMPTY(&other->relayed_in)) {
 		TAILQ_INIT(&other->relayed_in);
-		other->silent_since = self->shm->clock;
+		other->silent_since = 0;
 	}
 	TAILQ_INSERT_TAIL(&other->relayed_in, receive, entry);
 	if (other->unasked == NULL)
@@ -74,20 +89,23 @@ tmsg_shm_relayed(struct endpoint *self, const struct packet *packet)
 {
 	struct shm_peer *other = &self->shm->peers[packet->source];
 	struct transfer *receive = TAILQ_FIRST(&other->relayed_in);
-	uint64_t size;
+	uint64_t tag = be64toh(packet->header.tag), size, began;
 
-	if (receive == NULL || self->closing)
+	other->silent_since = 0;
+	if (receive == NULL || self->closing || receive->send_id != be32toh(packet->header.context))
 		return true;
-	if (receive->send_id == be32toh(packet->header.context)) {
-		if (be64toh(packet->header.tag) != receive->progress)
-			return false;
-		size = MIN(packet->size, receive->end - receive->progress);
-		memcpy(receive->local + receive->progress, packet->payload, size);
-		receive->progress += size;
-		if (receive->progress == receive->end)
-			end_oldest(self, other, 0);
+	if (tag % (UINT64_C(1) << TIME_SHIFT) != receive->progress)
+		return false;
+	size = MIN(packet->size, receive->end - receive->progress);
+	began = is_timed(receive) ? now_ns() : 0;
+	memcpy(receive->local + receive->progress, packet->payload, size);
+	if (began != 0) {
+		receive->timed_ns += now_ns() - began + (tag >> TIME_SHIFT) * TIME_UNIT_NS;
+		receive->timed_bytes += size;
 	}
-	other->silent_since = self->shm->fetching != 0 ? tmsg_shm_count_time(self->shm) : 0;
+	receive->progress += size;
+	if (receive->progress == receive->end)
+		end_oldest(self, other, 0);
 	return true;
 }
 
@@ -96,18 +114,25 @@ static bool
 rescue(struct endpoint *self, struct shm_peer *other)
 {
 	struct transfer *receive = TAILQ_FIRST(&other->relayed_in);
-	uint64_t from;
+	uint64_t from, now;
 
 	if (receive == NULL || receive->broken)
 		return false;
-	if (self->shm->clock < other->silent_since + PATIENCE_NS)
+	now = now_ns();
+	if (other->silent_since == 0)
+		other->silent_since = now;
+	if (now - other->silent_since < PATIENCE_NS)
 		return true;
+	if (receive->end == receive->length)
+		receive->timed_ns += PATIENCE_NS / TIMED_EVERY;
 	from = receive->end - MIN(receive->end - receive->progress, RESCUE_BYTES);
 	/* If the copy fails, pieces will do, or the peer's departure will end it. */
-	receive->broken = !tmsg_shm_copy(other, false, receive->local + from,
-					 be64toh(receive->offer.rvh.va) + from,
-					 receive->end - from) ||
-			  !tmsg_shm_is_present(self, other->rank);
+	receive->broken =
+		!tmsg_shm_copy(other, false, receive->local + from,
+			       be64toh(receive->offer.rvh.va) + from, receive->end - from) ||
+		!tmsg_shm_is_present(self, other->rank);
+	receive->timed_ns += (now_ns() - now) / TIMED_EVERY;
+	receive->timed_bytes += (receive->end - from) / TIMED_EVERY;
 	if (!receive->broken)
 		receive->end = from;
 	if (receive->progress == receive->end)
@@ -124,6 +149,43 @@ tmsg_shm_unexpose(struct endpoint *self, struct transfer *send)
 	send->region = NULL;
 }
 
+static void
+copy_past_cache(char *to, const char *from, size_t size)
+{
+	size_t at = MIN(-(uintptr_t)to % CACHE_LINE, size);
+
+	memcpy(to, from, at);
+#ifdef __SSE2__
+	for (size_t end = at + (size - at) / CACHE_LINE * CACHE_LINE; at < end;
+	     at += sizeof(__m128i))
+		_mm_stream_si128((__m128i *)(to + at),
+				 _mm_loadu_si128((const __m128i *)(from + at)));
+	/* The release in ring_publish() does not order these stores. */
+	_mm_sfence();
+#endif
+	memcpy(to + at, from + at, size - at);
+}
+
+static void
+send_piece(struct shm_peer *other, const struct transfer *send, size_t size)
+{
+	uint64_t position = ring_take(&other->writer, size), began = is_timed(send) ? now_ns() : 0,
+		 time = 0;
+	struct record *record = ring_record(other->writer.ring, position);
+
+	if (send->way == WAY_RELAY_UNCACHED)
+		copy_past_cache(record->payload, send->local + send->progress, size);
+	else
+		memcpy(record->payload, send->local + send->progress, size);
+	if (began != 0)
+		time = (now_ns() - began) / TIME_UNIT_NS;
+	ring_publish(record, position,
+		     header_plain(PACKET_RELAYED, send->send_id,
+				  MIN(time, UINT16_MAX) << TIME_SHIFT | send->progress),
+		     size);
+	tmsg_shm_notify(other);
+}
+
 static bool
 send_pieces(struct endpoint *self, struct shm_peer *other)
 {
@@ -136,9 +198,7 @@ send_pieces(struct endpoint *self, struct shm_peer *other)
 
 		if (!ring_has_room(&other->writer, size + SPARE_ROOM))
 			break;
-		tmsg_shm_send(self, other->rank,
-			      header_plain(PACKET_RELAYED, send->send_id, send->progress),
-			      send->local + send->progress, size);
+		send_piece(other, send, size);
 		sent += size;
 		send->progress += size;
 		if (send->progress == send->end)
@@ -157,6 +217,7 @@ tmsg_shm_relay_out(struct endpoint *self, struct transfer *send, const struct pa
 	if (wanted == 0 || wanted > send->length || send->region != NULL)
 		return false;
 	send->send_id = be32toh(packet->header.context);
+	send->way = *(const uint8_t *)packet->payload;
 	send->progress = 0;
 	send->end = wanted;
 	if (TAILQ_EMPTY(&other->relayed_out))

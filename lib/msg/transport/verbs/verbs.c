@@ -109,8 +109,7 @@ verbs_watch(struct endpoint *self)
 		struct work *work;
 
 		if (peer >= self->size || peer == self->rank || !verbs->peers[peer].ready ||
-		    tmsg_peer_status(self, peer) != 0 ||
-		    self->closing)
+		    tmsg_peer_status(self, peer) != 0 || self->closing)
 			continue;
 		work = tmsg_work_take(verbs, peer, WORK_ACCESS, 1);
 		if (work != NULL)
@@ -187,8 +186,8 @@ verbs_leave(struct endpoint *self)
 	bool over = true;
 
 	for (int rank = 0; rank < self->size; rank++)
-		if (rank != self->rank && verbs->peers[rank].ready && tmsg_peer_status(self, rank) == 0 &&
-		    !closed_flags(verbs)[rank])
+		if (rank != self->rank && verbs->peers[rank].ready &&
+		    tmsg_peer_status(self, rank) == 0 && !closed_flags(verbs)[rank])
 			over &= leave_peer(self, rank);
 	return over;
 }

@@ -259,7 +259,8 @@ void tmsg_verbs_after_fork(struct endpoint *self);
 /* verbs_connect.c */
 int tmsg_verbs_open(struct endpoint *self);
 void tmsg_verbs_close(struct endpoint *self);
-/* The two steps of connecting to a peer. The first fills in our row, and the second takes its own. */
+/* The two steps of connecting to a peer. The first fills in our row, and the second takes its own.
+ */
 int tmsg_verbs_create_lanes(struct endpoint *self, int rank, uint32_t *row);
 int tmsg_verbs_connect_peer(struct endpoint *self, int rank, const uint32_t *row);
 struct ibv_ah_attr tmsg_verbs_path(const struct options *options, const struct nic *nic,

@@ -187,8 +187,8 @@ answer(struct endpoint *self, const struct note *note)
 
 	if (rank < 0 && note->stage == CALL_MADE && !self->closing)
 		rank = tmsg_calls_add(self, &note->from);
-	if (rank <= 0 || peer_at(self, rank)->lane_count == 0 || tmsg_peer_status(self, rank) != 0 ||
-	    (self->closing && !peer_at(self, rank)->ready)) {
+	if (rank <= 0 || peer_at(self, rank)->lane_count == 0 ||
+	    tmsg_peer_status(self, rank) != 0 || (self->closing && !peer_at(self, rank)->ready)) {
 		if (asks)
 			refuse(self, &note->from);
 		return;

@@ -329,7 +329,7 @@ tmsg_verbs_connect_peer(struct endpoint *self, int rank, const uint32_t *row)
 		return error;
 	if (peer->pager_lane != NULL)
 		error = connect_lane(self->options, peer->pager_lane, verbs->nics, ours, theirs,
-			     row[ROW_PAGER]);
+				     row[ROW_PAGER]);
 	for (unsigned int lane = 0; lane < peer->lane_count && error == 0; lane++) {
 		const struct nic_info *far = &theirs[lane % peer->hello.nic_count];
 		unsigned int nic = lane % verbs->nic_count;
@@ -377,8 +377,8 @@ connect_all(struct endpoint *self, size_t lanes)
 		error = tmsg_wireup_gather(self->wireup, mine, table * sizeof(*mine), mine + table);
 	if (error == 0) {
 		for (int rank = 0; rank < self->size && error == 0; rank++)
-			error = tmsg_verbs_connect_peer(self, rank,
-					     mine + (1 + rank) * table + self->rank * row);
+			error = tmsg_verbs_connect_peer(
+				self, rank, mine + (1 + rank) * table + self->rank * row);
 		error = tmsg_wireup_agree(self->wireup, error);
 	}
 	free(mine);
@@ -403,7 +403,8 @@ set_up(struct endpoint *self)
 int
 tmsg_verbs_open(struct endpoint *self)
 {
-	struct verbs *verbs = calloc(1, sizeof(*verbs) + most_peers(self) * sizeof(verbs->peers[0]));
+	struct verbs *verbs =
+		calloc(1, sizeof(*verbs) + most_peers(self) * sizeof(verbs->peers[0]));
 
 	if (verbs == NULL)
 		return tmsg_fail_system(-ENOMEM, "cannot set up verbs");

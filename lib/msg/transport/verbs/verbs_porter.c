@@ -148,7 +148,8 @@ static void *
 serve(void *argument)
 {
 	struct porter *porter = argument;
-	struct pollfd fds[] = { { porter->stop_fd, POLLIN, 0 }, { porter->channel->fd, POLLIN, 0 } };
+	struct pollfd fds[] = { { porter->stop_fd, POLLIN, 0 },
+				{ porter->channel->fd, POLLIN, 0 } };
 	struct ibv_cq *cq;
 	struct ibv_wc wc;
 	void *context;
@@ -193,14 +194,18 @@ make_queues(struct porter *porter)
 {
 	const struct nic *nic = porter->nic;
 	struct ibv_qp_init_attr attributes = {
-		.cap = { .max_send_wr = 1, .max_recv_wr = RECEIVES, .max_send_sge = 1, .max_recv_sge = 1 },
+		.cap = { .max_send_wr = 1,
+			 .max_recv_wr = RECEIVES,
+			 .max_send_sge = 1,
+			 .max_recv_sge = 1 },
 		.qp_type = IBV_QPT_UD,
 		.sq_sig_all = 1,
 	};
 
 	porter->buffers = tmsg_pages(BUFFERS_SIZE);
 	if (porter->buffers != NULL)
-		porter->region = ibv_reg_mr(nic->pd, porter->buffers, BUFFERS_SIZE, IBV_ACCESS_LOCAL_WRITE);
+		porter->region =
+			ibv_reg_mr(nic->pd, porter->buffers, BUFFERS_SIZE, IBV_ACCESS_LOCAL_WRITE);
 	if (porter->region != NULL)
 		porter->channel = ibv_create_comp_channel(nic->context);
 	if (porter->channel != NULL && fcntl(porter->channel->fd, F_SETFL, O_NONBLOCK) == 0)
