@@ -8,4 +8,5 @@ subdir('text')
 subdir('topo') # needs text
 if not link_only
     subdir('msg') # needs adapt, shm and topo
+    subdir('fabric') # needs msg
 endif

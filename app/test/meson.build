@@ -12,6 +12,7 @@ subdir('link') # after faults and port, for their programs
 subdir('shm')
 subdir('adapt')
 subdir('msg')
+subdir('fabric') # after msg, for Open MPI
 subdir('topo')
 subdir('bench')
 subdir('cxsim')

@@ -1,0 +1,279 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/*
+ * Starting sends and receives. They are inline, since each call fixes most of the choices. An
+ * untagged message has a tag of the provider's own. Any thread.
+ */
+
+#ifndef FABRIC_MESSAGES_H
+#define FABRIC_MESSAGES_H
+
+#include <errno.h>
+
+#include "provider.h"
+
+/* An operation as the program asks for it, with its tag as the library sees it. */
+struct message {
+	const struct iovec *iov;
+	size_t count;
+	fi_addr_t peer;
+	uint64_t tag;
+	uint64_t ignore;
+	void *context;
+	uint64_t data;
+	uint64_t flags;
+};
+
+static inline uint64_t
+kind_of(uint64_t tag)
+{
+	return (tag & TAG_OWN) != 0 ? FI_MSG : FI_TAGGED;
+}
+
+static __attribute__((noinline)) int
+send_later(struct endpoint *endpoint, const struct message *message, struct tack_msg_op *op)
+{
+	bool injected = (message->flags & FI_INJECT) != 0;
+	struct pending *send =
+		pending_new(endpoint, PENDING_SEND, message->context, FI_SEND | kind_of(op->tag),
+			    (message->flags & FI_COMPLETION) != 0);
+	int error = -FI_ENOMEM;
+
+	if (send == NULL)
+		return error;
+	send->peer = op->peer;
+	if (tfi_pending_source(send, message->iov, message->count, injected)) {
+		op->src = send->bytes;
+		op->length = send->length;
+		error = injected && op->length > TACK_MSG_MAX_INJECT
+				? -FI_EMSGSIZE
+				: tfi_submit(endpoint, send, op);
+	}
+	if (error != 0) {
+		tfi_pending_free(endpoint, send);
+		return error;
+	}
+	send->owed = injected;
+	endpoint->owed += injected;
+	if ((message->flags & FI_DELIVERY_COMPLETE) != 0)
+		send->error = -tfi_flush(endpoint, send);
+	return 0;
+}
+
+static inline __attribute__((always_inline)) int
+start_send(struct endpoint *endpoint, const struct message *message)
+{
+	bool has_data = (message->flags & FI_REMOTE_CQ_DATA) != 0;
+	int peer = rank_of(endpoint, message->peer), error;
+	struct tack_msg_op op;
+	struct report *report;
+
+	if (unlikely(peer < 0))
+		return peer;
+	tack_msg_prep_send(&op, peer, message->tag | (has_data ? TAG_HAS_DATA : 0), NULL, 0);
+	op.data = has_data ? message->data : 0;
+	if (message->count != 1 || message->iov->iov_len > TACK_MSG_MAX_INJECT ||
+	    (message->flags & FI_DELIVERY_COMPLETE) != 0)
+		return send_later(endpoint, message, &op);
+	op.src = message->iov->iov_base;
+	op.length = message->iov->iov_len;
+	error = tack_msg_inject(endpoint->msg, &op);
+	/* A copy that waits here would not be delivered while the program computes. */
+	if (unlikely(error != 0))
+		return (message->flags & FI_INJECT) != 0 && error != -ENOBUFS
+			       ? tfi_failed(error)
+			       : send_later(endpoint, message, &op);
+	report = report_success(endpoint, COUNT_SEND, (message->flags & FI_COMPLETION) != 0);
+	if (report != NULL) {
+		report->entry =
+			(struct fi_cq_tagged_entry){ .op_context = message->context,
+						     .flags = FI_SEND | kind_of(message->tag) };
+		report->source = FI_ADDR_NOTAVAIL;
+	}
+	return 0;
+}
+
+static inline __attribute__((always_inline)) ssize_t
+send_message(struct fid_ep *ep, const struct message *message)
+{
+	struct endpoint *endpoint = (struct endpoint *)ep;
+	int error;
+
+	if (unlikely((message->flags & ~(TX_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE)) != 0))
+		return -FI_EBADFLAGS;
+	if (unlikely(message->count > IOV_LIMIT))
+		return -FI_EINVAL;
+	domain_lock(endpoint->domain);
+	error = start_send(endpoint, message);
+	domain_unlock(endpoint->domain);
+	return error;
+}
+
+static inline uint64_t
+mask_of(const struct message *message)
+{
+	return (~message->ignore & TAG_BITS) | TAG_OWN;
+}
+
+/* Ends it at once if a death is still to be named, and no message has come for it. */
+static __attribute__((noinline)) bool
+name_death(struct endpoint *endpoint, const struct message *message)
+{
+	struct report report = {
+		.entry = { .op_context = message->context,
+			   .flags = FI_RECV | kind_of(message->tag) |
+				    (message->flags & (FI_PEEK | FI_MULTI_RECV)) },
+		.source = endpoint->sources[endpoint->death_heard],
+		.error = FI_ECONNRESET,
+	};
+
+	if (tack_msg_probe(endpoint->msg, TACK_MSG_ANY_SOURCE, message->tag, mask_of(message),
+			   NULL) > 0)
+		return false;
+	endpoint->death_reported = endpoint->death_heard;
+	tfi_report(endpoint, &report, true);
+	return true;
+}
+
+static inline int
+discard(struct endpoint *endpoint, struct tack_msg_message *claim)
+{
+	struct pending *pending = pending_new(endpoint, PENDING_SILENT, NULL, 0, false);
+	struct tack_msg_op op;
+	int error;
+
+	if (pending == NULL)
+		return -FI_ENOMEM;
+	tack_msg_prep_recv_claimed(&op, claim, NULL, 0);
+	error = tfi_submit(endpoint, pending, &op);
+	if (error != 0)
+		tfi_pending_free(endpoint, pending);
+	return error;
+}
+
+static inline struct tack_msg_message **
+claim_in(void *context)
+{
+	return (struct tack_msg_message **)((struct fi_context *)context)->internal;
+}
+
+static inline int
+peek(struct endpoint *endpoint, const struct message *message, int source)
+{
+	struct report report = { .entry = { .op_context = message->context,
+					    .flags = FI_RECV | FI_TAGGED | FI_PEEK },
+				 .source = FI_ADDR_NOTAVAIL };
+	struct tack_msg_message *claim = NULL;
+	struct tack_msg_completion found;
+	int result = 1;
+
+	if ((message->flags & FI_PEEK) == 0) {
+		claim = *claim_in(message->context);
+		found = (struct tack_msg_completion){ 0 };
+	} else {
+		result = tack_msg_claim(
+			endpoint->msg, source, message->tag, mask_of(message), &found,
+			(message->flags & (FI_CLAIM | FI_DISCARD)) != 0 ? &claim : NULL);
+	}
+	if (result <= 0) {
+		report.error = result == 0 ? FI_ENOMSG : -result;
+		tfi_report(endpoint, &report, true);
+		return 0;
+	}
+	if ((message->flags & FI_DISCARD) != 0 && (result = discard(endpoint, claim)) != 0)
+		return result;
+	if ((message->flags & (FI_CLAIM | FI_DISCARD)) == FI_CLAIM)
+		*claim_in(message->context) = claim;
+	report.entry.flags |= (found.tag & TAG_HAS_DATA) != 0 ? FI_REMOTE_CQ_DATA : 0;
+	report.entry.len = found.length;
+	report.entry.data = found.data;
+	report.entry.tag = found.tag & TAG_BITS;
+	report.source = endpoint->sources[found.peer];
+	tfi_report(endpoint, &report, true);
+	return 0;
+}
+
+static inline __attribute__((always_inline)) int
+post_receive(struct endpoint *endpoint, const struct message *message, int source)
+{
+	struct pending *receive =
+		pending_new(endpoint, PENDING_RECEIVE, message->context,
+			    FI_RECV | kind_of(message->tag), (message->flags & FI_COMPLETION) != 0);
+	struct tack_msg_op op;
+	int error;
+
+	if (unlikely(receive == NULL))
+		return -FI_ENOMEM;
+	receive->peer = source;
+	if (likely(message->count == 1)) {
+		receive->bytes = message->iov->iov_base;
+		receive->length = message->iov->iov_len;
+	} else if (!tfi_pending_sink(receive, message->iov, message->count)) {
+		tfi_pending_free(endpoint, receive);
+		return -FI_ENOMEM;
+	}
+	if (message->tag == TAG_UNTAGGED &&
+	    ((message->flags & FI_MULTI_RECV) != 0 || !TAILQ_EMPTY(&endpoint->multis))) {
+		receive->kind = (message->flags & FI_MULTI_RECV) != 0 ? PENDING_MULTI
+								      : PENDING_BEHIND_MULTI;
+		TAILQ_INSERT_TAIL(&endpoint->multis, receive, entry);
+		tfi_post_multis(endpoint);
+		return 0;
+	}
+	if (unlikely((message->flags & FI_CLAIM) != 0))
+		tack_msg_prep_recv_claimed(&op, *claim_in(message->context), receive->bytes,
+					   receive->length);
+	else
+		tack_msg_prep_recv_masked(&op, source, message->tag, mask_of(message),
+					  receive->bytes, receive->length);
+	error = tfi_submit(endpoint, receive, &op);
+	if (unlikely(error != 0))
+		tfi_pending_free(endpoint, receive);
+	else
+		TAILQ_INSERT_TAIL(&endpoint->receives, receive, entry);
+	return error;
+}
+
+static inline __attribute__((always_inline)) int
+start_receive(struct endpoint *endpoint, const struct message *message)
+{
+	bool claimed = (message->flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM;
+	int source = TACK_MSG_ANY_SOURCE;
+
+	if (message->peer != FI_ADDR_UNSPEC && (endpoint->caps & FI_DIRECTED_RECV) != 0 &&
+	    !claimed) {
+		source = rank_of(endpoint, message->peer);
+		if (unlikely(source < 0))
+			return source;
+	} else if (unlikely(death_is_due(endpoint)) && !claimed && name_death(endpoint, message)) {
+		return 0;
+	}
+	if (unlikely((message->flags & (FI_PEEK | FI_DISCARD)) != 0))
+		return peek(endpoint, message, source);
+	return post_receive(endpoint, message, source);
+}
+
+static inline __attribute__((always_inline)) ssize_t
+receive_message(struct fid_ep *ep, const struct message *message)
+{
+	struct endpoint *endpoint = (struct endpoint *)ep;
+	uint64_t allowed =
+		FI_COMPLETION | FI_MORE |
+		(message->tag == TAG_UNTAGGED ? FI_MULTI_RECV : FI_PEEK | FI_CLAIM | FI_DISCARD);
+	int error;
+
+	if (unlikely((message->flags & ~allowed) != 0 ||
+		     (message->flags & (FI_PEEK | FI_CLAIM | FI_DISCARD)) == FI_DISCARD))
+		return -FI_EBADFLAGS;
+	if (unlikely(message->count > ((message->flags & FI_MULTI_RECV) != 0 ? 1 : IOV_LIMIT) ||
+		     ((message->flags & FI_CLAIM) != 0 && message->context == NULL)))
+		return -FI_EINVAL;
+	domain_lock(endpoint->domain);
+	error = start_receive(endpoint, message);
+	domain_unlock(endpoint->domain);
+	return error;
+}
+
+#endif /* FABRIC_MESSAGES_H */

@@ -1,0 +1,270 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/* Turning the library's completions into the program's, and sleeping. provider.h has the threading
+ * rules. */
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "provider.h"
+
+#define BATCH 64
+/* Requests and multi-receives take one message for each poll of the library. */
+#define MOST_POLLS 32
+/* An endpoint that expects no requests looks for one this seldom. */
+#define POLLS_PER_LOOK 256
+#define SPIN_US 200
+
+static void
+describe(const struct endpoint *endpoint, const struct pending *receive,
+	 const struct tack_msg_completion *done, struct report *report)
+{
+	report->entry.op_context = receive->context;
+	report->entry.flags =
+		receive->flags | ((done->tag & TAG_HAS_DATA) != 0 ? FI_REMOTE_CQ_DATA : 0);
+	report->entry.len = MIN(done->length, receive->length);
+	report->entry.buf = receive->iov_count != 0 ? receive->iov[0].iov_base : receive->bytes;
+	report->entry.data = done->data;
+	report->entry.tag = done->tag & TAG_BITS;
+	report->source = done->peer >= 0 ? endpoint->sources[done->peer] : FI_ADDR_NOTAVAIL;
+}
+
+static void
+report_receive(struct endpoint *endpoint, const struct pending *receive,
+	       const struct tack_msg_completion *done)
+{
+	struct report report = { .error = -done->status };
+
+	describe(endpoint, receive, done, &report);
+	if (done->status == -EMSGSIZE) {
+		report.error = FI_ETRUNC;
+		report.overflow = done->length - receive->length;
+	} else if (done->status == -ECONNRESET && receive->peer == TACK_MSG_ANY_SOURCE) {
+		endpoint->death_reported = done->peer;
+	}
+	tfi_report(endpoint, &report, receive->wanted || (receive->flags & FI_MULTI_RECV) != 0);
+}
+
+static inline void
+end_receive(struct endpoint *endpoint, struct pending *receive,
+	    const struct tack_msg_completion *done)
+{
+	struct report *report;
+
+	if (unlikely(receive->iov_count != 0) && (done->status == 0 || done->status == -EMSGSIZE))
+		tfi_scatter(receive->iov, receive->iov_count, receive->copy, done->length);
+	if (unlikely(done->status != 0))
+		report_receive(endpoint, receive, done);
+	else if ((report = report_success(endpoint, COUNT_RECV, receive->wanted)) != NULL)
+		describe(endpoint, receive, done, report);
+	TAILQ_REMOVE(&endpoint->receives, receive, entry);
+	tfi_pending_free(endpoint, receive);
+}
+
+/* A failure gives the buffer back too. */
+static void
+advance_multi(struct endpoint *endpoint, struct pending *multi,
+	      const struct tack_msg_completion *done)
+{
+	size_t used = MIN(done->length, multi->length);
+	bool last = done->status != 0 || multi->error != 0 ||
+		    multi->length - used < MAX(endpoint->min_multi, 1);
+
+	if (last)
+		multi->flags |= FI_MULTI_RECV;
+	report_receive(endpoint, multi, done);
+	multi->bytes += used;
+	multi->length -= used;
+	if (last) {
+		TAILQ_REMOVE(&endpoint->multis, multi, entry);
+		tfi_pending_free(endpoint, multi);
+	}
+}
+
+static void
+end_part(struct endpoint *endpoint, struct pending *pending, const struct tack_msg_completion *done)
+{
+	struct report report = { .entry = { .op_context = pending->context,
+					    .flags = pending->flags },
+				 .source = FI_ADDR_NOTAVAIL };
+
+	/* Only a reply has data here. */
+	if (pending->error == 0)
+		pending->error = done->status != 0 ? -done->status : (int)done->data;
+	if (pending->parts != 0)
+		return;
+	if (pending->iov_count != 0 && pending->error == 0)
+		tfi_scatter(pending->iov, pending->iov_count, pending->copy, pending->length);
+	if ((pending->flags & FI_SEND) == 0)
+		endpoint->requests--;
+	report.error = pending->error;
+	tfi_report(endpoint, &report, pending->wanted);
+	tfi_pending_free(endpoint, pending);
+}
+
+/* True if it has taken away a receive that is to be posted again. */
+static inline bool
+dispatch(struct endpoint *endpoint, const struct tack_msg_completion *done)
+{
+	struct pending *pending = (struct pending *)(uintptr_t)done->user_data;
+	enum pending_kind kind = pending->kind;
+
+	pending->parts--;
+	if (likely(kind == PENDING_RECEIVE)) {
+		end_receive(endpoint, pending, done);
+	} else if (kind == PENDING_SEND) {
+		end_part(endpoint, pending, done);
+	} else if (kind == PENDING_MULTI) {
+		advance_multi(endpoint, pending, done);
+	} else if (pending->parts == 0) {
+		if (kind == PENDING_TARGET)
+			tfi_target_done(endpoint, pending, done->status);
+		if (kind == PENDING_SERVICE && done->status == -ECONNRESET)
+			endpoint->death_heard = done->peer;
+		if (kind == PENDING_SERVICE) {
+			endpoint->listening = false;
+			tfi_serve(endpoint, done);
+		}
+		tfi_pending_free(endpoint, pending);
+	}
+	return kind == PENDING_MULTI || kind == PENDING_SERVICE;
+}
+
+/* A receive that is always posted would slow the matching of all others. */
+static void
+look_for_requests(struct endpoint *endpoint)
+{
+	struct tack_msg_completion found;
+	int result = tack_msg_probe(endpoint->msg, TACK_MSG_ANY_SOURCE, TAG_REQUEST, TACK_MSG_EXACT,
+				    &found);
+
+	if (result > 0)
+		tfi_listen(endpoint);
+	else if (result == -ECONNRESET)
+		endpoint->death_heard = found.peer;
+}
+
+static inline void
+poll_endpoint(struct endpoint *endpoint)
+{
+	struct tack_msg_completion done[BATCH];
+	bool again = true;
+
+	if (unlikely(++endpoint->polls % POLLS_PER_LOOK == 0) && endpoint->inbox == NULL)
+		look_for_requests(endpoint);
+	for (int polls = 0; again && polls < MOST_POLLS; polls++) {
+		int count = tack_msg_poll(endpoint->msg, done, BATCH);
+
+		again = count == BATCH;
+		for (int i = 0; i < count; i++)
+			again |= dispatch(endpoint, &done[i]);
+		if (unlikely(!TAILQ_EMPTY(&endpoint->multis)))
+			tfi_post_multis(endpoint);
+		if (endpoint->inbox != NULL && !endpoint->listening)
+			tfi_listen(endpoint);
+	}
+}
+
+void
+tfi_progress(struct domain *domain)
+{
+	struct endpoint *endpoint;
+
+	LIST_FOREACH(endpoint, &domain->endpoints, in_domain)
+		poll_endpoint(endpoint);
+}
+
+int
+tfi_waiter_open(struct waiter *waiter, const struct domain *domain, enum fi_wait_obj kind)
+{
+	struct epoll_event readable = { .events = EPOLLIN };
+
+	*waiter = (struct waiter){ .events = -1, .signal = -1 };
+	if (kind == FI_WAIT_NONE)
+		return 0;
+	if (kind != FI_WAIT_UNSPEC && kind != FI_WAIT_FD && kind != FI_WAIT_YIELD)
+		return -FI_ENOSYS;
+	waiter->events = epoll_create1(EPOLL_CLOEXEC);
+	if (waiter->events >= 0)
+		waiter->signal = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (waiter->signal < 0 ||
+	    epoll_ctl(waiter->events, EPOLL_CTL_ADD, waiter->signal, &readable) != 0 ||
+	    epoll_ctl(waiter->events, EPOLL_CTL_ADD, domain->events, &readable) != 0)
+		return -errno;
+	return 0;
+}
+
+void
+tfi_waiter_close(const struct waiter *waiter)
+{
+	if (waiter->events >= 0)
+		close(waiter->events);
+	if (waiter->signal >= 0)
+		close(waiter->signal);
+}
+
+int
+tfi_waiter_control(const struct waiter *waiter, int command, void *argument)
+{
+	if (command == FI_GETWAITOBJ)
+		*(enum fi_wait_obj *)argument = waiter->events >= 0 ? FI_WAIT_FD : FI_WAIT_NONE;
+	else if (command == FI_GETWAIT && waiter->events >= 0)
+		*(int *)argument = waiter->events;
+	else
+		return command == FI_GETWAIT ? -FI_ENODATA : -FI_ENOSYS;
+	return 0;
+}
+
+bool
+tfi_arm(struct domain *domain, struct waiter *waiter)
+{
+	struct endpoint *endpoint;
+	eventfd_t signals;
+
+	eventfd_read(waiter->signal, &signals);
+	waiter->armed = true;
+	LIST_FOREACH(endpoint, &domain->endpoints, in_domain) {
+		if (endpoint->inbox == NULL)
+			look_for_requests(endpoint);
+		if (tack_msg_arm(endpoint->msg) != 0)
+			return false;
+	}
+	return true;
+}
+
+static int64_t
+now_us(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+bool
+tfi_wait(struct domain *domain, struct waiter *waiter, bool (*holds)(const void *),
+	 const void *subject, int timeout_ms)
+{
+	int64_t began = now_us();
+
+	for (tfi_progress(domain); !holds(subject); tfi_progress(domain)) {
+		int64_t waited = now_us() - began, left = timeout_ms * INT64_C(1000) - waited;
+		bool sleeps;
+
+		if (timeout_ms >= 0 && left <= 0)
+			return false;
+		sleeps = waited >= SPIN_US && tfi_arm(domain, waiter) && !holds(subject);
+		domain_unlock(domain);
+		if (sleeps)
+			poll(&(struct pollfd){ waiter->events, POLLIN, 0 }, 1,
+			     timeout_ms < 0 ? -1 : (int)howmany(left, 1000));
+		domain_lock(domain);
+	}
+	return true;
+}
