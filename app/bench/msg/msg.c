@@ -17,6 +17,7 @@
 #define DEFAULT_ROUNDS 31
 #define TURN_NS (5 * BENCH_NS_PER_MS)
 #define CALIBRATION_TURNS 3
+#define STREAM_BYTES(size) (STREAM_LENGTH(size) * (size))
 #define STRIPE_BYTES (STRIPE_DATA * STRIPE_BLOCK)
 
 static const struct contest {
@@ -26,12 +27,17 @@ static const struct contest {
 	double amount;
 	struct turn turn;
 } contests[] = {
-	{ "tag_latency_8", "ns", 2, { PATTERN_PING_PONG, 8, 0, 0 } },
-	{ "tag_latency_1k", "ns", 2, { PATTERN_PING_PONG, 1 << 10, 0, 0 } },
-	{ "tag_latency_32k", "ns", 2, { PATTERN_PING_PONG, 32 << 10, 0, 0 } },
-	{ "tag_rate_8", "Mmsg/s", STREAM_WINDOW * 1e3, { PATTERN_STREAM, 8, 0, 0 } },
-	{ "tag_bandwidth_1m", "GB/s", STREAM_WINDOW << 20, { PATTERN_STREAM, 1 << 20, 0, 0 } },
-	{ "match_10000", "ns", 2, { PATTERN_PING_PONG, 8, MAX_DECOYS, 0 } },
+	{ "latency_8", "ns", 2, { PATTERN_PING_PONG, 8, 0, 0 } },
+	{ "latency_1k", "ns", 2, { PATTERN_PING_PONG, 1 << 10, 0, 0 } },
+	{ "latency_32k", "ns", 2, { PATTERN_PING_PONG, 32 << 10, 0, 0 } },
+	{ "latency_1m", "ns", 2, { PATTERN_PING_PONG, 1 << 20, 0, 0 } },
+	{ "rate_8", "Mmsg/s", STREAM_WINDOW * 1e3, { PATTERN_STREAM, 8, 0, 0 } },
+	{ "stream_64k", "GB/s", STREAM_BYTES(64 << 10), { PATTERN_STREAM, 64 << 10, 0, 0 } },
+	{ "stream_1m", "GB/s", STREAM_BYTES(1 << 20), { PATTERN_STREAM, 1 << 20, 0, 0 } },
+	{ "exchange_128k", "ns", 1, { PATTERN_EXCHANGE, 128 << 10, 0, 0 } },
+	{ "exchange_1m", "ns", 1, { PATTERN_EXCHANGE, 1 << 20, 0, 0 } },
+	{ "exchange_16m", "ns", 1, { PATTERN_EXCHANGE, 16 << 20, 0, 0 } },
+	{ "posted_1000", "ns", 2, { PATTERN_PING_PONG, 8, MAX_DECOYS, 0 } },
 	{ "barrier", "ns", 1, { PATTERN_BARRIER, 0, 0, 0 } },
 	{ "allreduce_8", "ns", 1, { PATTERN_ALLREDUCE, 8, 0, 0 } },
 	{ "allreduce_1m", "ns", 1, { PATTERN_ALLREDUCE, 1 << 20, 0, 0 } },
@@ -40,15 +46,25 @@ static const struct contest {
 };
 
 #define NOT_PARITY "!(*_8_2)"
+#define MESSAGES "!(*_8_2|barrier|allreduce_*)"
+#define LONG "@(*_32k|*_64k|*_128k|*m)"
 
 static const struct entrant entrants[] = {
 	{ "tack", ROLE_SUBJECT, "*", .worker = worker_tack },
-	{ "tack-unbatched", ROLE_OTHER, "tag_rate_8", .worker = worker_tack_single },
-	{ "tack-eager", ROLE_OTHER, "*_32k", .worker = worker_tack, .options = "eager=32k" },
-	{ "tack-rendezvous", ROLE_OTHER, "*_32k", .worker = worker_tack, .options = "eager=1k" },
-	{ "ucx", ROLE_PEER, "@(tag|match)_*", .program = "worker-ucx" },
-	{ "openmpi", ROLE_PEER, NOT_PARITY, .program = "worker-mpi", .pml = "ob1" },
-	{ "openmpi-ucx", ROLE_PEER, NOT_PARITY, .program = "worker-mpi", .pml = "ucx" },
+	{ "tack-unbatched", ROLE_OTHER, "rate_8", .worker = worker_tack_single },
+	{ "tack-one-copy", ROLE_OTHER, LONG, .worker = worker_tack,
+	  .options = "copies=1,eager=1k" },
+	{ "tack-two-copies", ROLE_OTHER, LONG, .worker = worker_tack,
+	  .options = "copies=2,eager=32k" },
+	{ "openmpi-tack", ROLE_OTHER, NOT_PARITY, .program = "worker-mpi", .pml = "cm" },
+	{ "ucx", ROLE_PEER, MESSAGES, .program = "worker-ucx", .single_copy = true },
+	{ "ucx-no-cma", ROLE_PEER, MESSAGES, .program = "worker-ucx" },
+	{ "openmpi", ROLE_PEER, NOT_PARITY, .program = "worker-mpi", .pml = "ob1",
+	  .single_copy = true },
+	{ "openmpi-no-cma", ROLE_PEER, NOT_PARITY, .program = "worker-mpi", .pml = "ob1" },
+	{ "openmpi-ucx", ROLE_PEER, NOT_PARITY, .program = "worker-mpi", .pml = "ucx",
+	  .single_copy = true },
+	{ "openmpi-ucx-no-cma", ROLE_PEER, NOT_PARITY, .program = "worker-mpi", .pml = "ucx" },
 	{ "isa-l", ROLE_PEER, "*_8_2", .worker = worker_isal },
 };
 
@@ -80,9 +96,9 @@ usage(void)
 	       DEFAULT_ROUNDS);
 	for (size_t c = 0; c < CONTESTS; c++)
 		printf("%s%s", c % 4 == 0 ? "\n  " : " ", contests[c].name);
-	printf("\nContenders:\n ");
+	printf("\nContenders:");
 	for (size_t e = 0; e < ENTRANTS; e++)
-		printf(" %s", entrants[e].name);
+		printf("%s%s", e % 4 == 0 ? "\n  " : " ", entrants[e].name);
 	putchar('\n');
 }
 

@@ -44,15 +44,22 @@ run_program(const struct entrant *entrant, const char *program, const char *boar
 	static const char *const settings[][2] = {
 		{ "OMPI_MCA_btl", "self,vader" },
 		{ "OMPI_MCA_mpi_yield_when_idle", "0" },
+		{ "OMPI_MCA_mtl", "ofi" },
+		{ "OMPI_MCA_mtl_ofi_provider_include", "tack" },
 		{ "OMPI_MCA_oob_tcp_if_include", "lo" },
 		{ "OMPI_MCA_osc", "^ucx" },
 		{ "OMPI_MCA_pml_ucx_devices", "any" },
 		{ "OMPI_MCA_pml_ucx_tls", "any" },
-		{ "UCX_TLS", "sm,self" },
 	};
 
 	for (size_t i = 0; i < BENCH_DIM(settings); i++)
 		setenv(settings[i][0], settings[i][1], 1);
+	setenv("UCX_TLS", entrant->single_copy ? "sm,self" : "posix,sysv,self", 1);
+	setenv("OMPI_MCA_btl_vader_single_copy_mechanism", entrant->single_copy ? "cma" : "none",
+	       1);
+	setenv("FI_PROVIDER", "tack", 1);
+	setenv("FI_PROVIDER_PATH",
+	       bench_format("%s/../../../lib/fabric", dirname(bench_format("%s", program))), 1);
 	if (entrant->pml == NULL)
 		execl(program, program, board, rank == 0 ? "0" : "1", NULL);
 	else

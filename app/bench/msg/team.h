@@ -7,6 +7,7 @@
 #ifndef BENCH_MSG_TEAM_H
 #define BENCH_MSG_TEAM_H
 
+#include <stdbool.h>
 #include <sys/types.h>
 
 #include "results.h"
@@ -21,6 +22,7 @@ struct entrant {
 	const char *program;
 	const char *pml; /* not NULL: mpirun starts the program, with this messaging layer */
 	const char *options;
+	bool single_copy; /* a peer may have the kernel copy long messages */
 };
 
 /* Starts zeroed. */

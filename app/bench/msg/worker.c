@@ -2,7 +2,7 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* A worker's turn: probe, warm up, measure, probe again, and check the data. One thread. */
+/* A worker's turn: probe, warm up, measure, and probe again. One thread. */
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,7 +15,12 @@
 #include "bench.h"
 #include "worker.h"
 
-#define PAGE 4096
+/* As a program that was built for its machine would be. */
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+#define VECTORIZED __attribute__((target_clones("avx2", "default")))
+#else
+#define VECTORIZED
+#endif
 
 void
 worker_fail(const char *what, const char *why)
@@ -51,29 +56,52 @@ probe(struct worker *worker, unsigned int number)
 	return round_trip;
 }
 
-/* The ends of a buffer hold a double that changes with each turn. */
-static void
-check_data(const struct worker *worker, const struct turn *turn, double mark)
+VECTORIZED void
+worker_fill(void *bytes, size_t size, uint64_t seed)
 {
-	const double *in = (const double *)worker->in;
-	double wanted = turn->pattern == PATTERN_ALLREDUCE ? 2 * mark : mark;
+	for (size_t i = 0; i < size / sizeof(seed); i++)
+		((uint64_t *)bytes)[i] = seed + i;
+}
 
-	if (turn->size == 0 || turn->pattern >= PATTERN_ENCODE ||
-	    (turn->pattern == PATTERN_STREAM && worker->rank == 0))
-		return;
-	if (in[0] != wanted || in[turn->size / sizeof(double) - 1] != wanted)
+VECTORIZED void
+worker_check(const void *bytes, size_t size, uint64_t seed)
+{
+	uint64_t wrong = 0;
+
+	for (size_t i = 0; i < size / sizeof(seed); i++)
+		wrong |= ((const uint64_t *)bytes)[i] ^ (seed + i);
+	if (wrong != 0)
 		worker_fail("a contender failed", "the wrong data arrived");
+}
+
+VECTORIZED void
+worker_fill_terms(struct worker *worker, size_t size)
+{
+	double *terms = (double *)worker->out, first = (double)(++worker->serial + worker->rank);
+
+	for (int i = 0; i < (int)(size / sizeof(double)); i++)
+		terms[i] = first + i;
+}
+
+VECTORIZED void
+worker_check_sums(const struct worker *worker, size_t size)
+{
+	const double *sums = (const double *)worker->in, first = (double)(2 * worker->serial + 1);
+	int64_t wrong = 0;
+
+	for (int i = 0; i < (int)(size / sizeof(double)); i++)
+		wrong += sums[i] != first + 2 * i;
+	if (wrong != 0)
+		worker_fail("a contender failed", "a sum is wrong");
 }
 
 static void
 take_turn(struct worker *worker, const struct turn *turn, unsigned int number)
 {
 	struct board *board = worker->board;
-	double *out = (double *)worker->out, before, after;
+	double before, after;
 	uint64_t began, ended;
 
-	if (turn->size != 0 && turn->pattern < PATTERN_ENCODE)
-		out[0] = out[turn->size / sizeof(double) - 1] = number;
 	if (turn->decoys != 0)
 		worker->post_decoys(worker, turn->decoys);
 	worker->run[turn->pattern](worker, turn->size, turn->repetitions / 4 + 1);
@@ -84,7 +112,6 @@ take_turn(struct worker *worker, const struct turn *turn, unsigned int number)
 	after = probe(worker, 2 * number);
 	if (turn->decoys != 0)
 		worker->cancel_decoys(worker, turn->decoys);
-	check_data(worker, turn, number);
 	if (worker->rank == 0) {
 		board->elapsed_ns = ended - began;
 		board->before_ns = before;
@@ -99,12 +126,12 @@ worker_serve(struct worker *worker)
 
 	if (placement_pin(board->cpus[worker->rank]) != 0)
 		worker_fail("cannot pin a worker", strerror(errno));
-	worker->out = aligned_alloc(PAGE, 2 * MAX_MESSAGE);
-	if (worker->out == NULL)
+	worker->out = malloc(MAX_MESSAGE);
+	worker->in = malloc(MAX_MESSAGE);
+	if (worker->out == NULL || worker->in == NULL)
 		worker_fail("cannot start a worker", strerror(ENOMEM));
-	worker->in = worker->out + MAX_MESSAGE;
-	for (size_t i = 0; i < 2 * MAX_MESSAGE / sizeof(double); i++)
-		((double *)worker->out)[i] = (double)i;
+	worker_fill(worker->out, MAX_MESSAGE, 1);
+	worker_fill(worker->in, MAX_MESSAGE, 1);
 	for (unsigned int number = 1;; number++) {
 		sem_post(&board->done);
 		while (sem_wait(&board->start[worker->rank]) != 0)
@@ -114,4 +141,5 @@ worker_serve(struct worker *worker)
 		take_turn(worker, &board->turn, number);
 	}
 	free(worker->out);
+	free(worker->in);
 }

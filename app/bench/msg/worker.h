@@ -15,12 +15,14 @@
 
 #include "placement.h"
 
-#define STREAM_WINDOW 64 /* messages between replies */
-#define MAX_MESSAGE ((size_t)1 << 20)
-#define MAX_DECOYS 10000
+#define STREAM_WINDOW 64 /* the most messages between replies */
+#define STREAM_LENGTH(size) ((size) < (1 << 20) ? STREAM_WINDOW : 4)
+#define MAX_MESSAGE ((size_t)16 << 20)
+#define MAX_DECOYS 1000
 #define DATA_TAG 1
 #define REPLY_TAG 2
 #define FIRST_DECOY_TAG 100
+#define DECOY_MASK (~(UINT64_C(1) << 32)) /* as Open MPI's over libfabric */
 
 #define STRIPE_DATA 8
 #define STRIPE_PARITY 2
@@ -31,6 +33,7 @@
 enum pattern {
 	PATTERN_PING_PONG, /* a round trip */
 	PATTERN_STREAM,	   /* a window of messages, and an empty reply */
+	PATTERN_EXCHANGE,  /* a message each way, at once */
 	PATTERN_BARRIER,
 	PATTERN_ALLREDUCE, /* a sum of doubles */
 	PATTERN_ENCODE,	   /* a stripe's parity, from data that is in place */
@@ -66,6 +69,7 @@ struct worker {
 	int rank;
 	char *out;
 	char *in;
+	uint64_t serial; /* the same on both sides; the data follows from it */
 	/* NULL for a pattern that the contender lacks. */
 	void (*run[PATTERN_COUNT])(struct worker *worker, size_t size, unsigned int repetitions);
 	void (*post_decoys)(struct worker *worker, unsigned int count);
@@ -75,8 +79,15 @@ struct worker {
 /* Maps the board that a path names, or ends the process. */
 struct board *worker_find_board(const char *path);
 
-/* Takes turns until told to stop. Wrong data ends the process. */
+/* Takes turns until told to stop. */
 void worker_serve(struct worker *worker);
+
+/* These write and read every word. Wrong data ends the process. */
+void worker_fill(void *bytes, size_t size, uint64_t seed);
+void worker_check(const void *bytes, size_t size, uint64_t seed);
+/* Likewise, before and after an allreduce. */
+void worker_fill_terms(struct worker *worker, size_t size);
+void worker_check_sums(const struct worker *worker, size_t size);
 
 _Noreturn void worker_fail(const char *what, const char *why);
 

@@ -7,46 +7,42 @@
 #include <mpi.h>
 #include <stdlib.h>
 
-#include "worker.h"
+#include "patterns.h"
 
 #define WORLD MPI_COMM_WORLD
 
-static MPI_Request decoys[MAX_DECOYS];
+static MPI_Request decoys[MAX_DECOYS], requests[STREAM_WINDOW];
+static int started;
 
 static void
-ping_pong(struct worker *worker, size_t size, unsigned int repetitions)
+start_send(int peer, const void *bytes, size_t size, int tag)
 {
-	int peer = 1 - worker->rank;
-
-	while (repetitions-- > 0) {
-		if (worker->rank == 0)
-			MPI_Send(worker->out, (int)size, MPI_BYTE, peer, DATA_TAG, WORLD);
-		MPI_Recv(worker->in, (int)size, MPI_BYTE, peer, DATA_TAG, WORLD, MPI_STATUS_IGNORE);
-		if (worker->rank == 1)
-			MPI_Send(worker->out, (int)size, MPI_BYTE, peer, DATA_TAG, WORLD);
-	}
+	MPI_Isend(bytes, (int)size, MPI_BYTE, peer, tag, WORLD, &requests[started++]);
 }
 
 static void
-stream(struct worker *worker, size_t size, unsigned int repetitions)
+start_receive(int peer, void *bytes, size_t size, int tag)
 {
-	MPI_Request requests[STREAM_WINDOW];
+	MPI_Irecv(bytes, (int)size, MPI_BYTE, peer, tag, WORLD, &requests[started++]);
+}
 
-	while (repetitions-- > 0) {
-		for (int i = 0; i < STREAM_WINDOW; i++) {
-			if (worker->rank == 0)
-				MPI_Isend(worker->out, (int)size, MPI_BYTE, 1, DATA_TAG, WORLD,
-					  &requests[i]);
-			else
-				MPI_Irecv(worker->in, (int)size, MPI_BYTE, 0, DATA_TAG, WORLD,
-					  &requests[i]);
-		}
-		MPI_Waitall(STREAM_WINDOW, requests, MPI_STATUSES_IGNORE);
-		if (worker->rank == 0)
-			MPI_Recv(NULL, 0, MPI_BYTE, 1, REPLY_TAG, WORLD, MPI_STATUS_IGNORE);
-		else
-			MPI_Send(NULL, 0, MPI_BYTE, 0, REPLY_TAG, WORLD);
-	}
+static void
+wait_for_all(void)
+{
+	MPI_Waitall(started, requests, MPI_STATUSES_IGNORE);
+	started = 0;
+}
+
+static void
+send_now(int peer, const void *bytes, size_t size, int tag)
+{
+	MPI_Send(bytes, (int)size, MPI_BYTE, peer, tag, WORLD);
+}
+
+static void
+receive_now(int peer, void *bytes, size_t size, int tag)
+{
+	MPI_Recv(bytes, (int)size, MPI_BYTE, peer, tag, WORLD, MPI_STATUS_IGNORE);
 }
 
 static void
@@ -61,9 +57,12 @@ barrier(struct worker *worker, size_t size, unsigned int repetitions)
 static void
 allreduce(struct worker *worker, size_t size, unsigned int repetitions)
 {
-	while (repetitions-- > 0)
+	while (repetitions-- > 0) {
+		worker_fill_terms(worker, size);
 		MPI_Allreduce(worker->out, worker->in, (int)(size / sizeof(double)), MPI_DOUBLE,
 			      MPI_SUM, WORLD);
+		worker_check_sums(worker, size);
+	}
 }
 
 static void
@@ -88,7 +87,7 @@ main(int argc, char **argv)
 {
 	struct worker worker = {
 		.board = worker_find_board(argv[1]),
-		.run = { ping_pong, stream, barrier, allreduce },
+		.run = { ping_pong, stream, exchange, barrier, allreduce },
 		.post_decoys = post_decoys,
 		.cancel_decoys = cancel_decoys,
 	};

@@ -12,13 +12,15 @@
 #include <unistd.h>
 
 #include "bench.h"
+#include "patterns.h"
 #include "tack_msg.h"
-#include "worker.h"
 
 static struct tack_msg *msg;
-static unsigned int batch = STREAM_WINDOW + 1; /* operations for each call */
-static struct tack_msg *members;	       /* a job with a rank for each block */
+static unsigned int batch = STREAM_WINDOW; /* operations for each call */
+static struct tack_msg *members;	   /* a job with a rank for each block */
 static struct tack_msg_store *store;
+static struct tack_msg_op holding[STREAM_WINDOW];
+static unsigned int held, started;
 
 static void
 must(int result)
@@ -37,7 +39,7 @@ submit(const struct tack_msg_op *ops, unsigned int count)
 static void
 collect(unsigned int count, int status)
 {
-	struct tack_msg_completion done[STREAM_WINDOW + 1];
+	struct tack_msg_completion done[STREAM_WINDOW];
 
 	while (count > 0) {
 		int got = tack_msg_wait(msg, done, MIN(count, batch), -1);
@@ -49,47 +51,51 @@ collect(unsigned int count, int status)
 	}
 }
 
+/* Short messages that follow each other are submitted together. */
 static void
-ping_pong(struct worker *worker, size_t size, unsigned int repetitions)
+hold(size_t size)
 {
-	struct tack_msg_op ops[2];
-
-	tack_msg_prep_send(&ops[0], 1 - worker->rank, DATA_TAG, worker->out, size);
-	tack_msg_prep_recv(&ops[1], 1 - worker->rank, DATA_TAG, worker->in, size);
-	if (worker->rank == 1) {
-		submit(&ops[1], 1);
-		collect(1, 0);
-	}
-	while (repetitions-- > 0) {
-		unsigned int count = worker->rank == 1 && repetitions == 0 ? 1 : 2;
-
-		submit(ops, count);
-		collect(count, 0);
-	}
+	started++;
+	if (++held < batch && size <= TACK_MSG_MAX_INJECT)
+		return;
+	submit(holding, held);
+	held = 0;
 }
 
 static void
-stream(struct worker *worker, size_t size, unsigned int repetitions)
+start_send(int peer, const void *bytes, size_t size, int tag)
 {
-	struct tack_msg_op ops[STREAM_WINDOW + 1], *reply = &ops[STREAM_WINDOW];
+	tack_msg_prep_send(&holding[held], peer, tag, bytes, size);
+	hold(size);
+}
 
-	while (repetitions-- > 0) {
-		if (worker->rank == 0) {
-			for (int i = 0; i < STREAM_WINDOW; i++)
-				tack_msg_prep_send(&ops[i], 1, DATA_TAG, worker->out, size);
-			tack_msg_prep_recv(reply, 1, REPLY_TAG, NULL, 0);
-			submit(ops, STREAM_WINDOW + 1);
-			collect(STREAM_WINDOW + 1, 0);
-		} else {
-			for (int i = 0; i < STREAM_WINDOW; i++)
-				tack_msg_prep_recv(&ops[i], 0, DATA_TAG, worker->in, size);
-			submit(ops, STREAM_WINDOW);
-			collect(STREAM_WINDOW, 0);
-			tack_msg_prep_send(reply, 0, REPLY_TAG, "", 0);
-			submit(reply, 1);
-			collect(1, 0);
-		}
-	}
+static void
+start_receive(int peer, void *bytes, size_t size, int tag)
+{
+	tack_msg_prep_recv(&holding[held], peer, tag, bytes, size);
+	hold(size);
+}
+
+static void
+wait_for_all(void)
+{
+	submit(holding, held);
+	collect(started, 0);
+	held = started = 0;
+}
+
+static void
+send_now(int peer, const void *bytes, size_t size, int tag)
+{
+	start_send(peer, bytes, size, tag);
+	wait_for_all();
+}
+
+static void
+receive_now(int peer, void *bytes, size_t size, int tag)
+{
+	start_receive(peer, bytes, size, tag);
+	wait_for_all();
 }
 
 static void
@@ -117,7 +123,11 @@ allreduce(struct worker *worker, size_t size, unsigned int repetitions)
 
 	tack_msg_prep_allreduce(&op, worker->in, worker->out, size / sizeof(double),
 				TACK_MSG_DOUBLE, TACK_MSG_SUM);
-	repeat(msg, &op, repetitions);
+	while (repetitions-- > 0) {
+		worker_fill_terms(worker, size);
+		must(tack_msg_run(msg, &op, NULL));
+		worker_check_sums(worker, size);
+	}
 }
 
 static void
@@ -126,7 +136,8 @@ post_decoys(struct worker *worker, unsigned int count)
 	struct tack_msg_op op;
 
 	for (unsigned int i = 0; i < count; i++) {
-		tack_msg_prep_recv(&op, 1 - worker->rank, FIRST_DECOY_TAG + i, worker->in, 8);
+		tack_msg_prep_recv_masked(&op, 1 - worker->rank, FIRST_DECOY_TAG + i, DECOY_MASK,
+					  worker->in, 8);
 		submit(&op, 1);
 	}
 }
@@ -205,7 +216,7 @@ worker_tack(struct board *board, int rank, const char *options)
 	struct worker worker = {
 		.board = board,
 		.rank = rank,
-		.run = { ping_pong, stream, barrier, allreduce, encode, write_stripe },
+		.run = { ping_pong, stream, exchange, barrier, allreduce, encode, write_stripe },
 		.post_decoys = post_decoys,
 		.cancel_decoys = cancel_decoys,
 	};

@@ -9,12 +9,13 @@
 #include <string.h>
 #include <ucp/api/ucp.h>
 
-#include "worker.h"
+#include "patterns.h"
 
 static const ucp_request_param_t plain;
 static ucp_worker_h progress;
-static ucp_ep_h peer;
-static void *decoys[MAX_DECOYS];
+static ucp_ep_h other;
+static void *decoys[MAX_DECOYS], *requests[STREAM_WINDOW];
+static int started;
 
 static void
 must(ucs_status_t status)
@@ -36,51 +37,48 @@ finish(ucs_status_ptr_t request)
 	return status;
 }
 
-static ucs_status_ptr_t
-start_send(const struct worker *worker, size_t size, ucp_tag_t tag)
+static void
+start_send(int peer, const void *bytes, size_t size, int tag)
 {
-	return ucp_tag_send_nbx(peer, worker->out, size, tag, &plain);
-}
-
-static ucs_status_ptr_t
-start_receive(const struct worker *worker, size_t size, ucp_tag_t tag)
-{
-	return ucp_tag_recv_nbx(progress, worker->in, size, tag, UINT64_MAX, &plain);
+	(void)peer;
+	requests[started++] = ucp_tag_send_nbx(other, bytes, size, tag, &plain);
 }
 
 static void
-ping_pong(struct worker *worker, size_t size, unsigned int repetitions)
+start_receive(int peer, void *bytes, size_t size, int tag)
 {
-	while (repetitions-- > 0) {
-		if (worker->rank == 0)
-			must(finish(start_send(worker, size, DATA_TAG)));
-		must(finish(start_receive(worker, size, DATA_TAG)));
-		if (worker->rank == 1)
-			must(finish(start_send(worker, size, DATA_TAG)));
-	}
+	(void)peer;
+	requests[started++] = ucp_tag_recv_nbx(progress, bytes, size, tag, UINT64_MAX, &plain);
 }
 
 static void
-stream(struct worker *worker, size_t size, unsigned int repetitions)
+wait_for_all(void)
 {
-	ucs_status_ptr_t requests[STREAM_WINDOW];
+	for (int i = 0; i < started; i++)
+		must(finish(requests[i]));
+	started = 0;
+}
 
-	while (repetitions-- > 0) {
-		for (int i = 0; i < STREAM_WINDOW; i++)
-			requests[i] = worker->rank == 0 ? start_send(worker, size, DATA_TAG)
-							: start_receive(worker, size, DATA_TAG);
-		for (int i = 0; i < STREAM_WINDOW; i++)
-			must(finish(requests[i]));
-		must(finish(worker->rank == 0 ? start_receive(worker, 0, REPLY_TAG)
-					      : start_send(worker, 0, REPLY_TAG)));
-	}
+static void
+send_now(int peer, const void *bytes, size_t size, int tag)
+{
+	start_send(peer, bytes, size, tag);
+	wait_for_all();
+}
+
+static void
+receive_now(int peer, void *bytes, size_t size, int tag)
+{
+	start_receive(peer, bytes, size, tag);
+	wait_for_all();
 }
 
 static void
 post_decoys(struct worker *worker, unsigned int count)
 {
 	for (unsigned int i = 0; i < count; i++)
-		decoys[i] = start_receive(worker, 8, FIRST_DECOY_TAG + i);
+		decoys[i] = ucp_tag_recv_nbx(progress, worker->in, 8, FIRST_DECOY_TAG + i,
+					     DECOY_MASK, &plain);
 }
 
 static void
@@ -108,7 +106,7 @@ connect_to_peer(struct board *board, int rank)
 	ucp_worker_release_address(progress, address);
 	for (board->addresses_ready++; board->addresses_ready < 2;)
 		sched_yield();
-	must(ucp_ep_create(progress, &endpoint, &peer));
+	must(ucp_ep_create(progress, &endpoint, &other));
 }
 
 int
@@ -117,7 +115,7 @@ main(int argc, char **argv)
 	struct worker worker = {
 		.board = worker_find_board(argc == 3 ? argv[1] : NULL),
 		.rank = argv[2][0] == '1',
-		.run = { ping_pong, stream },
+		.run = { ping_pong, stream, exchange },
 		.post_decoys = post_decoys,
 		.cancel_decoys = cancel_decoys,
 	};

@@ -164,18 +164,18 @@ def test_the_programs_of_the_guide_run(tmp_path):
 
 
 @pytest.mark.parametrize("cases, contenders", [
-    ("*", "tack,isa-l"), pytest.param("tag_latency_8,barrier", "*", marks=pytest.mark.full)])
+    ("*", "tack,isa-l"), pytest.param("latency_8,barrier", "*", marks=pytest.mark.full)])
 def test_benchmark_measures(cases, contenders):
     done = run(BUILD / "app/tack-bench", "msg", "--csv", "-r", 1, "-c", cases, "-w", contenders)
     assert done.returncode == 0, done.stderr
     rows = {(row["case"], row["contender"]) for row in csv.DictReader(done.stdout.splitlines())
             if float(row["median"]) > 0}
     if contenders != "*":
-        assert rows >= {("tag_rate_8", "tack"), ("match_10000", "tack"), ("parity_8_2", "isa-l")}
+        assert rows >= {("rate_8", "tack"), ("posted_1000", "tack"), ("parity_8_2", "isa-l")}
     elif "skipped" in done.stderr:
         pytest.skip("built without UCX or Open MPI")
     else:
-        assert rows >= {("tag_latency_8", "ucx"), ("barrier", "openmpi")}
+        assert rows >= {("latency_8", "ucx"), ("barrier", "openmpi"), ("barrier", "openmpi-tack")}
 
 
 def test_benchmark_names_an_unknown_case():
