@@ -26,6 +26,7 @@
 #define QUEUE_SIZE ((size_t)1 << 16) /* to suggest; they grow */
 #define MOST_QUEUED ((size_t)1 << 20)
 #define MOST_OBJECTS 1024
+#define ANY_TAG_FORMAT UINT64_C(0xaaaaaaaaaaaaaaaa) /* 64 fields of one bit */
 #define DATA_SIZE sizeof(uint32_t)
 /* libfabric's own flag, on a query from a provider that would lie on top of this one. */
 #define CORE_ONLY (UINT64_C(1) << 59)
@@ -59,8 +60,8 @@ suits_endpoint(const struct fi_ep_attr *ep)
 	return (ep->type == FI_EP_UNSPEC || ep->type == FI_EP_RDM) &&
 	       ep->protocol == FI_PROTO_UNSPEC && ep->max_msg_size <= TACK_MSG_MAX_MESSAGE &&
 	       ep->max_order_raw_size <= REQUEST_BYTES && ep->max_order_war_size <= REQUEST_BYTES &&
-	       ep->max_order_waw_size <= REQUEST_BYTES && ep->mem_tag_format <= TAG_BITS &&
-	       ep->tx_ctx_cnt <= 1 && ep->rx_ctx_cnt <= 1 && ep->auth_key_size == 0;
+	       ep->max_order_waw_size <= REQUEST_BYTES && ep->tx_ctx_cnt <= 1 &&
+	       ep->rx_ctx_cnt <= 1 && ep->auth_key_size == 0;
 }
 
 static bool
@@ -134,7 +135,7 @@ describe_endpoint(struct fi_info *info, const struct fi_info *hints)
 	ep->type = FI_EP_RDM;
 	ep->max_msg_size = TACK_MSG_MAX_MESSAGE;
 	ep->max_order_raw_size = ep->max_order_war_size = ep->max_order_waw_size = REQUEST_BYTES;
-	ep->mem_tag_format = TAG_BITS;
+	ep->mem_tag_format = ANY_TAG_FORMAT;
 	if (hints->ep_attr != NULL && hints->ep_attr->mem_tag_format != 0)
 		ep->mem_tag_format = hints->ep_attr->mem_tag_format;
 	ep->tx_ctx_cnt = ep->rx_ctx_cnt = 1;

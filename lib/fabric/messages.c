@@ -23,7 +23,7 @@ rx_of(struct fid_ep *ep)
 static ssize_t
 untagged_recv(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t peer, void *context)
 {
-	const struct message message = { ONE(buf, len), .peer = peer, .tag = TAG_UNTAGGED,
+	const struct message message = { ONE(buf, len), .peer = peer, .lane = LANE_UNTAGGED,
 					 .context = context, .flags = rx_of(ep)->flags };
 
 	(void)desc;
@@ -37,7 +37,7 @@ untagged_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t c
 	const struct message message = { .iov = iov,
 					 .count = count,
 					 .peer = peer,
-					 .tag = TAG_UNTAGGED,
+					 .lane = LANE_UNTAGGED,
 					 .context = context,
 					 .flags = rx_of(ep)->flags };
 
@@ -51,7 +51,7 @@ untagged_recvmsg(struct fid_ep *ep, const struct fi_msg *msg, uint64_t flags)
 	const struct message message = { .iov = msg->msg_iov,
 					 .count = msg->iov_count,
 					 .peer = msg->addr,
-					 .tag = TAG_UNTAGGED,
+					 .lane = LANE_UNTAGGED,
 					 .context = msg->context,
 					 .flags = flags | rx_of(ep)->forced };
 
@@ -62,7 +62,7 @@ static ssize_t
 untagged_send(struct fid_ep *ep, const void *buf, size_t len, void *desc, fi_addr_t peer,
 	      void *context)
 {
-	const struct message message = { ONE(buf, len), .peer = peer, .tag = TAG_UNTAGGED,
+	const struct message message = { ONE(buf, len), .peer = peer, .lane = LANE_UNTAGGED,
 					 .context = context, .flags = tx_of(ep)->flags };
 
 	(void)desc;
@@ -76,7 +76,7 @@ untagged_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t c
 	const struct message message = { .iov = iov,
 					 .count = count,
 					 .peer = peer,
-					 .tag = TAG_UNTAGGED,
+					 .lane = LANE_UNTAGGED,
 					 .context = context,
 					 .flags = tx_of(ep)->flags };
 
@@ -90,7 +90,7 @@ untagged_sendmsg(struct fid_ep *ep, const struct fi_msg *msg, uint64_t flags)
 	const struct message message = { .iov = msg->msg_iov,
 					 .count = msg->iov_count,
 					 .peer = msg->addr,
-					 .tag = TAG_UNTAGGED,
+					 .lane = LANE_UNTAGGED,
 					 .context = msg->context,
 					 .data = msg->data,
 					 .flags = flags | tx_of(ep)->forced };
@@ -101,7 +101,7 @@ untagged_sendmsg(struct fid_ep *ep, const struct fi_msg *msg, uint64_t flags)
 static ssize_t
 untagged_inject(struct fid_ep *ep, const void *buf, size_t len, fi_addr_t peer)
 {
-	const struct message message = { ONE(buf, len), .peer = peer, .tag = TAG_UNTAGGED,
+	const struct message message = { ONE(buf, len), .peer = peer, .lane = LANE_UNTAGGED,
 					 .flags = FI_INJECT };
 
 	return send_message(ep, &message);
@@ -112,7 +112,7 @@ untagged_senddata(struct fid_ep *ep, const void *buf, size_t len, void *desc, ui
 		  fi_addr_t peer, void *context)
 {
 	const struct message message = {
-		ONE(buf, len),	    .peer = peer, .tag = TAG_UNTAGGED,
+		ONE(buf, len),	    .peer = peer, .lane = LANE_UNTAGGED,
 		.context = context, .data = data, .flags = tx_of(ep)->flags | FI_REMOTE_CQ_DATA
 	};
 
@@ -123,7 +123,7 @@ untagged_senddata(struct fid_ep *ep, const void *buf, size_t len, void *desc, ui
 static ssize_t
 untagged_injectdata(struct fid_ep *ep, const void *buf, size_t len, uint64_t data, fi_addr_t peer)
 {
-	const struct message message = { ONE(buf, len), .peer = peer, .tag = TAG_UNTAGGED,
+	const struct message message = { ONE(buf, len), .peer = peer, .lane = LANE_UNTAGGED,
 					 .data = data, .flags = FI_INJECT | FI_REMOTE_CQ_DATA };
 
 	return send_message(ep, &message);
@@ -147,7 +147,7 @@ tagged_recv(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t peer
 	    uint64_t ignore, void *context)
 {
 	const struct message message = {
-		ONE(buf, len),	  .peer = peer,	      .tag = tag & TAG_BITS,
+		ONE(buf, len),	  .peer = peer,	      .tag = tag,
 		.ignore = ignore, .context = context, .flags = rx_of(ep)->flags & ~FI_MULTI_RECV
 	};
 
@@ -162,7 +162,7 @@ tagged_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t cou
 	const struct message message = { .iov = iov,
 					 .count = count,
 					 .peer = peer,
-					 .tag = tag & TAG_BITS,
+					 .tag = tag,
 					 .ignore = ignore,
 					 .context = context,
 					 .flags = rx_of(ep)->flags & ~FI_MULTI_RECV };
@@ -177,7 +177,7 @@ tagged_recvmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg, uint64_t flag
 	const struct message message = { .iov = msg->msg_iov,
 					 .count = msg->iov_count,
 					 .peer = msg->addr,
-					 .tag = msg->tag & TAG_BITS,
+					 .tag = msg->tag,
 					 .ignore = msg->ignore,
 					 .context = msg->context,
 					 .flags = flags | rx_of(ep)->forced };
@@ -189,7 +189,7 @@ static ssize_t
 tagged_send(struct fid_ep *ep, const void *buf, size_t len, void *desc, fi_addr_t peer,
 	    uint64_t tag, void *context)
 {
-	const struct message message = { ONE(buf, len), .peer = peer, .tag = tag & TAG_BITS,
+	const struct message message = { ONE(buf, len), .peer = peer, .tag = tag,
 					 .context = context, .flags = tx_of(ep)->flags };
 
 	(void)desc;
@@ -203,7 +203,7 @@ tagged_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t cou
 	const struct message message = { .iov = iov,
 					 .count = count,
 					 .peer = peer,
-					 .tag = tag & TAG_BITS,
+					 .tag = tag,
 					 .context = context,
 					 .flags = tx_of(ep)->flags };
 
@@ -217,7 +217,7 @@ tagged_sendmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg, uint64_t flag
 	const struct message message = { .iov = msg->msg_iov,
 					 .count = msg->iov_count,
 					 .peer = msg->addr,
-					 .tag = msg->tag & TAG_BITS,
+					 .tag = msg->tag,
 					 .context = msg->context,
 					 .data = msg->data,
 					 .flags = flags | tx_of(ep)->forced };
@@ -228,7 +228,7 @@ tagged_sendmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg, uint64_t flag
 static ssize_t
 tagged_inject(struct fid_ep *ep, const void *buf, size_t len, fi_addr_t peer, uint64_t tag)
 {
-	const struct message message = { ONE(buf, len), .peer = peer, .tag = tag & TAG_BITS,
+	const struct message message = { ONE(buf, len), .peer = peer, .tag = tag,
 					 .flags = FI_INJECT };
 
 	return send_message(ep, &message);
@@ -239,7 +239,7 @@ tagged_senddata(struct fid_ep *ep, const void *buf, size_t len, void *desc, uint
 		fi_addr_t peer, uint64_t tag, void *context)
 {
 	const struct message message = {
-		ONE(buf, len),	    .peer = peer, .tag = tag & TAG_BITS,
+		ONE(buf, len),	    .peer = peer, .tag = tag,
 		.context = context, .data = data, .flags = tx_of(ep)->flags | FI_REMOTE_CQ_DATA
 	};
 
@@ -251,8 +251,8 @@ static ssize_t
 tagged_injectdata(struct fid_ep *ep, const void *buf, size_t len, uint64_t data, fi_addr_t peer,
 		  uint64_t tag)
 {
-	const struct message message = { ONE(buf, len), .peer = peer, .tag = tag & TAG_BITS,
-					 .data = data, .flags = FI_INJECT | FI_REMOTE_CQ_DATA };
+	const struct message message = { ONE(buf, len), .peer = peer, .tag = tag, .data = data,
+					 .flags = FI_INJECT | FI_REMOTE_CQ_DATA };
 
 	return send_message(ep, &message);
 }

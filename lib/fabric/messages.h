@@ -3,8 +3,8 @@
  */
 
 /*
- * Starting sends and receives. They are inline, since each call fixes most of the choices. An
- * untagged message has a tag of the provider's own. Any thread.
+ * Starting sends and receives. They are inline, since each call fixes most of the choices.
+ * Any thread.
  */
 
 #ifndef FABRIC_MESSAGES_H
@@ -14,11 +14,12 @@
 
 #include "provider.h"
 
-/* An operation as the program asks for it, with its tag as the library sees it. */
+/* An operation as the program asks for it. */
 struct message {
 	const struct iovec *iov;
 	size_t count;
 	fi_addr_t peer;
+	uint8_t lane;
 	uint64_t tag;
 	uint64_t ignore;
 	void *context;
@@ -27,9 +28,9 @@ struct message {
 };
 
 static inline uint64_t
-kind_of(uint64_t tag)
+kind_of(const struct message *message)
 {
-	return (tag & TAG_OWN) != 0 ? FI_MSG : FI_TAGGED;
+	return message->lane == LANE_TAGGED ? FI_TAGGED : FI_MSG;
 }
 
 static __attribute__((noinline)) int
@@ -37,7 +38,7 @@ send_later(struct endpoint *endpoint, const struct message *message, struct tack
 {
 	bool injected = (message->flags & FI_INJECT) != 0;
 	struct pending *send =
-		pending_new(endpoint, PENDING_SEND, message->context, FI_SEND | kind_of(op->tag),
+		pending_new(endpoint, PENDING_SEND, message->context, FI_SEND | kind_of(message),
 			    (message->flags & FI_COMPLETION) != 0);
 	int error = -FI_ENOMEM;
 
@@ -72,7 +73,8 @@ start_send(struct endpoint *endpoint, const struct message *message)
 
 	if (unlikely(peer < 0))
 		return peer;
-	tack_msg_prep_send(&op, peer, message->tag | (has_data ? TAG_HAS_DATA : 0), NULL, 0);
+	tack_msg_prep_send(&op, peer, message->tag, NULL, 0);
+	op.label = message->lane | (has_data ? LABEL_HAS_DATA : 0);
 	op.data = has_data ? message->data : 0;
 	if (message->count != 1 || message->iov->iov_len > TACK_MSG_MAX_INJECT ||
 	    (message->flags & FI_DELIVERY_COMPLETE) != 0)
@@ -87,9 +89,8 @@ start_send(struct endpoint *endpoint, const struct message *message)
 			       : send_later(endpoint, message, &op);
 	report = report_success(endpoint, COUNT_SEND, (message->flags & FI_COMPLETION) != 0);
 	if (report != NULL) {
-		report->entry =
-			(struct fi_cq_tagged_entry){ .op_context = message->context,
-						     .flags = FI_SEND | kind_of(message->tag) };
+		report->entry = (struct fi_cq_tagged_entry){ .op_context = message->context,
+							     .flags = FI_SEND | kind_of(message) };
 		report->source = FI_ADDR_NOTAVAIL;
 	}
 	return 0;
@@ -109,32 +110,6 @@ send_message(struct fid_ep *ep, const struct message *message)
 	error = start_send(endpoint, message);
 	domain_unlock(endpoint->domain);
 	return error;
-}
-
-static inline uint64_t
-mask_of(const struct message *message)
-{
-	return (~message->ignore & TAG_BITS) | TAG_OWN;
-}
-
-/* Ends it at once if a death is still to be named, and no message has come for it. */
-static __attribute__((noinline)) bool
-name_death(struct endpoint *endpoint, const struct message *message)
-{
-	struct report report = {
-		.entry = { .op_context = message->context,
-			   .flags = FI_RECV | kind_of(message->tag) |
-				    (message->flags & (FI_PEEK | FI_MULTI_RECV)) },
-		.source = endpoint->sources[endpoint->death_heard],
-		.error = FI_ECONNRESET,
-	};
-
-	if (tack_msg_probe(endpoint->msg, TACK_MSG_ANY_SOURCE, message->tag, mask_of(message),
-			   NULL) > 0)
-		return false;
-	endpoint->death_reported = endpoint->death_heard;
-	tfi_report(endpoint, &report, true);
-	return true;
 }
 
 static inline int
@@ -167,15 +142,17 @@ peek(struct endpoint *endpoint, const struct message *message, int source)
 				 .source = FI_ADDR_NOTAVAIL };
 	struct tack_msg_message *claim = NULL;
 	struct tack_msg_completion found;
+	struct tack_msg_op op;
 	int result = 1;
 
 	if ((message->flags & FI_PEEK) == 0) {
 		claim = *claim_in(message->context);
 		found = (struct tack_msg_completion){ 0 };
 	} else {
-		result = tack_msg_claim(
-			endpoint->msg, source, message->tag, mask_of(message), &found,
-			(message->flags & (FI_CLAIM | FI_DISCARD)) != 0 ? &claim : NULL);
+		tack_msg_prep_recv_masked(&op, source, message->tag, ~message->ignore, NULL, 0);
+		result = tack_msg_claim(endpoint->msg, &op, &found,
+					(message->flags & (FI_CLAIM | FI_DISCARD)) != 0 ? &claim
+											: NULL);
 	}
 	if (result <= 0) {
 		report.error = result == 0 ? FI_ENOMSG : -result;
@@ -186,10 +163,10 @@ peek(struct endpoint *endpoint, const struct message *message, int source)
 		return result;
 	if ((message->flags & (FI_CLAIM | FI_DISCARD)) == FI_CLAIM)
 		*claim_in(message->context) = claim;
-	report.entry.flags |= (found.tag & TAG_HAS_DATA) != 0 ? FI_REMOTE_CQ_DATA : 0;
+	report.entry.flags |= data_flag_of(&found);
 	report.entry.len = found.length;
 	report.entry.data = found.data;
-	report.entry.tag = found.tag & TAG_BITS;
+	report.entry.tag = found.tag;
 	report.source = endpoint->sources[found.peer];
 	tfi_report(endpoint, &report, true);
 	return 0;
@@ -199,8 +176,8 @@ static inline __attribute__((always_inline)) int
 post_receive(struct endpoint *endpoint, const struct message *message, int source)
 {
 	struct pending *receive =
-		pending_new(endpoint, PENDING_RECEIVE, message->context,
-			    FI_RECV | kind_of(message->tag), (message->flags & FI_COMPLETION) != 0);
+		pending_new(endpoint, PENDING_RECEIVE, message->context, FI_RECV | kind_of(message),
+			    (message->flags & FI_COMPLETION) != 0);
 	struct tack_msg_op op;
 	int error;
 
@@ -214,7 +191,7 @@ post_receive(struct endpoint *endpoint, const struct message *message, int sourc
 		tfi_pending_free(endpoint, receive);
 		return -FI_ENOMEM;
 	}
-	if (message->tag == TAG_UNTAGGED &&
+	if (message->lane == LANE_UNTAGGED &&
 	    ((message->flags & FI_MULTI_RECV) != 0 || !TAILQ_EMPTY(&endpoint->multis))) {
 		receive->kind = (message->flags & FI_MULTI_RECV) != 0 ? PENDING_MULTI
 								      : PENDING_BEHIND_MULTI;
@@ -226,8 +203,9 @@ post_receive(struct endpoint *endpoint, const struct message *message, int sourc
 		tack_msg_prep_recv_claimed(&op, *claim_in(message->context), receive->bytes,
 					   receive->length);
 	else
-		tack_msg_prep_recv_masked(&op, source, message->tag, mask_of(message),
+		tack_msg_prep_recv_masked(&op, source, message->tag, ~message->ignore,
 					  receive->bytes, receive->length);
+	op.label = message->lane;
 	error = tfi_submit(endpoint, receive, &op);
 	if (unlikely(error != 0))
 		tfi_pending_free(endpoint, receive);
@@ -247,8 +225,6 @@ start_receive(struct endpoint *endpoint, const struct message *message)
 		source = rank_of(endpoint, message->peer);
 		if (unlikely(source < 0))
 			return source;
-	} else if (unlikely(death_is_due(endpoint)) && !claimed && name_death(endpoint, message)) {
-		return 0;
 	}
 	if (unlikely((message->flags & (FI_PEEK | FI_DISCARD)) != 0))
 		return peek(endpoint, message, source);
@@ -261,7 +237,7 @@ receive_message(struct fid_ep *ep, const struct message *message)
 	struct endpoint *endpoint = (struct endpoint *)ep;
 	uint64_t allowed =
 		FI_COMPLETION | FI_MORE |
-		(message->tag == TAG_UNTAGGED ? FI_MULTI_RECV : FI_PEEK | FI_CLAIM | FI_DISCARD);
+		(message->lane == LANE_UNTAGGED ? FI_MULTI_RECV : FI_PEEK | FI_CLAIM | FI_DISCARD);
 	int error;
 
 	if (unlikely((message->flags & ~allowed) != 0 ||

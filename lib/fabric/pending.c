@@ -134,7 +134,7 @@ tfi_send_own(struct endpoint *endpoint, int peer, uint64_t tag, const void *byte
 	struct tack_msg_op op;
 	int error = -FI_ENOMEM;
 
-	tack_msg_prep_send(&op, peer, tag, bytes, length);
+	prep_own_send(&op, peer, tag, bytes, length);
 	op.data = data;
 	if (length <= TACK_MSG_MAX_INJECT && tack_msg_inject(endpoint->msg, &op) == 0)
 		return 0;
@@ -160,8 +160,8 @@ tfi_post_multis(struct endpoint *endpoint)
 
 	/* After a failure, progress tries again. */
 	while ((first = TAILQ_FIRST(&endpoint->multis)) != NULL && first->parts == 0) {
-		tack_msg_prep_recv_masked(&op, first->peer, TAG_UNTAGGED, ~TAG_HAS_DATA,
-					  first->bytes, first->length);
+		tack_msg_prep_recv(&op, first->peer, 0, first->bytes, first->length);
+		op.label = LANE_UNTAGGED;
 		if (tfi_submit(endpoint, first, &op) != 0 || first->kind == PENDING_MULTI)
 			return;
 		first->kind = PENDING_RECEIVE;

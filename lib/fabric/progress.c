@@ -26,12 +26,11 @@ describe(const struct endpoint *endpoint, const struct pending *receive,
 	 const struct tack_msg_completion *done, struct report *report)
 {
 	report->entry.op_context = receive->context;
-	report->entry.flags =
-		receive->flags | ((done->tag & TAG_HAS_DATA) != 0 ? FI_REMOTE_CQ_DATA : 0);
+	report->entry.flags = receive->flags | data_flag_of(done);
 	report->entry.len = MIN(done->length, receive->length);
 	report->entry.buf = receive->iov_count != 0 ? receive->iov[0].iov_base : receive->bytes;
 	report->entry.data = done->data;
-	report->entry.tag = done->tag & TAG_BITS;
+	report->entry.tag = done->tag;
 	report->source = done->peer >= 0 ? endpoint->sources[done->peer] : FI_ADDR_NOTAVAIL;
 }
 
@@ -45,8 +44,6 @@ report_receive(struct endpoint *endpoint, const struct pending *receive,
 	if (done->status == -EMSGSIZE) {
 		report.error = FI_ETRUNC;
 		report.overflow = done->length - receive->length;
-	} else if (done->status == -ECONNRESET && receive->peer == TACK_MSG_ANY_SOURCE) {
-		endpoint->death_reported = done->peer;
 	}
 	tfi_report(endpoint, &report, receive->wanted || (receive->flags & FI_MULTI_RECV) != 0);
 }
@@ -125,8 +122,6 @@ dispatch(struct endpoint *endpoint, const struct tack_msg_completion *done)
 	} else if (pending->parts == 0) {
 		if (kind == PENDING_TARGET)
 			tfi_target_done(endpoint, pending, done->status);
-		if (kind == PENDING_SERVICE && done->status == -ECONNRESET)
-			endpoint->death_heard = done->peer;
 		if (kind == PENDING_SERVICE) {
 			endpoint->listening = false;
 			tfi_serve(endpoint, done);
@@ -140,14 +135,11 @@ dispatch(struct endpoint *endpoint, const struct tack_msg_completion *done)
 static void
 look_for_requests(struct endpoint *endpoint)
 {
-	struct tack_msg_completion found;
-	int result = tack_msg_probe(endpoint->msg, TACK_MSG_ANY_SOURCE, TAG_REQUEST, TACK_MSG_EXACT,
-				    &found);
+	struct tack_msg_op op;
 
-	if (result > 0)
+	prep_own_receive(&op, TACK_MSG_ANY_SOURCE, TAG_REQUEST, NULL, 0);
+	if (tack_msg_claim(endpoint->msg, &op, NULL, NULL) > 0)
 		tfi_listen(endpoint);
-	else if (result == -ECONNRESET)
-		endpoint->death_heard = found.peer;
 }
 
 static inline void

@@ -39,15 +39,16 @@
 #define IOV_LIMIT 4
 #define REGION_BUCKETS 256
 
-/* The program has the other bits of a tag. */
-#define TAG_OWN (UINT64_C(1) << 63)
-#define TAG_HAS_DATA (UINT64_C(1) << 62)
-#define TAG_BITS (TAG_HAS_DATA - 1)
-#define TAG_UNTAGGED TAG_OWN
-#define TAG_REQUEST (TAG_OWN | 1)
-/* These two come with a request's number. */
-#define TAG_REPLY (TAG_OWN | UINT64_C(1) << 61)
-#define TAG_PAYLOAD (TAG_OWN | UINT64_C(1) << 60)
+/* The labels of messages. The first three are lanes, so the program has every bit of a tag. */
+#define LANE_TAGGED 0
+#define LANE_UNTAGGED 1
+#define LANE_OWN 2
+#define LABEL_HAS_DATA (TACK_MSG_LANES + 1)
+
+/* The tags in our own lane. The last two come with a request's number. */
+#define TAG_REQUEST 0
+#define TAG_REPLY (UINT64_C(1) << 63)
+#define TAG_PAYLOAD (UINT64_C(1) << 62)
 
 #define TX_FLAGS                                                                                   \
 	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE |                   \
@@ -227,9 +228,6 @@ struct endpoint {
 	unsigned int polls;
 	struct request *inbox; /* not NULL: it serves requests */
 	bool listening;	       /* for the next */
-	/* The library names each death once, perhaps to us. These are ranks, or 0. */
-	int death_heard;
-	int death_reported;
 	fi_addr_t sources[TACK_MSG_MAX_RANKS];
 };
 
@@ -426,11 +424,27 @@ pending_new(struct endpoint *endpoint, enum pending_kind kind, void *context, ui
 	return pending;
 }
 
-/* Whether a receive from any source has yet to hear of a death that only we have heard of. */
-static inline bool
-death_is_due(const struct endpoint *endpoint)
+/* These two prepare operations in our own lane. */
+static inline void
+prep_own_send(struct tack_msg_op *op, int peer, uint64_t tag, const void *bytes, size_t length)
 {
-	return endpoint->death_heard != 0 && endpoint->death_heard != endpoint->death_reported;
+	tack_msg_prep_send(op, peer, tag, bytes, length);
+	op->label = LANE_OWN;
+}
+
+static inline void
+prep_own_receive(struct tack_msg_op *op, int peer, uint64_t tag, void *bytes, size_t length)
+{
+	tack_msg_prep_recv(op, peer, tag, bytes, length);
+	op->label = LANE_OWN;
+	op->flags = TACK_MSG_PATIENT;
+}
+
+/* What a message adds to the flags of its completion. */
+static inline uint64_t
+data_flag_of(const struct tack_msg_completion *message)
+{
+	return (TACK_MSG_LABEL(message->flags) & LABEL_HAS_DATA) != 0 ? FI_REMOTE_CQ_DATA : 0;
 }
 
 #endif /* FABRIC_PROVIDER_H */

@@ -22,14 +22,14 @@ ask(struct endpoint *endpoint, struct pending *pending, struct request *request,
 	int error;
 
 	request->number = endpoint->next_number++;
-	tack_msg_prep_recv(&op, pending->peer, TAG_REPLY | request->number,
-			   returns ? pending->bytes : NULL, returns ? pending->length : 0);
+	prep_own_receive(&op, pending->peer, TAG_REPLY | request->number,
+			 returns ? pending->bytes : NULL, returns ? pending->length : 0);
 	error = tfi_submit(endpoint, pending, &op);
 	if (error == 0)
 		error = tfi_send_own(endpoint, pending->peer, TAG_REQUEST, request, size, 0);
 	if (error == 0 && request->kind == REQUEST_WRITE && request->length > REQUEST_BYTES) {
-		tack_msg_prep_send(&op, pending->peer, TAG_PAYLOAD | request->number,
-				   pending->bytes, pending->length);
+		prep_own_send(&op, pending->peer, TAG_PAYLOAD | request->number, pending->bytes,
+			      pending->length);
 		error = tfi_submit(endpoint, pending, &op);
 	}
 	if (error != 0)

@@ -36,8 +36,8 @@ tfi_listen(struct endpoint *endpoint)
 					  : NULL;
 	if (pending == NULL)
 		return -FI_ENOMEM;
-	tack_msg_prep_recv(&op, TACK_MSG_ANY_SOURCE, TAG_REQUEST, endpoint->inbox,
-			   sizeof(*endpoint->inbox));
+	prep_own_receive(&op, TACK_MSG_ANY_SOURCE, TAG_REQUEST, endpoint->inbox,
+			 sizeof(*endpoint->inbox));
 	error = tfi_submit(endpoint, pending, &op);
 	if (error != 0)
 		tfi_pending_free(endpoint, pending);
@@ -141,11 +141,11 @@ start_transfer(struct endpoint *endpoint, const struct pending *access)
 	pending->number = access->number;
 	pending->data = access->data;
 	if ((access->flags & FI_REMOTE_WRITE) != 0)
-		tack_msg_prep_recv(&op, access->peer, TAG_PAYLOAD | access->number, access->bytes,
-				   pending->length);
+		prep_own_receive(&op, access->peer, TAG_PAYLOAD | access->number, access->bytes,
+				 pending->length);
 	else
-		tack_msg_prep_send(&op, access->peer, TAG_REPLY | access->number, access->bytes,
-				   access->length);
+		prep_own_send(&op, access->peer, TAG_REPLY | access->number, access->bytes,
+			      access->length);
 	error = tfi_submit(endpoint, pending, &op);
 	if (error != 0)
 		tfi_pending_free(endpoint, pending);

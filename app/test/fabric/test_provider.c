@@ -146,10 +146,9 @@ messages_keep_to_their_kind(void **state)
 	done = next(B, FI_ETRUNC);
 	assert_true(done.op_context == few && done.len == 4 && done.olen == 2);
 	assert_int_equal(done.flags, FI_RECV | FI_MSG | FI_REMOTE_CQ_DATA);
-	OK(fi_tsendv(eps[A], parts, NULL, 2, B, info->ep_attr->mem_tag_format, out));
+	OK(fi_tsendv(eps[A], parts, NULL, 2, B, UINT64_MAX, out));
 	assert_int_equal(fi_cq_sreadfrom(cqs[B], &entry, 1, &source, NULL, -1), 1);
-	assert_true(source == A && entry.len == LONG_MESSAGE &&
-		    entry.tag == info->ep_attr->mem_tag_format);
+	assert_true(source == A && entry.len == LONG_MESSAGE && entry.tag == UINT64_MAX);
 	assert_int_equal(entry.flags, FI_RECV | FI_TAGGED);
 	assert_memory_equal(in, out, LONG_MESSAGE);
 	assert_ptr_equal(next(A, 0).op_context, out);

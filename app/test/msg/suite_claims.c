@@ -2,7 +2,7 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* What MPI needs of tagged messages besides: data in the envelope, claims, and injection. */
+/* What MPI needs of tagged messages besides: data in the envelope, claims, lanes, and injection. */
 
 #include "suite.h"
 
@@ -27,8 +27,8 @@ data_and_claims(void)
 		submit(&op, 0);
 	}
 	for (unsigned int i = 0; i < COUNT; i++) {
-		while (tack_msg_claim(msg, previous_rank, 1, TACK_MSG_EXACT, &done, &claims[i]) ==
-		       0)
+		tack_msg_prep_recv(&op, previous_rank, 1, NULL, 0);
+		while (tack_msg_claim(msg, &op, &done, &claims[i]) == 0)
 			continue;
 		CHECK(done.data == i * step && done.length == lengths[i % DIM(lengths)]);
 	}
@@ -43,6 +43,50 @@ data_and_claims(void)
 	}
 	collect(COUNT, 0);
 	barrier();
+}
+
+/* One tag in every lane, received in the opposite order: as early messages, and as awaited ones. */
+static void
+lanes(void)
+{
+	char *in = allocate(LONG_MESSAGE), *out = filled(LONG_MESSAGE, 5);
+	struct tack_msg_completion done;
+	struct tack_msg_op op;
+
+	tack_msg_prep_recv(&op, previous_rank, 1, NULL, 0);
+	op.label = 1;
+	if (has_offload(TACK_MSG_CARD_TAGS)) {
+		CHECK_EQUAL(tack_msg_submit(msg, &op, 1), -ENOTSUP);
+		return;
+	}
+	for (unsigned int round = 0; round < 4 * DIM(lengths); round++) {
+		size_t length = lengths[round / 4];
+		bool early = round % 2 != 0;
+
+		for (int phase = 0; phase < 2; phase++) {
+			for (int lane = 0; phase == !early && lane <= TACK_MSG_LANES; lane++) {
+				tack_msg_prep_send(&op, next_rank, 1, out, length);
+				op.label = 0xf0 | lane;
+				submit(&op, UINT64_MAX);
+			}
+			for (int lane = TACK_MSG_LANES; phase == early && lane >= 0; lane--) {
+				tack_msg_prep_recv(
+					&op, round % 4 < 2 ? previous_rank : TACK_MSG_ANY_SOURCE, 1,
+					in, length);
+				op.label = lane;
+				submit(&op, 0xf0 | lane);
+			}
+			barrier();
+		}
+		for (int i = 0; i < 2 * (TACK_MSG_LANES + 1); i++) {
+			CHECK_EQUAL(tack_msg_wait(msg, &done, 1, -1), 1);
+			CHECK_OK(done.status);
+			CHECK(done.user_data == UINT64_MAX ||
+			      (TACK_MSG_LABEL(done.flags) == done.user_data &&
+			       done.peer == previous_rank && done.length == length));
+		}
+		barrier();
+	}
 }
 
 /* What was injected arrives while its sender is away, until the credits run out. */
@@ -75,6 +119,7 @@ inject(void)
 
 const struct test_case claim_cases[] = {
 	{ "claims_and_data", data_and_claims, OWN_JOB, 1, "unexpected=8k" },
+	{ "lanes", lanes, OWN_JOB, 1, "unexpected=8k" },
 	{ "inject", inject, OWN_JOB, 1, "unexpected=8k" },
 	{ NULL, NULL, 0, 0, NULL },
 };

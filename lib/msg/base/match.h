@@ -100,14 +100,13 @@ match_set_key(struct match_entry *receive, const struct tack_msg_op *op)
 {
 	receive->tag = op->tag;
 	receive->mask = op->mask;
-	receive->source = op->peer;
+	receive->source = match_source(op->peer, op->label);
 }
 
 static inline bool
 match_accepts(const struct match_entry *receive, int source, uint64_t tag)
 {
-	return ((receive->tag ^ tag) & receive->mask) == 0 &&
-	       (receive->source == source || receive->source == TACK_MSG_ANY_SOURCE);
+	return ((receive->tag ^ tag) & receive->mask) == 0 && match_covers(receive->source, source);
 }
 
 static inline struct match_list *
@@ -128,7 +127,8 @@ match_table_add(struct match_table *table, struct match_entry *entry)
 	struct match_list *list;
 
 	entry->shape = SHAPE_PLAIN;
-	if (likely(entry->mask == TACK_MSG_EXACT && entry->source != TACK_MSG_ANY_SOURCE))
+	if (likely(entry->mask == TACK_MSG_EXACT &&
+		   match_rank(entry->source) != TACK_MSG_ANY_SOURCE))
 		list = match_plain_bucket(table, entry->source, entry->tag);
 	else
 		list = tmsg_table_place_wild(table, entry);

@@ -94,8 +94,7 @@ tmsg_unexpected_remove(struct unexpected *set, struct match_message *message)
 static bool
 fits(const struct match_message *message, int source, uint64_t tag, uint64_t mask)
 {
-	return ((message->tag ^ tag) & mask) == 0 &&
-	       (source == message->source || source == TACK_MSG_ANY_SOURCE);
+	return ((message->tag ^ tag) & mask) == 0 && match_covers(source, message->source);
 }
 
 struct match_message *

@@ -19,6 +19,8 @@
 #include "tack_msg.h"
 
 #define UNEXPECTED_INDEXES 4
+/* In matching, a source is a rank or TACK_MSG_ANY_SOURCE, plus this for each lane. */
+#define LANE_STEP (2 * TACK_MSG_MAX_RANKS)
 
 /* What a receive compares. Receives of one shape that take the same message have the same hash. */
 struct match_shape {
@@ -56,6 +58,25 @@ void tmsg_unexpected_remove(struct unexpected *set, struct match_message *messag
 struct match_message *tmsg_unexpected_find(struct unexpected *set, int source, uint64_t tag,
 					   uint64_t mask);
 
+static inline int
+match_source(int rank, uint8_t label)
+{
+	return rank + (label & TACK_MSG_LANES) * LANE_STEP;
+}
+
+static inline int
+match_rank(int source)
+{
+	return ((source + 1) & (LANE_STEP - 1)) - 1;
+}
+
+/* Whether a receive's source takes in a message's. */
+static inline bool
+match_covers(int wanted, int source)
+{
+	return wanted == source || wanted == (source & -LANE_STEP) + TACK_MSG_ANY_SOURCE;
+}
+
 /* Its top bits choose a bucket. */
 static inline uint64_t
 match_hash(struct match_shape shape, int source, uint64_t tag)
@@ -69,7 +90,7 @@ match_hash(struct match_shape shape, int source, uint64_t tag)
 static inline struct match_shape
 match_shape_of(int source, uint64_t mask)
 {
-	return (struct match_shape){ mask, source == TACK_MSG_ANY_SOURCE };
+	return (struct match_shape){ mask, match_rank(source) == TACK_MSG_ANY_SOURCE };
 }
 
 static inline bool

@@ -38,6 +38,7 @@ copy_op(struct tack_msg_op *to, const struct tack_msg_op *from)
 	to->tag = from->tag;
 	to->mask = from->mask;
 	to->data = ALONE(from->data);
+	to->label = ALONE(from->label);
 }
 
 static inline struct request *
@@ -106,7 +107,7 @@ static inline bool
 is_plain_send(const struct tack_msg *msg, const struct tack_msg_op *op)
 {
 	return sides_are_one(msg) && (op->src != NULL || op->length == 0) &&
-	       (op->data == 0 || !msg->card_tags);
+	       (!msg->card_tags || (op->data == 0 && op->label == 0));
 }
 
 static inline bool
@@ -131,7 +132,8 @@ submit_quickly(struct tack_msg *msg, const struct tack_msg_op *op)
 		return false;
 	if (op->opcode == TACK_MSG_OP_SEND)
 		return op->peer >= 0 && send_directly(msg, op);
-	if (op->opcode != TACK_MSG_OP_RECV || (op->dst == NULL && op->length != 0))
+	if (op->opcode != TACK_MSG_OP_RECV || (op->dst == NULL && op->length != 0) ||
+	    (msg->card_tags && op->label != 0))
 		return false;
 	note_expected(msg, op->peer);
 	post_receive(msg, receive_new(msg, op));
@@ -387,20 +389,25 @@ tack_msg_run(struct tack_msg *msg, const struct tack_msg_op *op,
 }
 
 int
-tack_msg_claim(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
+tack_msg_claim(struct tack_msg *msg, const struct tack_msg_op *receive,
 	       struct tack_msg_completion *message, struct tack_msg_message **claim)
 {
 	if (msg->inherited)
 		return tmsg_fail_inherited();
-	if (source != TACK_MSG_ANY_SOURCE && tmsg_check_rank(msg, source) != 0)
+	if (receive->opcode != TACK_MSG_OP_RECV || (receive->flags & TACK_MSG_CLAIMED) != 0)
+		return tmsg_fail(-EINVAL, "only a receive by tag can claim a message");
+	if (receive->peer != TACK_MSG_ANY_SOURCE && tmsg_check_rank(msg, receive->peer) != 0)
 		return -EINVAL;
 	poll_once(msg);
-	return tmsg_probe(msg, source, tag, mask, message, claim);
+	return tmsg_probe(msg, receive, message, claim);
 }
 
 int
 tack_msg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
 	       struct tack_msg_completion *message)
 {
-	return tack_msg_claim(msg, source, tag, mask, message, NULL);
+	struct tack_msg_op receive;
+
+	tack_msg_prep_recv_masked(&receive, source, tag, mask, NULL, 0);
+	return tack_msg_claim(msg, &receive, message, NULL);
 }

@@ -160,7 +160,7 @@ tack_msg_cancel(struct tack_msg *msg, uint64_t user_data)
 	entry = withdraw_named(msg, user_data);
 	if (entry == NULL)
 		return tmsg_fail(-ENOENT, "no waiting receive has this user_data");
-	tmsg_end_unmatched(msg, entry, entry->source, -ECANCELED);
+	tmsg_end_unmatched(msg, entry, match_rank(entry->source), -ECANCELED);
 	tmsg_refill_front(msg);
 	return 0;
 }

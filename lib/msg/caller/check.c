@@ -9,7 +9,7 @@
 #include "caller.h"
 #include "store.h"
 
-#define ALL_FLAGS (2 * TACK_MSG_CLAIMED - 1)
+#define ALL_FLAGS (2 * TACK_MSG_PATIENT - 1)
 
 int
 tmsg_check_rank(const struct tack_msg *msg, int rank)
@@ -162,6 +162,13 @@ tmsg_check(const struct tack_msg *msg, const struct tack_msg_op *op,
 	if ((op->flags & TACK_MSG_CLAIMED) != 0 &&
 	    (op->opcode != TACK_MSG_OP_RECV || op->claim == NULL || queue != NULL))
 		return tmsg_fail(-EINVAL, "a claim is for a receive outside queues");
+	if ((op->flags & TACK_MSG_PATIENT) != 0 &&
+	    (op->opcode != TACK_MSG_OP_RECV || queue != NULL))
+		return tmsg_fail(-EINVAL, "only a receive outside queues can be patient");
+	if (op->label != 0 && (queue != NULL || (op->flags & TACK_MSG_TO_QUEUE) != 0))
+		return tmsg_fail(-EINVAL, "a message on or to a queue has no label");
+	if (op->label != 0 && msg->card_tags)
+		return tmsg_fail(-ENOTSUP, "with card_tags, a label must be 0");
 	if (op_is_collective(op) && msg->endpoint.alone)
 		return tmsg_fail(-ENOTSUP, "collectives need a job");
 	if (op_is_collective(op))

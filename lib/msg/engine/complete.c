@@ -49,7 +49,7 @@ tmsg_report_match(struct tack_msg *msg, const struct request *receive)
 		.tag = receive->result.tag,
 		.length = receive->result.length,
 		.peer = receive->result.peer,
-		.flags = TACK_MSG_MORE,
+		.flags = receive->result.flags | TACK_MSG_MORE,
 		.data = receive->result.data,
 	};
 }

@@ -98,16 +98,30 @@ packet_channel(const struct tack_msg *msg, const struct packet *packet)
 	return &msg->peers[packet->source].channels[packet->header.space];
 }
 
+/* A message's source, as matching sees it. */
+static inline int
+source_of(const struct packet *packet)
+{
+	return match_source(packet->source, header_label(&packet->header));
+}
+
+/* The inverse of TACK_MSG_LABEL(). */
+static inline uint32_t
+flags_of(const struct packet *packet)
+{
+	return (uint32_t)header_label(&packet->header) << 8;
+}
+
 /* Either side. */
 static inline void
 arrival_keep(struct unexpected *early, struct arrival *arrival)
 {
 	arrival->match.tag = be64toh(arrival->packet.header.tag);
-	arrival->match.source = arrival->packet.source;
+	arrival->match.source = source_of(&arrival->packet);
 	tmsg_unexpected_add(early, &arrival->match);
 }
 
-/* Either side: fills in the tag, source, length and data of a message. */
+/* Either side: fills in the tag, source, length, label and data of a message. */
 static inline void
 describe_message(struct tack_msg_completion *result, const struct packet *packet)
 {
@@ -116,6 +130,7 @@ describe_message(struct tack_msg_completion *result, const struct packet *packet
 
 	result->tag = be64toh(packet->header.tag);
 	result->peer = packet->source;
+	result->flags = flags_of(packet);
 	result->length = eager ? packet->size : offer_length(&envelope->offer);
 	if (eager)
 		result->data = be32toh(packet->header.context);
@@ -209,7 +224,7 @@ void tmsg_post_receive(struct tack_msg *msg, struct request *receive);
 /* Takes a posted receive back; false if a message has taken it first. */
 bool tmsg_withdraw(struct tack_msg *msg, struct match_entry *entry);
 /* As tack_msg_claim(), but checks nothing and makes no progress. Without a claim, it probes. */
-int tmsg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
+int tmsg_probe(struct tack_msg *msg, const struct tack_msg_op *receive,
 	       struct tack_msg_completion *message, struct tack_msg_message **claim);
 void tmsg_take_claimed(struct tack_msg *msg, struct request *receive);
 /* Returns the status of a peer that the caller knows to be gone, and says why it is. */

@@ -36,7 +36,7 @@ send_quickly(struct tack_msg *msg, enum space space, const struct tack_msg_op *o
 	if (op->length > msg->engine.boundary.floor || credits_until_poll(channel) < cost ||
 	    !TAILQ_EMPTY(&channel->sends) ||
 	    !msg->transport->send(&msg->endpoint, op->peer,
-				  header_tagged(PACKET_EAGER, space, 0, op->data, op->tag), op->src,
+				  header_of_send(PACKET_EAGER, space, 0, op->data, op), op->src,
 				  op->length))
 		return false;
 	channel->credits -= cost;
@@ -51,14 +51,14 @@ take_for_caller(struct tack_msg *msg, const struct packet *packet, uint64_t tag)
 	struct caller *caller = &msg->caller;
 	struct match_entry *entry = caller->deferred;
 	bool oldest = entry != NULL && entry == TAILQ_FIRST(&caller->back.offloaded) &&
-		      match_accepts(entry, packet->source, tag);
+		      match_accepts(entry, source_of(packet), tag);
 	struct tack_msg_completion *completion;
 	struct request *receive;
 
 	if (!oldest) {
 		if (entry != NULL)
 			tmsg_add_deferred(msg);
-		entry = match_front_find(&msg->engine.front, packet->source, tag);
+		entry = match_front_find(&msg->engine.front, source_of(packet), tag);
 		if (entry == NULL)
 			return false;
 	}
@@ -78,7 +78,7 @@ take_for_caller(struct tack_msg *msg, const struct packet *packet, uint64_t tag)
 		completion->length = packet->size;
 		completion->peer = packet->source;
 		completion->status = 0;
-		completion->flags = 0;
+		completion->flags = flags_of(packet);
 		completion->data = be32toh(packet->header.context);
 	}
 	request_free(caller, receive);

@@ -20,13 +20,13 @@ nobody_is_left(const struct tack_msg *msg)
  * hears of each death in turn, which *heard counts, and fails for good when nobody else is left.
  */
 static int
-failed_source(struct tack_msg *msg, int source, int *heard)
+failed_source(struct tack_msg *msg, int source, uint8_t flags, int *heard)
 {
 	struct caller *caller = &msg->caller;
 
 	if (source != TACK_MSG_ANY_SOURCE)
 		return caller->gone[source] != 0 ? source : -1;
-	if (*heard < caller->death_count)
+	if (*heard < caller->death_count && (flags & TACK_MSG_PATIENT) == 0)
 		return caller->deaths[(*heard)++];
 	if (nobody_is_left(msg))
 		return (msg->rank + 1) % msg->size;
@@ -48,7 +48,8 @@ settle_at_once(struct tack_msg *msg, struct request *receive)
 		deliver(msg, container_of(message, struct arrival, match), receive);
 		return true;
 	}
-	failed_rank = failed_source(msg, key->source, &msg->caller.deaths_received);
+	failed_rank = failed_source(msg, match_rank(key->source), receive->op.flags,
+				    &msg->caller.deaths_received);
 	if (failed_rank >= 0)
 		tmsg_end_unmatched(msg, key, failed_rank, msg->caller.gone[failed_rank]);
 	return failed_rank >= 0;
@@ -72,7 +73,7 @@ handle_miss(struct tack_msg *msg, struct arrival *arrival)
 	struct match_back *back = &msg->caller.back;
 	const struct packet *packet = &arrival->packet;
 	struct match_entry *entry = tmsg_back_miss(
-		back, packet->source, be64toh(packet->header.tag), arrival->first_inactive);
+		back, source_of(packet), be64toh(packet->header.tag), arrival->first_inactive);
 
 	if (entry == NULL) {
 		arrival_keep(&back->unexpected, arrival);
@@ -110,23 +111,24 @@ void
 tmsg_handle_gone(struct tack_msg *msg, int peer)
 {
 	struct caller *caller = &msg->caller;
-	bool died = msg->peers[peer].died, any_source_too;
+	bool died = msg->peers[peer].died;
 	struct match_entry *entry, *next;
 
 	caller->gone[peer] = msg->peers[peer].status;
 	caller->gone_count++;
 	if (died)
 		caller->deaths[caller->death_count++] = peer;
-	any_source_too = died || nobody_is_left(msg);
 	for (entry = match_back_first(&caller->back); entry != NULL; entry = next) {
-		bool any_source = entry->source == TACK_MSG_ANY_SOURCE;
+		int source = match_rank(entry->source);
+		bool hears = source == TACK_MSG_ANY_SOURCE &&
+			     (nobody_is_left(msg) ||
+			      (died && (receive_of(entry)->op.flags & TACK_MSG_PATIENT) == 0));
 
 		next = match_back_next(&caller->back, entry);
-		if (!(any_source ? any_source_too : entry->source == peer) ||
-		    !tmsg_withdraw(msg, entry))
+		if ((!hears && source != peer) || !tmsg_withdraw(msg, entry))
 			continue;
 		/* It would not have been waiting if an earlier death were still to be named. */
-		if (any_source)
+		if (hears)
 			caller->deaths_received = caller->death_count;
 		tmsg_end_unmatched(msg, entry, peer, caller->gone[peer]);
 	}
@@ -153,10 +155,12 @@ tmsg_handle_shortage(struct tack_msg *msg)
 		return;
 	for (struct match_entry *entry = match_back_first(&caller->back); entry != NULL;
 	     entry = match_back_next(&caller->back, entry)) {
+		int source = match_rank(entry->source);
+
 		if ((caller->awaited == NULL || caller->awaited == receive_of(entry)) &&
-		    (entry->source == TACK_MSG_ANY_SOURCE || held_up[entry->source]) &&
+		    (source == TACK_MSG_ANY_SOURCE || held_up[source]) &&
 		    tmsg_withdraw(msg, entry)) {
-			tmsg_end_unmatched(msg, entry, entry->source, -ENOMEM);
+			tmsg_end_unmatched(msg, entry, source, -ENOMEM);
 			tmsg_refill_front(msg);
 			return;
 		}
@@ -214,13 +218,14 @@ tmsg_take_claimed(struct tack_msg *msg, struct request *receive)
 }
 
 int
-tmsg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
+tmsg_probe(struct tack_msg *msg, const struct tack_msg_op *receive,
 	   struct tack_msg_completion *message, struct tack_msg_message **claim)
 {
 	struct caller *caller = &msg->caller;
+	int source = receive->peer, failed_rank;
 	struct match_message *found =
-		tmsg_unexpected_find(&caller->back.unexpected, source, tag, mask);
-	int failed_rank;
+		tmsg_unexpected_find(&caller->back.unexpected, match_source(source, receive->label),
+				     receive->tag, receive->mask);
 
 	if (found != NULL) {
 		if (message != NULL) {
@@ -238,7 +243,7 @@ tmsg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
 	note_expected(msg, source);
 	/* A probe takes nothing away from a receive, not even the news of a death. */
 	caller->deaths_probed = MAX(caller->deaths_probed, caller->deaths_received);
-	failed_rank = failed_source(msg, source, &caller->deaths_probed);
+	failed_rank = failed_source(msg, source, receive->flags, &caller->deaths_probed);
 	if (failed_rank < 0)
 		return unlikely(msg->shortage_due) ? probe_in_shortage(msg, source) : 0;
 	if (message != NULL)

@@ -56,7 +56,7 @@ send_offer(struct tack_msg *msg, struct channel *channel, struct request *send)
 	envelope.offer = transfer->offer;
 	return msg->transport->send(
 		&msg->endpoint, send->op.peer,
-		header_tagged(PACKET_RNDV, send->space, send->poison, send->id, send->op.tag),
+		header_of_send(PACKET_RNDV, send->space, send->poison, send->id, &send->op),
 		&envelope, envelope.data != 0 ? sizeof(envelope) : sizeof(envelope.offer));
 }
 
@@ -71,8 +71,8 @@ try_send(struct tack_msg *msg, struct channel *channel, struct request *send)
 									  : PACKET_NONE;
 	if (!msg->transport->send(
 		    &msg->endpoint, op->peer,
-		    header_tagged(PACKET_EAGER, send->space, send->poison, op->data, op->tag),
-		    op->src, op->length))
+		    header_of_send(PACKET_EAGER, send->space, send->poison, op->data, op), op->src,
+		    op->length))
 		return PACKET_NONE;
 	channel->credits -= CREDIT_OVERHEAD + op->length;
 	return PACKET_EAGER;
@@ -146,10 +146,9 @@ tmsg_inject(struct tack_msg *msg, const struct tack_msg_op *send)
 	if (!goes_eagerly(msg, channel, send))
 		return -ENOBUFS;
 	if (!TAILQ_EMPTY(&channel->sends) ||
-	    !msg->transport->send(
-		    &msg->endpoint, send->peer,
-		    header_tagged(PACKET_EAGER, SPACE_CALLER, 0, send->data, send->tag), send->src,
-		    send->length))
+	    !msg->transport->send(&msg->endpoint, send->peer,
+				  header_of_send(PACKET_EAGER, SPACE_CALLER, 0, send->data, send),
+				  send->src, send->length))
 		return -EAGAIN;
 	channel->credits -= CREDIT_OVERHEAD + send->length;
 	msg->engine.stats.eager_sends++;
@@ -281,7 +280,7 @@ static bool
 match_in_back(struct tack_msg *msg, struct match_back *back, const struct packet *packet)
 {
 	struct match_entry *entry =
-		match_back_take_kept(back, packet->source, be64toh(packet->header.tag));
+		match_back_take_kept(back, source_of(packet), be64toh(packet->header.tag));
 
 	if (entry == NULL)
 		return keep(msg, &back->unexpected, packet);
@@ -298,7 +297,7 @@ match_for_caller(struct tack_msg *msg, const struct packet *packet)
 
 	if (sides_are_one(msg))
 		tmsg_add_deferred(msg);
-	entry = match_front_take(front, packet->source, be64toh(packet->header.tag));
+	entry = match_front_take(front, source_of(packet), be64toh(packet->header.tag));
 	if (entry != NULL) {
 		msg->engine.stats.engine_matches++;
 		if (unlikely(msg->card_tags))

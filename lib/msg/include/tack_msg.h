@@ -38,6 +38,11 @@ extern "C" {
 #define TACK_MSG_ANY_SOURCE (-1)
 #define TACK_MSG_EXACT UINT64_MAX /**< The mask that compares every bit of a tag. */
 
+/** These bits of a label are its lane. A receive takes only the messages of its own lane. */
+#define TACK_MSG_LANES 3
+/** The label of a message, given the flags of its completion. */
+#define TACK_MSG_LABEL(flags) ((uint8_t)((flags) >> 8))
+
 struct tack_msg;
 struct tack_msg_message;
 struct tack_msg_queue;
@@ -84,6 +89,8 @@ enum tack_msg_op_flag {
 	TACK_MSG_REPORT_MATCH = 1 << 3,
 	/** Set by tack_msg_prep_recv_claimed(). */
 	TACK_MSG_CLAIMED = 1 << 4,
+	/** A receive from any source, outside queues: it leaves the news of deaths to others. */
+	TACK_MSG_PATIENT = 1 << 5,
 };
 
 enum tack_msg_type {
@@ -121,7 +128,7 @@ enum tack_msg_reduction {
 #define TACK_MSG_TUNNEL_MAX (UINT64_C(6) << 61)
 #define TACK_MSG_TUNNEL_BITS (UINT64_C(7) << 61)
 
-/** Fill it with a tack_msg_prep_ function; then set user_data, flags and data. */
+/** Fill it with a tack_msg_prep_ function; then set user_data, flags, data and label. */
 struct tack_msg_op {
 	uint8_t opcode;
 	uint8_t flags;
@@ -149,8 +156,9 @@ struct tack_msg_op {
 		struct tack_msg_window *window;
 		struct tack_msg_store *store;
 	};
-	uint32_t data;	   /**< A send's goes to its receive's completion. Not with card_tags. */
-	uint32_t reserved; /**< Unused: it pads the operation to a cache line. */
+	uint32_t data;	     /**< A send's goes to its receive's completion. Not with card_tags. */
+	uint8_t label;	     /**< Likewise, and see TACK_MSG_LANES. Not on or to queues either. */
+	uint8_t reserved[3]; /**< Unused: it pads the operation to a cache line. */
 };
 
 enum tack_msg_completion_flag {
@@ -345,10 +353,10 @@ int tack_msg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask
 		   struct tack_msg_completion *message);
 
 /**
- * As tack_msg_probe(), but takes the message out of matching. Only one receive that was prepared
- * with the claim can then take it.
+ * As tack_msg_probe(), for a receive that has been prepared. Unless `claim` is NULL, it takes the
+ * message out of matching. Only one receive that was prepared with the claim can then take it.
  */
-int tack_msg_claim(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
+int tack_msg_claim(struct tack_msg *msg, const struct tack_msg_op *receive,
 		   struct tack_msg_completion *message, struct tack_msg_message **claim);
 
 /**

@@ -57,7 +57,7 @@ enum packet_kind {
  */
 struct header {
 	uint8_t opcode;
-	uint8_t kind;
+	uint8_t kind; /* or, beside any other opcode, the message's label */
 	uint8_t space;
 	uint8_t error; /* a positive errno */
 	__be32 context;
@@ -144,6 +144,24 @@ header_tagged(enum packet_kind kind, enum space space, int status, uint32_t cont
 	header.space = space;
 	header.error = -status;
 	return header;
+}
+
+/* Only the caller's space has labels. */
+static inline struct header
+header_of_send(enum packet_kind kind, enum space space, int status, uint32_t context,
+	       const struct tack_msg_op *send)
+{
+	struct header header = header_tagged(kind, space, status, context, send->tag);
+
+	if (header.opcode != IBV_TMH_NO_TAG)
+		header.kind = send->label;
+	return header;
+}
+
+static inline uint8_t
+header_label(const struct header *header)
+{
+	return header->opcode != IBV_TMH_NO_TAG ? header->kind : 0;
 }
 
 static inline enum packet_kind
