@@ -295,7 +295,6 @@ tfi_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep
 	endpoint->tx.flags = tx_flags;
 	endpoint->rx.flags = rx_flags;
 	endpoint->min_multi = MIN_MULTI_RECV;
-	TAILQ_INIT(&endpoint->free);
 	TAILQ_INIT(&endpoint->receives);
 	TAILQ_INIT(&endpoint->multis);
 	for (int rank = 0; rank < TACK_MSG_MAX_RANKS; rank++)

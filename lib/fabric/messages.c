@@ -14,6 +14,13 @@ tx_of(struct fid_ep *ep)
 	return &((struct endpoint *)ep)->tx;
 }
 
+/* The mask changes nothing, but tells the compiler so. */
+static inline uint64_t
+tx_flags(struct fid_ep *ep)
+{
+	return tx_of(ep)->flags & TX_FLAGS;
+}
+
 static inline const struct side *
 rx_of(struct fid_ep *ep)
 {
@@ -63,7 +70,7 @@ untagged_send(struct fid_ep *ep, const void *buf, size_t len, void *desc, fi_add
 	      void *context)
 {
 	const struct message message = { ONE(buf, len), .peer = peer, .lane = LANE_UNTAGGED,
-					 .context = context, .flags = tx_of(ep)->flags };
+					 .context = context, .flags = tx_flags(ep) };
 
 	(void)desc;
 	return send_message(ep, &message);
@@ -78,7 +85,7 @@ untagged_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t c
 					 .peer = peer,
 					 .lane = LANE_UNTAGGED,
 					 .context = context,
-					 .flags = tx_of(ep)->flags };
+					 .flags = tx_flags(ep) };
 
 	(void)desc;
 	return send_message(ep, &message);
@@ -113,7 +120,7 @@ untagged_senddata(struct fid_ep *ep, const void *buf, size_t len, void *desc, ui
 {
 	const struct message message = {
 		ONE(buf, len),	    .peer = peer, .lane = LANE_UNTAGGED,
-		.context = context, .data = data, .flags = tx_of(ep)->flags | FI_REMOTE_CQ_DATA
+		.context = context, .data = data, .flags = tx_flags(ep) | FI_REMOTE_CQ_DATA
 	};
 
 	(void)desc;
@@ -148,7 +155,7 @@ tagged_recv(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t peer
 {
 	const struct message message = {
 		ONE(buf, len),	  .peer = peer,	      .tag = tag,
-		.ignore = ignore, .context = context, .flags = rx_of(ep)->flags & ~FI_MULTI_RECV
+		.ignore = ignore, .context = context, .flags = rx_of(ep)->flags & FI_COMPLETION
 	};
 
 	(void)desc;
@@ -165,7 +172,7 @@ tagged_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t cou
 					 .tag = tag,
 					 .ignore = ignore,
 					 .context = context,
-					 .flags = rx_of(ep)->flags & ~FI_MULTI_RECV };
+					 .flags = rx_of(ep)->flags & FI_COMPLETION };
 
 	(void)desc;
 	return receive_message(ep, &message);
@@ -190,7 +197,7 @@ tagged_send(struct fid_ep *ep, const void *buf, size_t len, void *desc, fi_addr_
 	    uint64_t tag, void *context)
 {
 	const struct message message = { ONE(buf, len), .peer = peer, .tag = tag,
-					 .context = context, .flags = tx_of(ep)->flags };
+					 .context = context, .flags = tx_flags(ep) };
 
 	(void)desc;
 	return send_message(ep, &message);
@@ -205,7 +212,7 @@ tagged_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t cou
 					 .peer = peer,
 					 .tag = tag,
 					 .context = context,
-					 .flags = tx_of(ep)->flags };
+					 .flags = tx_flags(ep) };
 
 	(void)desc;
 	return send_message(ep, &message);
@@ -238,10 +245,9 @@ static ssize_t
 tagged_senddata(struct fid_ep *ep, const void *buf, size_t len, void *desc, uint64_t data,
 		fi_addr_t peer, uint64_t tag, void *context)
 {
-	const struct message message = {
-		ONE(buf, len),	    .peer = peer, .tag = tag,
-		.context = context, .data = data, .flags = tx_of(ep)->flags | FI_REMOTE_CQ_DATA
-	};
+	const struct message message = { ONE(buf, len), .peer = peer,
+					 .tag = tag,	.context = context,
+					 .data = data,	.flags = tx_flags(ep) | FI_REMOTE_CQ_DATA };
 
 	(void)desc;
 	return send_message(ep, &message);
@@ -287,7 +293,7 @@ cancel_multi(struct endpoint *endpoint, struct pending *multi)
 	}
 	tfi_report(endpoint, &report, true);
 	TAILQ_REMOVE(&endpoint->multis, multi, entry);
-	tfi_pending_free(endpoint, multi);
+	pending_free(endpoint, multi);
 	return true;
 }
 

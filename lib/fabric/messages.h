@@ -33,67 +33,89 @@ kind_of(const struct message *message)
 	return message->lane == LANE_TAGGED ? FI_TAGGED : FI_MSG;
 }
 
-static __attribute__((noinline)) int
-send_later(struct endpoint *endpoint, const struct message *message, struct tack_msg_op *op)
+/* What is in a neighbour's memory needs nothing more of us. What is on a NIC's queue does. */
+static inline bool
+needs_answer(const struct endpoint *endpoint, int peer, uint64_t flags)
 {
-	bool injected = (message->flags & FI_INJECT) != 0;
-	struct pending *send =
-		pending_new(endpoint, PENDING_SEND, message->context, FI_SEND | kind_of(message),
-			    (message->flags & FI_COMPLETION) != 0);
+	return (flags & FI_DELIVERY_COMPLETE) != 0 ||
+	       ((flags & FI_TRANSMIT_COMPLETE) != 0 &&
+		strcmp(tack_msg_peer_transport(endpoint->msg, peer), "shm") != 0);
+}
+
+/* The message comes by value, so that the callers' own can stay in registers. */
+static __attribute__((noinline)) int
+send_later(struct endpoint *endpoint, struct message message, struct tack_msg_op *op)
+{
+	bool injected = (message.flags & FI_INJECT) != 0;
+	struct pending *send;
 	int error = -FI_ENOMEM;
 
+	if (injected && tfi_iov_length(message.iov, message.count) > TACK_MSG_MAX_INJECT)
+		return -FI_EMSGSIZE;
+	send = pending_new(endpoint, PENDING_SEND, message.context, FI_SEND | kind_of(&message),
+			   (message.flags & FI_COMPLETION) != 0);
 	if (send == NULL)
 		return error;
 	send->peer = op->peer;
-	if (tfi_pending_source(send, message->iov, message->count, injected)) {
+	if (tfi_pending_source(send, message.iov, message.count, injected)) {
 		op->src = send->bytes;
 		op->length = send->length;
-		error = injected && op->length > TACK_MSG_MAX_INJECT
-				? -FI_EMSGSIZE
-				: tfi_submit(endpoint, send, op);
+		error = submit_part(endpoint, send, op);
 	}
 	if (error != 0) {
-		tfi_pending_free(endpoint, send);
+		pending_free(endpoint, send);
 		return error;
 	}
 	send->owed = injected;
 	endpoint->owed += injected;
-	if ((message->flags & FI_DELIVERY_COMPLETE) != 0)
+	if (needs_answer(endpoint, op->peer, message.flags))
 		send->error = -tfi_flush(endpoint, send);
 	return 0;
+}
+
+static inline void
+report_sent(struct endpoint *endpoint, const struct message *message)
+{
+	struct queue *queue = endpoint->tx.queue;
+	struct report *report;
+
+	if (endpoint->counters[COUNT_SEND] != NULL)
+		tfi_count(endpoint->counters[COUNT_SEND], 0);
+	if ((message->flags & FI_COMPLETION) == 0 || queue == NULL ||
+	    (report = report_new(queue)) == NULL)
+		return;
+	report->entry = (struct fi_cq_tagged_entry){ .op_context = message->context,
+						     .flags = FI_SEND | kind_of(message) };
+	report->source = FI_ADDR_NOTAVAIL;
+	report->error = 0;
 }
 
 static inline __attribute__((always_inline)) int
 start_send(struct endpoint *endpoint, const struct message *message)
 {
 	bool has_data = (message->flags & FI_REMOTE_CQ_DATA) != 0;
-	int peer = rank_of(endpoint, message->peer), error;
+	int peer = rank_of(endpoint, message->peer), error = -ENOBUFS;
 	struct tack_msg_op op;
-	struct report *report;
 
 	if (unlikely(peer < 0))
 		return peer;
 	tack_msg_prep_send(&op, peer, message->tag, NULL, 0);
 	op.label = message->lane | (has_data ? LABEL_HAS_DATA : 0);
 	op.data = has_data ? message->data : 0;
-	if (message->count != 1 || message->iov->iov_len > TACK_MSG_MAX_INJECT ||
-	    (message->flags & FI_DELIVERY_COMPLETE) != 0)
-		return send_later(endpoint, message, &op);
-	op.src = message->iov->iov_base;
-	op.length = message->iov->iov_len;
-	error = tack_msg_inject(endpoint->msg, &op);
-	/* A copy that waits here would not be delivered while the program computes. */
-	if (unlikely(error != 0))
-		return (message->flags & FI_INJECT) != 0 && error != -ENOBUFS
-			       ? tfi_failed(error)
-			       : send_later(endpoint, message, &op);
-	report = report_success(endpoint, COUNT_SEND, (message->flags & FI_COMPLETION) != 0);
-	if (report != NULL) {
-		report->entry = (struct fi_cq_tagged_entry){ .op_context = message->context,
-							     .flags = FI_SEND | kind_of(message) };
-		report->source = FI_ADDR_NOTAVAIL;
+	if (message->count == 1 && message->iov->iov_len <= TACK_MSG_MAX_INJECT &&
+	    likely((message->flags & (FI_DELIVERY_COMPLETE | FI_TRANSMIT_COMPLETE)) == 0)) {
+		op.src = message->iov->iov_base;
+		op.length = message->iov->iov_len;
+		error = tack_msg_inject(endpoint->msg, &op);
 	}
-	return 0;
+	if (likely(error == 0)) {
+		report_sent(endpoint, message);
+		return 0;
+	}
+	/* A copy that waits here would not be delivered while the program computes. */
+	if ((message->flags & FI_INJECT) != 0 && error != -ENOBUFS)
+		return tfi_failed(error);
+	return send_later(endpoint, *message, &op);
 }
 
 static inline __attribute__((always_inline)) ssize_t
@@ -122,9 +144,9 @@ discard(struct endpoint *endpoint, struct tack_msg_message *claim)
 	if (pending == NULL)
 		return -FI_ENOMEM;
 	tack_msg_prep_recv_claimed(&op, claim, NULL, 0);
-	error = tfi_submit(endpoint, pending, &op);
+	error = submit_part(endpoint, pending, &op);
 	if (error != 0)
-		tfi_pending_free(endpoint, pending);
+		pending_free(endpoint, pending);
 	return error;
 }
 
@@ -188,7 +210,7 @@ post_receive(struct endpoint *endpoint, const struct message *message, int sourc
 		receive->bytes = message->iov->iov_base;
 		receive->length = message->iov->iov_len;
 	} else if (!tfi_pending_sink(receive, message->iov, message->count)) {
-		tfi_pending_free(endpoint, receive);
+		pending_free(endpoint, receive);
 		return -FI_ENOMEM;
 	}
 	if (message->lane == LANE_UNTAGGED &&
@@ -206,9 +228,9 @@ post_receive(struct endpoint *endpoint, const struct message *message, int sourc
 		tack_msg_prep_recv_masked(&op, source, message->tag, ~message->ignore,
 					  receive->bytes, receive->length);
 	op.label = message->lane;
-	error = tfi_submit(endpoint, receive, &op);
+	error = submit_part(endpoint, receive, &op);
 	if (unlikely(error != 0))
-		tfi_pending_free(endpoint, receive);
+		pending_free(endpoint, receive);
 	else
 		TAILQ_INSERT_TAIL(&endpoint->receives, receive, entry);
 	return error;
@@ -226,6 +248,9 @@ start_receive(struct endpoint *endpoint, const struct message *message)
 		if (unlikely(source < 0))
 			return source;
 	}
+	/* The receives behind it would wait for that peer, though others had sent to them. */
+	if (unlikely((message->flags & FI_MULTI_RECV) != 0) && source != TACK_MSG_ANY_SOURCE)
+		return -FI_EOPNOTSUPP;
 	if (unlikely((message->flags & (FI_PEEK | FI_DISCARD)) != 0))
 		return peek(endpoint, message, source);
 	return post_receive(endpoint, message, source);

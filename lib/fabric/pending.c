@@ -15,23 +15,18 @@ tfi_pending_make(struct endpoint *endpoint)
 	if (pending != NULL) {
 		pending->older = endpoint->newest;
 		endpoint->newest = pending;
-		TAILQ_INSERT_HEAD(&endpoint->free, pending, entry);
 	}
 	return pending;
 }
 
 void
-tfi_pending_free(struct endpoint *endpoint, struct pending *pending)
+tfi_pending_drop_copy(struct endpoint *endpoint, struct pending *pending)
 {
-	if (unlikely(pending->copy != NULL)) {
-		free(pending->copy);
-		endpoint->owed -= pending->owed;
-		pending->copy = NULL;
-		pending->owed = false;
-		pending->iov_count = 0;
-	}
-	pending->kind = PENDING_FREE;
-	TAILQ_INSERT_HEAD(&endpoint->free, pending, entry);
+	free(pending->copy);
+	endpoint->owed -= pending->owed;
+	pending->copy = NULL;
+	pending->owed = false;
+	pending->iov_count = 0;
 }
 
 void
@@ -114,19 +109,6 @@ tfi_pending_sink(struct pending *pending, const struct iovec *iov, size_t count)
 }
 
 int
-tfi_submit(struct endpoint *endpoint, struct pending *pending, struct tack_msg_op *op)
-{
-	int taken;
-
-	op->user_data = (uintptr_t)pending;
-	taken = tack_msg_submit(endpoint->msg, op, 1);
-	if (unlikely(taken < 0))
-		return tfi_failed(taken);
-	pending->parts++;
-	return 0;
-}
-
-int
 tfi_send_own(struct endpoint *endpoint, int peer, uint64_t tag, const void *bytes, size_t length,
 	     uint32_t data)
 {
@@ -145,10 +127,10 @@ tfi_send_own(struct endpoint *endpoint, int peer, uint64_t tag, const void *byte
 		pending->owed = true;
 		endpoint->owed++;
 		op.src = pending->bytes;
-		error = tfi_submit(endpoint, pending, &op);
+		error = submit_part(endpoint, pending, &op);
 	}
 	if (error != 0)
-		tfi_pending_free(endpoint, pending);
+		pending_free(endpoint, pending);
 	return error;
 }
 
@@ -162,7 +144,7 @@ tfi_post_multis(struct endpoint *endpoint)
 	while ((first = TAILQ_FIRST(&endpoint->multis)) != NULL && first->parts == 0) {
 		tack_msg_prep_recv(&op, first->peer, 0, first->bytes, first->length);
 		op.label = LANE_UNTAGGED;
-		if (tfi_submit(endpoint, first, &op) != 0 || first->kind == PENDING_MULTI)
+		if (submit_part(endpoint, first, &op) != 0 || first->kind == PENDING_MULTI)
 			return;
 		first->kind = PENDING_RECEIVE;
 		TAILQ_REMOVE(&endpoint->multis, first, entry);

@@ -14,33 +14,31 @@
 
 #include "provider.h"
 
-#define BATCH 64
 /* Requests and multi-receives take one message for each poll of the library. */
 #define MOST_POLLS 32
-/* An endpoint that expects no requests looks for one this seldom. */
-#define POLLS_PER_LOOK 256
 #define SPIN_US 200
 
-static void
-describe(const struct endpoint *endpoint, const struct pending *receive,
-	 const struct tack_msg_completion *done, struct report *report)
+static inline void
+describe(const struct pending *receive, const struct tack_msg_completion *done,
+	 struct fi_cq_tagged_entry *entry)
 {
-	report->entry.op_context = receive->context;
-	report->entry.flags = receive->flags | data_flag_of(done);
-	report->entry.len = MIN(done->length, receive->length);
-	report->entry.buf = receive->iov_count != 0 ? receive->iov[0].iov_base : receive->bytes;
-	report->entry.data = done->data;
-	report->entry.tag = done->tag;
-	report->source = done->peer >= 0 ? endpoint->sources[done->peer] : FI_ADDR_NOTAVAIL;
+	entry->op_context = receive->context;
+	entry->flags = receive->flags | data_flag_of(done);
+	entry->len = MIN(done->length, receive->length);
+	entry->buf = receive->iov_count != 0 ? receive->iov[0].iov_base : receive->bytes;
+	entry->data = done->data;
+	entry->tag = done->tag;
 }
 
 static void
 report_receive(struct endpoint *endpoint, const struct pending *receive,
 	       const struct tack_msg_completion *done)
 {
-	struct report report = { .error = -done->status };
+	struct report report = { .error = -done->status,
+				 .source = done->peer >= 0 ? endpoint->sources[done->peer]
+							   : FI_ADDR_NOTAVAIL };
 
-	describe(endpoint, receive, done, &report);
+	describe(receive, done, &report.entry);
 	if (done->status == -EMSGSIZE) {
 		report.error = FI_ETRUNC;
 		report.overflow = done->length - receive->length;
@@ -48,20 +46,33 @@ report_receive(struct endpoint *endpoint, const struct pending *receive,
 	tfi_report(endpoint, &report, receive->wanted || (receive->flags & FI_MULTI_RECV) != 0);
 }
 
-static inline void
+static void
 end_receive(struct endpoint *endpoint, struct pending *receive,
 	    const struct tack_msg_completion *done)
 {
-	struct report *report;
-
-	if (unlikely(receive->iov_count != 0) && (done->status == 0 || done->status == -EMSGSIZE))
+	if (receive->iov_count != 0 && (done->status == 0 || done->status == -EMSGSIZE))
 		tfi_scatter(receive->iov, receive->iov_count, receive->copy, done->length);
-	if (unlikely(done->status != 0))
-		report_receive(endpoint, receive, done);
-	else if ((report = report_success(endpoint, COUNT_RECV, receive->wanted)) != NULL)
-		describe(endpoint, receive, done, report);
+	report_receive(endpoint, receive, done);
 	TAILQ_REMOVE(&endpoint->receives, receive, entry);
-	tfi_pending_free(endpoint, receive);
+	pending_free(endpoint, receive);
+}
+
+/* Does the same for the commonest receive, straight into the entries that the program is reading.
+ */
+static inline __attribute__((always_inline)) bool
+end_receive_quickly(struct endpoint *endpoint, const struct tack_msg_completion *done)
+{
+	struct pending *receive = (struct pending *)(uintptr_t)done->user_data;
+	struct queue *queue = endpoint->rx.queue;
+
+	if (receive->kind != PENDING_RECEIVE || done->status != 0 || receive->copy != NULL ||
+	    !receive->wanted || endpoint->counters[COUNT_RECV] != NULL || queue == NULL ||
+	    queue->outlet == queue->outlet_end || queue->head != queue->tail)
+		return false;
+	TAILQ_REMOVE(&endpoint->receives, receive, entry);
+	pending_free(endpoint, receive);
+	describe(receive, done, queue->outlet++);
+	return true;
 }
 
 /* A failure gives the buffer back too. */
@@ -80,7 +91,7 @@ advance_multi(struct endpoint *endpoint, struct pending *multi,
 	multi->length -= used;
 	if (last) {
 		TAILQ_REMOVE(&endpoint->multis, multi, entry);
-		tfi_pending_free(endpoint, multi);
+		pending_free(endpoint, multi);
 	}
 }
 
@@ -102,18 +113,18 @@ end_part(struct endpoint *endpoint, struct pending *pending, const struct tack_m
 		endpoint->requests--;
 	report.error = pending->error;
 	tfi_report(endpoint, &report, pending->wanted);
-	tfi_pending_free(endpoint, pending);
+	pending_free(endpoint, pending);
 }
 
 /* True if it has taken away a receive that is to be posted again. */
-static inline bool
+static bool
 dispatch(struct endpoint *endpoint, const struct tack_msg_completion *done)
 {
 	struct pending *pending = (struct pending *)(uintptr_t)done->user_data;
 	enum pending_kind kind = pending->kind;
 
 	pending->parts--;
-	if (likely(kind == PENDING_RECEIVE)) {
+	if (kind == PENDING_RECEIVE) {
 		end_receive(endpoint, pending, done);
 	} else if (kind == PENDING_SEND) {
 		end_part(endpoint, pending, done);
@@ -126,7 +137,7 @@ dispatch(struct endpoint *endpoint, const struct tack_msg_completion *done)
 			endpoint->listening = false;
 			tfi_serve(endpoint, done);
 		}
-		tfi_pending_free(endpoint, pending);
+		pending_free(endpoint, pending);
 	}
 	return kind == PENDING_MULTI || kind == PENDING_SERVICE;
 }
@@ -142,34 +153,55 @@ look_for_requests(struct endpoint *endpoint)
 		tfi_listen(endpoint);
 }
 
-static inline void
-poll_endpoint(struct endpoint *endpoint)
+static void
+post_again(struct endpoint *endpoint)
 {
-	struct tack_msg_completion done[BATCH];
-	bool again = true;
+	tfi_post_multis(endpoint);
+	if (endpoint->inbox != NULL)
+		tfi_listen(endpoint);
+}
 
-	if (unlikely(++endpoint->polls % POLLS_PER_LOOK == 0) && endpoint->inbox == NULL)
+void
+tfi_do_chores(struct endpoint *endpoint)
+{
+	if (endpoint->inbox == NULL)
 		look_for_requests(endpoint);
-	for (int polls = 0; again && polls < MOST_POLLS; polls++) {
-		int count = tack_msg_poll(endpoint->msg, done, BATCH);
+	post_again(endpoint);
+}
 
-		again = count == BATCH;
-		for (int i = 0; i < count; i++)
-			again |= dispatch(endpoint, &done[i]);
-		if (unlikely(!TAILQ_EMPTY(&endpoint->multis)))
-			tfi_post_multis(endpoint);
-		if (endpoint->inbox != NULL && !endpoint->listening)
-			tfi_listen(endpoint);
+static __attribute__((noinline)) void
+digest_from(struct endpoint *endpoint, struct tack_msg_completion *done, int first, int count)
+{
+	for (int polls = 1;; polls++, first = 0) {
+		bool again = count == POLL_BATCH;
+
+		for (int i = first; i < count; i++)
+			again |= !end_receive_quickly(endpoint, &done[i]) &&
+				 dispatch(endpoint, &done[i]);
+		if (!again)
+			return;
+		post_again(endpoint);
+		if (polls == MOST_POLLS)
+			return;
+		count = tack_msg_poll(endpoint->msg, done, POLL_BATCH);
 	}
+}
+
+void
+tfi_digest(struct endpoint *endpoint, struct tack_msg_completion done[POLL_BATCH], int count)
+{
+	int i = 0;
+
+	while (i < count && end_receive_quickly(endpoint, &done[i]))
+		i++;
+	if (i < count || count == POLL_BATCH)
+		digest_from(endpoint, done, i, count);
 }
 
 void
 tfi_progress(struct domain *domain)
 {
-	struct endpoint *endpoint;
-
-	LIST_FOREACH(endpoint, &domain->endpoints, in_domain)
-		poll_endpoint(endpoint);
+	poll_domain(domain);
 }
 
 int
@@ -222,8 +254,7 @@ tfi_arm(struct domain *domain, struct waiter *waiter)
 	eventfd_read(waiter->signal, &signals);
 	waiter->armed = true;
 	LIST_FOREACH(endpoint, &domain->endpoints, in_domain) {
-		if (endpoint->inbox == NULL)
-			look_for_requests(endpoint);
+		tfi_do_chores(endpoint);
 		if (tack_msg_arm(endpoint->msg) != 0)
 			return false;
 	}

@@ -38,6 +38,8 @@
 
 #define IOV_LIMIT 4
 #define REGION_BUCKETS 256
+#define POLL_BATCH 64
+#define POLLS_PER_CHORES 256
 
 /* The labels of messages. The first three are lanes, so the program has every bit of a tag. */
 #define LANE_TAGGED 0
@@ -107,6 +109,10 @@ struct queue {
 	size_t tail;
 	size_t mask;
 	size_t entry_size; /* each format is the start of the next */
+	/* During a read: the program's own entries, where receives go while it is empty. */
+	struct fi_cq_tagged_entry *outlet;
+	struct fi_cq_tagged_entry *outlet_end;
+	bool just_read; /* the last read has polled, and got something */
 	bool overrun;
 	atomic_bool signaled;
 	struct waiter waiter;
@@ -165,6 +171,7 @@ enum pending_kind {
 /* An operation under way. Its address is the user_data of the library's operations for it. */
 struct pending {
 	TAILQ_ENTRY(pending) entry;
+	struct pending *next_free;
 	enum pending_kind kind;
 	int parts; /* those that are unfinished */
 	int error;
@@ -217,7 +224,7 @@ struct endpoint {
 	bool enabled;
 	LIST_ENTRY(endpoint) in_domain;
 
-	struct pending_list free;
+	struct pending *free;
 	struct pending_list receives; /* that are posted, and can be cancelled */
 	struct pending_list multis; /* and the untagged receives behind them; the first is posted */
 	struct pending *newest;
@@ -279,7 +286,7 @@ struct access {
 extern struct fi_provider tfi_provider;
 ssize_t tfi_unsupported(void);
 /* Any thread: logs the library's line on a failure, and returns the error. */
-int tfi_failed(int error);
+int tfi_failed(int error) __attribute__((cold));
 void tfi_wake(struct waiter *waiter);
 /* False, with the queue overrun, if there is no memory. */
 bool tfi_queue_grow(struct queue *queue);
@@ -290,7 +297,7 @@ void tfi_report(struct endpoint *endpoint, const struct report *report, bool wan
 /* pending.c */
 /* NULL without memory. */
 struct pending *tfi_pending_make(struct endpoint *endpoint);
-void tfi_pending_free(struct endpoint *endpoint, struct pending *pending);
+void tfi_pending_drop_copy(struct endpoint *endpoint, struct pending *pending);
 void tfi_pendings_free(struct endpoint *endpoint);
 size_t tfi_iov_length(const struct iovec *iov, size_t count);
 void tfi_gather(char *bytes, const struct iovec *iov, size_t count);
@@ -298,8 +305,6 @@ void tfi_scatter(const struct iovec *iov, size_t count, const char *bytes, size_
 /* Give it one buffer: the program's if that will do, and else a copy. False without memory. */
 bool tfi_pending_source(struct pending *pending, const struct iovec *iov, size_t count, bool copy);
 bool tfi_pending_sink(struct pending *pending, const struct iovec *iov, size_t count);
-/* Submits one more part. */
-int tfi_submit(struct endpoint *endpoint, struct pending *pending, struct tack_msg_op *op);
 /* Sends bytes of the provider's own, which need not outlast the call. */
 int tfi_send_own(struct endpoint *endpoint, int peer, uint64_t tag, const void *bytes,
 		 size_t length, uint32_t data);
@@ -320,6 +325,10 @@ void tfi_target_done(struct endpoint *endpoint, struct pending *pending, int sta
 
 /* progress.c */
 void tfi_progress(struct domain *domain);
+/* Acts on what a poll of the library has given, and polls again if that calls for it. */
+void tfi_digest(struct endpoint *endpoint, struct tack_msg_completion done[POLL_BATCH], int count);
+/* What is done only once in POLLS_PER_CHORES. */
+void tfi_do_chores(struct endpoint *endpoint);
 /* No lock is needed for the first three. Close it in any case. */
 int tfi_waiter_open(struct waiter *waiter, const struct domain *domain, enum fi_wait_obj kind);
 void tfi_waiter_close(const struct waiter *waiter);
@@ -391,30 +400,16 @@ report_new(struct queue *queue)
 	return &queue->reports[queue->tail++ & queue->mask];
 }
 
-/* As tfi_report(), for a message that went well. Returns the report to fill in, if any. */
-static inline struct report *
-report_success(struct endpoint *endpoint, enum counted what, bool wanted)
-{
-	struct queue *queue = what == COUNT_RECV ? endpoint->rx.queue : endpoint->tx.queue;
-	struct report *report = wanted && queue != NULL ? report_new(queue) : NULL;
-
-	if (endpoint->counters[what] != NULL)
-		tfi_count(endpoint->counters[what], 0);
-	if (report != NULL)
-		report->error = 0;
-	return report;
-}
-
 /* NULL without memory. */
 static inline struct pending *
 pending_new(struct endpoint *endpoint, enum pending_kind kind, void *context, uint64_t flags,
 	    bool wanted)
 {
-	struct pending *pending = TAILQ_FIRST(&endpoint->free);
+	struct pending *pending = endpoint->free;
 
 	if (unlikely(pending == NULL) && (pending = tfi_pending_make(endpoint)) == NULL)
 		return NULL;
-	TAILQ_REMOVE(&endpoint->free, pending, entry);
+	endpoint->free = pending->next_free;
 	pending->kind = kind;
 	pending->parts = 0;
 	pending->error = 0;
@@ -422,6 +417,47 @@ pending_new(struct endpoint *endpoint, enum pending_kind kind, void *context, ui
 	pending->context = context;
 	pending->flags = flags;
 	return pending;
+}
+
+static inline void
+pending_free(struct endpoint *endpoint, struct pending *pending)
+{
+	if (unlikely(pending->copy != NULL))
+		tfi_pending_drop_copy(endpoint, pending);
+	pending->kind = PENDING_FREE;
+	pending->next_free = endpoint->free;
+	endpoint->free = pending;
+}
+
+static inline int
+submit_part(struct endpoint *endpoint, struct pending *pending, struct tack_msg_op *op)
+{
+	int taken;
+
+	op->user_data = (uintptr_t)pending;
+	taken = tack_msg_submit(endpoint->msg, op, 1);
+	if (unlikely(taken < 0))
+		return tfi_failed(taken);
+	pending->parts++;
+	return 0;
+}
+
+/* As tfi_progress(), for the call on which programs spin. */
+static inline __attribute__((always_inline)) void
+poll_domain(struct domain *domain)
+{
+	struct tack_msg_completion done[POLL_BATCH];
+	struct endpoint *endpoint;
+
+	LIST_FOREACH(endpoint, &domain->endpoints, in_domain) {
+		int count;
+
+		if (unlikely(++endpoint->polls % POLLS_PER_CHORES == 0))
+			tfi_do_chores(endpoint);
+		count = tack_msg_poll(endpoint->msg, done, POLL_BATCH);
+		if (count > 0)
+			tfi_digest(endpoint, done, count);
+	}
 }
 
 /* These two prepare operations in our own lane. */

@@ -11,7 +11,13 @@
 
 #define FIRST_ROOM 256
 
-static inline ssize_t
+static inline bool
+is_empty(const struct queue *queue)
+{
+	return queue->head == queue->tail && !queue->overrun;
+}
+
+static ssize_t
 take_reports(struct queue *queue, char *entries, size_t count, fi_addr_t *sources)
 {
 	size_t taken = 0;
@@ -51,10 +57,52 @@ queue_readfrom(struct fid_cq *cq, void *entries, size_t count, fi_addr_t *source
 	return taken;
 }
 
+static inline ssize_t
+read_tagged(struct queue *queue, struct fi_cq_tagged_entry *entries, size_t count)
+{
+	ssize_t taken = is_empty(queue) ? 0 : take_reports(queue, (char *)entries, count, NULL);
+
+	if (unlikely(taken < 0))
+		return taken;
+	queue->outlet = entries + taken;
+	queue->outlet_end = entries + count;
+	poll_domain(queue->domain);
+	taken = queue->outlet - entries;
+	queue->outlet_end = queue->outlet;
+	if (taken != 0)
+		return taken;
+	return is_empty(queue) ? -FI_EAGAIN : take_reports(queue, (char *)entries, count, NULL);
+}
+
+static __attribute__((noinline)) ssize_t
+poll_and_read(struct queue *queue, void *entries, size_t count)
+{
+	ssize_t taken;
+
+	if (queue->entry_size != sizeof(*queue->outlet))
+		return queue_readfrom(&queue->fid, entries, count, NULL);
+	domain_lock(queue->domain);
+	taken = read_tagged(queue, entries, count);
+	/* Under a lock, the next read may be another thread's. */
+	if (!queue->domain->locks)
+		queue->just_read = taken > 0;
+	domain_unlock(queue->domain);
+	return taken;
+}
+
+/*
+ * Programs read until there is nothing, and only then act on what they got. The read that tells
+ * them so need not poll again.
+ */
 static ssize_t
 queue_read(struct fid_cq *cq, void *entries, size_t count)
 {
-	return queue_readfrom(cq, entries, count, NULL);
+	struct queue *queue = (struct queue *)cq;
+
+	if (!queue->just_read || !is_empty(queue))
+		return poll_and_read(queue, entries, count);
+	queue->just_read = false;
+	return -FI_EAGAIN;
 }
 
 /* The structure has grown with libfabric, so this writes only what the program's has. */
@@ -94,7 +142,7 @@ has_news(const void *subject)
 {
 	const struct queue *queue = subject;
 
-	return queue->head != queue->tail || queue->overrun || atomic_load(&queue->signaled);
+	return !is_empty(queue) || atomic_load(&queue->signaled);
 }
 
 static ssize_t

@@ -24,13 +24,13 @@ ask(struct endpoint *endpoint, struct pending *pending, struct request *request,
 	request->number = endpoint->next_number++;
 	prep_own_receive(&op, pending->peer, TAG_REPLY | request->number,
 			 returns ? pending->bytes : NULL, returns ? pending->length : 0);
-	error = tfi_submit(endpoint, pending, &op);
+	error = submit_part(endpoint, pending, &op);
 	if (error == 0)
 		error = tfi_send_own(endpoint, pending->peer, TAG_REQUEST, request, size, 0);
 	if (error == 0 && request->kind == REQUEST_WRITE && request->length > REQUEST_BYTES) {
 		prep_own_send(&op, pending->peer, TAG_PAYLOAD | request->number, pending->bytes,
 			      pending->length);
-		error = tfi_submit(endpoint, pending, &op);
+		error = submit_part(endpoint, pending, &op);
 	}
 	if (error != 0)
 		tack_msg_cancel(endpoint->msg, (uintptr_t)pending);
@@ -112,7 +112,7 @@ start(struct endpoint *endpoint, const struct access *access, size_t length, boo
 	if (error == 0)
 		endpoint->requests++;
 	else if (pending->parts == 0)
-		tfi_pending_free(endpoint, pending);
+		pending_free(endpoint, pending);
 	else
 		pending->kind = PENDING_SILENT;
 	return error;

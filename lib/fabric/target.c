@@ -38,9 +38,9 @@ tfi_listen(struct endpoint *endpoint)
 		return -FI_ENOMEM;
 	prep_own_receive(&op, TACK_MSG_ANY_SOURCE, TAG_REQUEST, endpoint->inbox,
 			 sizeof(*endpoint->inbox));
-	error = tfi_submit(endpoint, pending, &op);
+	error = submit_part(endpoint, pending, &op);
 	if (error != 0)
-		tfi_pending_free(endpoint, pending);
+		pending_free(endpoint, pending);
 	endpoint->listening = error == 0;
 	return error;
 }
@@ -146,9 +146,9 @@ start_transfer(struct endpoint *endpoint, const struct pending *access)
 	else
 		prep_own_send(&op, access->peer, TAG_REPLY | access->number, access->bytes,
 			      access->length);
-	error = tfi_submit(endpoint, pending, &op);
+	error = submit_part(endpoint, pending, &op);
 	if (error != 0)
-		tfi_pending_free(endpoint, pending);
+		pending_free(endpoint, pending);
 	else if (access->region != NULL)
 		access->region->users++;
 	return error;
