@@ -44,31 +44,44 @@ send_quickly(struct tack_msg *msg, enum space space, const struct tack_msg_op *o
 	return true;
 }
 
-/* Gives a message to a receive in the front, and reports it, as the caller's side would. */
-static inline bool
-take_for_caller(struct tack_msg *msg, const struct packet *packet, uint64_t tag)
+/*
+ * Takes the oldest receive that accepts a message and has room for it, if that is offloaded. Those
+ * in the front are older than those deferred, of which the first is the likeliest.
+ */
+static inline struct request *
+take_receive(struct tack_msg *msg, const struct packet *packet, uint64_t tag)
 {
 	struct caller *caller = &msg->caller;
-	struct match_entry *entry = caller->deferred;
-	bool oldest = entry != NULL && entry == TAILQ_FIRST(&caller->back.offloaded) &&
-		      match_accepts(entry, source_of(packet), tag);
-	struct tack_msg_completion *completion;
-	struct request *receive;
+	struct match_entry *next = caller->deferred, *entry = NULL;
+	int source = source_of(packet);
 
-	if (!oldest) {
-		if (entry != NULL)
-			tmsg_add_deferred(msg);
-		entry = match_front_find(&msg->engine.front, source_of(packet), tag);
-		if (entry == NULL)
-			return false;
+	if (next != NULL && !match_accepts(next, source, tag)) {
+		tmsg_add_deferred(msg);
+		next = NULL;
 	}
-	receive = receive_of(entry);
-	if (unlikely(packet->size > receive->op.length))
-		return false;
-	if (oldest)
+	if (next == NULL || next != TAILQ_FIRST(&caller->back.offloaded))
+		entry = match_front_find(&msg->engine.front, source, tag);
+	if (entry == NULL)
+		entry = next;
+	if (entry == NULL || unlikely(packet->size > receive_of(entry)->op.length))
+		return NULL;
+	if (entry == next)
 		caller->deferred = TAILQ_NEXT(entry, order);
 	else
 		match_front_delete(&msg->engine.front, entry);
+	return receive_of(entry);
+}
+
+/* Gives a message to such a receive, and reports it, as the caller's side would. */
+static inline bool
+take_for_caller(struct tack_msg *msg, const struct packet *packet, uint64_t tag)
+{
+	struct request *receive = take_receive(msg, packet, tag);
+	struct caller *caller = &msg->caller;
+	struct tack_msg_completion *completion;
+
+	if (receive == NULL)
+		return false;
 	msg->engine.stats.engine_matches++;
 	copy_bytes(receive->op.dst, packet->payload, packet->size);
 	completion = completion_for(caller, receive, 0);
@@ -100,27 +113,31 @@ take_for_collective(struct tack_msg *msg, const struct packet *packet, uint64_t 
 	return true;
 }
 
+static inline __attribute__((always_inline)) bool
+receive_in_space(struct tack_msg *msg, const struct packet *packet, enum space space)
+{
+	struct peer *peer = &msg->peers[packet->source];
+	struct channel *channel = &peer->channels[space];
+	uint32_t owed = channel->owed + CREDIT_OVERHEAD + packet->size;
+	uint64_t tag = be64toh(packet->header.tag);
+
+	if (packet->header.space != space || packet->header.error != 0 || msg->endpoint.closing ||
+	    peer->status != 0 || channel->held + owed > msg->budget ||
+	    owed >= msg->budget / CREDIT_LOTS ||
+	    !(space == SPACE_CALLER ? take_for_caller : take_for_collective)(msg, packet, tag))
+		return false;
+	channel->owed = owed;
+	return true;
+}
+
 /* Takes an eager message that fits a waiting receive, unless its credits call for action. */
 static inline bool
 receive_quickly(struct tack_msg *msg, const struct packet *packet)
 {
-	const struct header *header = &packet->header;
-	struct peer *peer = &msg->peers[packet->source];
-	bool for_caller = header->space == SPACE_CALLER;
-	struct channel *channel = &peer->channels[for_caller ? SPACE_CALLER : SPACE_COLLECTIVES];
-	uint32_t owed = channel->owed + CREDIT_OVERHEAD + packet->size;
-	uint64_t tag = be64toh(header->tag);
-
-	if (header_kind(header) != PACKET_EAGER || header->error != 0 || msg->endpoint.closing ||
-	    peer->status != 0 || channel->held + owed > msg->budget ||
-	    owed >= msg->budget / CREDIT_LOTS)
-		return false;
-	if (for_caller
-		    ? !sides_are_one(msg) || !take_for_caller(msg, packet, tag)
-		    : header->space != SPACE_COLLECTIVES || !take_for_collective(msg, packet, tag))
-		return false;
-	channel->owed = owed;
-	return true;
+	if (likely(packet->header.opcode == PACKET_EAGER))
+		return sides_are_one(msg) && receive_in_space(msg, packet, SPACE_CALLER);
+	return header_kind(&packet->header) == PACKET_EAGER &&
+	       receive_in_space(msg, packet, SPACE_COLLECTIVES);
 }
 
 #endif /* MSG_QUICK_H */
