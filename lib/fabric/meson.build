@@ -7,7 +7,7 @@ if not fabric_package.found() or not is_variable('tack_msg')
 endif
 
 # libfabric loads each lib*-fi.so in this folder, or in $FI_PROVIDER_PATH.
-shared_module('tack-fi',
+tack_fi = shared_module('tack-fi',
         files(
             'arithmetic.c',
             'atomics.c',

@@ -4,7 +4,7 @@
 
 /*
  * Legal MPI programs that strain a transport. Each argument names one, and rank 0 prints "ok" and
- * that name. All but `pairs` are for two ranks.
+ * that name. All but `pairs` and `killed` are for two ranks.
  */
 
 #include <fcntl.h>
@@ -77,22 +77,33 @@ many(void)
 static void
 huge(void)
 {
-	const int count = (1 << 27) + 1;
+	const int count = (1 << 27) + 1, step = 1 << 12;
 	double *reals = calloc(count, sizeof(*reals));
 
 	if (reals == NULL)
 		abort();
-	reals[0] = reals[count - 1] = rank == 0;
+	for (int i = 0; rank == 0 && i < count; i += step)
+		reals[i] = i + 1;
 	if (rank == 0)
 		MPI_Send(reals, count, MPI_DOUBLE, 1, 1, WORLD);
 	else
 		MPI_Recv(reals, count, MPI_DOUBLE, 0, 1, WORLD, MPI_STATUS_IGNORE);
-	CHECK(reals[0] == 1 && reals[count - 1] == 1);
+	for (int i = 0; i < count; i++)
+		CHECK(reals[i] == (i % step == 0 ? i + 1 : 0));
 	free(reals);
 }
 
-/* The sender stays out of MPI until the receiver has more than a ring's worth, and says so by a
- * file. */
+/* One rank makes a file, and the other stays out of MPI until it is there. */
+static void
+await_outside(int maker)
+{
+	if (rank == maker)
+		close(creat("done", 0600));
+	while (rank != maker && unlink("done") != 0)
+		usleep(1000);
+}
+
+/* The sender computes after more than a ring's worth of short messages, and after a long one. */
 static void
 absent(void)
 {
@@ -104,10 +115,18 @@ absent(void)
 		else if (i != 0 || usleep(100000) == 0)
 			MPI_Recv(bytes, sizeof(bytes), MPI_BYTE, 0, 1, WORLD, MPI_STATUS_IGNORE);
 	}
-	if (rank == 1)
-		close(creat("received", 0600));
-	while (rank == 0 && unlink("received") != 0)
-		usleep(1000);
+	await_outside(1);
+	for (int i = 0; i < MANY; i++)
+		numbers[i] = rank == 0 ? i : -1;
+	if (rank == 0)
+		MPI_Isend(numbers, MANY, MPI_INT, 1, 1, WORLD, requests);
+	else
+		MPI_Recv(numbers, MANY, MPI_INT, 0, 1, WORLD, MPI_STATUS_IGNORE);
+	await_outside(1);
+	if (rank == 0)
+		MPI_Wait(requests, MPI_STATUS_IGNORE);
+	for (int i = 0; i < MANY; i++)
+		CHECK(numbers[i] == i);
 }
 
 static void *
@@ -194,18 +213,27 @@ pairs(void)
 	}
 }
 
-/* The survivor cannot finalize, so it reports and leaves. */
+/* The last rank dies. The others cannot finalize, so each reports and leaves. */
 static void
 killed(void)
 {
-	bool failed;
+	const int victim = size - 1;
 
 	MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
-	MPI_Barrier(WORLD);
-	if (rank == 1)
+	pairs();
+	MPI_Irecv(numbers, 1, MPI_INT, victim, 2, WORLD, &requests[0]);
+	MPI_Isend(numbers + 1, MANY - 1, MPI_INT, victim, 3, WORLD, &requests[1]);
+	if (rank != victim)
+		MPI_Send(NULL, 0, MPI_INT, victim, 4, WORLD);
+	for (int i = 0; rank == victim && i < victim; i++)
+		MPI_Recv(NULL, 0, MPI_INT, i, 4, WORLD, MPI_STATUS_IGNORE);
+	if (rank == victim)
 		raise(SIGKILL);
-	failed = MPI_Recv(numbers, 1, MPI_INT, 1, 1, WORLD, MPI_STATUS_IGNORE) != MPI_SUCCESS;
-	printf("%s killed\n", failed ? "ok" : "unnoticed");
+	CHECK(MPI_Wait(&requests[0], MPI_STATUS_IGNORE) != MPI_SUCCESS);
+	CHECK(MPI_Wait(&requests[1], MPI_STATUS_IGNORE) != MPI_SUCCESS);
+	CHECK(MPI_Recv(numbers, 1, MPI_INT, victim, 2, WORLD, MPI_STATUS_IGNORE) != MPI_SUCCESS);
+	CHECK(MPI_Ssend(numbers, 1, MPI_INT, victim, 2, WORLD) != MPI_SUCCESS);
+	printf("ok killed\n");
 	fflush(stdout);
 	_exit(0);
 }

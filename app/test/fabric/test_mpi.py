@@ -66,14 +66,30 @@ def test_hpc_challenge(tmp_path):
     assert "\nSuccess=1\n" in report and "\nHPL_N=200\n" in report
 
 
-def test_four_ranks_on_two_hosts_use_both_transports():
-    """A host is a name of its own, and a card of the model."""
+def on_two_hosts(case, *options):
+    """Four ranks. A host is a name of its own, and a card of the model."""
     def host(number):
         return ["-np", 2, "unshare", "--uts", "sh", "-c", f'hostname host{number} && '
-                f'TACK_MSG_OPTIONS=allow=mlx5_{number},merge=sys exec "$0" pairs', CASES]
+                f'TACK_MSG_OPTIONS=allow=mlx5_{number},merge=sys exec "$0" {case}', CASES]
 
-    done, counters = run_counted(RDMA, [*MPIRUN, *host(0), ":", *host(1)], **ENVIRONMENT,
-                                 FI_LOG_LEVEL="info", FI_LOG_PROV="tack")
+    return run_counted(RDMA, [*MPIRUN, *options, *host(0), ":", *host(1)], **ENVIRONMENT,
+                       FI_LOG_LEVEL="info", FI_LOG_PROV="tack")
+
+
+def test_four_ranks_on_two_hosts_use_both_transports():
+    done, counters = on_two_hosts("pairs")
     assert passed(done) == ["pairs"] and counters["violations"] == 0
     ways = re.findall(r"address \d is reached by (\w+)", done.stderr)
     assert sorted(ways) == ["shm"] * 8 + ["verbs"] * 8
+
+
+def test_a_killed_rank_gives_errors_on_both_hosts():
+    done, _ = on_two_hosts("killed", "--enable-recovery")
+    assert done.stdout.count("ok killed") == 3, done.stdout + done.stderr
+
+
+def test_the_calls_of_libfabric_work_over_verbs():
+    done, counters = run_counted(RDMA, [BUILD / "app/test/test-fabric"],
+                                 TACK_MSG_OPTIONS="transport=verbs,timeout_ms=1000")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert counters["violations"] == 0

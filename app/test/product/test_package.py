@@ -120,6 +120,10 @@ def test_every_tool_runs_and_has_a_man_page(system):
         assert "usage" in run(*system.user, tool, "--help").lower()
 
 
+def test_libfabric_finds_the_provider_by_itself(system):
+    assert "provider: tack" in run(*system.user, "env", "-uFI_PROVIDER_PATH", "fi_info", "-p", "tack")
+
+
 @pytest.mark.parametrize("word, printed", [
     ("--libs tack)", "lcore 1 forwarded"),
     ("--static tack)", "lcore 1 forwarded"),
