@@ -100,8 +100,6 @@ counter_wait(struct fid_cntr *cntr, uint64_t threshold, int timeout_ms)
 	const struct goal goal = { counter, threshold, counter->errors_seen };
 	int result = -FI_ETIMEDOUT;
 
-	if (counter->waiter.events < 0)
-		return -FI_EINVAL;
 	domain_lock(counter->domain);
 	if (tfi_wait(counter->domain, &counter->waiter, is_reached, &goal, timeout_ms))
 		result = counter->value >= threshold ? 0 : -FI_EAVAIL;

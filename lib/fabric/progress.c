@@ -282,7 +282,8 @@ tfi_wait(struct domain *domain, struct waiter *waiter, bool (*holds)(const void 
 
 		if (timeout_ms >= 0 && left <= 0)
 			return false;
-		sleeps = waited >= SPIN_US && tfi_arm(domain, waiter) && !holds(subject);
+		sleeps = waited >= SPIN_US && waiter->events >= 0 && tfi_arm(domain, waiter) &&
+			 !holds(subject);
 		domain_unlock(domain);
 		if (sleeps)
 			poll(&(struct pollfd){ waiter->events, POLLIN, 0 }, 1,

@@ -335,7 +335,10 @@ void tfi_waiter_close(const struct waiter *waiter);
 int tfi_waiter_control(const struct waiter *waiter, int command, void *argument);
 /* False if there is work to do rather than sleep. */
 bool tfi_arm(struct domain *domain, struct waiter *waiter);
-/* Makes progress, and sleeps without the lock, until something holds; false if the time is up. */
+/*
+ * Makes progress until something holds; false if the time is up. It sleeps without the lock, or
+ * with FI_WAIT_NONE spins.
+ */
 bool tfi_wait(struct domain *domain, struct waiter *waiter, bool (*holds)(const void *),
 	      const void *subject, int timeout_ms);
 

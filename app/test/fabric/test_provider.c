@@ -42,6 +42,8 @@ open_all(void **state)
 		.format = (variation & SHORT_ENTRIES) != 0 ? FI_CQ_FORMAT_MSG : FI_CQ_FORMAT_TAGGED,
 		.wait_obj = FI_WAIT_FD,
 	};
+	struct fi_cntr_attr counter = { .wait_obj = (variation & SPINNING) != 0 ? FI_WAIT_NONE
+										: FI_WAIT_UNSPEC };
 	uint64_t selective = (variation & SELECTIVE) != 0 ? FI_SELECTIVE_COMPLETION : 0;
 
 	alarm(60);
@@ -62,8 +64,7 @@ open_all(void **state)
 		size_t length = 0;
 
 		OK(fi_cq_open(domain, &queue, &cqs[end], NULL));
-		OK(fi_cntr_open(domain, &(struct fi_cntr_attr){ .wait_obj = FI_WAIT_UNSPEC },
-				&counters[end], NULL));
+		OK(fi_cntr_open(domain, &counter, &counters[end], NULL));
 		OK(fi_endpoint(domain, info, &eps[end], NULL));
 		OK(fi_ep_bind(eps[end], &av->fid, 0));
 		OK(fi_ep_bind(eps[end], &cqs[end]->fid, FI_TRANSMIT | FI_RECV | selective));
