@@ -31,6 +31,9 @@
 /* libfabric's own flag, on a query from a provider that would lie on top of this one. */
 #define CORE_ONLY (UINT64_C(1) << 59)
 
+/* As the source, it stands for whatever address an endpoint will get. */
+static const struct tack_msg_address any_address;
+
 static bool
 is_ours(const char *name)
 {
@@ -81,8 +84,10 @@ obstacle_in(const struct fi_info *hints)
 {
 	if ((hints->caps & ~ALL_CAPS) != 0)
 		return "capabilities";
-	if (hints->addr_format != FI_FORMAT_UNSPEC || hints->src_addr != NULL ||
-	    hints->dest_addr != NULL)
+	if (hints->addr_format != FI_FORMAT_UNSPEC || hints->dest_addr != NULL ||
+	    (hints->src_addr != NULL &&
+	     (hints->src_addrlen != sizeof(any_address) ||
+	      memcmp(hints->src_addr, &any_address, sizeof(any_address)) != 0)))
 		return "addresses";
 	if (hints->tx_attr != NULL && !suits_tx(hints->tx_attr))
 		return "transmit attributes";
@@ -174,8 +179,7 @@ describe_domain(struct fi_domain_attr *domain, uint32_t version, const struct fi
 	domain->caps = DOMAIN_CAPS;
 }
 
-/* An address is whatever fi_getname() gives, so no node can be looked up, and a service means
- * nothing. */
+/* An address is what fi_getname() gives: no node can be looked up, and a service means nothing. */
 static int
 get_info(uint32_t version, const char *node, const char *service, uint64_t flags,
 	 const struct fi_info *hints, struct fi_info **found)
@@ -204,7 +208,10 @@ get_info(uint32_t version, const char *node, const char *service, uint64_t flags
 			hints->domain_attr != NULL ? hints->domain_attr : &any_domain);
 	info->domain_attr->name = strdup(tfi_provider.name);
 	info->fabric_attr->name = strdup(tfi_provider.name);
-	if (info->domain_attr->name == NULL || info->fabric_attr->name == NULL) {
+	info->src_addrlen = sizeof(any_address);
+	info->src_addr = calloc(1, sizeof(any_address));
+	if (info->src_addr == NULL || info->domain_attr->name == NULL ||
+	    info->fabric_attr->name == NULL) {
 		fi_freeinfo(info);
 		return -FI_ENOMEM;
 	}

@@ -132,6 +132,13 @@ hints_beyond_it_are_refused(void **state)
 		assert_true(hint != 0 ||
 			    (found->next == NULL && (found->caps & (FI_MSG | FI_RMA)) == 0));
 		fi_freeinfo(hints);
+		/* MPICH asks again with the answer. */
+		hints = found;
+		if (hint == 0) {
+			OK(fi_getinfo(VERSION, NULL, NULL, 0, hints, &found));
+			assert_int_equal(found->src_addrlen, 64);
+			fi_freeinfo(hints);
+		}
 		fi_freeinfo(found);
 	}
 }
