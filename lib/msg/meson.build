@@ -33,6 +33,7 @@ msg_layers = {
         'base/os.c',
         'base/reserve.c',
         'base/unexpected.c',
+        'base/watcher.c',
         'base/wireup.c',
         'base/wireup_pmix.c',
     )],
@@ -46,6 +47,7 @@ msg_layers = {
     )],
     'verbs': [msg_transport, files(
         'transport/verbs/verbs.c',
+        'transport/verbs/verbs_cache.c',
         'transport/verbs/verbs_calls.c',
         'transport/verbs/verbs_chain.c',
         'transport/verbs/verbs_choice.c',

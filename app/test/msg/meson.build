@@ -7,6 +7,7 @@ unit_tests += {
     'msg-local': {'sources': files('test_local.c'), 'deps': tack_msg_internal},
     'msg-match': {'sources': files('test_match.c'), 'deps': tack_msg_internal},
     'msg-order': {'sources': files('test_order.c'), 'deps': tack_msg},
+    'msg-watcher': {'sources': files('test_watcher.c'), 'deps': tack_msg_internal},
 }
 
 # test_msg.py runs these.
@@ -15,6 +16,7 @@ executable('msg-suite',
             'card_helpers.c',
             'helpers.c',
             'suite.c',
+            'suite_cache.c',
             'suite_card_atomics.c',
             'suite_card_tags.c',
             'suite_card_waits.c',
@@ -34,7 +36,7 @@ executable('msg-suite',
             'suite_shortage.c',
             'suite_tags.c',
         ),
-        link_args: '-Wl,--wrap=malloc,--wrap=calloc',
+        link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=ibv_is_fork_initialized',
         dependencies: tack_msg_internal)
 # test_msg_store.py runs these.
 executable('msg-store-property', 'store_property.c', 'unmapped.c', dependencies: tack_msg_internal)

@@ -192,7 +192,7 @@ choose_cases(const struct test_case **cases, char **names, unsigned int own_job)
 		tag_cases,	 queue_cases,	 remote_cases,	claim_cases,	collective_cases,
 		parity_cases,	 guard_cases,	 death_cases,	limit_cases,	shortage_cases,
 		copy_cases,	 cost_cases,	 process_cases, card_tag_cases, card_atomic_cases,
-		card_wait_cases, inlining_cases, dmabuf_cases,
+		card_wait_cases, inlining_cases, dmabuf_cases,	cache_cases,
 	};
 	int count = 0;
 

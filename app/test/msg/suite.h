@@ -45,10 +45,11 @@ struct test_case {
 };
 
 /* Each list ends with a NULL name. */
-extern const struct test_case card_atomic_cases[], card_tag_cases[], card_wait_cases[],
-	claim_cases[], collective_cases[], copy_cases[], cost_cases[], death_cases[],
-	dmabuf_cases[], guard_cases[], inlining_cases[], limit_cases[], parity_cases[],
-	process_cases[], queue_cases[], remote_cases[], shortage_cases[], tag_cases[];
+extern const struct test_case cache_cases[], card_atomic_cases[], card_tag_cases[],
+	card_wait_cases[], claim_cases[], collective_cases[], copy_cases[], cost_cases[],
+	death_cases[], dmabuf_cases[], guard_cases[], inlining_cases[], limit_cases[],
+	parity_cases[], process_cases[], queue_cases[], remote_cases[], shortage_cases[],
+	tag_cases[];
 
 extern struct tack_msg *msg;
 extern int rank, ranks, next_rank, previous_rank;

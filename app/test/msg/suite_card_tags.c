@@ -402,7 +402,7 @@ const struct test_case card_tag_cases[] = {
 	{ "roomy_behind_an_unfit_one", behind_an_unfit_one, 0, 1, NULL },
 	{ "roomy_failed_send", failed_send, 0, 1, NULL },
 	{ "roomy_races", races, 0, 1, NULL },
-	{ "roomy_pinned_buffers", pinned_buffers, 0, 1, NULL },
+	{ "roomy_pinned_buffers", pinned_buffers, OWN_JOB, 1, "cache=0" },
 	{ "roomy_overtaking", overtaking, OWN_JOB | NEEDS_VERBS, 2, "engine=inline" },
 	{ "roomy_streamed", streamed_lengths, OWN_JOB, 1, "direct_copy=0,eager=0" },
 	{ "roomy_death_in_a_fetch", death_in_a_fetch, OWN_JOB | NEEDS_VERBS, 2, NULL },

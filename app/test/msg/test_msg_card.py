@@ -19,7 +19,7 @@ BOTH = "transport=verbs,merge=sys"
 ROCE = ["--rdma", "--devx"]
 MILESTONES = {"tag_races", "queue_relay", "remote_tunneled", "collective_mismatches",
               "parity_any_two", "guard_wrong_key_or_range", "death_in_a_transfer",
-              "process_child_is_refused", "process_close_at_any_time"}
+              "process_child_is_refused", "process_close_at_any_time", "cache_is_never_stale"}
 # For each option: the model's counters that it moves, and the case in which a rank sleeps.
 OFFLOADS = {
     "card_tags": ({"tags_matched", "rendezvous"}, "asleep_receive"),
@@ -44,7 +44,7 @@ def run_suite(machine, ranks, options, offloads=(), cases=(), **environment):
     # The variable reaches the contexts that cases open. Each would load hwloc's plugins again.
     return run_counted([*machine, "--ack-timeout=8"], [SUITE, ranks, options, *cases], timeout=900,
                        TACK_MSG_OPTIONS=",".join(f"{name}=1" for name in offloads),
-                       HWLOC_PLUGINS_PATH="/none", **environment)
+                       HWLOC_PLUGINS_PATH="/none", SUITE_COPY_ON_FORK="1", **environment)
 
 
 def used(result):
@@ -88,6 +88,16 @@ def test_the_card_sees_both_kinds_of_send_and_few_completions():
     counters = result[1]
     assert passed(result) and min(counters["send_inline"], counters["send_pointer"]) >= 64
     assert counters["tx_cqes"] < counters["rdma_sends"] - 32
+
+
+def test_the_cache_gives_way_at_the_limit_on_locked_memory():
+    result = run_suite([*RDMA, "--memlock=8388608"], 2, ONE_EACH, cases=["memlock_"])
+    assert passed(result) == {"memlock_cache_gives_way"}
+
+
+def test_nothing_is_cached_where_a_child_would_lack_it():
+    done, _ = run_counted(RDMA, [SUITE, 2, ONE_EACH, "unsafe_fork"], HWLOC_PLUGINS_PATH="/none")
+    assert done.stdout == "ok unsafe_fork_caches_nothing\n", done.stderr
 
 
 def test_several_nics():

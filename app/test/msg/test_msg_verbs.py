@@ -24,7 +24,8 @@ RUNS = {
         collective_allgather parity_xor guard_wrong_writes process_child_is_refused
         process_close_waits process_child_outlives_its_rank death_by_closing"""),
     "an_absent_rank": ("", 2, "", """
-        process_absent_target process_close_abandons shortage_hides_no_death"""),
+        process_absent_target process_close_abandons shortage_hides_no_death
+        cache_is_never_stale"""),
     "two_nics_and_a_thread": ("", 2, "merge=sys,engine=thread", """
         nics_share_a_message remote_fence_reads_back remote_view_locked
         process_child_is_refused"""),

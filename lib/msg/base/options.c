@@ -28,6 +28,7 @@ struct setting {
 #define BOOLEAN "0|1|off|on|no|yes|false|true"
 
 static const struct setting settings[] = {
+	{ "cache", FIELD(cache), 1 << 30, 0, INT_MAX, NULL },
 	{ "card_atomics", FIELD(card_atomics), 0, 0, 1, BOOLEAN },
 	{ "card_tags", FIELD(card_tags), 0, 0, 1, BOOLEAN },
 	{ "card_waits", FIELD(card_waits), 0, 0, 1, BOOLEAN },
@@ -133,7 +134,7 @@ parse_nic_option(struct options *options, const char *key, const char *value)
 	} else {
 		return tmsg_fail(
 			-EINVAL,
-			"no option '%s'; there are allow, block, card_atomics, card_tags, "
+			"no option '%s'; there are allow, block, cache, card_atomics, card_tags, "
 			"card_waits, copies, depth, direct_copy, eager, engine, engine_cpu, "
 			"engine_tags, gid, group, inline, merge, near, page_faults, "
 			"pkey_index, policy, service_level, timeout_ms, traffic_class, "

@@ -29,6 +29,7 @@ struct options {
 	int unexpected;
 	int depth;
 	int timeout_ms;
+	int cache;
 	int card_atomics;
 	int card_tags;
 	int card_waits;

@@ -208,7 +208,7 @@ struct tack_msg_stats {
 	uint64_t nic_bytes[TACK_MSG_MAX_NICS]; /**< What it sent, read or wrote by each NIC. */
 	/** Peers on this host whose memory the kernel does not let it read, as Yama may not. */
 	uint64_t direct_copy_denied;
-	uint64_t registrations;	   /**< Of buffers that were neither in a window nor pinned. */
+	uint64_t registrations;	   /**< Of buffers that were not in a window, pinned or cached. */
 	uint64_t offloads;	   /**< The tack_msg_offload bits on which the ranks have agreed. */
 	uint64_t card_matches;	   /**< Messages that met a receive on the card. */
 	uint64_t card_fetches;	   /**< Of those, the long ones that it read by itself. */

@@ -98,6 +98,7 @@ verbs_watch(struct endpoint *self)
 	struct verbs *verbs = self->state;
 	int turns = MAX(self->size, WATCHES_PER_PROBE);
 
+	tmsg_cache_watch(verbs->cache);
 	for (int peer = 0; peer < self->size; peer++)
 		if (closed_flags(verbs)[peer])
 			tmsg_verbs_note_failure(verbs, peer, -ECONNRESET);

@@ -95,7 +95,8 @@ struct region {
 	LIST_ENTRY(region) entry;
 	struct ibv_mr *mrs[TACK_MSG_MAX_NICS];
 	bool of_window;
-	unsigned int users; /* of any other */
+	struct cache *cache; /* that owns it, or NULL */
+	unsigned int users;  /* of any other */
 	LIST_ENTRY(region) in_pinned;
 };
 
@@ -179,13 +180,14 @@ struct verbs {
 	unsigned int in_flight[WORK_KINDS];
 	LIST_HEAD(, verbs_peer) busy; /* peers with transfers */
 	LIST_HEAD(, verbs_window) flushing;
-	LIST_HEAD(, region) regions; /* but for windows' */
+	LIST_HEAD(, region) regions; /* but for windows' and the cache's */
 	LIST_HEAD(, region) pinned;  /* of those */
-	struct chain *chain;	     /* NULL without card_waits */
-	struct tags *tags;	     /* NULL without card_tags */
-	struct fetches *fetches;     /* likewise; for each peer */
-	uint32_t misses;	     /* the card's, that the engine has dealt with */
-	struct lane_name *names;     /* sorted, to tell who sent a packet */
+	struct cache *cache;
+	struct chain *chain;	 /* NULL without card_waits */
+	struct tags *tags;	 /* NULL without card_tags */
+	struct fetches *fetches; /* likewise; for each peer */
+	uint32_t misses;	 /* the card's, that the engine has dealt with */
+	struct lane_name *names; /* sorted, to tell who sent a packet */
 	size_t name_count;
 	uint32_t max_inline; /* that all queue pairs for packets take */
 	struct boundary inlining;
@@ -265,6 +267,20 @@ int tmsg_verbs_create_lanes(struct endpoint *self, int rank, uint32_t *row);
 int tmsg_verbs_connect_peer(struct endpoint *self, int rank, const uint32_t *row);
 struct ibv_ah_attr tmsg_verbs_path(const struct options *options, const struct nic *nic,
 				   const struct nic_info *ours, const struct nic_info *theirs);
+
+/* verbs_cache.c */
+/* NULL without memory. */
+struct cache *tmsg_cache_create(const struct endpoint *self);
+void tmsg_cache_destroy(struct cache *cache);
+struct region *tmsg_cache_find(struct cache *cache, const void *address, size_t length);
+/* As tmsg_region_create(). If the cache keeps the result, release it like one that was found. */
+struct region *tmsg_cache_register(struct verbs *verbs, const void *address, size_t length,
+				   int access);
+void tmsg_cache_release(struct region *region);
+/* Lets go of the pages that the program has given up. */
+void tmsg_cache_watch(struct cache *cache);
+/* Any thread. Lets go of all that is not in use; false if that was nothing. Takes NULL. */
+bool tmsg_cache_empty(struct cache *cache);
 
 /* verbs_regions.c */
 /* A registration that covers a buffer, or NULL. Release it when the buffer is done with. */

@@ -96,7 +96,9 @@ prepare(struct endpoint *self, unsigned int links, struct verbs_hello *hello)
 			ibv_create_cq(verbs->nics[0].context, VERBS_PEER_WORKS, NULL, NULL, 0);
 	if (verbs->pager_cq != NULL)
 		verbs->pager = tmsg_pager_create(self);
-	if (verbs->pager == NULL)
+	if (verbs->pager != NULL)
+		verbs->cache = tmsg_cache_create(self);
+	if (verbs->cache == NULL)
 		return tmsg_fail_system(-errno, "cannot set up verbs");
 	if (!self->alone)
 		self->offloads = hello->offloads = offer_offloads(self, hello);
@@ -440,6 +442,7 @@ tmsg_verbs_close(struct endpoint *self)
 		LIST_REMOVE(region, entry);
 		tmsg_region_destroy(region);
 	}
+	tmsg_cache_destroy(verbs->cache);
 	tmsg_region_destroy(verbs->flags_region);
 	tmsg_region_destroy(verbs->buffers_region);
 	if (verbs->pager_cq != NULL)

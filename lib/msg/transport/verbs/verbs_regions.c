@@ -3,18 +3,16 @@
  */
 
 /*
- * The registrations of the caller's buffers; for the engine. A buffer has one of its own for as
- * long as it is in use, unless it lies in a window or in memory that the caller has pinned.
+ * The registrations of the caller's buffers; for the engine. A buffer that lies neither in a window
+ * nor in pinned memory has one from the cache, or else one for as long as it is in use.
  */
 
 #include "verbs.h"
 
 static struct region *
-enter(struct verbs *verbs, const void *address, size_t length, int access)
+enter(struct verbs *verbs, struct region *region)
 {
-	struct region *region = tmsg_region_create(verbs, address, length, access);
-
-	if (region != NULL) {
+	if (region != NULL && region->cache == NULL) {
 		region->users = 1;
 		LIST_INSERT_HEAD(&verbs->regions, region, entry);
 	}
@@ -37,14 +35,21 @@ tmsg_region_for(struct endpoint *self, const void *address, size_t length, int a
 			return region;
 		}
 	}
+	region = tmsg_cache_find(verbs->cache, address, length);
+	if (region != NULL)
+		return region;
 	self->stats->registrations++;
-	return enter(verbs, address, length, access);
+	return enter(verbs, tmsg_cache_register(verbs, address, length, access));
 }
 
 void
 tmsg_region_release(struct region *region)
 {
-	if (region != NULL && !region->of_window && --region->users == 0) {
+	if (region == NULL || region->of_window)
+		return;
+	if (region->cache != NULL) {
+		tmsg_cache_release(region);
+	} else if (--region->users == 0) {
 		LIST_REMOVE(region, entry);
 		tmsg_region_destroy(region);
 	}
@@ -55,7 +60,8 @@ tmsg_verbs_pin(struct endpoint *self, void *buffer, size_t length)
 {
 	struct verbs *verbs = self->state;
 	struct region *region =
-		enter(verbs, buffer, length, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
+		enter(verbs, tmsg_region_create(verbs, buffer, length,
+						IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ));
 
 	if (region == NULL)
 		return errno != 0 ? -errno : -EIO;

@@ -1,0 +1,174 @@
+/* SPDX-License-Identifier: BSD-3-Clause
+ * Copyright(c) 2026 The Tack contributors
+ */
+
+/*
+ * The cache of registrations. Only Soft-RoCE holds on to pages as a NIC does, and so gives wrong
+ * bytes for a stale entry; on cxsim the count of registrations shows one.
+ */
+
+#include <infiniband/verbs.h>
+#include <malloc.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "suite.h"
+
+#define SIZE ((size_t)128 << 10)
+
+enum ibv_fork_status __real_ibv_is_fork_initialized(void);
+enum ibv_fork_status __wrap_ibv_is_fork_initialized(void);
+
+/* Linux tells libibverbs this over RDMA netlink, which cxsim lacks. */
+enum ibv_fork_status
+__wrap_ibv_is_fork_initialized(void)
+{
+	return getenv("SUITE_COPY_ON_FORK") != NULL ? IBV_FORK_UNNEEDED
+						    : __real_ibv_is_fork_initialized();
+}
+
+static char *
+map(void *address, size_t size, int flags)
+{
+	char *memory = mmap(address, size, PROT_READ | PROT_WRITE, flags | MAP_ANONYMOUS, -1, 0);
+
+	CHECK(memory != MAP_FAILED);
+	return memory;
+}
+
+/* Ranks 0 and 1 take turns to send new bytes. Returns how many registrations that took. */
+static uint64_t
+pass(char *buffer, size_t length)
+{
+	static uint64_t seed;
+	uint64_t before = stats().registrations;
+
+	if (rank == (int)(++seed % 2)) {
+		fill(buffer, length, seed);
+		CHECK_OK(send_to(1 - rank, 0, buffer, length));
+	} else {
+		CHECK_OK(receive_from(1 - rank, 0, buffer, length));
+		CHECK(is_filled(buffer, length, seed));
+	}
+	return stats().registrations - before;
+}
+
+static void
+registers_once(char *buffer)
+{
+	CHECK_EQUAL(pass(buffer, SIZE), 1);
+	CHECK_EQUAL(pass(buffer, SIZE), 0);
+	CHECK_EQUAL(pass(buffer + 100, SIZE / 2), 0);
+}
+
+/* Whether this rank takes part. */
+static bool
+takes_part(void)
+{
+	if (rank > 1 || strcmp(tack_msg_peer_transport(msg, 1 - rank), "verbs") != 0)
+		return false;
+	CHECK_EQUAL(ibv_is_fork_initialized(), IBV_FORK_UNNEEDED);
+	return true;
+}
+
+static void
+never_stale(void)
+{
+	char *buffer = map(NULL, 2 * SIZE, MAP_PRIVATE), *other = map(NULL, SIZE, MAP_PRIVATE);
+
+	if (!takes_part())
+		return;
+	registers_once(buffer);
+	/* The mapping has not been split. */
+	buffer = mremap(buffer, 2 * SIZE, 3 * SIZE, MREMAP_MAYMOVE | MREMAP_FIXED,
+			map(NULL, 3 * SIZE, MAP_PRIVATE));
+	CHECK(buffer != MAP_FAILED);
+	registers_once(buffer);
+	CHECK_OK(syscall(SYS_munmap, buffer, SIZE));
+	registers_once(map(buffer, SIZE, MAP_PRIVATE | MAP_FIXED_NOREPLACE));
+	map(buffer + SIZE / 2, getpagesize(), MAP_PRIVATE | MAP_FIXED);
+	registers_once(buffer);
+	CHECK_OK(madvise(buffer, getpagesize(), MADV_DONTNEED));
+	registers_once(buffer);
+	CHECK(mremap(other, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, buffer) == buffer);
+	registers_once(buffer);
+	CHECK(mremap(buffer, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_DONTUNMAP, NULL) != MAP_FAILED);
+	registers_once(buffer);
+	/* From the heap, which is trimmed, and then from mappings of their own. */
+	mallopt(M_TOP_PAD, 0);
+	for (int turn = 0; turn < 6; turn++) {
+		mallopt(M_MMAP_THRESHOLD, turn < 3 ? 8 * SIZE : SIZE);
+		buffer = malloc(2 * SIZE);
+		pass(buffer, 2 * SIZE);
+		free(buffer);
+		malloc_trim(0);
+	}
+}
+
+static void
+passes_over_shared_memory(void)
+{
+	char *buffer = map(NULL, SIZE, MAP_SHARED);
+
+	if (takes_part())
+		CHECK_EQUAL(pass(buffer, SIZE) + pass(buffer, SIZE), 2);
+}
+
+/* It has room for two. */
+static void
+drops_the_oldest(void)
+{
+	static const int turns[][2] = {
+		{ 0, 1 }, { 1, 1 }, { 0, 0 }, { 2, 1 }, { 0, 0 }, { 1, 1 }
+	};
+	char *buffer = map(NULL, 3 * SIZE, MAP_PRIVATE);
+
+	if (!takes_part())
+		return;
+	for (size_t i = 0; i < DIM(turns); i++)
+		CHECK_EQUAL(pass(buffer + turns[i][0] * SIZE, SIZE), turns[i][1]);
+	CHECK_EQUAL(pass(buffer, 3 * SIZE) + pass(buffer, 3 * SIZE), 2);
+	CHECK_EQUAL(pass(buffer, SIZE), 0);
+}
+
+static size_t
+most_that_can_be_pinned(char *memory, size_t size)
+{
+	while (tack_msg_pin(msg, memory, size) != 0)
+		size -= SIZE;
+	CHECK_OK(tack_msg_unpin(msg, memory));
+	return size;
+}
+
+static void
+gives_way(void)
+{
+	const size_t size = 128 * SIZE;
+	char *memory = map(NULL, size, MAP_PRIVATE);
+	size_t most = most_that_can_be_pinned(memory, size);
+
+	CHECK(takes_part() && most < size);
+	registers_once(memory);
+	CHECK_OK(tack_msg_pin(msg, memory, most));
+	CHECK_OK(tack_msg_unpin(msg, memory));
+	registers_once(memory);
+}
+
+static void
+caches_nothing(void)
+{
+	char *buffer = map(NULL, SIZE, MAP_PRIVATE);
+
+	CHECK_EQUAL(ibv_is_fork_initialized(), IBV_FORK_ENABLED);
+	CHECK_EQUAL(pass(buffer, SIZE) + pass(buffer, SIZE), 2);
+}
+
+const struct test_case cache_cases[] = {
+	{ "cache_is_never_stale", never_stale, OWN_JOB | NEEDS_VERBS, 2, NULL },
+	{ "cache_passes_over_shared_memory", passes_over_shared_memory, NEEDS_VERBS, 2, NULL },
+	{ "cache_drops_the_oldest", drops_the_oldest, OWN_JOB | NEEDS_VERBS, 2, "cache=256k" },
+	{ "memlock_cache_gives_way", gives_way, OWN_JOB | ON_REQUEST, 2, NULL },
+	{ "unsafe_fork_caches_nothing", caches_nothing, OWN_JOB | ON_REQUEST, 2, NULL },
+	{ NULL, NULL, 0, 0, NULL },
+};
