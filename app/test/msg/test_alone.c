@@ -207,6 +207,42 @@ a_death_ends_what_waits(void **state)
 	}
 }
 
+static void
+a_death_of_one_never_named_ends_any_source(void **state)
+{
+	struct tack_msg_completion done;
+	struct tack_msg_address its;
+	pid_t child = start_child(stay_away, &its);
+
+	(void)state;
+	assert_int_equal(tack_msg_add_peer(msg, &its), 1);
+	kill(child, SIGKILL);
+	done = receive_from(TACK_MSG_ANY_SOURCE, NULL, 0);
+	assert_true(done.status == -ECONNRESET && done.peer == 1);
+	reap(child, SIGKILL);
+}
+
+/* Its silence is outlasted, and then its close is not taken for a death. */
+static void
+one_never_named_may_compute_and_close(void **state)
+{
+	struct tack_msg_completion done;
+	struct tack_msg_address its;
+	struct tack_msg *other;
+	struct tack_msg_op op;
+
+	(void)state;
+	assert_int_equal(tack_msg_open_alone(NULL, &other), 0);
+	tack_msg_get_address(other, &its);
+	assert_int_equal(tack_msg_add_peer(msg, &its), 1);
+	tack_msg_prep_recv(&op, TACK_MSG_ANY_SOURCE, 0, NULL, 0);
+	assert_int_equal(tack_msg_submit(msg, &op, 1), 1);
+	assert_int_equal(tack_msg_wait(msg, &done, 1, on_verbs(1) ? 1300 : 100), 0);
+	tack_msg_close(other);
+	while (tack_msg_peer_status(msg, 1) == 0)
+		assert_int_equal(tack_msg_wait(msg, &done, 1, 10), 0);
+}
+
 /* It computes for longer than the timeout, before they have ever spoken. */
 static void
 a_busy_peer_is_waited_for(void **state)
@@ -219,7 +255,7 @@ a_busy_peer_is_waited_for(void **state)
 	(void)state;
 	tack_msg_prep_recv(&op, tack_msg_add_peer(msg, &its), 0, NULL, 0);
 	assert_int_equal(tack_msg_submit(msg, &op, 1), 1);
-	assert_int_equal(tack_msg_wait(msg, &done, 1, on_verbs(1) ? 2000 : 200), 0);
+	assert_int_equal(tack_msg_wait(msg, &done, 1, on_verbs(1) ? 1300 : 100), 0);
 	kill(child, SIGKILL);
 	assert_int_equal(tack_msg_wait(msg, &done, 1, -1), 1);
 	assert_int_equal(done.status, -ECONNRESET);
@@ -264,19 +300,23 @@ peers_are_limited(void **state)
 	assert_int_equal(receive_from(TACK_MSG_MAX_RANKS - 1, NULL, 0).status, -ECONNRESET);
 }
 
+#define TEST(name) cmocka_unit_test_setup_teardown(name, open_ours, close_ours)
+
 int
-main(void)
+main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test_setup_teardown(a_server_serves_strangers, open_ours, close_ours),
-		cmocka_unit_test_setup_teardown(a_message_outlives_its_sender, open_ours,
-						close_ours),
-		cmocka_unit_test_setup_teardown(a_death_ends_what_waits, open_ours, close_ours),
-		cmocka_unit_test_setup_teardown(a_busy_peer_is_waited_for, open_ours, close_ours),
-		cmocka_unit_test_setup_teardown(what_it_cannot_do_is_refused, open_ours,
-						close_ours),
-		cmocka_unit_test_setup_teardown(peers_are_limited, open_ours, close_ours),
+		TEST(a_server_serves_strangers),
+		TEST(a_message_outlives_its_sender),
+		TEST(a_death_ends_what_waits),
+		TEST(a_death_of_one_never_named_ends_any_source),
+		TEST(one_never_named_may_compute_and_close),
+		TEST(a_busy_peer_is_waited_for),
+		TEST(what_it_cannot_do_is_refused),
+		TEST(peers_are_limited),
 	};
 
+	if (argc > 1)
+		cmocka_set_test_filter(argv[1]);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -89,6 +89,8 @@ note_expected(struct tack_msg *msg, int source)
 {
 	if (source != TACK_MSG_ANY_SOURCE)
 		msg->endpoint.expected[source] = true;
+	else
+		msg->endpoint.expects_any = true;
 }
 
 /* A rank that only sends would read neither the credits that came back, nor a pause. */

@@ -8,12 +8,20 @@
 
 #include "verbs_calls.h"
 
-#define REPEAT_MS 50
+/* A peer is pinged each second, or less often if that would be more than 20 pings in all. */
+#define PING_NS (1000 * NS_PER_MS)
+#define PING_SHARE_NS (50 * NS_PER_MS)
+#define PINGS_PER_WATCH 4
+#define LEAST_TRIES 8
+/* Of a longer time between two watches, the rest is not held against a peer: we were away. */
+#define LONGEST_GAP_NS (200 * NS_PER_MS)
 
 struct call {
 	struct address address;
 	enum call_stage stage; /* but for CALL_READY, which the peer's `ready` tells */
-	int unanswered;
+	bool unanswered;
+	uint64_t asked_at; /* first, since its last answer */
+	uint64_t next_ping;
 	uint32_t row[ROW_LANES + TACK_MSG_MAX_NICS];
 };
 
@@ -21,6 +29,8 @@ struct calls {
 	struct porter *porter;
 	bool any; /* peer has queue pairs */
 	bool left;
+	uint64_t clock; /* for the times in calls */
+	uint64_t last_watch;
 	int newest; /* the peer whose queue pairs are being made */
 	struct call to[TACK_MSG_MAX_RANKS];
 };
@@ -129,11 +139,11 @@ tell(const struct endpoint *self, int rank)
 }
 
 static void
-give_up(struct endpoint *self, int rank, int status)
+give_up(struct endpoint *self, int rank, int status, const char *cause)
 {
-	calls_of(self)->to[rank].stage = CALL_REFUSED;
 	refuse(self, &calls_of(self)->to[rank].address);
-	tmsg_peer_lost(self, rank, status, false);
+	tmsg_peer_explain(self, rank, cause);
+	tmsg_peer_lost(self, rank, status, true);
 }
 
 static int
@@ -156,7 +166,7 @@ make_pairs(struct endpoint *self, int rank)
 	error = tmsg_verbs_map_privately(self, create_newest);
 	tmsg_verbs_sort_names(self->state);
 	if (error != 0)
-		give_up(self, rank, error);
+		give_up(self, rank, error, "we cannot make queue pairs for it");
 	return error == 0;
 }
 
@@ -174,7 +184,7 @@ connect_pairs(struct endpoint *self, int rank, const struct note *note)
 		error = tmsg_verbs_connect_peer(self, rank, note->row);
 	}
 	if (error != 0)
-		give_up(self, rank, error);
+		give_up(self, rank, error, "we cannot connect to it");
 	return error == 0;
 }
 
@@ -194,7 +204,8 @@ answer(struct endpoint *self, const struct note *note)
 		return;
 	}
 	call = &calls_of(self)->to[rank];
-	call->unanswered = 0;
+	call->unanswered = false;
+	call->next_ping = calls_of(self)->clock + MAX(PING_NS, self->size * PING_SHARE_NS);
 	if (note->stage == CALL_REFUSED)
 		closed_flags(self->state)[rank] = 1;
 	if (note->stage == CALL_NONE || note->stage >= CALL_REFUSED ||
@@ -237,25 +248,50 @@ tmsg_calls_poll(struct endpoint *self)
 	return (calls->any && tmsg_verbs.poll(self)) || worked;
 }
 
+/* Repeats a call, or else pings. */
+static void
+ask(struct endpoint *self, int rank)
+{
+	struct calls *calls = calls_of(self);
+	struct call *call = &calls->to[rank];
+	uint64_t patience = self->options->timeout_ms * NS_PER_MS;
+
+	if (!call->unanswered)
+		call->asked_at = calls->clock;
+	call->unanswered = true;
+	call->next_ping = calls->clock + MIN(PING_NS, patience / LEAST_TRIES);
+	if (calls->clock - call->asked_at > patience)
+		give_up(self, rank, -ECONNRESET, "it has been silent for timeout_ms");
+	else if (call->stage == CALL_NONE)
+		tmsg_porter_send(calls->porter, &call->address,
+				 &(struct note){ .stage = CALL_PING });
+	else
+		tell(self, rank);
+}
+
 void
 tmsg_calls_watch(struct endpoint *self)
 {
+	struct calls *calls = calls_of(self);
+	int pings = self->expects_any ? PINGS_PER_WATCH : 0;
+	uint64_t began = now_ns();
+
+	calls->clock += MIN(began - calls->last_watch, LONGEST_GAP_NS);
 	for (int rank = 0; rank < self->size && !self->closing; rank++) {
-		struct call *call = &calls_of(self)->to[rank];
+		struct call *call = &calls->to[rank];
 		struct verbs_peer *peer = peer_at(self, rank);
 
 		if (peer->lane_count == 0 || peer->ready || tmsg_peer_status(self, rank) != 0)
 			continue;
-		/* Calls are counted, not timed, since we may have been away ourselves. */
 		if (call->stage == CALL_NONE && self->expected[rank])
 			call_first(self, rank);
-		else if (call->stage == CALL_NONE)
-			continue;
-		else if (call->unanswered++ > self->options->timeout_ms / REPEAT_MS)
-			give_up(self, rank, -ECONNRESET);
-		else
-			tell(self, rank);
+		else if (call->stage != CALL_NONE ||
+			 (calls->clock >= call->next_ping && (call->unanswered || pings-- > 0)))
+			ask(self, rank);
 	}
+	/* Finding the way to a host that is down takes time, which does count. */
+	calls->last_watch = now_ns();
+	calls->clock += calls->last_watch - began;
 	tmsg_verbs.watch(self);
 }
 
@@ -265,7 +301,8 @@ tmsg_calls_leave(struct endpoint *self)
 	struct calls *calls = calls_of(self);
 
 	for (int rank = 0; rank < self->size && !calls->left; rank++)
-		if (calls->to[rank].stage != CALL_NONE && !peer_at(self, rank)->ready)
+		if (calls->to[rank].stage != CALL_NONE && !peer_at(self, rank)->ready &&
+		    tmsg_peer_status(self, rank) == 0)
 			refuse(self, &calls->to[rank].address);
 	calls->left = true;
 	return tmsg_verbs.leave(self);

@@ -7,7 +7,8 @@
  * repeated until its answer comes.
  *
  * Only silence shows that a peer has died, yet a living one may compute for hours. So each context
- * has a porter, a thread that acknowledges notes and keeps them for the engine.
+ * has a porter, a thread that acknowledges notes and keeps them for the engine. A receive from
+ * any source depends on peers that were never called too, so their porters are pinged.
  */
 
 #ifndef MSG_VERBS_CALLS_H
@@ -22,6 +23,7 @@ enum call_stage {
 	CALL_CONNECTED, /* to the receiver's */
 	CALL_READY,	/* and knows that the receiver's are too */
 	CALL_REFUSED,	/* it has closed, or cannot go on */
+	CALL_PING,	/* in a note: only the porter is to answer */
 };
 
 struct note {
@@ -38,6 +40,7 @@ struct porter;
 /* verbs_porter.c */
 /* Adds its queue pair to our address. Destroy it in any case. */
 int tmsg_porter_create(struct endpoint *self, struct porter **porter);
+/* Tells all who have called or pinged that we have closed. */
 void tmsg_porter_destroy(struct porter *porter);
 void tmsg_porter_after_fork(const struct porter *porter);
 /* Either thread. It may be lost. */

@@ -32,6 +32,9 @@ struct porter {
 	int stop_fd;
 	bool running;
 	pthread_t thread;
+	/* The thread's own: the latest of those who would take our silence for a death. */
+	struct address askers[TACK_MSG_MAX_RANKS];
+	size_t asker_count;
 
 	pthread_mutex_t sending;
 	pthread_mutex_t lock; /* for the rest */
@@ -117,6 +120,18 @@ keep(struct porter *porter, const struct note *note)
 	eventfd_write(((struct verbs *)porter->self->state)->wake_fd, 1);
 }
 
+static void
+acknowledge(struct porter *porter, const struct address *asker)
+{
+	size_t known = MIN(porter->asker_count, TACK_MSG_MAX_RANKS), place = 0;
+
+	while (place < known && porter->askers[place].nonce != asker->nonce)
+		place++;
+	if (place == known)
+		porter->askers[porter->asker_count++ % TACK_MSG_MAX_RANKS] = *asker;
+	tmsg_porter_send(porter, asker, &(struct note){ .stage = CALL_NONE });
+}
+
 static int
 post_receive(struct porter *porter, unsigned int index)
 {
@@ -139,9 +154,10 @@ receive(struct porter *porter, const struct ibv_wc *wc)
 	post_receive(porter, wc->wr_id);
 	if (wc->byte_len != sizeof(struct datagram) || note.to != porter->self->address.nonce)
 		return;
-	keep(porter, &note);
-	if (note.stage == CALL_MADE || note.stage == CALL_CONNECTED)
-		tmsg_porter_send(porter, &note.from, &(struct note){ .stage = CALL_NONE });
+	if (note.stage != CALL_PING)
+		keep(porter, &note);
+	if (note.stage == CALL_MADE || note.stage == CALL_CONNECTED || note.stage == CALL_PING)
+		acknowledge(porter, &note.from);
 }
 
 static void *
@@ -257,6 +273,9 @@ tmsg_porter_destroy(struct porter *porter)
 		eventfd_write(porter->stop_fd, 1);
 		pthread_join(porter->thread, NULL);
 	}
+	for (size_t i = 0; i < MIN(porter->asker_count, TACK_MSG_MAX_RANKS); i++)
+		tmsg_porter_send(porter, &porter->askers[i],
+				 &(struct note){ .stage = CALL_REFUSED });
 	if (porter->pair != NULL)
 		ibv_destroy_qp(porter->pair);
 	if (porter->sent != NULL)
