@@ -8,7 +8,9 @@
  */
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -47,6 +49,12 @@ static bool
 on_verbs(int peer)
 {
 	return strcmp(tack_msg_peer_transport(msg, peer), "verbs") == 0;
+}
+
+static bool
+on_one_host(void)
+{
+	return getenv("TACK_MSG_OPTIONS") == NULL;
 }
 
 static int
@@ -101,6 +109,16 @@ reap(pid_t child, int wanted)
 	while (waitpid(child, &status, WNOHANG) != child)
 		tack_msg_wait(msg, NULL, 0, 10);
 	assert_int_equal(status, wanted);
+}
+
+static void
+free_rank(int peer)
+{
+	int result;
+
+	while ((result = tack_msg_reap_peer(msg, peer)) == -EAGAIN)
+		tack_msg_wait(msg, NULL, 0, 1);
+	assert_int_equal(result, peer);
 }
 
 static int
@@ -160,7 +178,7 @@ a_message_outlives_its_sender(void **state)
 	char bytes[4];
 
 	(void)state;
-	if (getenv("TACK_MSG_OPTIONS") == NULL)
+	if (on_one_host())
 		assert_true(waitpid(start_child(say_goodbye, &its), NULL, 0) > 0);
 	else
 		reap(start_child(say_goodbye, &its), 0);
@@ -298,6 +316,125 @@ peers_are_limited(void **state)
 				 peer < TACK_MSG_MAX_RANKS ? peer : -EUSERS);
 	}
 	assert_int_equal(receive_from(TACK_MSG_MAX_RANKS - 1, NULL, 0).status, -ECONNRESET);
+	free_rank(TACK_MSG_MAX_RANKS - 1);
+	assert_int_equal(tack_msg_add_peer(msg, &its), TACK_MSG_MAX_RANKS - 1);
+}
+
+static void
+a_rank_is_kept_while_it_is_named(void **state)
+{
+	struct tack_msg_queue *queue, *gate;
+	struct tack_msg_completion done;
+	struct tack_msg_address its;
+	pid_t child = start_child(speak_and_stay, &its);
+	struct tack_msg_op ops[2];
+
+	(void)state;
+	while (tack_msg_probe(msg, TACK_MSG_ANY_SOURCE, 0, 0, NULL) == 0)
+		tack_msg_wait(msg, NULL, 0, 1);
+	assert_int_equal(tack_msg_reap_peer(msg, 0), -EAGAIN);
+	assert_int_equal(tack_msg_reap_peer(msg, 2), -EINVAL);
+	kill(child, SIGKILL);
+	reap(child, SIGKILL);
+	while (tack_msg_peer_status(msg, 1) == 0)
+		tack_msg_wait(msg, NULL, 0, 10);
+	tack_msg_wait(msg, NULL, 0, 50);
+	/* By its message, then by a completion, and then by an item. */
+	assert_int_equal(tack_msg_reap_peer(msg, 1), -EAGAIN);
+	tack_msg_prep_recv(&ops[0], 1, 0, NULL, 0);
+	assert_int_equal(tack_msg_submit(msg, ops, 1), 1);
+	assert_int_equal(tack_msg_reap_peer(msg, 1), -EAGAIN);
+	assert_int_equal(tack_msg_poll(msg, &done, 1), 1);
+	assert_true(tack_msg_queue_create(msg, &queue) == 0 &&
+		    tack_msg_queue_create(msg, &gate) == 0);
+	tack_msg_prep_wait(&ops[0], gate, 1);
+	tack_msg_prep_send(&ops[1], 1, 0, NULL, 0);
+	assert_int_equal(tack_msg_queue_submit(queue, ops, 2), 2);
+	assert_int_equal(tack_msg_reap_peer(msg, TACK_MSG_ANY_SOURCE), -EAGAIN);
+	tack_msg_prep_nop(&ops[0]);
+	assert_int_equal(tack_msg_queue_submit(gate, ops, 1), 1);
+	for (int i = 0; i < 3; i++)
+		assert_int_equal(tack_msg_wait(msg, &done, 1, -1), 1);
+	free_rank(1);
+	assert_int_equal(tack_msg_reap_peer(msg, 1), -EINVAL);
+	assert_int_equal(receive_from(1, NULL, 0).status, -ECONNRESET);
+	/* The next to have the rank inherits no death. */
+	child = start_child(say_goodbye, &its);
+	done = receive_from(TACK_MSG_ANY_SOURCE, NULL, 0);
+	assert_true(done.status == -EMSGSIZE && done.peer == 1);
+	reap(child, 0);
+}
+
+static int
+count_descriptors(void)
+{
+	int count = 0;
+
+	for (int fd = 0; fd < 1024; fd++)
+		count += fcntl(fd, F_GETFD) >= 0;
+	return count;
+}
+
+/* Passes bytes between two contexts of this process. Returns the sender's rank at the receiver. */
+static int
+pass(struct tack_msg *from, int peer, struct tack_msg *to, size_t length)
+{
+	static char out[LONG_MESSAGE], in[LONG_MESSAGE], turn;
+	struct tack_msg_completion sent, received;
+	struct tack_msg_op op;
+	int ended = 0;
+
+	memset(out, ++turn, length);
+	tack_msg_prep_send(&op, peer, 0, out, length);
+	assert_int_equal(tack_msg_submit(from, &op, 1), 1);
+	tack_msg_prep_recv(&op, TACK_MSG_ANY_SOURCE, 0, in, length);
+	assert_int_equal(tack_msg_submit(to, &op, 1), 1);
+	while (ended < 2) {
+		ended += tack_msg_poll(from, &sent, 1) + tack_msg_poll(to, &received, 1);
+		sched_yield();
+	}
+	assert_true(sent.status == 0 && received.status == 0);
+	assert_memory_equal(in, out, length);
+	return received.peer;
+}
+
+static struct tack_msg *
+new_client(void)
+{
+	struct tack_msg *client;
+
+	assert_int_equal(tack_msg_open_alone(NULL, &client), 0);
+	assert_int_equal(tack_msg_add_peer(client, &address), 1);
+	return client;
+}
+
+/* On one host, enough come that all seats are used again, by those who speak and who do not. */
+static void
+clients_come_and_go_without_end(void **state)
+{
+	enum {
+		AT_ONCE = 40
+	};
+	const int at_once = on_one_host() ? AT_ONCE : 2,
+		  rounds = on_one_host() ? TACK_MSG_MAX_RANKS / AT_ONCE + 2 : 3;
+	int descriptors = count_descriptors();
+	struct tack_msg *clients[AT_ONCE];
+
+	(void)state;
+	for (int round = 0; round < rounds; round++) {
+		for (int i = 0; i < at_once; i++) {
+			tack_msg_close(new_client());
+			clients[i] = new_client();
+			assert_int_equal(pass(clients[i], 1, msg, 1000), i + 1);
+			assert_int_equal(pass(msg, i + 1, clients[i], 40000), 1);
+		}
+		for (int i = 0; i < at_once; i++)
+			tack_msg_close(clients[i]);
+		for (int i = 0; i < at_once; i++)
+			free_rank(i + 1);
+	}
+	/* The cache of registrations may have taken two. */
+	assert_in_range(count_descriptors() - descriptors, 0, 2);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, open_ours, close_ours)
@@ -314,6 +451,8 @@ main(int argc, char **argv)
 		TEST(a_busy_peer_is_waited_for),
 		TEST(what_it_cannot_do_is_refused),
 		TEST(peers_are_limited),
+		TEST(a_rank_is_kept_while_it_is_named),
+		TEST(clients_come_and_go_without_end),
 	};
 
 	if (argc > 1)

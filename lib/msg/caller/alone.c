@@ -38,6 +38,28 @@ tack_msg_add_peer(struct tack_msg *msg, const struct tack_msg_address *address)
 }
 
 int
+tack_msg_reap_peer(struct tack_msg *msg, int peer)
+{
+	int error = check_alone(msg);
+
+	if (error != 0)
+		return error;
+	if (peer == TACK_MSG_ANY_SOURCE) {
+		if (msg->engine.gone_count == msg->engine.reaped_count)
+			return -EAGAIN;
+		for (int rank = 0; rank < msg->size; rank++)
+			if (tmsg_roster_reap(msg, rank))
+				return rank;
+		return -EAGAIN;
+	}
+	if (tmsg_check_rank(msg, peer) != 0)
+		return -EINVAL;
+	if (msg->peers[peer].reaped)
+		return tmsg_fail(-EINVAL, "rank %d has been reaped already", peer);
+	return tmsg_roster_reap(msg, peer) ? peer : -EAGAIN;
+}
+
+int
 tack_msg_descriptor(const struct tack_msg *msg)
 {
 	int error = check_alone(msg);

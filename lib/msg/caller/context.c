@@ -270,7 +270,7 @@ tack_msg_transport(const struct tack_msg *msg)
 const char *
 tack_msg_peer_transport(const struct tack_msg *msg, int peer)
 {
-	if (peer < 0 || peer >= msg->size)
+	if (peer < 0 || peer >= msg->size || (msg->endpoint.alone && msg->peers[peer].reaped))
 		return NULL;
 	return (msg->endpoint.alone ? tmsg_alone_transport(&msg->endpoint, peer) : msg->transport)
 		->name;

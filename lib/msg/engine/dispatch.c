@@ -145,6 +145,7 @@ fail_requests_of(struct tack_msg *msg, int rank)
 	peer->requests_failed = true;
 	msg->transport->disconnect(&msg->endpoint, rank);
 	tmsg_peer_free(msg, peer);
+	tmsg_roster_leave(msg, peer);
 	if (msg->endpoint.closing)
 		return;
 	tell_gone(msg, rank);

@@ -70,6 +70,10 @@ void tmsg_group_lose(struct tack_msg *msg, int failed_rank, int status);
 
 /* Given the threads that share this host, and the CPUs that they have. Either side, while one. */
 void tmsg_set_pace(struct tack_msg *msg, int threads, int cpus, bool crowded_itself);
+/* A peer that is gone takes no CPU. */
+void tmsg_roster_leave(struct tack_msg *msg, struct peer *peer);
+/* For a context that is alone, whose sides are one. False if the rank is still needed. */
+bool tmsg_roster_reap(struct tack_msg *msg, int rank);
 
 /* credits.c */
 

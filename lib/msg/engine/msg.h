@@ -150,6 +150,8 @@ struct peer {
 	int status;	/* not 0: it is gone, though perhaps its requests have not failed yet */
 	bool died;	/* rather than closed */
 	bool requests_failed;
+	bool neighbour; /* it counts among the engine's */
+	bool reaped;	/* it stays gone until a new peer takes its rank */
 	bool backlogged;
 	bool refused; /* a write of its own, since its last flush */
 	STAILQ_HEAD(, control) controls;
@@ -299,6 +301,7 @@ struct engine {
 	struct control *spare_control; /* for when even that is spent */
 	cpu_set_t host_cpus;	       /* if it is alone: its own and its neighbours' */
 	int neighbours;
+	int reaped_count;
 	bool short_of_memory;	/* some peer is starved or paused */
 	uint64_t patience_ends; /* with that, or 0 */
 	int gone_count;

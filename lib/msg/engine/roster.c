@@ -2,8 +2,10 @@
  * Copyright(c) 2026 The Tack contributors
  */
 
-/* The peers of a context that is alone, and how long a context polls before it sleeps. For the
- * engine. */
+/*
+ * The coming and going of the peers of a context that is alone, and how long a context polls before
+ * it sleeps. For the engine.
+ */
 
 #include "engine.h"
 
@@ -28,7 +30,7 @@ tmsg_peer_find(const struct endpoint *self, const struct address *address)
 	const struct tack_msg *msg = context_of(self);
 
 	for (int rank = 0; rank < msg->size; rank++)
-		if (msg->peers[rank].nonce == address->nonce)
+		if (msg->peers[rank].nonce == address->nonce && !msg->peers[rank].reaped)
 			return rank;
 	return -1;
 }
@@ -36,10 +38,43 @@ tmsg_peer_find(const struct endpoint *self, const struct address *address)
 int
 tmsg_peers_have_room(const struct endpoint *self)
 {
-	if (self->size == TACK_MSG_MAX_RANKS)
-		return tmsg_fail(-EUSERS, "a context has %d peers at most, with itself",
-				 TACK_MSG_MAX_RANKS);
+	if (self->size == TACK_MSG_MAX_RANKS && context_of(self)->engine.reaped_count == 0)
+		return tmsg_fail(
+			-EUSERS,
+			"all %d ranks are in use, by peers that live or have not been reaped",
+			TACK_MSG_MAX_RANKS);
 	return 0;
+}
+
+static void
+count_neighbour(struct tack_msg *msg, struct peer *peer, bool present)
+{
+	struct engine *engine = &msg->engine;
+
+	peer->neighbour = present;
+	engine->neighbours += present ? 1 : -1;
+	tmsg_set_pace(msg, MAX(engine->neighbours, 1), MAX(CPU_COUNT(&engine->host_cpus), 1),
+		      false);
+}
+
+static int
+take_rank(struct tack_msg *msg)
+{
+	int rank = 0;
+
+	if (msg->engine.reaped_count == 0) {
+		msg->endpoint.size++;
+		return msg->size++;
+	}
+	while (!msg->peers[rank].reaped)
+		rank++;
+	msg->peers[rank] = (struct peer){ 0 };
+	msg->endpoint.expected[rank] = false;
+	msg->engine.reaped_count--;
+	msg->engine.gone_count--;
+	msg->caller.gone[rank] = 0;
+	msg->caller.gone_count--;
+	return rank;
 }
 
 int
@@ -47,17 +82,81 @@ tmsg_peer_add(struct endpoint *self, const struct address *address, size_t max_p
 	      const cpu_set_t *cpus)
 {
 	struct tack_msg *msg = context_of(self);
-	struct engine *engine = &msg->engine;
-	struct peer *peer = &msg->peers[msg->size];
+	int rank = take_rank(msg);
+	struct peer *peer = &msg->peers[rank];
 
 	tmsg_peer_init(msg, peer);
 	peer->nonce = address->nonce;
 	peer->max_payload = max_payload;
 	if (cpus != NULL) {
-		CPU_OR(&engine->host_cpus, &engine->host_cpus, cpus);
-		tmsg_set_pace(msg, ++engine->neighbours, MAX(CPU_COUNT(&engine->host_cpus), 1),
-			      false);
+		CPU_OR(&msg->engine.host_cpus, &msg->engine.host_cpus, cpus);
+		count_neighbour(msg, peer, true);
 	}
-	self->size++;
-	return msg->size++;
+	return rank;
+}
+
+void
+tmsg_roster_leave(struct tack_msg *msg, struct peer *peer)
+{
+	if (peer->neighbour)
+		count_neighbour(msg, peer, false);
+}
+
+/* Whether a message, an item on a queue or a completion still bears a rank. */
+static bool
+is_named(const struct tack_msg *msg, int rank)
+{
+	const struct channel *channels = msg->peers[rank].channels;
+	const struct caller *caller = &msg->caller;
+	const struct tack_msg_queue *queue;
+	const struct request *item;
+
+	for (int space = 0; space < SPACE_COUNT; space++)
+		if (channels[space].held != 0 || channels[space].offers != 0)
+			return true;
+	LIST_FOREACH(queue, &caller->queues, in_context)
+		STAILQ_FOREACH(item, &queue->items, in_queue)
+			if (item->result.peer == rank)
+				return true;
+	for (unsigned int i = caller->head; i != caller->tail; i++)
+		if (caller->completions[i & caller->mask].peer == rank)
+			return true;
+	return false;
+}
+
+/* Returns the place that the rank had. */
+static int
+strike_death(int16_t *deaths, int *count, int rank)
+{
+	int place = 0;
+
+	while (deaths[place] != rank)
+		place++;
+	memmove(&deaths[place], &deaths[place + 1], (--*count - place) * sizeof(*deaths));
+	return place;
+}
+
+bool
+tmsg_roster_reap(struct tack_msg *msg, int rank)
+{
+	struct engine *engine = &msg->engine;
+	struct caller *caller = &msg->caller;
+	struct peer *peer = &msg->peers[rank];
+
+	if (rank == msg->rank || !peer->requests_failed || peer->reaped || is_named(msg, rank) ||
+	    !tmsg_alone_forget(&msg->endpoint, rank))
+		return false;
+	if (peer->backlogged)
+		TAILQ_REMOVE(&engine->backlog, peer, in_backlog);
+	if (peer->died) {
+		int place = strike_death(engine->deaths, &engine->death_count, rank);
+
+		engine->deaths_received -= place < engine->deaths_received;
+		place = strike_death(caller->deaths, &caller->death_count, rank);
+		caller->deaths_received -= place < caller->deaths_received;
+		caller->deaths_probed -= place < caller->deaths_probed;
+	}
+	peer->reaped = true;
+	engine->reaped_count++;
+	return true;
 }

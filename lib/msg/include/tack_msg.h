@@ -241,16 +241,26 @@ int tack_msg_open(const char *job, int rank, int size, const char *options, stru
  */
 int tack_msg_open_alone(const char *options, struct tack_msg **msg);
 
-/** The next four are for such a context. Pass its address to its peers by any means. */
+/** The next five are for such a context. Pass its address to its peers by any means. */
 int tack_msg_get_address(const struct tack_msg *msg, struct tack_msg_address *address);
 
 /**
  * Returns the rank that an address has in this context. The peer need do nothing.
  *
- * @return -ENETUNREACH if no transport reaches it; -EUSERS if either of the two has had
- * TACK_MSG_MAX_RANKS peers.
+ * @return -ENETUNREACH if no transport reaches it; -EUSERS if either of the two has
+ * TACK_MSG_MAX_RANKS ranks in use.
  */
 int tack_msg_add_peer(struct tack_msg *msg, const struct tack_msg_address *address);
+
+/**
+ * Frees the rank of a peer that is gone, with its descriptors and queue pairs, and returns it. Only
+ * then can another peer get that rank. Its death is not reported after that. It makes no progress.
+ *
+ * @param peer A rank, or TACK_MSG_ANY_SOURCE for the first that can be freed.
+ * @return -EAGAIN until the peer is known to be gone, its messages have been received, and the
+ * operations that name it have ended and been collected.
+ */
+int tack_msg_reap_peer(struct tack_msg *msg, int peer);
 
 /** A descriptor for poll() or epoll, which belongs to the context. */
 int tack_msg_descriptor(const struct tack_msg *msg);

@@ -232,6 +232,8 @@ extern const struct transport tmsg_alone;
 
 /* Returns the rank of a peer that was not yet known. */
 int tmsg_alone_add(struct endpoint *self, const struct address *address);
+/* Frees all that a disconnected peer has; false if that is still in use. */
+bool tmsg_alone_forget(struct endpoint *self, int peer);
 const struct transport *tmsg_alone_transport(const struct endpoint *self, int peer);
 /* It is readable when sleep() would end. */
 int tmsg_alone_descriptor(const struct endpoint *self);
@@ -264,7 +266,7 @@ void tmsg_peer_malformed(struct endpoint *self, int peer);
 int tmsg_peer_find(const struct endpoint *self, const struct address *address);
 /* 0 if the next may be called. */
 int tmsg_peers_have_room(const struct endpoint *self);
-/* Gives an address the next rank. A living peer on this host has the CPUs on which it may run. */
+/* Gives an address a free rank. A living peer on this host has the CPUs on which it may run. */
 int tmsg_peer_add(struct endpoint *self, const struct address *address, size_t max_payload,
 		  const cpu_set_t *cpus);
 /* Why a peer is gone, or 0. */

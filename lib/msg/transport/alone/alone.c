@@ -225,7 +225,17 @@ alone_watch(struct endpoint *self)
 static void
 alone_disconnect(struct endpoint *self, int peer)
 {
-	tmsg_alone_transport(self, peer)->disconnect(self, peer);
+	if (is_neighbour(self, peer))
+		tmsg_shm.disconnect(self, peer);
+	else
+		tmsg_calls_disconnect(self, peer);
+}
+
+bool
+tmsg_alone_forget(struct endpoint *self, int peer)
+{
+	return is_neighbour(self, peer) ? tmsg_shm_home_forget(self, peer)
+					: tmsg_calls_forget(self, peer);
 }
 
 static bool

@@ -47,10 +47,15 @@ shm_watch(struct endpoint *self)
 {
 	struct shm *shm = self->shm;
 
-	for (int i = 0; i < MIN(PEERS_PER_WATCH, self->size); i++) {
-		shm->next_watched = (shm->next_watched + 1) % self->size;
-		if (shm->peers[shm->next_watched].info != NULL)
-			tmsg_shm_is_alive(self, shm->next_watched);
+	for (int i = 0, asked = 0; i < self->size && asked < PEERS_PER_WATCH; i++) {
+		int peer = shm->next_watched = (shm->next_watched + 1) % self->size;
+
+		/* One that was cut off may yet die while it helps with a copy. */
+		if (shm->peers[peer].info != NULL &&
+		    atomic_load(&shm->peers[peer].info->state) == RANK_PRESENT) {
+			tmsg_shm_is_alive(self, peer);
+			asked++;
+		}
 	}
 	tmsg_shm_find_writers(self);
 	tmsg_shm_rest_rings(shm);

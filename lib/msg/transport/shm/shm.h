@@ -31,8 +31,8 @@ enum rank_state {
 
 /*
  * What the others need to know of a rank. A job's memory holds one for each, then the rings.
- * Its rank writes it, but that others clear `asleep`, add to `writers` and their count, and set
- * `state` when they find it dead.
+ * Its rank writes it, but that others clear `asleep`, add to `writers` and their count, set
+ * `state` when they find it dead, and clear the `disconnected` bit of a seat that they take.
  */
 struct rank_info {
 	_Alignas(2 * CACHE_LINE) _Atomic uint32_t asleep;
@@ -182,6 +182,8 @@ int tmsg_shm_home_open(struct endpoint *self, int bell);
 int tmsg_shm_home_visit(struct endpoint *self, const struct address *address);
 /* Finds out who has taken a seat with us. */
 void tmsg_shm_home_welcome(struct endpoint *self, int seat);
+/* As tmsg_alone_forget(). */
+bool tmsg_shm_home_forget(struct endpoint *self, int rank);
 void tmsg_shm_home_leave(struct endpoint *self);
 void tmsg_shm_home_close(struct endpoint *self);
 

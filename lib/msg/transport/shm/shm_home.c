@@ -6,6 +6,10 @@
  * Shared memory for a context that is alone. It has a file of its own, its home, with a ring for
  * each seat. A neighbour opens that through /proc, takes a seat and writes, all without our help;
  * and what it has written outlives it. For the engine.
+ *
+ * The owner may never hear of a neighbour that does not write, so a seat is held by a lock, which
+ * the kernel frees. From its first packet on it is also kept by its bit among the writers, and then
+ * by `in_use`, until the owner has forgotten that neighbour.
  */
 
 #include <fcntl.h>
@@ -15,19 +19,20 @@
 
 #include "shm.h"
 
-/* Its holder writes it: the address before its first packet. */
+/* Its holder writes the first two, the address before its first packet, and the owner the last. */
 struct seat {
 	struct address address;
 	_Atomic uint32_t closed;
+	_Atomic uint32_t in_use;
 };
 
-/* Its owner writes it, but for the seats and their count. The rings follow. */
+/* Its owner writes it, but for the seats and `visits`. The rings follow. */
 struct home {
 	struct rank_info info;
 	uint64_t nonce;
 	struct tack_shm_file bell;
 	cpu_set_t cpus;
-	_Atomic uint32_t seats_taken;
+	_Atomic uint32_t visits; /* spreads the searches for a seat */
 	struct seat seats[TACK_MSG_MAX_RANKS];
 };
 
@@ -101,24 +106,62 @@ open_bell(pid_t pid, struct tack_shm_file named)
 	return fd;
 }
 
+/* The bytes before those of the seats are for the owner's own lock. */
+static bool
+lock_seat(const struct shm_peer *other, int seat, short type)
+{
+	struct flock lock = { .l_type = type, .l_start = TACK_MSG_MAX_RANKS + seat, .l_len = 1 };
+
+	return fcntl(other->lock_fd, F_OFD_SETLK, &lock) == 0;
+}
+
+/* Bit, then flag; the owner sets the flag before it clears the bit. */
+static bool
+is_vacant(const struct home *home, int seat)
+{
+	return (atomic_load(&home->info.writers[seat / 64]) & rank_bit(seat)) == 0 &&
+	       !atomic_load(&home->seats[seat].in_use);
+}
+
+static int
+find_seat(const struct shm_peer *other)
+{
+	struct home *home = home_in(&other->home);
+	uint32_t first = atomic_fetch_add(&home->visits, 1);
+
+	for (uint32_t i = 0; i < TACK_MSG_MAX_RANKS; i++) {
+		int seat = (int)((first + i) % TACK_MSG_MAX_RANKS);
+
+		if (!is_vacant(home, seat) || !lock_seat(other, seat, F_WRLCK))
+			continue;
+		if (is_vacant(home, seat))
+			return seat;
+		lock_seat(other, seat, F_UNLCK);
+	}
+	return -EUSERS;
+}
+
 static int
 take_seat(const struct endpoint *self, struct shm_peer *other)
 {
 	struct home *home = home_in(&other->home);
-	uint32_t seat = atomic_fetch_add(&home->seats_taken, 1);
+	int seat = find_seat(other), error;
 	struct tack_shm_piece ring;
-	int error;
 
-	if (seat >= TACK_MSG_MAX_RANKS)
-		return -EUSERS;
-	ring = (struct tack_shm_piece){ ring_offset((int)seat), ring_room() };
+	if (seat < 0)
+		return seat;
+	ring = (struct tack_shm_piece){ ring_offset(seat), ring_room() };
 	error = tack_shm_region_assemble(&other->ring_pages, &other->lock_fd, &ring, 1, true);
 	if (error != 0)
 		return error;
+	/* Its last holder may have died in its first packet, or written on after being cut off. */
+	tack_shm_region_empty(&other->ring_pages, 0, ring_room());
+	atomic_fetch_and(&home->info.disconnected[seat / 64], ~rank_bit(seat));
+	atomic_store(&home->seats[seat].closed, 0);
 	/* announce() releases it to tmsg_shm_home_welcome(). */
 	home->seats[seat].address = self->address;
 	other->info = &home->info;
-	other->our_seat = (int)seat;
+	other->our_seat = seat;
 	other->our_word = &home->info.writers[seat / 64];
 	other->our_bit = rank_bit(other->our_seat);
 	other->writer.ring = ring_in(other->ring_pages.base, other->our_seat);
@@ -128,6 +171,9 @@ take_seat(const struct endpoint *self, struct shm_peer *other)
 static void
 let_go(struct shm_peer *other)
 {
+	/* A forked child may have a copy of the descriptor. */
+	if (other->writer.ring != NULL)
+		lock_seat(other, other->our_seat, F_UNLCK);
 	tack_shm_region_unmap(&other->home);
 	tack_shm_region_unmap(&other->ring_pages);
 	if (other->lock_fd >= 0)
@@ -170,8 +216,8 @@ add(struct endpoint *self, const struct address *address, bool in_any_case)
 	if (error != 0)
 		let_go(&other);
 	if (error == -EUSERS && !in_any_case)
-		return tmsg_fail(error, "process %d has had %d peers, which is the most",
-				 address->pid, TACK_MSG_MAX_RANKS);
+		return tmsg_fail(error, "process %d has all its %d ranks in use", address->pid,
+				 TACK_MSG_MAX_RANKS);
 	if (error != 0 && error != -ENOENT && error != -ESRCH && error != -ESTALE && !in_any_case)
 		return tmsg_fail(error, "cannot open the memory of process %d through /proc: %s",
 				 address->pid, tack_shm_strerror(error));
@@ -187,28 +233,76 @@ tmsg_shm_home_visit(struct endpoint *self, const struct address *address)
 	return add(self, address, false);
 }
 
+/* The seat is vacant again once its holder has let go. */
+static void
+turn_away(struct shm *shm, int seat)
+{
+	atomic_fetch_or(&shm->rank_info->disconnected[seat / 64], rank_bit(seat));
+	atomic_fetch_and(&shm->rank_info->writers[seat / 64], ~rank_bit(seat));
+}
+
+/* The peer that holds a seat, or NULL if it is not to be heard. */
+static struct shm_peer *
+holder_of(struct endpoint *self, int seat)
+{
+	struct shm *shm = self->shm;
+	struct address address = home_in(&shm->region)->seats[seat].address;
+	int rank;
+
+	if ((atomic_load(&shm->rank_info->disconnected[seat / 64]) & rank_bit(seat)) != 0)
+		return NULL;
+	rank = tmsg_peer_find(self, &address);
+	if (rank < 0)
+		rank = add(self, &address, true);
+	if (rank >= 0 && shm->peers[rank].info != NULL && shm->peers[rank].seat < 0 &&
+	    tmsg_peer_status(self, rank) == 0)
+		return &shm->peers[rank];
+	self->stats->refused++;
+	return NULL;
+}
+
 void
 tmsg_shm_home_welcome(struct endpoint *self, int seat)
 {
 	struct shm *shm = self->shm;
 	struct seat *taken = &home_in(&shm->region)->seats[seat];
-	struct address address = taken->address;
-	int rank = tmsg_peer_find(self, &address);
-	struct shm_peer *other;
+	struct shm_peer *other = holder_of(self, seat);
 
-	if (rank < 0)
-		rank = add(self, &address, true);
-	other = rank >= 0 ? &shm->peers[rank] : NULL;
-	if (other == NULL || other->info == NULL || other->seat >= 0 ||
-	    tmsg_peer_status(self, rank) != 0) {
-		atomic_fetch_or(&shm->rank_info->disconnected[seat / 64], rank_bit(seat));
+	if (other == NULL) {
+		turn_away(shm, seat);
 		return;
 	}
+	atomic_store(&taken->in_use, 1);
 	if (other->lock_fd < 0 && !atomic_load(&taken->closed))
 		other->info = &dead;
 	other->seat = seat;
 	other->reader.ring = ring_in(shm->region.base + ring_offset(seat), seat);
 	shm->seated[seat] = other;
+}
+
+bool
+tmsg_shm_home_forget(struct endpoint *self, int rank)
+{
+	struct shm *shm = self->shm;
+	struct shm_peer *other = &shm->peers[rank];
+
+	if (other->helped_count != 0)
+		return false;
+	if (other->relaying)
+		LIST_REMOVE(other, in_relaying);
+	for (unsigned int i = 0; i < shm->polled_count; i++)
+		if (shm->polled[i] == other)
+			shm->polled[i] = shm->polled[--shm->polled_count];
+	if (other->seat >= 0) {
+		shm->seated[other->seat] = NULL;
+		tack_shm_region_empty(&shm->region, ring_offset(other->seat), ring_room());
+		turn_away(shm, other->seat);
+		/* Last, since is_vacant() then lets another have the seat. */
+		atomic_store(&home_in(&shm->region)->seats[other->seat].in_use, 0);
+	}
+	let_go(other);
+	*other = (struct shm_peer){ 0 };
+	return true;
 }
 
 void

@@ -261,10 +261,10 @@ void tmsg_verbs_after_fork(struct endpoint *self);
 /* verbs_connect.c */
 int tmsg_verbs_open(struct endpoint *self);
 void tmsg_verbs_close(struct endpoint *self);
-/* The two steps of connecting to a peer. The first fills in our row, and the second takes its own.
- */
+/* The two steps of connecting to a peer: one fills in our row, and the other takes its own. */
 int tmsg_verbs_create_lanes(struct endpoint *self, int rank, uint32_t *row);
 int tmsg_verbs_connect_peer(struct endpoint *self, int rank, const uint32_t *row);
+void tmsg_verbs_destroy_lanes(struct verbs_peer *peer);
 struct ibv_ah_attr tmsg_verbs_path(const struct options *options, const struct nic *nic,
 				   const struct nic_info *ours, const struct nic_info *theirs);
 
@@ -293,6 +293,7 @@ int tmsg_verbs_unpin(struct endpoint *self, void *buffer);
 /* verbs_work.c */
 void tmsg_verbs_name(struct verbs *verbs, unsigned int nic, const struct ibv_qp *qp, int peer);
 void tmsg_verbs_sort_names(struct verbs *verbs);
+void tmsg_verbs_drop_names(struct verbs *verbs, int peer);
 /* The peer at the other end of a queue pair that has been named, or -1. */
 int tmsg_verbs_peer_of(const struct verbs *verbs, unsigned int nic, uint32_t number);
 /* Returns 0 for a success; otherwise the error, which it notes as the peer's failure. */

@@ -295,6 +295,34 @@ tmsg_calls_watch(struct endpoint *self)
 	tmsg_verbs.watch(self);
 }
 
+/*
+ * A broken queue pair flushes its packets and the shared buffers that it had taken. One more work,
+ * behind those, tells when no completion will bear its number or its rank again.
+ */
+void
+tmsg_calls_disconnect(struct endpoint *self, int rank)
+{
+	tmsg_verbs.disconnect(self, rank);
+	peer_at(self, rank)->unsignaled_owed = calls_of(self)->to[rank].stage == CALL_CONNECTED;
+	tmsg_verbs_signal_owed(self, rank);
+}
+
+bool
+tmsg_calls_forget(struct endpoint *self, int rank)
+{
+	struct verbs_peer *peer = peer_at(self, rank);
+
+	if (!tmsg_verbs_signal_owed(self, rank) || peer->in_flight[WORK_PACKET] != 0 ||
+	    peer->in_flight[WORK_ACCESS] != 0 || !TAILQ_EMPTY(&peer->transfers) || peer->parking)
+		return false;
+	tmsg_verbs_destroy_lanes(peer);
+	tmsg_verbs_drop_names(self->state, rank);
+	closed_flags(self->state)[rank] = 0;
+	*peer = (struct verbs_peer){ 0 };
+	calls_of(self)->to[rank] = (struct call){ 0 };
+	return true;
+}
+
 bool
 tmsg_calls_leave(struct endpoint *self)
 {

@@ -58,6 +58,8 @@ bool tmsg_calls_send(struct endpoint *self, int rank, struct header header, cons
 		     size_t size);
 bool tmsg_calls_poll(struct endpoint *self);
 void tmsg_calls_watch(struct endpoint *self);
+void tmsg_calls_disconnect(struct endpoint *self, int rank);
+bool tmsg_calls_forget(struct endpoint *self, int rank);
 bool tmsg_calls_leave(struct endpoint *self);
 
 #endif /* MSG_VERBS_CALLS_H */

@@ -241,6 +241,21 @@ tmsg_verbs_create_lanes(struct endpoint *self, int rank, uint32_t *row)
 	return verbs->tags != NULL ? create_matcher(verbs, rank, row) : 0;
 }
 
+void
+tmsg_verbs_destroy_lanes(struct verbs_peer *peer)
+{
+	for (int lane = 0; lane < TACK_MSG_MAX_NICS && peer->lanes[lane] != NULL; lane++)
+		ibv_destroy_qp(peer->lanes[lane]);
+	if (peer->packets != NULL)
+		ibv_destroy_qp(peer->packets);
+	if (peer->matcher != NULL)
+		ibv_destroy_qp(peer->matcher);
+	if (peer->chain != NULL)
+		ibv_destroy_qp(peer->chain);
+	if (peer->pager_lane != NULL)
+		ibv_destroy_qp(peer->pager_lane);
+}
+
 struct ibv_ah_attr
 tmsg_verbs_path(const struct options *options, const struct nic *nic, const struct nic_info *ours,
 		const struct nic_info *theirs)
@@ -426,18 +441,8 @@ tmsg_verbs_close(struct endpoint *self)
 	struct region *region;
 
 	tmsg_pager_destroy(verbs->pager);
-	for (struct verbs_peer *peer = verbs->peers; peer < verbs->peers + self->size; peer++) {
-		for (int lane = 0; lane < TACK_MSG_MAX_NICS && peer->lanes[lane] != NULL; lane++)
-			ibv_destroy_qp(peer->lanes[lane]);
-		if (peer->packets != NULL)
-			ibv_destroy_qp(peer->packets);
-		if (peer->matcher != NULL)
-			ibv_destroy_qp(peer->matcher);
-		if (peer->chain != NULL)
-			ibv_destroy_qp(peer->chain);
-		if (peer->pager_lane != NULL)
-			ibv_destroy_qp(peer->pager_lane);
-	}
+	for (int rank = 0; rank < self->size; rank++)
+		tmsg_verbs_destroy_lanes(&verbs->peers[rank]);
 	while ((region = LIST_FIRST(&verbs->regions)) != NULL) {
 		LIST_REMOVE(region, entry);
 		tmsg_region_destroy(region);

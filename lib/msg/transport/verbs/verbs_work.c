@@ -35,6 +35,17 @@ tmsg_verbs_sort_names(struct verbs *verbs)
 	qsort(verbs->names, verbs->name_count, sizeof(*verbs->names), compare_names);
 }
 
+void
+tmsg_verbs_drop_names(struct verbs *verbs, int peer)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < verbs->name_count; i++)
+		if (verbs->names[i].peer != peer)
+			verbs->names[kept++] = verbs->names[i];
+	verbs->name_count = kept;
+}
+
 int
 tmsg_verbs_peer_of(const struct verbs *verbs, unsigned int nic, uint32_t number)
 {
