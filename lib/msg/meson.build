@@ -67,7 +67,7 @@ msg_layers = {
         'transport/verbs/verbs_tunnel.c',
         'transport/verbs/verbs_work.c',
     )],
-    'alone': [msg_transport, files('transport/alone/alone.c')],
+    'mixed': [msg_transport, files('transport/mixed/mixed.c')],
     'engine': [msg_engine, files(
         'engine/card_tags.c',
         'engine/card_waits.c',

@@ -21,7 +21,21 @@ has_thread(void)
 bool
 on_verbs(void)
 {
-	return strcmp(tack_msg_transport(msg), "verbs") == 0;
+	return strstr(tack_msg_transport(msg), "verbs") != NULL;
+}
+
+bool
+is_mixed(void)
+{
+	return strcmp(tack_msg_transport(msg), "shm+verbs") == 0;
+}
+
+int
+host_option(void)
+{
+	const char *per_host = getenv("SUITE_RANKS_PER_HOST");
+
+	return per_host != NULL ? rank / atoi(per_host) : 0;
 }
 
 struct tack_msg_stats

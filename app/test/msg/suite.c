@@ -7,6 +7,8 @@
  *
  *   msg-suite RANKS OPTIONS [CASE...]      forks its ranks; with RANKS 0, a launcher has
  *
+ * With SUITE_RANKS_PER_HOST set, so many ranks in a row get the same host= option.
+ *
  * Cases share a job where they can, since opening one is slow under emulation.
  */
 
@@ -71,7 +73,8 @@ static void
 run_case(const struct test_case *test)
 {
 	bool skip = ((test->flags & NEEDS_THREAD) != 0 && !has_thread()) ||
-		    ((test->flags & NEEDS_VERBS) != 0 && !on_verbs());
+		    ((test->flags & NEEDS_VERBS) != 0 && !on_verbs()) ||
+		    ((test->flags & ONLY_VERBS) != 0 && (!on_verbs() || is_mixed()));
 	struct tack_msg_completion left_over;
 
 	running = test;
@@ -93,8 +96,11 @@ run_case(const struct test_case *test)
 static void
 run_rank(const char *job, const char *options, const struct test_case **cases, int count)
 {
+	char with_host[600];
+
 	alarm(CASE_SECONDS);
-	CHECK_OK(tack_msg_open(job, rank, ranks, options, &msg));
+	snprintf(with_host, sizeof(with_host), "%s,host=%d", options, host_option());
+	CHECK_OK(tack_msg_open(job, rank, ranks, with_host, &msg));
 	rank = tack_msg_rank(msg);
 	ranks = tack_msg_size(msg);
 	next_rank = (rank + 1) % ranks;
@@ -192,7 +198,7 @@ choose_cases(const struct test_case **cases, char **names, unsigned int own_job)
 		tag_cases,	 queue_cases,	 remote_cases,	claim_cases,	collective_cases,
 		parity_cases,	 guard_cases,	 death_cases,	limit_cases,	shortage_cases,
 		copy_cases,	 cost_cases,	 process_cases, card_tag_cases, card_atomic_cases,
-		card_wait_cases, inlining_cases, dmabuf_cases,	cache_cases,
+		card_wait_cases, inlining_cases, dmabuf_cases,	cache_cases,	mixed_cases,
 	};
 	int count = 0;
 

@@ -34,6 +34,7 @@ enum case_flag {
 	NEEDS_VERBS = 1 << 3,
 	NEEDS_FORK = 1 << 4,  /* it uses meet_outside(), which a launcher's ranks lack */
 	SMALL_PAGES = 1 << 5, /* it counts memory, which a chance hugepage would swamp */
+	ONLY_VERBS = 1 << 6,  /* even messages to neighbours must go that way */
 };
 
 struct test_case {
@@ -48,8 +49,8 @@ struct test_case {
 extern const struct test_case cache_cases[], card_atomic_cases[], card_tag_cases[],
 	card_wait_cases[], claim_cases[], collective_cases[], copy_cases[], cost_cases[],
 	death_cases[], dmabuf_cases[], guard_cases[], inlining_cases[], limit_cases[],
-	parity_cases[], process_cases[], queue_cases[], remote_cases[], shortage_cases[],
-	tag_cases[];
+	mixed_cases[], parity_cases[], process_cases[], queue_cases[], remote_cases[],
+	shortage_cases[], tag_cases[];
 
 extern struct tack_msg *msg;
 extern int rank, ranks, next_rank, previous_rank;
@@ -71,7 +72,11 @@ void die_after(unsigned int microseconds);
 void meet_outside(void);
 
 bool has_thread(void);
+/* Whether windows are; in a mixed job, messages to neighbours are not. */
 bool on_verbs(void);
+bool is_mixed(void);
+/* This rank's host= option. */
+int host_option(void);
 struct tack_msg_stats stats(void);
 
 void submit(struct tack_msg_op *op, uint64_t user_data);

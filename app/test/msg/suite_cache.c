@@ -66,10 +66,8 @@ registers_once(char *buffer)
 static bool
 takes_part(void)
 {
-	if (rank > 1 || strcmp(tack_msg_peer_transport(msg, 1 - rank), "verbs") != 0)
-		return false;
 	CHECK_EQUAL(ibv_is_fork_initialized(), IBV_FORK_UNNEEDED);
-	return true;
+	return rank < 2;
 }
 
 static void
@@ -165,9 +163,9 @@ caches_nothing(void)
 }
 
 const struct test_case cache_cases[] = {
-	{ "cache_is_never_stale", never_stale, OWN_JOB | NEEDS_VERBS, 2, NULL },
-	{ "cache_passes_over_shared_memory", passes_over_shared_memory, NEEDS_VERBS, 2, NULL },
-	{ "cache_drops_the_oldest", drops_the_oldest, OWN_JOB | NEEDS_VERBS, 2, "cache=256k" },
+	{ "cache_is_never_stale", never_stale, OWN_JOB | ONLY_VERBS, 2, NULL },
+	{ "cache_passes_over_shared_memory", passes_over_shared_memory, ONLY_VERBS, 2, NULL },
+	{ "cache_drops_the_oldest", drops_the_oldest, OWN_JOB | ONLY_VERBS, 2, "cache=256k" },
 	{ "memlock_cache_gives_way", gives_way, OWN_JOB | ON_REQUEST, 2, NULL },
 	{ "unsafe_fork_caches_nothing", caches_nothing, OWN_JOB | ON_REQUEST, 2, NULL },
 	{ NULL, NULL, 0, 0, NULL },

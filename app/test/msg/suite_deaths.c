@@ -348,7 +348,7 @@ const struct test_case death_cases[] = {
 	{ "death_before_a_window_ends", before_a_window_ends, OWN_JOB, 3, NULL },
 	{ "death_with_payloads_held_back", with_payloads_held_back, OWN_JOB, 2,
 	  "unexpected=8k,engine=inline" },
-	{ "death_has_a_cause", causes, OWN_JOB | NEEDS_VERBS, 3, "engine=inline" },
+	{ "death_has_a_cause", causes, OWN_JOB | ONLY_VERBS, 3, "engine=inline" },
 	{ "death_by_closing", after_closing, OWN_JOB, 2, NULL },
 	{ NULL, NULL, 0, 0, NULL },
 };

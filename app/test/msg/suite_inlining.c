@@ -84,8 +84,8 @@ close_behind_unsignaled(void)
 }
 
 const struct test_case inlining_cases[] = {
-	{ "inline_fixed_limit", fixed_limit, OWN_JOB | NEEDS_VERBS, 2, "inline=100" },
-	{ "inline_learned_limit", learned_limit, OWN_JOB | NEEDS_VERBS, 2, NULL },
-	{ "inline_close", close_behind_unsignaled, OWN_JOB | NEEDS_VERBS, 2, "engine=inline" },
+	{ "inline_fixed_limit", fixed_limit, OWN_JOB | ONLY_VERBS, 2, "inline=100" },
+	{ "inline_learned_limit", learned_limit, OWN_JOB | ONLY_VERBS, 2, NULL },
+	{ "inline_close", close_behind_unsignaled, OWN_JOB | ONLY_VERBS, 2, "engine=inline" },
 	{ NULL, NULL, 0, 0, NULL },
 };

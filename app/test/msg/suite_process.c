@@ -222,7 +222,7 @@ mappings(void)
 	const long part_kib = 256, ring_kib = 256;
 	struct tack_msg_window *window;
 
-	CHECK(shared_kib(false) <= ranks * 2 * ring_kib);
+	CHECK(shared_kib(false) <= (is_mixed() ? TACK_MSG_MAX_RANKS : ranks * 2) * ring_kib);
 	window = new_window(part_kib << 10, 0);
 	CHECK_EQUAL(shared_kib(true), on_verbs() ? 0 : part_kib);
 	CHECK_OK(tack_msg_window_destroy(window));
@@ -312,7 +312,7 @@ prepare_any(struct tack_msg_op *op, struct tack_msg_window *window, char *buffer
 static void
 close_at_any_time(void)
 {
-	char *buffer = allocate(LONG_MESSAGE), job[32], options[64];
+	char *buffer = allocate(LONG_MESSAGE), job[32], options[96];
 	struct tack_msg_completion done;
 	struct tack_msg_window *window;
 	uint64_t seed = rank;
@@ -320,8 +320,9 @@ close_at_any_time(void)
 
 	for (int turn = 0; turn < (on_verbs() ? 3 : 8); turn++) {
 		snprintf(job, sizeof(job), "closing-%d-%d", (int)getppid(), turn);
-		snprintf(options, sizeof(options), "transport=%s,engine=%s,direct_copy=%d",
-			 tack_msg_transport(msg), has_thread() ? "thread" : "inline", turn % 2);
+		snprintf(options, sizeof(options), "transport=%s,engine=%s,direct_copy=%d,host=%d",
+			 is_mixed() ? "auto" : tack_msg_transport(msg),
+			 has_thread() ? "thread" : "inline", turn % 2, host_option());
 		tack_msg_close(msg);
 		CHECK_OK(tack_msg_open(job, rank, ranks, options, &msg));
 		window = new_window(LONG_MESSAGE, TACK_MSG_WINDOW_TUNNEL);
@@ -435,7 +436,7 @@ const struct test_case process_cases[] = {
 	{ "process_close_abandons", close_abandons, OWN_JOB, 2, "engine=inline,direct_copy=0" },
 	{ "process_close_at_any_time", close_at_any_time, OWN_JOB, 2, NULL },
 	{ "process_absent_target", absent_target, OWN_JOB, 2, "engine=inline" },
-	{ "process_absent_ranks", absent_ranks, OWN_JOB | NEEDS_VERBS, 6, "engine=inline" },
+	{ "process_absent_ranks", absent_ranks, OWN_JOB | ONLY_VERBS, 6, "engine=inline" },
 	{ "process_hidden_from_peers", hidden_from_peers, OWN_JOB, 2, "engine=inline" },
 	{ NULL, NULL, 0, 0, NULL },
 };

@@ -15,6 +15,7 @@ CHECK = TOP / "devtools/check-connectx.sh"
 ASSUMPTIONS = re.findall(r"(?m)^([a-z-]+) msg:", CHECK.read_text())
 # Even ranks use one card and odd ranks the other.
 ONE_EACH = "transport=verbs,group=mlx5_0,group=mlx5_1"
+MIXED = "group=mlx5_0,group=mlx5_1"
 BOTH = "transport=verbs,merge=sys"
 ROCE = ["--rdma", "--devx"]
 MILESTONES = {"tag_races", "queue_relay", "remote_tunneled", "collective_mismatches",
@@ -76,6 +77,20 @@ def test_suite(suites, name):
 @pytest.mark.parametrize("name", LONG_RUNS)
 def test_suite_in_other_shapes(name):
     assert "roomy_races" in passed(run_suite(*LONG_RUNS[name]))
+
+
+def test_a_job_on_two_hosts():
+    cases = ["mixed_", "tag_any_source", "remote_atomics", "collective_allgather",
+             "death_in_a_transfer", "death_by_closing"]
+    result = run_suite(RDMA, 4, MIXED, cases=cases, SUITE_RANKS_PER_HOST="2")
+    assert len(passed(result)) == len(cases) + 2
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("ranks, engine", [(3, "inline"), (4, "thread"), (8, "inline")])
+def test_suite_on_several_hosts(ranks, engine):
+    result = run_suite(RDMA, ranks, f"{MIXED},engine={engine}", SUITE_RANKS_PER_HOST="2")
+    assert passed(result) >= MILESTONES - {"cache_is_never_stale"}
 
 
 def test_chains_with_several_steps_and_followers():

@@ -40,6 +40,7 @@ static const struct setting settings[] = {
 	{ "engine_cpu", FIELD(engine_cpu), OPTION_AUTO, 0, CPU_SETSIZE - 1, NULL },
 	{ "engine_tags", FIELD(engine_tags), 1024, 0, 1 << 16, NULL },
 	{ "gid", FIELD(gid), OPTION_AUTO, 0, UINT8_MAX, NULL },
+	{ "host", FIELD(host), 0, 0, INT_MAX, NULL },
 	{ "inline", FIELD(inline_limit), OPTION_AUTO, 0, VERBS_MAX_INLINE, NULL },
 	{ "page_faults", FIELD(page_faults), 1, 0, 1, BOOLEAN },
 	{ "pkey_index", FIELD(pkey_index), 0, 0, UINT16_MAX, NULL },
@@ -136,7 +137,7 @@ parse_nic_option(struct options *options, const char *key, const char *value)
 			-EINVAL,
 			"no option '%s'; there are allow, block, cache, card_atomics, card_tags, "
 			"card_waits, copies, depth, direct_copy, eager, engine, engine_cpu, "
-			"engine_tags, gid, group, inline, merge, near, page_faults, "
+			"engine_tags, gid, group, host, inline, merge, near, page_faults, "
 			"pkey_index, policy, service_level, timeout_ms, traffic_class, "
 			"transport and unexpected",
 			key);

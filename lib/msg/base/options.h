@@ -37,6 +37,7 @@ struct options {
 	int copies;
 	int page_faults;
 	int gid;
+	int host;
 	int pkey_index;
 	int service_level;
 	int traffic_class;

@@ -15,6 +15,7 @@ struct hello {
 	int32_t transport;
 	uint32_t budget;
 	int32_t threads;
+	int32_t host_option;
 	uint64_t nonce;
 	char host[HOST_ID_SIZE];
 	cpu_set_t cpus; /* on which its threads may run */
@@ -47,12 +48,14 @@ choose_transport(struct tack_msg *msg, const struct hello *hellos)
 	char job[sizeof("0123456789abcdef")];
 	int local_ranks = 0, local_threads = 0;
 	cpu_set_t cpus = mine->cpus;
+	bool spread = false;
 
 	for (int peer = 0; peer < msg->size; peer++) {
 		int error = check_hello(&hellos[peer], mine, peer);
 
 		if (error != 0)
 			return error;
+		spread |= hellos[peer].host_option != mine->host_option;
 		if (peer == msg->rank)
 			msg->endpoint.local_rank = local_ranks;
 		/* Ranks that met by name share a kernel, whatever their hosts are called. */
@@ -64,10 +67,11 @@ choose_transport(struct tack_msg *msg, const struct hello *hellos)
 		CPU_OR(&cpus, &cpus, &hellos[peer].cpus);
 	}
 	tmsg_set_pace(msg, local_threads, CPU_COUNT(&cpus), mine->threads > CPU_COUNT(&mine->cpus));
-	if (local_ranks < msg->size && mine->transport == TRANSPORT_SHM)
+	spread |= local_ranks < msg->size;
+	if (spread && mine->transport == TRANSPORT_SHM)
 		return tmsg_fail(-EINVAL, "transport=shm needs all ranks on one host");
-	if (local_ranks < msg->size || mine->transport == TRANSPORT_VERBS) {
-		msg->transport = &tmsg_verbs;
+	if (spread || mine->transport == TRANSPORT_VERBS) {
+		msg->transport = mine->transport == TRANSPORT_VERBS ? &tmsg_verbs : &tmsg_mixed;
 		return 0;
 	}
 	msg->transport = &tmsg_shm;
@@ -85,6 +89,7 @@ exchange_hellos(struct tack_msg *msg)
 		.version = WIRE_VERSION,
 		.transport = msg->options.transport,
 		.budget = msg->budget,
+		.host_option = msg->options.host,
 		.nonce = tmsg_nonce(),
 	};
 	struct hello *hellos = calloc(msg->size, sizeof(*hellos));
@@ -136,7 +141,7 @@ stand_alone(struct tack_msg *msg)
 		return tmsg_fail(-ENOTSUP, "a context that is alone cannot have engine=thread");
 	msg->endpoint.alone = true;
 	msg->wireup.size = 1;
-	msg->transport = &tmsg_alone;
+	msg->transport = &tmsg_mixed;
 	return 0;
 }
 
@@ -193,6 +198,8 @@ open_context(bool alone, const char *job, int rank, int size, const char *option
 		error = tmsg_fail_system(-ENOMEM, "cannot open a context");
 	if (error == 0)
 		error = new->transport->open(&new->endpoint);
+	if (error == 0 && new->endpoint.shm == NULL)
+		new->transport = &tmsg_verbs;
 	if (error == 0)
 		tmsg_engine_adopt_offloads(new);
 	if (error == 0 && new->options.threaded)
@@ -263,8 +270,8 @@ tack_msg_size(const struct tack_msg *msg)
 const char *
 tack_msg_transport(const struct tack_msg *msg)
 {
-	return msg->endpoint.alone && msg->endpoint.state != NULL ? "shm+verbs"
-								  : msg->transport->name;
+	return msg->transport == &tmsg_mixed && msg->endpoint.state != NULL ? "shm+verbs"
+									    : msg->transport->name;
 }
 
 const char *
@@ -272,7 +279,8 @@ tack_msg_peer_transport(const struct tack_msg *msg, int peer)
 {
 	if (peer < 0 || peer >= msg->size || (msg->endpoint.alone && msg->peers[peer].reaped))
 		return NULL;
-	return (msg->endpoint.alone ? tmsg_alone_transport(&msg->endpoint, peer) : msg->transport)
+	return (msg->transport == &tmsg_mixed ? tmsg_mixed_transport(&msg->endpoint, peer)
+					      : msg->transport)
 		->name;
 }
 

@@ -24,6 +24,13 @@ tmsg_set_pace(struct tack_msg *msg, int threads, int cpus, bool crowded_itself)
 	msg->watch_ms = WATCH_MS * howmany(threads, THREADS_PER_WATCH * cpus);
 }
 
+void
+tmsg_peer_name(struct endpoint *self, int peer, const struct address *address, size_t max_payload)
+{
+	context_of(self)->peers[peer].nonce = address->nonce;
+	context_of(self)->peers[peer].max_payload = max_payload;
+}
+
 int
 tmsg_peer_find(const struct endpoint *self, const struct address *address)
 {
@@ -86,8 +93,7 @@ tmsg_peer_add(struct endpoint *self, const struct address *address, size_t max_p
 	struct peer *peer = &msg->peers[rank];
 
 	tmsg_peer_init(msg, peer);
-	peer->nonce = address->nonce;
-	peer->max_payload = max_payload;
+	tmsg_peer_name(self, rank, address, max_payload);
 	if (cpus != NULL) {
 		CPU_OR(&msg->engine.host_cpus, &msg->engine.host_cpus, cpus);
 		count_neighbour(msg, peer, true);

@@ -283,10 +283,11 @@ void tack_msg_close(struct tack_msg *msg);
 int tack_msg_rank(const struct tack_msg *msg);
 int tack_msg_size(const struct tack_msg *msg);
 
-/** "shm" or "verbs"; or "shm+verbs" for a context that is alone, and has a NIC. */
+/** "shm" or "verbs"; or "shm+verbs" if it has the first for neighbours and the second for others.
+ */
 const char *tack_msg_transport(const struct tack_msg *msg);
 
-/** "shm" or "verbs", or NULL if there is no such rank. */
+/** What carries messages to a rank: "shm" or "verbs", or NULL if there is no such rank. */
 const char *tack_msg_peer_transport(const struct tack_msg *msg, int peer);
 
 /** The name of a NIC in use, counted from 0, or NULL past the last. */

@@ -48,7 +48,7 @@ struct endpoint {
 	struct shm *shm;       /* the shared-memory transport's own */
 	void *state;	       /* the verbs transport's */
 	struct lobby *lobby;   /* that of the transport that joins the two */
-	struct address address; /* if it is alone */
+	struct address address; /* likewise */
 	const char *nics[TACK_MSG_MAX_NICS];
 	_Atomic uint64_t page_faults; /* any of its threads counts */
 
@@ -227,14 +227,18 @@ struct transport {
 
 extern const struct transport tmsg_shm;
 extern const struct transport tmsg_verbs;
-/* For a context that is alone: one of those two for each peer, and no windows. */
-extern const struct transport tmsg_alone;
+/*
+ * One of those two for each peer's messages, and verbs for windows. If its open() leaves a job with
+ * no `shm`, tmsg_verbs is to take its place.
+ */
+extern const struct transport tmsg_mixed;
 
-/* Returns the rank of a peer that was not yet known. */
+const struct transport *tmsg_mixed_transport(const struct endpoint *self, int peer);
+
+/* The rest are for a context that is alone. This returns the rank of a peer that was not known. */
 int tmsg_alone_add(struct endpoint *self, const struct address *address);
 /* Frees all that a disconnected peer has; false if that is still in use. */
 bool tmsg_alone_forget(struct endpoint *self, int peer);
-const struct transport *tmsg_alone_transport(const struct endpoint *self, int peer);
 /* It is readable when sleep() would end. */
 int tmsg_alone_descriptor(const struct endpoint *self);
 /* Has it become so after this time at the latest. */
@@ -262,9 +266,12 @@ void tmsg_peer_explain(struct endpoint *self, int peer, const char *cause);
 /* These two lead to disconnect(), later in the same step. */
 void tmsg_peer_lost(struct endpoint *self, int peer, int status, bool died);
 void tmsg_peer_malformed(struct endpoint *self, int peer);
-/* For a context that is alone: the rank that has an address, or -1. */
+/* With the mixed transport: gives a rank of a job its address, and its transport's limit. */
+void tmsg_peer_name(struct endpoint *self, int peer, const struct address *address,
+		    size_t max_payload);
+/* The rank that has an address, or -1. */
 int tmsg_peer_find(const struct endpoint *self, const struct address *address);
-/* 0 if the next may be called. */
+/* For a context that is alone: 0 if the next may be called. */
 int tmsg_peers_have_room(const struct endpoint *self);
 /* Gives an address a free rank. A living peer on this host has the CPUs on which it may run. */
 int tmsg_peer_add(struct endpoint *self, const struct address *address, size_t max_payload,

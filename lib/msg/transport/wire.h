@@ -92,7 +92,7 @@ struct wire_atomic {
 	__be64 compare;
 };
 
-/* Where a context that is alone can be reached. */
+/* Where a context can be reached, if it has the mixed transport. */
 struct address {
 	uint64_t nonce; /* its name */
 	uint64_t host;	/* the same for those that can open each other's memory */

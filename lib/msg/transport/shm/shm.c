@@ -19,27 +19,33 @@
 /* Whoever finds a rank dead tells all, so each asks the kernel about only a few at a time. */
 #define PEERS_PER_WATCH 4
 
-/* Hears a departed peer's last packets, of which there is a ring's worth at most. */
+/* There is a ring's worth at most. */
+bool
+tmsg_shm_hear_out(struct endpoint *self, int peer, bool died)
+{
+	struct shm_peer *other = &self->shm->peers[peer];
+	uint64_t end = other->reader.position + RING_SIZE;
+	struct packet left;
+
+	tmsg_shm_find_writers(self);
+	if (other->attention == RING_UNHEARD)
+		return true;
+	while (other->reader.position < end && read_ring(self, other, NULL))
+		continue;
+	return other->reader.position >= end || !ring_peek(&other->reader, &left) ||
+	       (died && self->out_of_memory);
+}
+
 static void
 drain_departed(struct endpoint *self, int peer)
 {
-	struct shm *shm = self->shm;
-	struct shm_peer *other = &shm->peers[peer];
-	uint64_t end = other->reader.position + RING_SIZE;
-	bool died, heard;
-	struct packet left;
+	bool died;
 
-	/* After its state, so that this shows all that it wrote. */
+	/* After its state, so that this shows all that it wrote, and its seat how it went. */
 	tmsg_shm_find_writers(self);
-	died = atomic_load(&other->info->state) != RANK_CLOSED;
-	heard = other->attention != RING_UNHEARD;
-	while (heard && other->reader.position < end && read_ring(self, other, NULL))
-		continue;
-	/* Those that have found no memory wait for a later watch. */
-	if (heard && other->reader.position < end && ring_peek(&other->reader, &left) &&
-	    !(died && self->out_of_memory))
-		return;
-	tmsg_peer_lost(self, peer, -ECONNRESET, died);
+	died = atomic_load(&self->shm->peers[peer].info->state) != RANK_CLOSED;
+	if (tmsg_shm_hear_out(self, peer, died))
+		tmsg_peer_lost(self, peer, -ECONNRESET, died);
 }
 
 static void

@@ -60,7 +60,7 @@ enum attention {
 	RING_POLLED,
 };
 
-/* A seat is a writer's place among a reader's rings and bits. In a job, it is the writer's rank. */
+/* A seat is a writer's place among a reader's rings and bits. In a job's file, it is its rank. */
 struct shm_peer {
 	struct ring_writer writer;
 	struct rank_info *info;	    /* NULL if it is not on this host */
@@ -75,7 +75,7 @@ struct shm_peer {
 	int lock_fd;		   /* a file in which it locks a byte while it lives */
 	int lock_byte;
 	int bell;			   /* wakes it, or -1 if a futex does */
-	struct tack_shm_region home;	   /* if it is alone: its `info` */
+	struct tack_shm_region home;	   /* if it has one: its `info` */
 	struct tack_shm_region ring_pages; /* and our ring there */
 	enum reach reach;
 	pid_t pid;
@@ -118,7 +118,7 @@ struct shm {
 	struct shm_peer *seated[TACK_MSG_MAX_RANKS];
 	struct tack_shm_region region; /* each rank_info, the rings to us, and those from us */
 	int lock_fd; /* holds a lock on our byte of the job's file for as long as we live */
-	int home_fd; /* if we are alone: what others open */
+	int home_fd; /* with the mixed transport: what others open */
 	int next_watched;
 	uint64_t proof;
 	struct copy_choice choices[COPY_CHOICES];
@@ -175,10 +175,12 @@ wake_peer(const struct shm_peer *other)
 
 /* From the bottom up. */
 
-/* shm_home.c, for a context that is alone */
+/* shm_home.c, for the mixed transport */
 /* Makes the memory in which others write to us, and puts its name in our address. */
 int tmsg_shm_home_open(struct endpoint *self, int bell);
-/* Adds a peer of this host, and returns its rank. */
+/* Reaches a rank of our job on this host. */
+int tmsg_shm_home_enter(struct endpoint *self, int rank, const struct address *address);
+/* If we are alone: adds a peer of this host, and returns its rank. */
 int tmsg_shm_home_visit(struct endpoint *self, const struct address *address);
 /* Finds out who has taken a seat with us. */
 void tmsg_shm_home_welcome(struct endpoint *self, int seat);
@@ -229,7 +231,9 @@ bool tmsg_shm_help(struct endpoint *self, struct transfer *send, const struct pa
 /* Ends the receives whose helpers have finished or died; false if there were none. */
 bool tmsg_shm_collect_help(struct endpoint *self);
 
-/* shm.c: what a context that is alone shares with a job. */
+/* shm.c: what the mixed transport shares with this one. */
+/* Passes on a departed peer's last packets; false if some must wait for memory. */
+bool tmsg_shm_hear_out(struct endpoint *self, int peer, bool died);
 int tmsg_shm_create(struct endpoint *self);
 /* Shows others, by a byte of this file, that we live. */
 int tmsg_shm_take_lock(struct endpoint *self, int fd, struct rank_info *own);

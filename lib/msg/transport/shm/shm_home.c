@@ -3,7 +3,7 @@
  */
 
 /*
- * Shared memory for a context that is alone. It has a file of its own, its home, with a ring for
+ * Shared memory for the mixed transport. A context has a file of its own, its home, with a ring for
  * each seat. A neighbour opens that through /proc, takes a seat and writes, all without our help;
  * and what it has written outlives it. For the engine.
  *
@@ -38,6 +38,7 @@ struct home {
 
 /* These stand in for a peer that had gone before we came. */
 static struct rank_info closed = { .state = RANK_CLOSED }, dead = { .state = RANK_DEAD };
+static const struct shm_peer no_peer = { .info = &closed, .seat = -1, .lock_fd = -1, .bell = -1 };
 
 static size_t
 ring_offset(int seat)
@@ -203,11 +204,21 @@ enter(const struct endpoint *self, struct shm_peer *other, const struct address 
 	return other->bell < 0 ? other->bell : take_seat(self, other);
 }
 
+int
+tmsg_shm_home_enter(struct endpoint *self, int rank, const struct address *address)
+{
+	struct shm_peer *other = &self->shm->peers[rank];
+
+	*other = no_peer;
+	other->rank = other->lock_byte = rank;
+	return enter(self, other, address);
+}
+
 /* A peer that cannot be entered is added as gone, if it is or if that is wanted. */
 static int
 add(struct endpoint *self, const struct address *address, bool in_any_case)
 {
-	struct shm_peer other = { .info = &closed, .seat = -1, .lock_fd = -1, .bell = -1 };
+	struct shm_peer other = no_peer;
 	int error = tmsg_peers_have_room(self);
 
 	if (error != 0)
@@ -252,7 +263,7 @@ holder_of(struct endpoint *self, int seat)
 	if ((atomic_load(&shm->rank_info->disconnected[seat / 64]) & rank_bit(seat)) != 0)
 		return NULL;
 	rank = tmsg_peer_find(self, &address);
-	if (rank < 0)
+	if (rank < 0 && self->alone)
 		rank = add(self, &address, true);
 	if (rank >= 0 && shm->peers[rank].info != NULL && shm->peers[rank].seat < 0 &&
 	    tmsg_peer_status(self, rank) == 0)

@@ -78,7 +78,7 @@ tmsg_shm_find_writers(struct endpoint *self)
 		for (; bits != 0; bits &= bits - 1) {
 			int seat = 64 * word + __builtin_ctzll(bits);
 
-			if (shm->seated[seat] == NULL && self->alone)
+			if (shm->seated[seat] == NULL && shm->home_fd >= 0)
 				tmsg_shm_home_welcome(self, seat);
 			if (shm->seated[seat] != NULL)
 				tmsg_shm_poll_ring(shm, shm->seated[seat]);

@@ -67,9 +67,10 @@ report_failed(struct endpoint *self)
 		int failure = verbs->peers[peer].failure;
 		bool died = !closed_flags(verbs)[peer];
 
-		if (failure == 0)
+		if (failure == 0 || tmsg_peer_status(self, peer) != 0)
 			continue;
-		if (verbs->peers[peer].parking && !(died && self->out_of_memory)) {
+		if ((verbs->peers[peer].parking && !(died && self->out_of_memory)) ||
+		    (verbs->hear_out != NULL && !verbs->hear_out(self, peer, died))) {
 			verbs->failures = true;
 			continue;
 		}

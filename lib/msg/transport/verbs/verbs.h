@@ -198,6 +198,8 @@ struct verbs {
 	struct ibv_cq *pager_cq;
 	struct pager *pager;
 	struct calls *calls; /* NULL in a job */
+	/* NULL, or passes on a peer's last packets that came another way; false if some remain. */
+	bool (*hear_out)(struct endpoint *self, int peer, bool died);
 	unsigned int parked_count;
 	struct parked parked[TACK_MSG_MAX_NICS * VERBS_RECEIVES]; /* oldest first */
 	struct verbs_peer peers[];

@@ -54,8 +54,8 @@ create_porter(struct endpoint *self)
 }
 
 /* The NICs are opened as for a job of one. */
-int
-tmsg_calls_open(struct endpoint *self)
+static int
+calls_open(struct endpoint *self)
 {
 	int error = tmsg_verbs.open(self);
 	struct verbs *verbs = self->state;
@@ -75,11 +75,9 @@ tmsg_calls_open(struct endpoint *self)
 	return tmsg_verbs_map_privately(self, create_porter);
 }
 
-void
-tmsg_calls_close(struct endpoint *self)
+static void
+calls_close(struct endpoint *self)
 {
-	if (self->state == NULL)
-		return;
 	if (calls_of(self) != NULL)
 		tmsg_porter_destroy(calls_of(self)->porter);
 	free(calls_of(self));
@@ -89,8 +87,8 @@ tmsg_calls_close(struct endpoint *self)
 	memset(self->nics, 0, sizeof(self->nics));
 }
 
-void
-tmsg_calls_after_fork(struct endpoint *self)
+static void
+calls_after_fork(struct endpoint *self)
 {
 	tmsg_porter_after_fork(calls_of(self)->porter);
 	tmsg_verbs.after_fork(self);
@@ -224,9 +222,8 @@ call_first(struct endpoint *self, int rank)
 		tell(self, rank);
 }
 
-bool
-tmsg_calls_send(struct endpoint *self, int rank, struct header header, const void *payload,
-		size_t size)
+static bool
+calls_send(struct endpoint *self, int rank, struct header header, const void *payload, size_t size)
 {
 	if (likely(peer_at(self, rank)->ready))
 		return tmsg_verbs.send(self, rank, header, payload, size);
@@ -234,8 +231,8 @@ tmsg_calls_send(struct endpoint *self, int rank, struct header header, const voi
 	return false;
 }
 
-bool
-tmsg_calls_poll(struct endpoint *self)
+static bool
+calls_poll(struct endpoint *self)
 {
 	struct calls *calls = calls_of(self);
 	struct note note;
@@ -269,8 +266,8 @@ ask(struct endpoint *self, int rank)
 		tell(self, rank);
 }
 
-void
-tmsg_calls_watch(struct endpoint *self)
+static void
+calls_watch(struct endpoint *self)
 {
 	struct calls *calls = calls_of(self);
 	int pings = self->expects_any ? PINGS_PER_WATCH : 0;
@@ -299,8 +296,8 @@ tmsg_calls_watch(struct endpoint *self)
  * A broken queue pair flushes its packets and the shared buffers that it had taken. One more work,
  * behind those, tells when no completion will bear its number or its rank again.
  */
-void
-tmsg_calls_disconnect(struct endpoint *self, int rank)
+static void
+calls_disconnect(struct endpoint *self, int rank)
 {
 	tmsg_verbs.disconnect(self, rank);
 	peer_at(self, rank)->unsignaled_owed = calls_of(self)->to[rank].stage == CALL_CONNECTED;
@@ -323,8 +320,8 @@ tmsg_calls_forget(struct endpoint *self, int rank)
 	return true;
 }
 
-bool
-tmsg_calls_leave(struct endpoint *self)
+static bool
+calls_leave(struct endpoint *self)
 {
 	struct calls *calls = calls_of(self);
 
@@ -335,3 +332,14 @@ tmsg_calls_leave(struct endpoint *self)
 	calls->left = true;
 	return tmsg_verbs.leave(self);
 }
+
+const struct transport tmsg_calls = {
+	.open = calls_open,
+	.close = calls_close,
+	.after_fork = calls_after_fork,
+	.send = calls_send,
+	.poll = calls_poll,
+	.watch = calls_watch,
+	.disconnect = calls_disconnect,
+	.leave = calls_leave,
+};

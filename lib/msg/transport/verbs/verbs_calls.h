@@ -48,18 +48,10 @@ void tmsg_porter_send(struct porter *porter, const struct address *to, const str
 /* False if none has come. */
 bool tmsg_porter_take(struct porter *porter, struct note *note);
 
-/* verbs_calls.c, for the engine. These stand in for the verbs transport's own. */
-/* Close also follows a failed open. */
-int tmsg_calls_open(struct endpoint *self);
-void tmsg_calls_close(struct endpoint *self);
-void tmsg_calls_after_fork(struct endpoint *self);
+/* verbs_calls.c, for the engine */
+/* Stands in for the verbs transport where the two differ; the rest is NULL. */
+extern const struct transport tmsg_calls;
 int tmsg_calls_add(struct endpoint *self, const struct address *address);
-bool tmsg_calls_send(struct endpoint *self, int rank, struct header header, const void *payload,
-		     size_t size);
-bool tmsg_calls_poll(struct endpoint *self);
-void tmsg_calls_watch(struct endpoint *self);
-void tmsg_calls_disconnect(struct endpoint *self, int rank);
 bool tmsg_calls_forget(struct endpoint *self, int rank);
-bool tmsg_calls_leave(struct endpoint *self);
 
 #endif /* MSG_VERBS_CALLS_H */
