@@ -9,6 +9,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
 #include <sched.h>
 #include <setjmp.h>
@@ -16,6 +17,8 @@
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -437,6 +440,66 @@ clients_come_and_go_without_end(void **state)
 	assert_in_range(count_descriptors() - descriptors, 0, 2);
 }
 
+static _Noreturn void
+poll_between_signals(int peers)
+{
+	setenv("CMOCKA_TEST_ABORT", "1", 1);
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	assert_int_equal(open_ours(NULL), 0);
+	for (int peer = 1; peer <= peers; peer++)
+		assert_int_equal(pass(new_client(), 1, msg, 8), peer);
+	assert_int_equal(ptrace(PTRACE_TRACEME, 0, NULL, NULL), 0);
+	for (;;) {
+		raise(SIGUSR1);
+		tack_msg_poll(msg, NULL, 0);
+		raise(SIGUSR1);
+		tack_msg_wait(msg, NULL, 0, 10);
+	}
+}
+
+static int
+resume(pid_t child, enum __ptrace_request how)
+{
+	int status;
+
+	assert_int_equal(ptrace(how, child, NULL, NULL), 0);
+	assert_true(waitpid(child, &status, 0) == child && WIFSTOPPED(status));
+	return WSTOPSIG(status);
+}
+
+/* The fewest instructions in some polls, once so many peers have spoken and fallen silent. */
+static int
+instructions_in_a_poll(int peers, int polls, int enough)
+{
+	int fewest = INT_MAX;
+	pid_t child = fork();
+
+	if (child == 0)
+		poll_between_signals(peers);
+	assert_int_equal(waitpid(child, NULL, 0), child);
+	while (polls-- > 0 && fewest > enough) {
+		int count = 0;
+
+		while (resume(child, PTRACE_SINGLESTEP) == SIGTRAP)
+			count++;
+		fewest = count < fewest ? count : fewest;
+		resume(child, PTRACE_CONT);
+	}
+	kill(child, SIGKILL);
+	waitpid(child, NULL, 0);
+	print_message("%d instructions with %d idle peers\n", fewest, peers);
+	return fewest;
+}
+
+static void
+an_idle_poll_does_not_grow(void **state)
+{
+	int with_one = instructions_in_a_poll(1, 3, 0);
+
+	(void)state;
+	assert_in_range(instructions_in_a_poll(on_one_host() ? 64 : 6, 300, with_one), 1, with_one);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, open_ours, close_ours)
 
 int
@@ -453,6 +516,7 @@ main(int argc, char **argv)
 		TEST(peers_are_limited),
 		TEST(a_rank_is_kept_while_it_is_named),
 		TEST(clients_come_and_go_without_end),
+		TEST(an_idle_poll_does_not_grow),
 	};
 
 	if (argc > 1)
