@@ -11,6 +11,7 @@
 #include "ends.h"
 
 #define THREADS 4
+#define EXCHANGES 50000
 
 static void
 messages_keep_to_their_kind(void **state)
@@ -96,14 +97,14 @@ only_wanted_completions_are_written(void **state)
 	const struct fi_msg msg = { &(struct iovec){ in, 8 }, NULL, 1, A, in, 0 };
 	struct fi_cq_err_entry done;
 
-	(void)state;
 	OK(fi_recv(eps[B], in + 8, 8, NULL, A, NULL));
 	OK(fi_recvmsg(eps[B], &msg, FI_COMPLETION));
 	OK(fi_recv(eps[B], in + 16, 8, NULL, A, out));
 	for (size_t length = 7; length <= 9; length++)
 		OK(fi_send(eps[A], out, length, NULL, B, NULL));
 	done = next(B, 0);
-	assert_true(done.op_context == in && done.len == 8 && done.buf == NULL);
+	assert_true(done.op_context == in && done.len == 8);
+	assert_ptr_equal(done.buf, (*(int *)*state & SHORT_ENTRIES) != 0 ? NULL : in);
 	assert_ptr_equal(next(B, FI_ETRUNC).op_context, out);
 	OK(fi_cntr_wait(counters[A], 3, -1));
 	assert_int_equal(fi_cq_read(cqs[A], &done, 1), -FI_EAGAIN);
@@ -219,7 +220,7 @@ exchange_many(void *argument)
 	_Atomic int *arrived = argument;
 	int number;
 
-	for (int i = 0; i < 2000; i++) {
+	for (int i = 0; i < EXCHANGES; i++) {
 		if (fi_trecv(eps[B], &number, sizeof(number), NULL, A, (uintptr_t)argument, 0,
 			     argument) != 0 ||
 		    fi_tsend(eps[A], &i, sizeof(i), NULL, B, (uintptr_t)argument, NULL) != 0)
@@ -252,13 +253,14 @@ threads_share_an_endpoint(void **state)
 		OK(pthread_join(threads[i], &result));
 		assert_non_null(result);
 	}
-	assert_int_equal(fi_cntr_read(counters[A]), 2000 * THREADS);
+	assert_int_equal(fi_cntr_read(counters[A]), EXCHANGES * THREADS);
 }
 
 const struct test message_tests[] = {
 	TEST(messages_keep_to_their_kind, 0),
 	TEST(every_bit_of_a_tag_counts, NO_REMOTE_MEMORY),
 	TEST(completions_keep_their_order, 0),
+	TEST(only_wanted_completions_are_written, SELECTIVE),
 	TEST(only_wanted_completions_are_written, SELECTIVE | SHORT_ENTRIES),
 	TEST(peek_claim_and_cancel, 0),
 	TEST(a_buffer_takes_many_messages, 0),
