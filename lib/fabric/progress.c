@@ -161,12 +161,34 @@ post_again(struct endpoint *endpoint)
 		tfi_listen(endpoint);
 }
 
+static bool
+waits_behind_multi(const struct endpoint *endpoint, int rank)
+{
+	const struct pending *receive;
+
+	TAILQ_FOREACH(receive, &endpoint->multis, entry)
+		if (receive->peer == rank)
+			break;
+	return receive != NULL;
+}
+
+void
+tfi_reap(struct endpoint *endpoint)
+{
+	for (int rank = tack_msg_size(endpoint->msg) - 1; rank > 0; rank--)
+		if (endpoint->slot_counts[rank] == 0 &&
+		    tack_msg_peer_transport(endpoint->msg, rank) != NULL &&
+		    !waits_behind_multi(endpoint, rank))
+			tack_msg_reap_peer(endpoint->msg, rank);
+}
+
 void
 tfi_do_chores(struct endpoint *endpoint)
 {
 	if (endpoint->inbox == NULL)
 		look_for_requests(endpoint);
 	post_again(endpoint);
+	tfi_reap(endpoint);
 }
 
 static __attribute__((noinline)) void

@@ -235,6 +235,8 @@ struct endpoint {
 	unsigned int polls;
 	struct request *inbox; /* not NULL: it serves requests */
 	bool listening;	       /* for the next */
+	/* For each rank: how many slots of the vector have it, and one of those. */
+	unsigned int slot_counts[TACK_MSG_MAX_RANKS];
 	fi_addr_t sources[TACK_MSG_MAX_RANKS];
 };
 
@@ -325,6 +327,8 @@ void tfi_target_done(struct endpoint *endpoint, struct pending *pending, int sta
 
 /* progress.c */
 void tfi_progress(struct domain *domain);
+/* Frees the ranks of peers that are gone, and that the program can no longer name. */
+void tfi_reap(struct endpoint *endpoint);
 /* Acts on what a poll of the library has given, and polls again if that calls for it. */
 void tfi_digest(struct endpoint *endpoint, struct tack_msg_completion done[POLL_BATCH], int count);
 /* What is done only once in POLLS_PER_CHORES. */

@@ -8,11 +8,28 @@
 
 #include "provider.h"
 
+/* An address may be in several slots. */
+static void
+forget(struct endpoint *endpoint, size_t slot)
+{
+	int rank = endpoint->ranks[slot];
+
+	endpoint->ranks[slot] = -FI_EINVAL;
+	if (rank < 0)
+		return;
+	endpoint->sources[rank] = FI_ADDR_NOTAVAIL;
+	if (--endpoint->slot_counts[rank] == 0)
+		return;
+	for (size_t other = 0; other < endpoint->rank_count; other++)
+		if (endpoint->ranks[other] == rank)
+			endpoint->sources[rank] = other;
+}
+
 int
 tfi_vector_introduce(struct endpoint *endpoint, size_t slot)
 {
 	const struct vector *vector = endpoint->vector;
-	int rank = -FI_EINVAL;
+	int rank;
 
 	if (endpoint->rank_count < vector->room) {
 		int *larger = reallocarray(endpoint->ranks, vector->room, sizeof(*larger));
@@ -23,13 +40,15 @@ tfi_vector_introduce(struct endpoint *endpoint, size_t slot)
 		while (endpoint->rank_count < vector->room)
 			larger[endpoint->rank_count++] = -FI_EINVAL;
 	}
-	if (endpoint->ranks[slot] >= 0 && endpoint->sources[endpoint->ranks[slot]] == slot)
-		endpoint->sources[endpoint->ranks[slot]] = FI_ADDR_NOTAVAIL;
-	if (vector->slots[slot].used)
-		rank = tack_msg_add_peer(endpoint->msg, &vector->slots[slot].address);
-	endpoint->ranks[slot] = rank;
+	forget(endpoint, slot);
+	if (!vector->slots[slot].used)
+		return 0;
+	tfi_reap(endpoint);
+	rank = tack_msg_add_peer(endpoint->msg, &vector->slots[slot].address);
 	if (rank < 0)
-		return vector->slots[slot].used ? tfi_failed(rank) : 0;
+		return tfi_failed(rank);
+	endpoint->ranks[slot] = rank;
+	endpoint->slot_counts[rank]++;
 	endpoint->sources[rank] = slot;
 	FI_INFO(&tfi_provider, FI_LOG_AV, "address %zu is reached by %s\n", slot,
 		tack_msg_peer_transport(endpoint->msg, rank));

@@ -98,8 +98,42 @@ each_death_fails_one_later_receive(void **state)
 	next(A, 0);
 }
 
+/* One that stays in the vector, by a second slot, must not pass its rank to a newcomer. */
+static void
+clients_come_and_go(void **state)
+{
+	struct fi_cq_tagged_entry entry;
+	char name[FI_NAME_MAX];
+	size_t length = sizeof(name);
+	fi_addr_t slot, kept, source;
+
+	(void)state;
+	for (int client = 0; client < (over_verbs ? 3 : 600); client++) {
+		OK(fi_getname(&eps[B]->fid, name, &length));
+		assert_int_equal(fi_av_insert(av, name, 1, &slot, 0, NULL), 1);
+		if (client == 1)
+			assert_int_equal(fi_av_insert(av, name, 1, &kept, 0, NULL), 1);
+		OK(fi_recv(eps[A], in, 8, NULL, slot, NULL));
+		OK(fi_send(eps[B], out, 8, NULL, A, NULL));
+		assert_int_equal(fi_cq_sreadfrom(cqs[A], &entry, 1, &source, NULL, -1), 1);
+		assert_true(source == slot || client == 1);
+		OK(fi_close(&eps[B]->fid));
+		/* A close takes a while to be noticed, in which the ranks must not run out. */
+		if (client % 200 == 1) {
+			OK(fi_recv(eps[A], in, 8, NULL, slot, NULL));
+			next(A, FI_ECONNRESET);
+		}
+		OK(fi_av_remove(av, &slot, 1, 0));
+		OK(fi_endpoint(domain, info, &eps[B], NULL));
+		OK(fi_ep_bind(eps[B], &av->fid, 0));
+		OK(fi_enable(eps[B]));
+	}
+	assert_int_equal(fi_inject(eps[A], out, 8, kept), -FI_ECONNRESET);
+}
+
 const struct test death_tests[] = {
 	TEST(all_that_waits_fails, 0),
 	TEST(each_death_fails_one_later_receive, 0),
+	TEST(clients_come_and_go, 0),
 	{ NULL, NULL, 0 },
 };
