@@ -187,10 +187,14 @@ def test_benchmark_names_an_unknown_case():
 def guest():
     """The shorter runs on Soft-RoCE, in one boot."""
     both = "transport=verbs,merge=sys"
+    quick = "HWLOC_PLUGINS_PATH=/none"
     return run_in_guest({
         "round_robin": f"{SUITE} 3 {both} nics_share tag_len remote_p remote_at death_in_a_t",
         "uneven": f"{SUITE} 2 'transport=verbs,group=[rxe0,rxe1],group=rxe1' tag_len remote_p",
         "local": f"{SUITE} 2 {both},policy=local nics_differ tag_len",
+        "alone": f"TACK_MSG_OPTIONS={both} {quick} {BUILD}/app/test/test-msg-alone",
+        "mixed": f"SUITE_RANKS_PER_HOST=2 {quick} {SUITE} 4 group=rxe0,group=rxe1 mixed_u mixed_h "
+                 "tag_len remote_at collective_allg death_in_a_t death_by_c",
         # mpirun refuses the guest's name, "(none)".
         "mpirun": f"hostname guest && {' '.join(MPIRUN)} -n 2 {SUITE} 0 {TWO_DEVICES} tag_len",
         **{f"memory {ranks}": f"{SUITE} {ranks} {both} limit_idle_memory" for ranks in (2, 8)},
@@ -213,6 +217,16 @@ def test_several_nics(guest):
     assert "nics_share_a_message" in passed(guest["round_robin"])
     assert "remote_put_and_get" in passed(guest["uneven"])
     assert "nics_differ_by_rank" in passed(guest["local"])
+
+
+@pytest.mark.full
+def test_contexts_that_are_alone_on_soft_roce(guest):
+    assert guest["alone"].returncode == 0, guest["alone"].stdout + guest["alone"].stderr
+
+
+@pytest.mark.full
+def test_a_job_on_two_hosts_on_soft_roce(guest):
+    assert passed(guest["mixed"]) >= {"mixed_uses_both", "remote_atomics", "death_in_a_transfer"}
 
 
 @pytest.mark.full
