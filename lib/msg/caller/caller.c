@@ -92,7 +92,7 @@ launch(struct tack_msg *msg, struct request *request)
 		return;
 	}
 	if (request->op.opcode == TACK_MSG_OP_RECV)
-		note_expected(msg, request->op.peer);
+		note_expected(msg, &request->op);
 	if (request->op.opcode == TACK_MSG_OP_RECV && request->queue == NULL) {
 		match_set_key(&request->match, &request->op);
 		post_receive(msg, request);
@@ -135,7 +135,7 @@ submit_quickly(struct tack_msg *msg, const struct tack_msg_op *op)
 	if (op->opcode != TACK_MSG_OP_RECV || (op->dst == NULL && op->length != 0) ||
 	    (msg->card_tags && op->label != 0))
 		return false;
-	note_expected(msg, op->peer);
+	note_expected(msg, op);
 	post_receive(msg, receive_new(msg, op));
 	return true;
 }

@@ -240,7 +240,7 @@ tmsg_probe(struct tack_msg *msg, const struct tack_msg_op *receive,
 		}
 		return 1;
 	}
-	note_expected(msg, source);
+	note_expected(msg, receive);
 	/* A probe takes nothing away from a receive, not even the news of a death. */
 	caller->deaths_probed = MAX(caller->deaths_probed, caller->deaths_received);
 	failed_rank = failed_source(msg, source, receive->flags, &caller->deaths_probed);

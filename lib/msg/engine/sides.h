@@ -85,11 +85,11 @@ credits_until_poll(const struct channel *channel)
 }
 
 static inline void
-note_expected(struct tack_msg *msg, int source)
+note_expected(struct tack_msg *msg, const struct tack_msg_op *receive)
 {
-	if (source != TACK_MSG_ANY_SOURCE)
-		msg->endpoint.expected[source] = true;
-	else
+	if (receive->peer != TACK_MSG_ANY_SOURCE)
+		msg->endpoint.expected[receive->peer] = true;
+	else if ((receive->flags & TACK_MSG_PATIENT) == 0)
 		msg->endpoint.expects_any = true;
 }
 

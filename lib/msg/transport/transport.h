@@ -54,7 +54,7 @@ struct endpoint {
 
 	/* The caller's side marks the peers that a receive has named, whose deaths matter. */
 	bool expected[TACK_MSG_MAX_RANKS];
-	bool expects_any; /* one has named any source */
+	bool expects_any; /* one from any source is to hear of all deaths */
 };
 
 static inline int

@@ -178,11 +178,12 @@ connect_pairs(struct endpoint *self, int rank, const struct note *note)
 	if (note->hello.nic_count == call->address.nic_count && note->rank < TACK_MSG_MAX_RANKS) {
 		peer->hello = note->hello;
 		peer->our_rank = (int)note->rank;
-		call->stage = CALL_CONNECTED;
 		error = tmsg_verbs_connect_peer(self, rank, note->row);
 	}
 	if (error != 0)
 		give_up(self, rank, error, "we cannot connect to it");
+	else
+		call->stage = CALL_CONNECTED;
 	return error == 0;
 }
 
