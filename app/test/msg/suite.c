@@ -74,7 +74,8 @@ run_case(const struct test_case *test)
 {
 	bool skip = ((test->flags & NEEDS_THREAD) != 0 && !has_thread()) ||
 		    ((test->flags & NEEDS_VERBS) != 0 && !on_verbs()) ||
-		    ((test->flags & ONLY_VERBS) != 0 && (!on_verbs() || is_mixed()));
+		    ((test->flags & ONLY_VERBS) != 0 && (!on_verbs() || is_mixed())) ||
+		    ((test->flags & NEEDS_CACHE) != 0 && !has_cache());
 	struct tack_msg_completion left_over;
 
 	running = test;

@@ -35,6 +35,7 @@ enum case_flag {
 	NEEDS_FORK = 1 << 4,  /* it uses meet_outside(), which a launcher's ranks lack */
 	SMALL_PAGES = 1 << 5, /* it counts memory, which a chance hugepage would swamp */
 	ONLY_VERBS = 1 << 6,  /* even messages to neighbours must go that way */
+	NEEDS_CACHE = 1 << 7,
 };
 
 struct test_case {
@@ -75,6 +76,8 @@ bool has_thread(void);
 /* Whether windows are; in a mixed job, messages to neighbours are not. */
 bool on_verbs(void);
 bool is_mixed(void);
+/* Whether this system lets registrations be cached. */
+bool has_cache(void);
 /* This rank's host= option. */
 int host_option(void);
 struct tack_msg_stats stats(void);

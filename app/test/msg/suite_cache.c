@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "suite.h"
+#include "watcher.h"
 
 #define SIZE ((size_t)128 << 10)
 
@@ -62,12 +63,22 @@ registers_once(char *buffer)
 	CHECK_EQUAL(pass(buffer + 100, SIZE / 2), 0);
 }
 
-/* Whether this rank takes part. */
-static bool
-takes_part(void)
+static void
+ignore(struct watcher *watcher, struct span span)
 {
-	CHECK_EQUAL(ibv_is_fork_initialized(), IBV_FORK_UNNEEDED);
-	return rank < 2;
+	(void)watcher, (void)span;
+}
+
+bool
+has_cache(void)
+{
+	struct watcher trial = { .lock = PTHREAD_MUTEX_INITIALIZER, .changed = ignore };
+	bool watches;
+
+	tmsg_watcher_add(&trial, (struct span){ (uintptr_t)&trial, (uintptr_t)(&trial + 1) });
+	watches = trial.running;
+	tmsg_watcher_stop(&trial);
+	return watches && ibv_is_fork_initialized() == IBV_FORK_UNNEEDED;
 }
 
 static void
@@ -75,7 +86,7 @@ never_stale(void)
 {
 	char *buffer = map(NULL, 2 * SIZE, MAP_PRIVATE), *other = map(NULL, SIZE, MAP_PRIVATE);
 
-	if (!takes_part())
+	if (rank > 1)
 		return;
 	registers_once(buffer);
 	/* The mapping has not been split. */
@@ -109,7 +120,7 @@ passes_over_shared_memory(void)
 {
 	char *buffer = map(NULL, SIZE, MAP_SHARED);
 
-	if (takes_part())
+	if (rank < 2)
 		CHECK_EQUAL(pass(buffer, SIZE) + pass(buffer, SIZE), 2);
 }
 
@@ -122,7 +133,7 @@ drops_the_oldest(void)
 	};
 	char *buffer = map(NULL, 3 * SIZE, MAP_PRIVATE);
 
-	if (!takes_part())
+	if (rank > 1)
 		return;
 	for (size_t i = 0; i < DIM(turns); i++)
 		CHECK_EQUAL(pass(buffer + turns[i][0] * SIZE, SIZE), turns[i][1]);
@@ -146,7 +157,7 @@ gives_way(void)
 	char *memory = map(NULL, size, MAP_PRIVATE);
 	size_t most = most_that_can_be_pinned(memory, size);
 
-	CHECK(takes_part() && most < size);
+	CHECK(most < size);
 	registers_once(memory);
 	CHECK_OK(tack_msg_pin(msg, memory, most));
 	CHECK_OK(tack_msg_unpin(msg, memory));
@@ -163,10 +174,11 @@ caches_nothing(void)
 }
 
 const struct test_case cache_cases[] = {
-	{ "cache_is_never_stale", never_stale, OWN_JOB | ONLY_VERBS, 2, NULL },
+	{ "cache_is_never_stale", never_stale, OWN_JOB | ONLY_VERBS | NEEDS_CACHE, 2, NULL },
 	{ "cache_passes_over_shared_memory", passes_over_shared_memory, ONLY_VERBS, 2, NULL },
-	{ "cache_drops_the_oldest", drops_the_oldest, OWN_JOB | ONLY_VERBS, 2, "cache=256k" },
-	{ "memlock_cache_gives_way", gives_way, OWN_JOB | ON_REQUEST, 2, NULL },
+	{ "cache_drops_the_oldest", drops_the_oldest, OWN_JOB | ONLY_VERBS | NEEDS_CACHE, 2,
+	  "cache=256k" },
+	{ "memlock_cache_gives_way", gives_way, OWN_JOB | NEEDS_CACHE | ON_REQUEST, 2, NULL },
 	{ "unsafe_fork_caches_nothing", caches_nothing, OWN_JOB | ON_REQUEST, 2, NULL },
 	{ NULL, NULL, 0, 0, NULL },
 };

@@ -20,7 +20,7 @@ BOTH = "transport=verbs,merge=sys"
 ROCE = ["--rdma", "--devx"]
 MILESTONES = {"tag_races", "queue_relay", "remote_tunneled", "collective_mismatches",
               "parity_any_two", "guard_wrong_key_or_range", "death_in_a_transfer",
-              "process_child_is_refused", "process_close_at_any_time", "cache_is_never_stale"}
+              "process_child_is_refused", "process_close_at_any_time"}
 # For each option: the model's counters that it moves, and the case in which a rank sleeps.
 OFFLOADS = {
     "card_tags": ({"tags_matched", "rendezvous"}, "asleep_receive"),
@@ -48,6 +48,11 @@ def run_suite(machine, ranks, options, offloads=(), cases=(), **environment):
                        HWLOC_PLUGINS_PATH="/none", SUITE_COPY_ON_FORK="1", **environment)
 
 
+def run_alone():
+    return run_counted([*RDMA, "--ack-timeout=8"], [BUILD / "app/test/test-msg-alone"],
+                       TACK_MSG_OPTIONS=BOTH, HWLOC_PLUGINS_PATH="/none")
+
+
 def used(result):
     """The offloads that the model has seen at work."""
     return {name for name, (proofs, _) in OFFLOADS.items() if all(result[1][p] for p in proofs)}
@@ -63,14 +68,20 @@ def passed(result):
 @pytest.fixture(scope="module")
 def suites():
     """The runs go side by side, since they mostly wait to hear of deaths."""
-    with concurrent.futures.ThreadPoolExecutor(len(RUNS)) as pool:
-        yield {name: pool.submit(run_suite, *run) for name, run in RUNS.items()}
+    with concurrent.futures.ThreadPoolExecutor(len(RUNS) + 1) as pool:
+        yield {"alone": pool.submit(run_alone),
+               **{name: pool.submit(run_suite, *run) for name, run in RUNS.items()}}
 
 
 @pytest.mark.parametrize("name", RUNS)
 def test_suite(suites, name):
     result = suites[name].result()
     assert passed(result) >= MILESTONES and used(result) == set(RUNS[name][-1])
+
+
+def test_contexts_that_are_alone(suites):
+    done, counters = suites["alone"].result()
+    assert done.returncode == 0 and counters["violations"] == 0, done.stdout + done.stderr
 
 
 @pytest.mark.full
@@ -90,7 +101,7 @@ def test_a_job_on_two_hosts():
 @pytest.mark.parametrize("ranks, engine", [(3, "inline"), (4, "thread"), (8, "inline")])
 def test_suite_on_several_hosts(ranks, engine):
     result = run_suite(RDMA, ranks, f"{MIXED},engine={engine}", SUITE_RANKS_PER_HOST="2")
-    assert passed(result) >= MILESTONES - {"cache_is_never_stale"}
+    assert passed(result) >= MILESTONES
 
 
 def test_chains_with_several_steps_and_followers():
@@ -107,6 +118,8 @@ def test_the_card_sees_both_kinds_of_send_and_few_completions():
 
 def test_the_cache_gives_way_at_the_limit_on_locked_memory():
     result = run_suite([*RDMA, "--memlock=8388608"], 2, ONE_EACH, cases=["memlock_"])
+    if result[0].stdout.startswith("skip"):
+        pytest.skip("needs userfaultfd, and Linux 5.18")
     assert passed(result) == {"memlock_cache_gives_way"}
 
 
@@ -191,9 +204,3 @@ def test_the_check_tells_what_the_ports_lack(tmp_path):
 def test_the_manual_lists_what_the_check_checks():
     section = (TOP / "doc/offloads.md").read_text().split("## What only a card")[1]
     assert re.findall(r"(?m)^\| `([a-z-]+)` \|", section) == ASSUMPTIONS and len(ASSUMPTIONS) > 5
-
-
-def test_contexts_that_are_alone():
-    done, counters = run_counted([*RDMA, "--ack-timeout=8"], [BUILD / "app/test/test-msg-alone"],
-                                 TACK_MSG_OPTIONS=BOTH, HWLOC_PLUGINS_PATH="/none")
-    assert done.returncode == 0 and counters["violations"] == 0, done.stdout + done.stderr
