@@ -431,6 +431,9 @@ clients_come_and_go_without_end(void **state)
 			assert_int_equal(pass(clients[i], 1, msg, 1000), i + 1);
 			assert_int_equal(pass(msg, i + 1, clients[i], 40000), 1);
 		}
+		/* A watch finds nothing left of how the last to have the rank went. */
+		tack_msg_wait(msg, NULL, 0, on_one_host() ? 0 : 100);
+		assert_int_equal(tack_msg_peer_status(msg, 1), 0);
 		for (int i = 0; i < at_once; i++)
 			tack_msg_close(clients[i]);
 		for (int i = 0; i < at_once; i++)
