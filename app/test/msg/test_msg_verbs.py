@@ -28,7 +28,7 @@ RUNS = {
         cache_is_never_stale"""),
     "two_nics_and_a_thread": ("", 2, "merge=sys,engine=thread", """
         nics_share_a_message remote_fence_reads_back remote_view_locked
-        process_child_is_refused"""),
+        process_child_is_refused guard_wrong_key_or_range"""),
     "a_hidden_nic": ("mv /dev/infiniband/uverbs1 /dev/hidden &&", 2, "", "remote_atomics"),
     "an_unplugged_nic": ("""mv /dev/hidden /dev/infiniband/uverbs1 &&
         ip link add loose type veth && rdma link add rxe2 type rxe netdev loose &&""",

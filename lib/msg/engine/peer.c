@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-#include "engine.h"
+#include "sides.h"
 
 /* A peer that keeps to its depth cannot make us owe it more answers. */
 #define MAX_CONTROLS (2 * MAX_DEPTH)
@@ -226,6 +226,7 @@ tmsg_mark_gone(struct tack_msg *msg, int peer, int status, bool died)
 		msg->engine.deaths[msg->engine.death_count++] = peer;
 	if (!msg->endpoint.alone)
 		tmsg_group_lose(msg, peer, status);
+	tell_marked_gone(msg, peer);
 }
 
 void

@@ -67,12 +67,19 @@ tell_matched(struct tack_msg *msg, struct request *receive)
 		tmsg_report_match(msg, receive);
 }
 
+/* A letter goes as soon as a peer is marked, so that it is ahead of every failure for its sake. */
 static inline void
-tell_gone(struct tack_msg *msg, int peer)
+tell_marked_gone(struct tack_msg *msg, int peer)
 {
 	if (msg->threaded)
 		post_to_caller(msg, &msg->peers[peer].gone_letter, LETTER_GONE);
-	else
+}
+
+/* A call must wait for the end of the step, which is still before the caller can look. */
+static inline void
+tell_gone(struct tack_msg *msg, int peer)
+{
+	if (!msg->threaded)
 		tmsg_handle_gone(msg, peer);
 }
 
