@@ -348,8 +348,8 @@ a_rank_is_kept_while_it_is_named(void **state)
 	assert_int_equal(tack_msg_submit(msg, ops, 1), 1);
 	assert_int_equal(tack_msg_reap_peer(msg, 1), -EAGAIN);
 	assert_int_equal(tack_msg_poll(msg, &done, 1), 1);
-	assert_true(tack_msg_queue_create(msg, &queue) == 0 &&
-		    tack_msg_queue_create(msg, &gate) == 0);
+	assert_int_equal(tack_msg_queue_create(msg, &queue), 0);
+	assert_int_equal(tack_msg_queue_create(msg, &gate), 0);
 	tack_msg_prep_wait(&ops[0], gate, 1);
 	tack_msg_prep_send(&ops[1], 1, 0, NULL, 0);
 	assert_int_equal(tack_msg_queue_submit(queue, ops, 2), 2);

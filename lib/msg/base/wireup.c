@@ -228,6 +228,11 @@ tmsg_wireup_gather(struct wireup *wireup, const void *mine, size_t size, void *a
 
 	if (wireup->sockets == NULL && wireup->launched)
 		return tmsg_pmix_gather(wireup, mine, size, all);
+	/* A context that is alone has met nobody. */
+	if (wireup->sockets == NULL) {
+		memcpy(all, mine, size);
+		return 0;
+	}
 	if (wireup->rank != 0) {
 		error = send_bytes(wireup, 0, mine, size);
 		return error != 0 ? error : receive_bytes(wireup, 0, all, size * wireup->size);

@@ -39,7 +39,7 @@ struct porter;
 
 /* verbs_porter.c */
 /* Adds its queue pair to our address. Destroy it in any case. */
-int tmsg_porter_create(struct endpoint *self, struct porter **porter);
+int tmsg_porter_create(struct endpoint *self, struct porter **made);
 /* Tells all who have called or pinged that we have closed. */
 void tmsg_porter_destroy(struct porter *porter);
 void tmsg_porter_after_fork(const struct porter *porter);

@@ -222,8 +222,9 @@ make_queues(struct porter *porter)
 	if (porter->buffers != NULL)
 		porter->region =
 			ibv_reg_mr(nic->pd, porter->buffers, BUFFERS_SIZE, IBV_ACCESS_LOCAL_WRITE);
-	if (porter->region != NULL)
-		porter->channel = ibv_create_comp_channel(nic->context);
+	if (porter->region == NULL)
+		return -errno;
+	porter->channel = ibv_create_comp_channel(nic->context);
 	if (porter->channel != NULL && fcntl(porter->channel->fd, F_SETFL, O_NONBLOCK) == 0)
 		porter->received = ibv_create_cq(nic->context, RECEIVES, NULL, porter->channel, 0);
 	if (porter->received != NULL)
