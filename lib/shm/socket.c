@@ -182,7 +182,7 @@ fetch_file(pid_t pid, const struct tack_shm_file *named, bool writable)
 	} else if (file.st_uid != process.st_uid && (file.st_mode & anybody) != anybody) {
 		fd = -EACCES;
 	} else {
-		snprintf(path, sizeof(path), "/proc/self/fd/%d", handle);
+		snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", handle);
 		fd = open(path, (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK);
 		fd = fd < 0 ? -errno : fd;
 	}

@@ -2,7 +2,7 @@
 # Copyright(c) 2026 The Tack contributors
 
 unit_tests += {
-    'msg-alone': {'sources': files('test_alone.c'), 'deps': tack_msg},
+    'msg-alone': {'sources': files('test_alone.c'), 'deps': [tack_msg, threads]},
     'msg-fabrics': {'sources': files('test_fabrics.c'), 'deps': tack_msg_internal},
     'msg-local': {'sources': files('test_local.c'), 'deps': tack_msg_internal},
     'msg-match': {'sources': files('test_match.c'), 'deps': tack_msg_internal},

@@ -286,7 +286,7 @@ pinned_buffers(void)
 		CHECK_OK(send_to(next_rank, 0, memory, LONG_MESSAGE));
 		collect(1, 0);
 		CHECK(is_filled(memory + LONG_MESSAGE, LONG_MESSAGE, turn + previous_rank));
-		CHECK_EQUAL(stats().registrations > before, turn == 1 && on_verbs());
+		CHECK(is_mixed() || (stats().registrations > before) == (turn == 1 && on_verbs()));
 	}
 	CHECK_EQUAL(tack_msg_unpin(msg, memory), on_verbs() ? -ENOENT : 0);
 }

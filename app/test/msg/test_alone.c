@@ -11,14 +11,18 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
+#include <pthread.h>
 #include <sched.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -264,6 +268,27 @@ one_never_named_may_compute_and_close(void **state)
 		assert_int_equal(tack_msg_wait(msg, &done, 1, 10), 0);
 }
 
+/* It never adds us, and we ask after it only once it has gone. */
+static void
+a_silent_close_is_no_death(void **state)
+{
+	struct tack_msg_completion done;
+	struct tack_msg_address its;
+	struct tack_msg *other;
+	struct tack_msg_op op;
+
+	(void)state;
+	assert_int_equal(tack_msg_open_alone(NULL, &other), 0);
+	tack_msg_get_address(other, &its);
+	assert_int_equal(tack_msg_add_peer(msg, &its), 1);
+	tack_msg_wait(msg, NULL, 0, on_verbs(1) ? 300 : 0);
+	tack_msg_close(other);
+	tack_msg_prep_recv(&op, TACK_MSG_ANY_SOURCE, 0, NULL, 0);
+	assert_int_equal(tack_msg_submit(msg, &op, 1), 1);
+	while (tack_msg_peer_status(msg, 1) == 0)
+		assert_int_equal(tack_msg_wait(msg, &done, 1, 10), 0);
+}
+
 /* It computes for longer than the timeout, before they have ever spoken. */
 static void
 a_busy_peer_is_waited_for(void **state)
@@ -443,6 +468,83 @@ clients_come_and_go_without_end(void **state)
 	assert_in_range(count_descriptors() - descriptors, 0, 2);
 }
 
+static void
+a_stranger_waits_while_descriptors_are_short(void **state)
+{
+	struct tack_msg *client = new_client();
+	struct rlimit before;
+	struct tack_msg_op op;
+
+	(void)state;
+	tack_msg_prep_send(&op, 1, 0, NULL, 0);
+	if (on_one_host()) {
+		assert_int_equal(tack_msg_inject(client, &op), 0);
+		getrlimit(RLIMIT_NOFILE, &before);
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 3, before.rlim_max });
+		tack_msg_poll(msg, NULL, 0);
+		setrlimit(RLIMIT_NOFILE, &before);
+		assert_int_equal(receive_from(TACK_MSG_ANY_SOURCE, NULL, 0).status, 0);
+		assert_int_equal(pass(msg, 1, client, 8), 1);
+	}
+	tack_msg_close(client);
+}
+
+static void
+one_that_is_not_dumpable_is_no_neighbour(void **state)
+{
+	struct tack_msg *hidden;
+	int peer;
+
+	(void)state;
+	assert_int_equal(prctl(PR_SET_DUMPABLE, 0UL), 0);
+	assert_int_equal(tack_msg_open_alone(NULL, &hidden), 0);
+	assert_int_equal(prctl(PR_SET_DUMPABLE, 1UL), 0);
+	peer = tack_msg_add_peer(hidden, &address);
+	if (peer < 0)
+		assert_non_null(strstr(tack_msg_error(), "not dumpable"));
+	else
+		assert_true(on_verbs(pass(hidden, peer, msg, 8)));
+	tack_msg_close(hidden);
+}
+
+static void *
+echo_once_first_thread_is_gone(void *unused)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/fd/2", (int)getpid());
+	while (access(path, F_OK) == 0)
+		sched_yield();
+	_exit(say_goodbye() != 0 || receive_from(1, NULL, 0).status != 0);
+	return unused;
+}
+
+static int
+end_first_thread(void)
+{
+	pthread_t thread;
+
+	if (pthread_create(&thread, NULL, echo_once_first_thread_is_gone, NULL) == 0)
+		syscall(SYS_exit, 0);
+	return -1;
+}
+
+static void
+one_whose_first_thread_has_ended_is_reached(void **state)
+{
+	struct tack_msg_address its;
+	char bytes[4];
+	pid_t child;
+
+	(void)state;
+	if (!on_one_host())
+		return;
+	child = start_child(end_first_thread, &its);
+	assert_int_equal(receive_from(TACK_MSG_ANY_SOURCE, bytes, sizeof(bytes)).status, 0);
+	assert_int_equal(send_to(1, NULL, 0), 0);
+	reap(child, 0);
+}
+
 static _Noreturn void
 poll_between_signals(int peers)
 {
@@ -519,6 +621,10 @@ main(int argc, char **argv)
 		TEST(peers_are_limited),
 		TEST(a_rank_is_kept_while_it_is_named),
 		TEST(clients_come_and_go_without_end),
+		TEST(a_silent_close_is_no_death),
+		TEST(a_stranger_waits_while_descriptors_are_short),
+		TEST(one_that_is_not_dumpable_is_no_neighbour),
+		TEST(one_whose_first_thread_has_ended_is_reached),
 		TEST(an_idle_poll_does_not_grow),
 	};
 

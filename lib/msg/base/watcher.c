@@ -99,7 +99,7 @@ static struct known_mapping
 survey(struct span span)
 {
 	static const char anonymous[] = " rw-p 00000000 00:00 0 ";
-	FILE *maps = fopen("/proc/self/maps", "re");
+	FILE *maps = fopen("/proc/thread-self/maps", "re");
 	struct known_mapping found = { { span.start, span.start }, true };
 	char *line = NULL, *rest;
 	size_t size = 0;

@@ -16,6 +16,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
@@ -31,22 +32,34 @@ struct lobby {
 	char why_no_verbs[256];
 };
 
-/* Neighbours have one kernel, one host name, one user, one space of pids and one host=. */
+static uint64_t
+name_namespace(const char *path)
+{
+	struct stat file;
+
+	return stat(path, &file) == 0 ? file.st_ino : 0;
+}
+
+/* Neighbours share all these facts. Nobody can open a process that is not dumpable, so it has none.
+ */
 static uint64_t
 name_host(const struct options *options)
 {
 	struct {
 		char host[HOST_ID_SIZE];
 		uint64_t user;
+		uint64_t users;
 		uint64_t pids;
 		uint64_t option;
-	} facts = { .user = geteuid(), .option = options->host };
+	} facts = { .user = geteuid(),
+		    .users = name_namespace("/proc/thread-self/ns/user"),
+		    .pids = name_namespace("/proc/thread-self/ns/pid"),
+		    .option = options->host };
 	uint64_t hash = UINT64_C(0xcbf29ce484222325);
-	struct stat pids;
 
+	if (options->transport == TRANSPORT_VERBS || prctl(PR_GET_DUMPABLE) != 1)
+		return tmsg_nonce();
 	tmsg_identify_host(facts.host);
-	if (stat("/proc/self/ns/pid", &pids) == 0)
-		facts.pids = pids.st_ino;
 	for (size_t i = 0; i < sizeof(facts); i++)
 		hash = (hash ^ ((const uint8_t *)&facts)[i]) * UINT64_C(0x100000001b3);
 	return hash;
@@ -150,8 +163,7 @@ open_home(struct endpoint *self)
 
 	self->address = (struct address){
 		.nonce = tmsg_nonce(),
-		.host = self->options->transport == TRANSPORT_VERBS ? tmsg_nonce()
-								    : name_host(self->options),
+		.host = name_host(self->options),
 		.budget = self->options->unexpected,
 		.version = WIRE_VERSION,
 	};
@@ -285,8 +297,7 @@ tmsg_alone_add(struct endpoint *self, const struct address *address)
 	if (address->host == self->address.host)
 		return tmsg_shm_home_visit(self, address);
 	if (!has_verbs(self))
-		return tmsg_fail(-ENETUNREACH, "the peer is on another host, and %s",
-				 self->lobby->why_no_verbs);
+		return tmsg_fail(-ENETUNREACH, NO_NEIGHBOUR ", and %s", self->lobby->why_no_verbs);
 	return tmsg_calls_add(self, address);
 }
 

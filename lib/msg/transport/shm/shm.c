@@ -169,10 +169,10 @@ int
 tmsg_shm_take_lock(struct endpoint *self, int fd, struct rank_info *own)
 {
 	struct flock lock = { .l_type = F_WRLCK, .l_start = self->rank, .l_len = 1 };
-	char path[sizeof("/proc/self/fd/-2147483648")];
+	char path[sizeof("/proc/thread-self/fd/-2147483648")];
 	struct shm *shm = self->shm;
 
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
 	shm->lock_fd = open(path, O_RDWR | O_CLOEXEC);
 	if (shm->lock_fd < 0 || fcntl(shm->lock_fd, F_OFD_SETLK, &lock) != 0)
 		return tmsg_fail_system(-errno, "cannot lock the shared memory through /proc");

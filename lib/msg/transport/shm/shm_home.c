@@ -12,8 +12,10 @@
  * by `in_use`, until the owner has forgotten that neighbour.
  */
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -36,8 +38,9 @@ struct home {
 	struct seat seats[TACK_MSG_MAX_RANKS];
 };
 
-/* These stand in for a peer that had gone before we came. */
-static struct rank_info closed = { .state = RANK_CLOSED }, dead = { .state = RANK_DEAD };
+/* These stand in for a peer that had gone before we came, or that we cannot enter. */
+static struct rank_info closed = { .state = RANK_CLOSED }, dead = { .state = RANK_DEAD },
+			unreachable = { .state = RANK_CLOSED };
 static const struct shm_peer no_peer = { .info = &closed, .seat = -1, .lock_fd = -1, .bell = -1 };
 
 static size_t
@@ -99,7 +102,7 @@ open_bell(pid_t pid, struct tack_shm_file named)
 		return -errno;
 	if (fstat(handle, &file) == 0 && S_ISFIFO(file.st_mode) &&
 	    (uint32_t)file.st_ino == named.inode) {
-		snprintf(path, sizeof(path), "/proc/self/fd/%d", handle);
+		snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", handle);
 		fd = open(path, O_RDWR | O_CLOEXEC | O_NONBLOCK);
 		fd = fd < 0 ? -errno : fd;
 	}
@@ -184,11 +187,35 @@ let_go(struct shm_peer *other)
 	other->lock_fd = other->bell = -1;
 }
 
+/* A process whose first thread has ended shows its descriptors only through the others. */
+static int
+fetch_home(const struct address *address, pid_t *thread, struct tack_shm_fds *fds)
+{
+	char path[sizeof("/proc/-2147483648/task")];
+	int error = tack_shm_fetch(address->pid, &address->home, 1, true, fds);
+	const struct dirent *task;
+	DIR *tasks;
+
+	*thread = address->pid;
+	snprintf(path, sizeof(path), "/proc/%d/task", address->pid);
+	tasks = error == -ENOENT || error == -EACCES ? opendir(path) : NULL;
+	if (tasks == NULL)
+		return error;
+	while (error != 0 && (task = readdir(tasks)) != NULL) {
+		*thread = atoi(task->d_name);
+		if (*thread > 0 && tack_shm_fetch(*thread, &address->home, 1, true, fds) == 0)
+			error = 0;
+	}
+	closedir(tasks);
+	return error;
+}
+
 static int
 enter(const struct endpoint *self, struct shm_peer *other, const struct address *address)
 {
 	struct tack_shm_fds fds;
-	int error = tack_shm_fetch(address->pid, &address->home, 1, true, &fds);
+	pid_t thread;
+	int error = fetch_home(address, &thread, &fds);
 
 	if (error != 0)
 		return error;
@@ -200,7 +227,7 @@ enter(const struct endpoint *self, struct shm_peer *other, const struct address 
 		return error;
 	if (home_in(&other->home)->nonce != address->nonce)
 		return -ESTALE;
-	other->bell = open_bell(address->pid, home_in(&other->home)->bell);
+	other->bell = open_bell(thread, home_in(&other->home)->bell);
 	return other->bell < 0 ? other->bell : take_seat(self, other);
 }
 
@@ -214,9 +241,24 @@ tmsg_shm_home_enter(struct endpoint *self, int rank, const struct address *addre
 	return enter(self, other, address);
 }
 
-/* A peer that cannot be entered is added as gone, if it is or if that is wanted. */
+static bool
+means_gone(int error)
+{
+	return error == -ENOENT || error == -ESRCH || error == -ESTALE;
+}
+
+/* Gives a rank to a peer that has been entered, or else is to count as gone. */
 static int
-add(struct endpoint *self, const struct address *address, bool in_any_case)
+add(struct endpoint *self, const struct address *address, struct shm_peer *other)
+{
+	other->rank = tmsg_peer_add(self, address, RING_MAX_PAYLOAD,
+				    other->lock_fd >= 0 ? &home_in(&other->home)->cpus : NULL);
+	self->shm->peers[other->rank] = *other;
+	return other->rank;
+}
+
+int
+tmsg_shm_home_visit(struct endpoint *self, const struct address *address)
 {
 	struct shm_peer other = no_peer;
 	int error = tmsg_peers_have_room(self);
@@ -226,22 +268,49 @@ add(struct endpoint *self, const struct address *address, bool in_any_case)
 	error = enter(self, &other, address);
 	if (error != 0)
 		let_go(&other);
-	if (error == -EUSERS && !in_any_case)
+	if (error == -EUSERS)
 		return tmsg_fail(error, "process %d has all its %d ranks in use", address->pid,
 				 TACK_MSG_MAX_RANKS);
-	if (error != 0 && error != -ENOENT && error != -ESRCH && error != -ESTALE && !in_any_case)
+	if (error != 0 && !means_gone(error))
 		return tmsg_fail(error, "cannot open the memory of process %d through /proc: %s",
 				 address->pid, tack_shm_strerror(error));
-	other.rank = tmsg_peer_add(self, address, RING_MAX_PAYLOAD,
-				   error == 0 ? &home_in(&other.home)->cpus : NULL);
-	self->shm->peers[other.rank] = other;
-	return other.rank;
+	return add(self, address, &other);
 }
 
-int
-tmsg_shm_home_visit(struct endpoint *self, const struct address *address)
+static bool
+is_held(const struct shm *shm, int seat)
 {
-	return add(self, address, false);
+	struct flock lock = { .l_type = F_WRLCK, .l_start = TACK_MSG_MAX_RANKS + seat, .l_len = 1 };
+
+	return fcntl(shm->lock_fd, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+}
+
+/*
+ * Returns the rank of a stranger who has written to us, or -EAGAIN while we lack the means. One
+ * that lives but cannot be entered is heard out, and then counts as closed.
+ */
+static int
+add_stranger(struct endpoint *self, const struct address *address, int seat)
+{
+	struct shm_peer other = no_peer;
+	int error = tmsg_peers_have_room(self), rank;
+
+	if (error != 0)
+		return error;
+	error = enter(self, &other, address);
+	if (error == 0)
+		return add(self, address, &other);
+	let_go(&other);
+	if (means_gone(error) || !is_held(self->shm, seat))
+		return add(self, address, &other);
+	if (error == -EMFILE || error == -ENFILE || error == -ENOMEM)
+		return -EAGAIN;
+	other.info = &unreachable;
+	rank = add(self, address, &other);
+	tmsg_peer_explain(self, rank,
+			  error == -EUSERS ? "all its ranks are in use"
+					   : "we cannot open its memory through /proc");
+	return rank;
 }
 
 /* The seat is vacant again once its holder has let go. */
@@ -252,8 +321,9 @@ turn_away(struct shm *shm, int seat)
 	atomic_fetch_and(&shm->rank_info->writers[seat / 64], ~rank_bit(seat));
 }
 
-/* The peer that holds a seat, or NULL if it is not to be heard. */
-static struct shm_peer *
+/* The rank that holds a seat. -EAGAIN if that is to wait; any other error if it is not to be heard.
+ */
+static int
 holder_of(struct endpoint *self, int seat)
 {
 	struct shm *shm = self->shm;
@@ -261,15 +331,15 @@ holder_of(struct endpoint *self, int seat)
 	int rank;
 
 	if ((atomic_load(&shm->rank_info->disconnected[seat / 64]) & rank_bit(seat)) != 0)
-		return NULL;
+		return -ECONNRESET;
 	rank = tmsg_peer_find(self, &address);
 	if (rank < 0 && self->alone)
-		rank = add(self, &address, true);
-	if (rank >= 0 && shm->peers[rank].info != NULL && shm->peers[rank].seat < 0 &&
-	    tmsg_peer_status(self, rank) == 0)
-		return &shm->peers[rank];
+		rank = add_stranger(self, &address, seat);
+	if (rank == -EAGAIN || (rank >= 0 && shm->peers[rank].info != NULL &&
+				shm->peers[rank].seat < 0 && tmsg_peer_status(self, rank) == 0))
+		return rank;
 	self->stats->refused++;
-	return NULL;
+	return -ECONNRESET;
 }
 
 void
@@ -277,14 +347,17 @@ tmsg_shm_home_welcome(struct endpoint *self, int seat)
 {
 	struct shm *shm = self->shm;
 	struct seat *taken = &home_in(&shm->region)->seats[seat];
-	struct shm_peer *other = holder_of(self, seat);
+	int rank = holder_of(self, seat);
+	struct shm_peer *other;
 
-	if (other == NULL) {
-		turn_away(shm, seat);
+	if (rank < 0) {
+		if (rank != -EAGAIN)
+			turn_away(shm, seat);
 		return;
 	}
+	other = &shm->peers[rank];
 	atomic_store(&taken->in_use, 1);
-	if (other->lock_fd < 0 && !atomic_load(&taken->closed))
+	if (other->info == &closed && !atomic_load(&taken->closed))
 		other->info = &dead;
 	other->seat = seat;
 	other->reader.ring = ring_in(shm->region.base + ring_offset(seat), seat);

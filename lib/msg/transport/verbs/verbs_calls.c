@@ -94,6 +94,12 @@ calls_after_fork(struct endpoint *self)
 	tmsg_verbs.after_fork(self);
 }
 
+static void
+ping(const struct endpoint *self, const struct address *address)
+{
+	tmsg_porter_send(calls_of(self)->porter, address, &(struct note){ .stage = CALL_PING });
+}
+
 int
 tmsg_calls_add(struct endpoint *self, const struct address *address)
 {
@@ -103,7 +109,7 @@ tmsg_calls_add(struct endpoint *self, const struct address *address)
 	if (rank != 0)
 		return rank;
 	if (address->nic_count < 1 || address->nic_count > TACK_MSG_MAX_NICS)
-		return tmsg_fail(-ENETUNREACH, "the peer is on another host, and has no RDMA NIC");
+		return tmsg_fail(-ENETUNREACH, NO_NEIGHBOUR ", and it has no RDMA NIC");
 	if (address->link != self->address.link)
 		return tmsg_fail(-ENETUNREACH, "the peer's NIC is on another link layer; name NICs "
 					       "of one with allow= or group=");
@@ -113,6 +119,8 @@ tmsg_calls_add(struct endpoint *self, const struct address *address)
 	peer->lane_count = MAX(self->address.nic_count, address->nic_count);
 	peer->main_lane = (self->address.nonce ^ address->nonce) % peer->lane_count;
 	TAILQ_INIT(&peer->transfers);
+	/* It may never add us, and must still tell us of its close. */
+	ping(self, address);
 	return rank;
 }
 
@@ -261,8 +269,7 @@ ask(struct endpoint *self, int rank)
 	if (calls->clock - call->asked_at > patience)
 		give_up(self, rank, -ECONNRESET, "it has been silent for timeout_ms");
 	else if (call->stage == CALL_NONE)
-		tmsg_porter_send(calls->porter, &call->address,
-				 &(struct note){ .stage = CALL_PING });
+		ping(self, &call->address);
 	else
 		tell(self, rank);
 }
@@ -327,7 +334,7 @@ calls_leave(struct endpoint *self)
 	struct calls *calls = calls_of(self);
 
 	for (int rank = 0; rank < self->size && !calls->left; rank++)
-		if (calls->to[rank].stage != CALL_NONE && !peer_at(self, rank)->ready &&
+		if (peer_at(self, rank)->lane_count != 0 && !peer_at(self, rank)->ready &&
 		    tmsg_peer_status(self, rank) == 0)
 			refuse(self, &calls->to[rank].address);
 	calls->left = true;

@@ -16,6 +16,8 @@
 
 #include "verbs.h"
 
+#define NO_NEIGHBOUR "the peer has another host, user or namespace, or one of us is not dumpable"
+
 /* How far the sender has come with its receiver. */
 enum call_stage {
 	CALL_NONE,	/* in a note: the porter's acknowledgement */

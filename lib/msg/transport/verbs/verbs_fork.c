@@ -38,7 +38,7 @@ tmsg_verbs_allow_fork(void)
 static struct mappings
 find_mappings(void)
 {
-	FILE *maps = fopen("/proc/self/maps", "re");
+	FILE *maps = fopen("/proc/thread-self/maps", "re");
 	struct mappings found = { 0 };
 	char *line = NULL, *rest;
 	size_t size = 0;
