@@ -63,6 +63,14 @@ registers_once(char *buffer)
 	CHECK_EQUAL(pass(buffer + 100, SIZE / 2), 0);
 }
 
+/* A receive may be registered twice: for a card that matches tags, and then for its fetch. */
+static void
+is_not_cached(char *buffer, size_t length)
+{
+	for (int turn = 0; turn < 2; turn++)
+		CHECK(pass(buffer, length) > 0);
+}
+
 static void
 ignore(struct watcher *watcher, struct span span)
 {
@@ -121,7 +129,7 @@ passes_over_shared_memory(void)
 	char *buffer = map(NULL, SIZE, MAP_SHARED);
 
 	if (rank < 2)
-		CHECK_EQUAL(pass(buffer, SIZE) + pass(buffer, SIZE), 2);
+		is_not_cached(buffer, SIZE);
 }
 
 /* It has room for two. */
@@ -137,7 +145,7 @@ drops_the_oldest(void)
 		return;
 	for (size_t i = 0; i < DIM(turns); i++)
 		CHECK_EQUAL(pass(buffer + turns[i][0] * SIZE, SIZE), turns[i][1]);
-	CHECK_EQUAL(pass(buffer, 3 * SIZE) + pass(buffer, 3 * SIZE), 2);
+	is_not_cached(buffer, 3 * SIZE);
 	CHECK_EQUAL(pass(buffer, SIZE), 0);
 }
 
@@ -170,7 +178,7 @@ caches_nothing(void)
 	char *buffer = map(NULL, SIZE, MAP_PRIVATE);
 
 	CHECK_EQUAL(ibv_is_fork_initialized(), IBV_FORK_ENABLED);
-	CHECK_EQUAL(pass(buffer, SIZE) + pass(buffer, SIZE), 2);
+	is_not_cached(buffer, SIZE);
 }
 
 const struct test_case cache_cases[] = {
