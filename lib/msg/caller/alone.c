@@ -34,7 +34,22 @@ tack_msg_add_peer(struct tack_msg *msg, const struct tack_msg_address *address)
 		return rank;
 	memcpy(&theirs, address, sizeof(theirs));
 	rank = tmsg_peer_find(&msg->endpoint, &theirs);
-	return rank >= 0 ? rank : tmsg_alone_add(&msg->endpoint, &theirs);
+	if (rank < 0)
+		return tmsg_alone_add(&msg->endpoint, &theirs);
+	msg->peers[rank].excused = false;
+	return rank;
+}
+
+int
+tack_msg_excuse_peer(struct tack_msg *msg, int peer)
+{
+	int error = check_alone(msg);
+
+	if (error == 0)
+		error = tmsg_check_rank(msg, peer);
+	if (error == 0)
+		msg->peers[peer].excused = true;
+	return error;
 }
 
 int

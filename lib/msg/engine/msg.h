@@ -149,6 +149,7 @@ struct peer {
 	uint64_t nonce; /* of its address */
 	int status;	/* not 0: it is gone, though perhaps its requests have not failed yet */
 	bool died;	/* rather than closed */
+	bool excused;	/* its death is to count as a close */
 	bool requests_failed;
 	bool neighbour; /* it counts among the engine's */
 	bool reaped;	/* it stays gone until a new peer takes its rank */

@@ -217,12 +217,12 @@ tmsg_mark_gone(struct tack_msg *msg, int peer, int status, bool died)
 	if (gone->status != 0)
 		return;
 	gone->status = status;
-	gone->died = died;
+	gone->died = died && !gone->excused;
 	for (int space = 0; space < SPACE_COUNT; space++)
 		gone->channels[space].credits = 0;
 	msg->engine.failures_due = true;
 	msg->engine.gone_count++;
-	if (died)
+	if (gone->died)
 		msg->engine.deaths[msg->engine.death_count++] = peer;
 	if (!msg->endpoint.alone)
 		tmsg_group_lose(msg, peer, status);

@@ -241,7 +241,7 @@ int tack_msg_open(const char *job, int rank, int size, const char *options, stru
  */
 int tack_msg_open_alone(const char *options, struct tack_msg **msg);
 
-/** The next five are for such a context. Pass its address to its peers by any means. */
+/** The next six are for such a context. Pass its address to its peers by any means. */
 int tack_msg_get_address(const struct tack_msg *msg, struct tack_msg_address *address);
 
 /**
@@ -251,6 +251,10 @@ int tack_msg_get_address(const struct tack_msg *msg, struct tack_msg_address *ad
  * TACK_MSG_MAX_RANKS ranks in use.
  */
 int tack_msg_add_peer(struct tack_msg *msg, const struct tack_msg_address *address);
+
+/** Until it is added again, this peer's death counts as a close, and so fails no other's receive.
+ */
+int tack_msg_excuse_peer(struct tack_msg *msg, int peer);
 
 /**
  * Frees the rank of a peer that is gone, with its descriptors and queue pairs, and returns it. Only
