@@ -6,13 +6,11 @@
 
 #include <errno.h>
 #include <sys/epoll.h>
-#include <time.h>
 
 #include "provider.h"
 
 #define MIN_MULTI_RECV 64
-/* For injected messages that a receiver has had no room for. It may never want them. */
-#define CLOSE_PATIENCE_S 10
+#define CLOSE_PATIENCE_MS 10000
 
 static const uint64_t counted_flags[COUNTED] = {
 	[COUNT_SEND] = FI_SEND,
@@ -146,23 +144,33 @@ endpoint_control(struct fid *fid, int command, void *argument)
 	return error;
 }
 
-static void
+/* What has come is dropped meanwhile, or two that close would wait for each other. */
+static bool
+owes_nothing(const void *subject)
+{
+	struct endpoint *endpoint = (struct endpoint *)subject;
+
+	if (endpoint->owed != 0)
+		tfi_discard_all(endpoint, TACK_MSG_ANY_SOURCE);
+	return endpoint->owed == 0;
+}
+
+/*
+ * Injected messages wait here until their receiver has room, closes or dies. If that may be an
+ * endpoint of this domain, the program may have to act first.
+ */
+static bool
 deliver_what_is_owed(struct endpoint *endpoint)
 {
-	time_t began = time(NULL);
+	struct domain *domain = endpoint->domain;
+	bool has_siblings = LIST_NEXT(LIST_FIRST(&domain->endpoints), in_domain) != NULL;
 
-	for (unsigned int owed = endpoint->owed; owed != 0; owed = endpoint->owed) {
-		tack_msg_wait(endpoint->msg, NULL, 0, 1);
-		tfi_progress(endpoint->domain);
-		if (endpoint->owed < owed)
-			began = time(NULL);
-		if (time(NULL) - began <= CLOSE_PATIENCE_S)
-			continue;
-		FI_WARN(&tfi_provider, FI_LOG_EP_CTRL,
-			"closing with %u injected messages that nobody has received\n",
-			endpoint->owed);
-		return;
-	}
+	tfi_do_chores(endpoint);
+	if (tfi_wait_alone(domain, owes_nothing, endpoint, has_siblings ? CLOSE_PATIENCE_MS : -1))
+		return true;
+	FI_WARN(&tfi_provider, FI_LOG_EP_CTRL,
+		"cannot close yet: nobody has received %u injected messages\n", endpoint->owed);
+	return false;
 }
 
 static int
@@ -174,8 +182,13 @@ endpoint_close(struct fid *fid)
 
 	domain_lock(domain);
 	endpoint->tx.queue = endpoint->rx.queue = NULL;
+	if (endpoint->enabled && !deliver_what_is_owed(endpoint)) {
+		endpoint->tx.queue = queues[0];
+		endpoint->rx.queue = queues[1];
+		domain_unlock(domain);
+		return -FI_EBUSY;
+	}
 	if (endpoint->enabled) {
-		deliver_what_is_owed(endpoint);
 		epoll_ctl(domain->events, EPOLL_CTL_DEL, tack_msg_descriptor(endpoint->msg), NULL);
 		LIST_REMOVE(endpoint, in_domain);
 	}
@@ -298,7 +311,7 @@ tfi_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep
 	TAILQ_INIT(&endpoint->receives);
 	TAILQ_INIT(&endpoint->multis);
 	for (int rank = 0; rank < TACK_MSG_MAX_RANKS; rank++)
-		endpoint->sources[rank] = FI_ADDR_NOTAVAIL;
+		endpoint->partners[rank].source = FI_ADDR_NOTAVAIL;
 	*ep = &endpoint->fid;
 	return 0;
 }

@@ -47,6 +47,7 @@ static __attribute__((noinline)) int
 send_later(struct endpoint *endpoint, struct message message, struct tack_msg_op *op)
 {
 	bool injected = (message.flags & FI_INJECT) != 0;
+	bool flushed = needs_answer(endpoint, op->peer, message.flags);
 	struct pending *send;
 	int error = -FI_ENOMEM;
 
@@ -60,6 +61,7 @@ send_later(struct endpoint *endpoint, struct message message, struct tack_msg_op
 	if (tfi_pending_source(send, message.iov, message.count, injected)) {
 		op->src = send->bytes;
 		op->length = send->length;
+		op->label |= flushed ? LABEL_FLUSHED : 0;
 		error = submit_part(endpoint, send, op);
 	}
 	if (error != 0) {
@@ -68,7 +70,7 @@ send_later(struct endpoint *endpoint, struct message message, struct tack_msg_op
 	}
 	send->owed = injected;
 	endpoint->owed += injected;
-	if (needs_answer(endpoint, op->peer, message.flags))
+	if (flushed)
 		send->error = -tfi_flush(endpoint, send);
 	return 0;
 }
@@ -134,22 +136,6 @@ send_message(struct fid_ep *ep, const struct message *message)
 	return error;
 }
 
-static inline int
-discard(struct endpoint *endpoint, struct tack_msg_message *claim)
-{
-	struct pending *pending = pending_new(endpoint, PENDING_SILENT, NULL, 0, false);
-	struct tack_msg_op op;
-	int error;
-
-	if (pending == NULL)
-		return -FI_ENOMEM;
-	tack_msg_prep_recv_claimed(&op, claim, NULL, 0);
-	error = submit_part(endpoint, pending, &op);
-	if (error != 0)
-		pending_free(endpoint, pending);
-	return error;
-}
-
 static inline struct tack_msg_message **
 claim_in(void *context)
 {
@@ -181,7 +167,7 @@ peek(struct endpoint *endpoint, const struct message *message, int source)
 		tfi_report(endpoint, &report, true);
 		return 0;
 	}
-	if ((message->flags & FI_DISCARD) != 0 && (result = discard(endpoint, claim)) != 0)
+	if ((message->flags & FI_DISCARD) != 0 && (result = tfi_discard(endpoint, claim)) != 0)
 		return result;
 	if ((message->flags & (FI_CLAIM | FI_DISCARD)) == FI_CLAIM)
 		*claim_in(message->context) = claim;
@@ -189,7 +175,7 @@ peek(struct endpoint *endpoint, const struct message *message, int source)
 	report.entry.len = found.length;
 	report.entry.data = found.data;
 	report.entry.tag = found.tag;
-	report.source = endpoint->sources[found.peer];
+	report.source = endpoint->partners[found.peer].source;
 	tfi_report(endpoint, &report, true);
 	return 0;
 }

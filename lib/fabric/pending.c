@@ -134,6 +134,35 @@ tfi_send_own(struct endpoint *endpoint, int peer, uint64_t tag, const void *byte
 	return error;
 }
 
+int
+tfi_discard(struct endpoint *endpoint, struct tack_msg_message *claim)
+{
+	struct pending *pending = pending_new(endpoint, PENDING_SILENT, NULL, 0, false);
+	struct tack_msg_op op;
+	int error;
+
+	if (pending == NULL)
+		return -FI_ENOMEM;
+	tack_msg_prep_recv_claimed(&op, claim, NULL, 0);
+	error = submit_part(endpoint, pending, &op);
+	if (error != 0)
+		pending_free(endpoint, pending);
+	return error;
+}
+
+void
+tfi_discard_all(struct endpoint *endpoint, int source)
+{
+	struct tack_msg_message *claim;
+	struct tack_msg_op op;
+
+	tack_msg_prep_recv_masked(&op, source, 0, 0, NULL, 0);
+	op.flags = TACK_MSG_PATIENT;
+	for (op.label = LANE_TAGGED; op.label <= LANE_UNTAGGED; op.label++)
+		while (tack_msg_claim(endpoint->msg, &op, NULL, &claim) > 0)
+			tfi_discard(endpoint, claim);
+}
+
 void
 tfi_post_multis(struct endpoint *endpoint)
 {

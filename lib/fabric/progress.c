@@ -17,6 +17,8 @@
 /* Requests and multi-receives take one message for each poll of the library. */
 #define MOST_POLLS 32
 #define SPIN_US 200
+/* From so many ranks on, what a peer has left behind does not keep its rank. */
+#define RANKS_SHORT (TACK_MSG_MAX_RANKS / 4)
 
 static inline void
 describe(const struct pending *receive, const struct tack_msg_completion *done,
@@ -35,7 +37,7 @@ report_receive(struct endpoint *endpoint, const struct pending *receive,
 	       const struct tack_msg_completion *done)
 {
 	struct report report = { .error = -done->status,
-				 .source = done->peer >= 0 ? endpoint->sources[done->peer]
+				 .source = done->peer >= 0 ? endpoint->partners[done->peer].source
 							   : FI_ADDR_NOTAVAIL };
 
 	describe(receive, done, &report.entry);
@@ -66,7 +68,8 @@ end_receive_quickly(struct endpoint *endpoint, const struct tack_msg_completion 
 	struct queue *queue = endpoint->rx.queue;
 
 	if (receive->kind != PENDING_RECEIVE || done->status != 0 || receive->copy != NULL ||
-	    !receive->wanted || endpoint->counters[COUNT_RECV] != NULL || queue == NULL ||
+	    (TACK_MSG_LABEL(done->flags) & LABEL_FLUSHED) != 0 || !receive->wanted ||
+	    endpoint->counters[COUNT_RECV] != NULL || queue == NULL ||
 	    queue->outlet == queue->outlet_end || queue->head != queue->tail)
 		return false;
 	TAILQ_REMOVE(&endpoint->receives, receive, entry);
@@ -124,6 +127,8 @@ dispatch(struct endpoint *endpoint, const struct tack_msg_completion *done)
 	enum pending_kind kind = pending->kind;
 
 	pending->parts--;
+	if ((TACK_MSG_LABEL(done->flags) & LABEL_FLUSHED) != 0)
+		tfi_acknowledge(endpoint, done->peer, false);
 	if (kind == PENDING_RECEIVE) {
 		end_receive(endpoint, pending, done);
 	} else if (kind == PENDING_SEND) {
@@ -175,11 +180,20 @@ waits_behind_multi(const struct endpoint *endpoint, int rank)
 void
 tfi_reap(struct endpoint *endpoint)
 {
-	for (int rank = tack_msg_size(endpoint->msg) - 1; rank > 0; rank--)
-		if (endpoint->slot_counts[rank] == 0 &&
-		    tack_msg_peer_transport(endpoint->msg, rank) != NULL &&
-		    !waits_behind_multi(endpoint, rank))
-			tack_msg_reap_peer(endpoint->msg, rank);
+	int size = tack_msg_size(endpoint->msg);
+
+	for (int rank = 1; rank < size; rank++) {
+		struct partner *partner = &endpoint->partners[rank];
+
+		if (partner->slots != 0 || tack_msg_peer_transport(endpoint->msg, rank) == NULL ||
+		    waits_behind_multi(endpoint, rank))
+			continue;
+		if (tack_msg_reap_peer(endpoint->msg, rank) == rank)
+			*partner = (struct partner){ .source = FI_ADDR_NOTAVAIL };
+		else if (partner->removed && size >= RANKS_SHORT &&
+			 tack_msg_peer_status(endpoint->msg, rank) != 0)
+			tfi_discard_all(endpoint, rank);
+	}
 }
 
 void
@@ -313,4 +327,20 @@ tfi_wait(struct domain *domain, struct waiter *waiter, bool (*holds)(const void 
 		domain_lock(domain);
 	}
 	return true;
+}
+
+bool
+tfi_wait_alone(struct domain *domain, bool (*holds)(const void *), const void *subject,
+	       int timeout_ms)
+{
+	struct waiter waiter;
+	bool held;
+
+	if (tfi_waiter_open(&waiter, domain, FI_WAIT_FD) != 0) {
+		tfi_waiter_close(&waiter);
+		tfi_waiter_open(&waiter, domain, FI_WAIT_NONE);
+	}
+	held = tfi_wait(domain, &waiter, holds, subject, timeout_ms);
+	tfi_waiter_close(&waiter);
+	return held;
 }

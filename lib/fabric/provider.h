@@ -46,9 +46,11 @@
 #define LANE_UNTAGGED 1
 #define LANE_OWN 2
 #define LABEL_HAS_DATA (TACK_MSG_LANES + 1)
+#define LABEL_FLUSHED (2 * LABEL_HAS_DATA) /* a REQUEST_FLUSH follows it */
 
 /* The tags in our own lane. The last two come with a request's number. */
 #define TAG_REQUEST 0
+#define TAG_ARRIVED 1 /* answers a flush */
 #define TAG_REPLY (UINT64_C(1) << 63)
 #define TAG_PAYLOAD (UINT64_C(1) << 62)
 
@@ -210,6 +212,14 @@ struct side {
 	uint64_t forced; /* FI_COMPLETION, unless completions are selective */
 };
 
+/* What an endpoint knows of a rank. */
+struct partner {
+	fi_addr_t source;   /* one of the vector's slots that have it */
+	unsigned int slots; /* how many do */
+	bool removed;	    /* from the last of those */
+	int flushes_ahead;  /* of the messages that they follow; see tfi_acknowledge() */
+};
+
 struct endpoint {
 	struct fid_ep fid;
 	struct domain *domain;
@@ -235,9 +245,7 @@ struct endpoint {
 	unsigned int polls;
 	struct request *inbox; /* not NULL: it serves requests */
 	bool listening;	       /* for the next */
-	/* For each rank: how many slots of the vector have it, and one of those. */
-	unsigned int slot_counts[TACK_MSG_MAX_RANKS];
-	fi_addr_t sources[TACK_MSG_MAX_RANKS];
+	struct partner partners[TACK_MSG_MAX_RANKS];
 };
 
 #define REQUEST_BYTES 4096 /* longer reads and writes go as messages of their own */
@@ -310,6 +318,10 @@ bool tfi_pending_sink(struct pending *pending, const struct iovec *iov, size_t c
 /* Sends bytes of the provider's own, which need not outlast the call. */
 int tfi_send_own(struct endpoint *endpoint, int peer, uint64_t tag, const void *bytes,
 		 size_t length, uint32_t data);
+/* Receives a claimed message into nothing. */
+int tfi_discard(struct endpoint *endpoint, struct tack_msg_message *claim);
+/* Likewise all early messages from a rank, or from any source. */
+void tfi_discard_all(struct endpoint *endpoint, int source);
 /* Posts the first of the multis, after those before it that are plain receives. */
 void tfi_post_multis(struct endpoint *endpoint);
 
@@ -322,6 +334,8 @@ void tfi_atomic_apply(const struct request *request, char *target);
 struct region *tfi_region_find(const struct domain *domain, uint64_t key);
 /* Posts the receive of the next request, if there is none. */
 int tfi_listen(struct endpoint *endpoint);
+/* For a flush, and for the receive of a message that has one. */
+void tfi_acknowledge(struct endpoint *endpoint, int peer, bool for_flush);
 void tfi_serve(struct endpoint *endpoint, const struct tack_msg_completion *done);
 void tfi_target_done(struct endpoint *endpoint, struct pending *pending, int status);
 
@@ -345,6 +359,9 @@ bool tfi_arm(struct domain *domain, struct waiter *waiter);
  */
 bool tfi_wait(struct domain *domain, struct waiter *waiter, bool (*holds)(const void *),
 	      const void *subject, int timeout_ms);
+/* The same, for a call that has no queue or counter. */
+bool tfi_wait_alone(struct domain *domain, bool (*holds)(const void *), const void *subject,
+		    int timeout_ms);
 
 /* request.c */
 /* Has the target acknowledge all that was sent to it, as one more part. */

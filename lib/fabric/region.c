@@ -6,6 +6,8 @@
 
 #include "provider.h"
 
+#define CLOSE_PATIENCE_MS 1000
+
 static int
 region_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
@@ -30,6 +32,12 @@ region_control(struct fid *fid, int command, void *argument)
 	return command == FI_ENABLE ? 0 : -FI_ENOSYS;
 }
 
+static bool
+is_unused(const void *region)
+{
+	return ((const struct region *)region)->users == 0;
+}
+
 /* A transfer that has begun must end first, since the program may then free the memory. */
 static int
 region_close(struct fid *fid)
@@ -38,9 +46,11 @@ region_close(struct fid *fid)
 	struct domain *domain = region->domain;
 
 	domain_lock(domain);
+	if (!is_unused(region) && !tfi_wait_alone(domain, is_unused, region, CLOSE_PATIENCE_MS)) {
+		domain_unlock(domain);
+		return -FI_EBUSY;
+	}
 	LIST_REMOVE(region, in_bucket);
-	while (region->users != 0)
-		tfi_progress(domain);
 	if (region->counter != NULL)
 		region->counter->users--;
 	domain_unlock(domain);

@@ -22,7 +22,8 @@ ask(struct endpoint *endpoint, struct pending *pending, struct request *request,
 	int error;
 
 	request->number = endpoint->next_number++;
-	prep_own_receive(&op, pending->peer, TAG_REPLY | request->number,
+	prep_own_receive(&op, pending->peer,
+			 request->kind == REQUEST_FLUSH ? TAG_ARRIVED : TAG_REPLY | request->number,
 			 returns ? pending->bytes : NULL, returns ? pending->length : 0);
 	error = submit_part(endpoint, pending, &op);
 	if (error == 0)

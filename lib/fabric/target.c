@@ -95,6 +95,24 @@ reply(struct endpoint *endpoint, int peer, uint64_t number, const void *bytes, s
 		FI_WARN(&tfi_provider, FI_LOG_EP_DATA, "no memory for a reply\n");
 }
 
+/*
+ * A program may leave once it has received a message, before the flush behind that has come. But
+ * messages arrive in order, so the nth such receive proves as much as the nth flush, and whichever
+ * is first answers.
+ */
+void
+tfi_acknowledge(struct endpoint *endpoint, int peer, bool for_flush)
+{
+	int *ahead = &endpoint->partners[peer].flushes_ahead;
+
+	if ((for_flush ? (*ahead)++ >= 0 : (*ahead)-- <= 0) &&
+	    tfi_send_own(endpoint, peer, TAG_ARRIVED, NULL, 0, 0) != 0)
+		FI_WARN(&tfi_provider, FI_LOG_EP_DATA, "no memory for an acknowledgement\n");
+	/* The inbox is in use while a flush is served. */
+	if (!for_flush)
+		tfi_listen(endpoint);
+}
+
 static void
 tell_program(struct endpoint *endpoint, const struct pending *access)
 {
@@ -103,7 +121,7 @@ tell_program(struct endpoint *endpoint, const struct pending *access)
 			   .len = access->length,
 			   .buf = access->bytes,
 			   .data = access->data },
-		.source = endpoint->sources[access->peer],
+		.source = endpoint->partners[access->peer].source,
 	};
 
 	if ((access->flags & FI_REMOTE_WRITE) != 0)
@@ -206,9 +224,11 @@ tfi_serve(struct endpoint *endpoint, const struct tack_msg_completion *done)
 
 	if (done->status != 0 || done->length < offsetof(struct request, bytes))
 		return;
-	if (request->kind != REQUEST_FLUSH)
+	if (request->kind == REQUEST_FLUSH)
+		tfi_acknowledge(endpoint, done->peer, true);
+	else
 		error = is_well_formed(request, done->length) ? obey(endpoint, request, done->peer)
 							      : -FI_EINVAL;
-	if (request->kind == REQUEST_FLUSH || error != 0)
+	if (error != 0)
 		reply(endpoint, done->peer, request->number, NULL, 0, error);
 }

@@ -13,16 +13,19 @@ static void
 forget(struct endpoint *endpoint, size_t slot)
 {
 	int rank = endpoint->ranks[slot];
+	struct partner *partner;
 
 	endpoint->ranks[slot] = -FI_EINVAL;
 	if (rank < 0)
 		return;
-	endpoint->sources[rank] = FI_ADDR_NOTAVAIL;
-	if (--endpoint->slot_counts[rank] == 0)
-		return;
-	for (size_t other = 0; other < endpoint->rank_count; other++)
+	partner = &endpoint->partners[rank];
+	partner->source = FI_ADDR_NOTAVAIL;
+	partner->removed = --partner->slots == 0;
+	if (partner->removed)
+		tack_msg_excuse_peer(endpoint->msg, rank);
+	for (size_t other = 0; !partner->removed && other < endpoint->rank_count; other++)
 		if (endpoint->ranks[other] == rank)
-			endpoint->sources[rank] = other;
+			partner->source = other;
 }
 
 int
@@ -48,8 +51,9 @@ tfi_vector_introduce(struct endpoint *endpoint, size_t slot)
 	if (rank < 0)
 		return tfi_failed(rank);
 	endpoint->ranks[slot] = rank;
-	endpoint->slot_counts[rank]++;
-	endpoint->sources[rank] = slot;
+	endpoint->partners[rank].slots++;
+	endpoint->partners[rank].removed = false;
+	endpoint->partners[rank].source = slot;
 	FI_INFO(&tfi_provider, FI_LOG_AV, "address %zu is reached by %s\n", slot,
 		tack_msg_peer_transport(endpoint->msg, rank));
 	return 0;

@@ -98,7 +98,22 @@ each_death_fails_one_later_receive(void **state)
 	next(A, 0);
 }
 
-/* One that stays in the vector, by a second slot, must not pass its rank to a newcomer. */
+static void
+a_removed_peer_dies_unnoticed(void **state)
+{
+	fi_addr_t peer = start_victim(state);
+
+	OK(fi_recv(eps[A], in, 8, NULL, FI_ADDR_UNSPEC, in));
+	OK(fi_trecv(eps[A], in, 8, NULL, peer, 1, 0, NULL));
+	OK(fi_av_remove(av, &peer, 1, 0));
+	kill_victim();
+	assert_null(next(A, FI_ECONNRESET).op_context);
+	OK(fi_inject(eps[B], out, 8, A));
+	assert_ptr_equal(next(A, 0).op_context, in);
+}
+
+/* Each leaves a message behind. One that stays in the vector, by a second slot, must not pass its
+ * rank to a newcomer. */
 static void
 clients_come_and_go(void **state)
 {
@@ -114,12 +129,13 @@ clients_come_and_go(void **state)
 		if (client == 1)
 			assert_int_equal(fi_av_insert(av, name, 1, &kept, 0, NULL), 1);
 		OK(fi_recv(eps[A], in, 8, NULL, slot, NULL));
+		OK(fi_tsend(eps[B], out, 8, NULL, A, 9, NULL));
 		OK(fi_send(eps[B], out, 8, NULL, A, NULL));
 		assert_int_equal(fi_cq_sreadfrom(cqs[A], &entry, 1, &source, NULL, -1), 1);
 		assert_true(source == slot || client == 1);
 		OK(fi_close(&eps[B]->fid));
 		/* A close takes a while to be noticed, in which the ranks must not run out. */
-		if (client % 200 == 1) {
+		if (client % 100 == 1) {
 			OK(fi_recv(eps[A], in, 8, NULL, slot, NULL));
 			next(A, FI_ECONNRESET);
 		}
@@ -134,6 +150,7 @@ clients_come_and_go(void **state)
 const struct test death_tests[] = {
 	TEST(all_that_waits_fails, 0),
 	TEST(each_death_fails_one_later_receive, 0),
+	TEST(a_removed_peer_dies_unnoticed, 0),
 	TEST(clients_come_and_go, 0),
 	{ NULL, NULL, 0 },
 };

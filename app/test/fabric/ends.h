@@ -66,6 +66,8 @@ extern char out[LONG_MESSAGE], in[LONG_MESSAGE];
 extern bool over_verbs;
 
 int open_all(void **state);
+/* Moves B to a domain of its own, so that it makes progress only when its own queue is read. */
+void separate_ends(void);
 /* The next completion, which must have this error. */
 struct fi_cq_err_entry next(int end, int error);
 

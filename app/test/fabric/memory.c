@@ -44,6 +44,24 @@ reads_and_writes_keep_within_a_region(void **state)
 }
 
 static void
+a_region_stays_while_it_is_read(void **state)
+{
+	struct fid_mr *mr;
+
+	(void)state;
+	if (over_verbs)
+		skip();
+	separate_ends();
+	OK(fi_mr_reg(domain, out, sizeof(out), FI_REMOTE_READ, 0, KEY, 0, &mr, NULL));
+	OK(fi_read(eps[B], in, sizeof(in), NULL, A, 0, KEY, NULL));
+	fi_cntr_read(counters[A]);
+	assert_int_equal(fi_close(&mr->fid), -FI_EBUSY);
+	next(B, 0);
+	assert_memory_equal(in, out, sizeof(in));
+	OK(fi_close(&mr->fid));
+}
+
+static void
 atomics_respect_their_types(void **state)
 {
 	struct {
@@ -170,6 +188,7 @@ every_atomic_follows_the_manual(void **state)
 
 const struct test memory_tests[] = {
 	TEST(reads_and_writes_keep_within_a_region, 0),
+	TEST(a_region_stays_while_it_is_read, 0),
 	TEST(atomics_respect_their_types, 0),
 	TEST(every_atomic_follows_the_manual, 0),
 	{ NULL, NULL, 0 },

@@ -180,6 +180,77 @@ delivery_can_be_awaited(void **state)
 	next(A, FI_ECONNRESET);
 }
 
+/* These three count on shared memory, where neither end needs the other in order to send. */
+static void
+a_receiver_may_leave_at_once(void **state)
+{
+	const struct fi_msg msg = { &(struct iovec){ out, 8 }, NULL, 1, B, out, 0 };
+
+	(void)state;
+	if (over_verbs)
+		skip();
+	separate_ends();
+	OK(fi_recv(eps[B], in, 8, NULL, A, NULL));
+	OK(fi_sendmsg(eps[A], &msg, FI_DELIVERY_COMPLETE));
+	next(B, 0);
+	next(A, 0);
+	/* The flush that comes after all must not answer for the next message. */
+	assert_int_equal(fi_cq_sread(cqs[B], in, 1, NULL, 1), -FI_EAGAIN);
+	OK(fi_sendmsg(eps[A], &msg, FI_DELIVERY_COMPLETE));
+	assert_int_equal(fi_cq_sread(cqs[A], in, 1, NULL, 1), -FI_EAGAIN);
+	OK(fi_close(&eps[B]->fid));
+	eps[B] = NULL;
+	next(A, 0);
+}
+
+static void *
+close_end(void *ep)
+{
+	return fi_close(ep) == 0 ? ep : NULL;
+}
+
+/* Each injects far more than the credits, and A closes. B then takes all of them, or closes too. */
+static void
+close_with_debts(bool receiving)
+{
+	enum {
+		COUNT = 3000
+	};
+	pthread_t thread;
+	void *result;
+
+	if (over_verbs)
+		skip();
+	separate_ends();
+	for (int i = 0; i < 2 * COUNT; i++)
+		while (fi_inject(eps[i % 2], out + i / 2, 1024, 1 - i % 2) == -FI_EAGAIN)
+			fi_cq_read(cqs[1 - i % 2], in, 1);
+	OK(pthread_create(&thread, NULL, close_end, eps[A]));
+	for (int i = 0; receiving && i < COUNT; i++) {
+		OK(fi_recv(eps[B], in, 1024, NULL, A, NULL));
+		next(B, 0);
+		assert_memory_equal(in, out + i, 1024);
+	}
+	OK(fi_close(&eps[B]->fid));
+	OK(pthread_join(thread, &result));
+	eps[A] = eps[B] = NULL;
+	assert_non_null(result);
+}
+
+static void
+closing_delivers_what_was_injected(void **state)
+{
+	(void)state;
+	close_with_debts(true);
+}
+
+static void
+two_that_close_do_not_wait_for_each_other(void **state)
+{
+	(void)state;
+	close_with_debts(false);
+}
+
 static void *
 send_one(void *unused)
 {
@@ -265,6 +336,9 @@ const struct test message_tests[] = {
 	TEST(peek_claim_and_cancel, 0),
 	TEST(a_buffer_takes_many_messages, 0),
 	TEST(delivery_can_be_awaited, NO_REMOTE_MEMORY),
+	TEST(a_receiver_may_leave_at_once, NO_REMOTE_MEMORY),
+	TEST(closing_delivers_what_was_injected, 0),
+	TEST(two_that_close_do_not_wait_for_each_other, 0),
 	TEST(a_descriptor_wakes_its_thread, 0),
 	TEST(threads_share_an_endpoint, THREADED),
 	{ NULL, NULL, 0 },

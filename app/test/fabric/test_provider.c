@@ -20,6 +20,8 @@ struct fid_ep *eps[2];
 char out[LONG_MESSAGE], in[LONG_MESSAGE];
 bool over_verbs;
 static bool spinning;
+static struct fid_domain *other_domain;
+static struct fid_av *other_av;
 
 /* Over verbs nothing can be injected until the two have connected. */
 static void
@@ -79,6 +81,29 @@ open_all(void **state)
 	return 0;
 }
 
+void
+separate_ends(void)
+{
+	struct fi_cq_attr queue = { .format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_FD };
+	char names[2][FI_NAME_MAX];
+	size_t length = FI_NAME_MAX;
+
+	OK(fi_close(&eps[B]->fid));
+	OK(fi_close(&cqs[B]->fid));
+	OK(fi_av_remove(av, &(fi_addr_t){ B }, 1, 0));
+	OK(fi_domain(fabric, info, &other_domain, NULL));
+	OK(fi_av_open(other_domain, &(struct fi_av_attr){ .type = FI_AV_TABLE }, &other_av, NULL));
+	OK(fi_cq_open(other_domain, &queue, &cqs[B], NULL));
+	OK(fi_endpoint(other_domain, info, &eps[B], NULL));
+	OK(fi_ep_bind(eps[B], &other_av->fid, 0));
+	OK(fi_ep_bind(eps[B], &cqs[B]->fid, FI_TRANSMIT | FI_RECV));
+	OK(fi_enable(eps[B]));
+	for (int end = A; end <= B; end++)
+		OK(fi_getname(&eps[end]->fid, names[end], &length));
+	assert_int_equal(fi_av_insert(av, names[B], 1, NULL, 0, NULL), 1);
+	assert_int_equal(fi_av_insert(other_av, names, 2, NULL, 0, NULL), 2);
+}
+
 static int
 close_all(void **state)
 {
@@ -89,6 +114,11 @@ close_all(void **state)
 			OK(fi_close(&eps[end]->fid));
 		OK(fi_close(&cqs[end]->fid));
 		OK(fi_close(&counters[end]->fid));
+	}
+	if (other_domain != NULL) {
+		OK(fi_close(&other_av->fid));
+		OK(fi_close(&other_domain->fid));
+		other_domain = NULL;
 	}
 	OK(fi_close(&av->fid));
 	OK(fi_close(&domain->fid));
