@@ -108,6 +108,9 @@ enable(struct endpoint *endpoint)
 		return -errno;
 	endpoint->enabled = true;
 	LIST_INSERT_HEAD(&endpoint->domain->endpoints, endpoint, in_domain);
+	/* A thread that is asleep already has not asked this one to wake it. */
+	while (endpoint->domain->locks && tack_msg_arm(endpoint->msg) == -EAGAIN)
+		tfi_progress(endpoint->domain);
 	return 0;
 }
 

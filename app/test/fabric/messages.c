@@ -284,6 +284,25 @@ a_descriptor_wakes_its_thread(void **state)
 	assert_int_equal(fi_cq_sread(cqs[B], &entry, 1, NULL, -1), -FI_EAGAIN);
 }
 
+static void
+a_new_endpoint_wakes_a_sleeper(void **state)
+{
+	struct pollfd events = { .events = POLLIN };
+	struct fid *fid = &cqs[B]->fid;
+
+	(void)state;
+	for (int end = A; end <= B; end++)
+		OK(fi_close(&eps[end]->fid));
+	eps[A] = NULL;
+	OK(fi_control(fid, FI_GETWAIT, &events.fd));
+	OK(fi_trywait(fabric, &fid, 1));
+	OK(fi_endpoint(domain, info, &eps[B], NULL));
+	OK(fi_ep_bind(eps[B], &av->fid, 0));
+	OK(fi_enable(eps[B]));
+	/* An endpoint that is armed has an alarm, even if nobody writes to it. */
+	assert_int_equal(poll(&events, 1, 10000), 1);
+}
+
 /* The queues are shared, so a thread may be the one to see any other's completion. */
 static void *
 exchange_many(void *argument)
@@ -340,6 +359,7 @@ const struct test message_tests[] = {
 	TEST(closing_delivers_what_was_injected, 0),
 	TEST(two_that_close_do_not_wait_for_each_other, 0),
 	TEST(a_descriptor_wakes_its_thread, 0),
+	TEST(a_new_endpoint_wakes_a_sleeper, THREADED),
 	TEST(threads_share_an_endpoint, THREADED),
 	{ NULL, NULL, 0 },
 };
