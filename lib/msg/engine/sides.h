@@ -100,7 +100,10 @@ note_expected(struct tack_msg *msg, const struct tack_msg_op *receive)
 		msg->endpoint.expects_any = true;
 }
 
-/* A rank that only sends would read neither the credits that came back, nor a pause. */
+/*
+ * A rank that only sends would read neither the credits that came back, nor a pause. Nor would it
+ * relay its last long message, which its receiver can take meanwhile, and which is still cached.
+ */
 static inline bool
 polls_before(const struct tack_msg *msg, const struct tack_msg_op *op)
 {
@@ -108,6 +111,8 @@ polls_before(const struct tack_msg *msg, const struct tack_msg_op *op)
 
 	if (op->opcode != TACK_MSG_OP_SEND)
 		return false;
+	if (op->length > msg->engine.boundary.limit && !TAILQ_EMPTY(&msg->peers[op->peer].awaiting))
+		return true;
 	if (op->length <= msg->engine.boundary.limit &&
 	    credits_until_poll(&msg->peers[op->peer].channels[space]) <
 		    op->length + CREDIT_OVERHEAD)

@@ -17,10 +17,13 @@
 
 #include "shm.h"
 
-#define PIECE ((uint64_t)16 << 10)
+#define PIECE ((uint64_t)RING_MAX_PAYLOAD)
 /* Pieces leave this much of the ring to other packets. */
 #define SPARE_ROOM 2048
+/* A sender is waited for this long, and as long again as it might take to write the message, up to
+ * ten times this. */
 #define PATIENCE_NS 200000
+#define BYTES_PER_NS 16
 /* One piece in so many is timed. The sender's time, in units, lies above the offset in its tag. */
 #define TIMED_EVERY 4
 #define TIME_SHIFT 48
@@ -114,17 +117,18 @@ static bool
 rescue(struct endpoint *self, struct shm_peer *other)
 {
 	struct transfer *receive = TAILQ_FIRST(&other->relayed_in);
-	uint64_t from, now;
+	uint64_t from, now, patience;
 
 	if (receive == NULL || receive->broken)
 		return false;
 	now = now_ns();
+	patience = MIN(PATIENCE_NS + receive->length / BYTES_PER_NS, 10 * PATIENCE_NS);
 	if (other->silent_since == 0)
 		other->silent_since = now;
-	if (now - other->silent_since < PATIENCE_NS)
+	if (now - other->silent_since < patience)
 		return true;
 	if (receive->end == receive->length)
-		receive->timed_ns += PATIENCE_NS / TIMED_EVERY;
+		receive->timed_ns += patience / TIMED_EVERY;
 	from = receive->end - MIN(receive->end - receive->progress, RESCUE_BYTES);
 	/* If the copy fails, pieces will do, or the peer's departure will end it. */
 	receive->broken =
