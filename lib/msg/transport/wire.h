@@ -18,7 +18,7 @@
 #include "tack_msg.h"
 #include "tack_shm.h"
 
-#define WIRE_VERSION 3
+#define WIRE_VERSION 4
 
 /* Messages match only within their space, and each space has its own credits. */
 enum space {
@@ -47,7 +47,7 @@ enum packet_kind {
 	PACKET_PAUSE,		      /* see shortage.c */
 	PACKET_REFUSE,
 	PACKET_RESUME,
-	PACKET_RELAYED, /* the send's id, offset, the data; see shm_relay.c */
+	PACKET_RELAYED, /* the send's id, offset, where the data lies; see shm_relay.c */
 	PACKET_FETCHED, /* see verbs_tag_wire.c */
 };
 

@@ -24,6 +24,9 @@
 #define RING_REPORT (RING_SIZE / 4)
 #define RING_READ_AHEAD 12 /* lines */
 #define RING_HELP_SLOTS 8
+#define TRAYS 8
+#define TRAY_BYTES (64 << 10)
+#define TRAY_ROOM (TRAY_BYTES + CACHE_LINE)
 
 struct record {
 	_Atomic uint64_t word; /* ring_stamp() of its position << 32 | the payload's size */
@@ -31,12 +34,15 @@ struct record {
 	char payload[];
 };
 
-/* The reader writes `consumed`, the writer `bytes`, and both `help`. */
+/* The reader writes `consumed` and `emptied`, the writer `bytes` and `trays`, and both `help`. */
 struct ring {
 	_Alignas(2 * CACHE_LINE) _Atomic uint64_t consumed;
 	/* Whether the writer has taken on a part of a long copy; see shm_copy.c. */
 	_Alignas(2 * CACHE_LINE) _Atomic uint64_t help[RING_HELP_SLOTS];
 	_Alignas(2 * CACHE_LINE) char bytes[RING_SIZE + RING_MAX_PAYLOAD + RING_SLOT];
+	/* For the pieces of long messages, and untouched until then; see shm_relay.c. */
+	_Alignas(2 * CACHE_LINE) _Atomic uint64_t emptied;
+	_Alignas(2 * CACHE_LINE) char trays[TRAYS * TRAY_ROOM];
 };
 
 /* Positions count bytes from the start, and never wrap. */
@@ -87,41 +93,25 @@ ring_has_room(struct ring_writer *writer, size_t payload_size)
 	return next < writer->limit;
 }
 
-/* Takes the next record, for which there must be room. Returns its position. */
-static inline uint64_t
-ring_take(struct ring_writer *writer, size_t size)
+static inline bool
+ring_write(struct ring_writer *writer, struct header header, const void *payload, size_t size)
 {
 	uint64_t position = writer->position, next = position + ring_span(size);
+	struct record *record = ring_record(writer->ring, position);
 
+	if (!ring_has_room(writer, size))
+		return false;
 	if (next < writer->dirty_until)
 		atomic_store_explicit(&ring_record(writer->ring, next)->word, 0,
 				      memory_order_relaxed);
 	if (next - position > RING_SLOT)
 		writer->dirty_until = next + RING_SIZE;
 	writer->position = next;
-	return position;
-}
-
-static inline void
-ring_publish(struct record *record, uint64_t position, struct header header, size_t size)
-{
+	copy_bytes(record->payload, payload, size);
 	record->header = header;
 	/* Releases the record, and the cleared slot, to ring_peek(). */
 	atomic_store_explicit(&record->word, (uint64_t)ring_stamp(position) << 32 | size,
 			      memory_order_release);
-}
-
-static inline bool
-ring_write(struct ring_writer *writer, struct header header, const void *payload, size_t size)
-{
-	struct record *record = ring_record(writer->ring, writer->position);
-	uint64_t position;
-
-	if (!ring_has_room(writer, size))
-		return false;
-	position = ring_take(writer, size);
-	copy_bytes(record->payload, payload, size);
-	ring_publish(record, position, header, size);
 	return true;
 }
 

@@ -86,6 +86,9 @@ struct shm_peer {
 	struct transfer *unasked; /* the first of those that it has not heard of */
 	uint64_t silent_since;	  /* or 0 */
 	struct transfer_list relayed_out;
+	uint64_t trays_filled; /* for it, in all */
+	unsigned int trays;    /* that we use for it; 0 until the first */
+	uint64_t trays_emptied;
 	bool relaying;
 	LIST_ENTRY(shm_peer) in_relaying;
 };
@@ -192,8 +195,6 @@ void tmsg_shm_home_close(struct endpoint *self);
 /* shm_peer.c */
 bool tmsg_shm_send(struct endpoint *self, int peer, struct header header, const void *payload,
 		   size_t size);
-/* Follows a record that was published by other means. */
-void tmsg_shm_notify(const struct shm_peer *other);
 /* Starts to poll the rings of ranks that have begun to write to us. */
 void tmsg_shm_find_writers(struct endpoint *self);
 void tmsg_shm_poll_ring(struct shm *shm, struct shm_peer *other);

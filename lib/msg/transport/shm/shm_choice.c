@@ -4,7 +4,7 @@
 
 /*
  * Learns how long messages are best copied, for the engine. The kernel's one copy wins on huge
- * pages, or where the sender is away. Two copies through the ring win on small pages. If the two
+ * pages, or where the sender is away. Two copies through a tray win on small pages. If the two
  * cores share no cache, they are quicker by far when the sender's stores go past its own.
  *
  * The measure is the processors' time for a byte, at both ends together. That leaves out the

@@ -38,12 +38,6 @@ notify(const struct shm_peer *other)
 	wake_peer(other);
 }
 
-void
-tmsg_shm_notify(const struct shm_peer *other)
-{
-	notify(other);
-}
-
 bool
 tmsg_shm_send(struct endpoint *self, int peer, struct header header, const void *payload,
 	      size_t size)

@@ -3,8 +3,9 @@
  */
 
 /*
- * Long messages by two copies, for the engine: the sender relays them through the ring, in the
- * order in which they are asked for, while the receiver copies them out.
+ * Long messages by two copies, for the engine: the sender relays them, in the order in which they
+ * are asked for, while the receiver copies them out. Each piece goes into the next of the pair's
+ * trays, and a packet says where it lies.
  *
  * That needs the sender to be in the library. If it falls silent, the receiver has the kernel copy
  * the message from its end backwards, until the two meet. So the sender keeps its buffer until the
@@ -17,9 +18,9 @@
 
 #include "shm.h"
 
-#define PIECE ((uint64_t)RING_MAX_PAYLOAD)
-/* Pieces leave this much of the ring to other packets. */
-#define SPARE_ROOM 2048
+/* Trays take memory for each pair, so among more ranks than this, each uses only a few. */
+#define RANKS_WITH_ALL_TRAYS 16
+#define FEW_TRAYS 2
 /* A sender is waited for this long, and as long again as it might take to write the message, up to
  * ten times this. */
 #define PATIENCE_NS 200000
@@ -30,10 +31,15 @@
 #define TIME_UNIT_NS 4
 #define RESCUE_BYTES ((uint64_t)128 << 10)
 
+struct piece {
+	uint32_t place; /* among the trays */
+	uint32_t size;
+};
+
 static bool
 is_timed(const struct transfer *transfer)
 {
-	return transfer->progress / PIECE % TIMED_EVERY == 0;
+	return transfer->progress % ((uint64_t)TIMED_EVERY * TRAY_BYTES) == 0;
 }
 
 static void
@@ -87,27 +93,47 @@ end_oldest(struct endpoint *self, struct shm_peer *other, int status)
 	tmsg_shm_fetch_end(self, receive, status);
 }
 
+static void
+take_piece(struct transfer *receive, const char *bytes, size_t size, uint64_t sender_ns)
+{
+	uint64_t began = is_timed(receive) ? now_ns() : 0;
+
+	size = MIN(size, receive->end - receive->progress);
+	memcpy(receive->local + receive->progress, bytes, size);
+	if (began != 0) {
+		receive->timed_ns += now_ns() - began + sender_ns;
+		receive->timed_bytes += size;
+	}
+	receive->progress += size;
+}
+
 bool
 tmsg_shm_relayed(struct endpoint *self, const struct packet *packet)
 {
 	struct shm_peer *other = &self->shm->peers[packet->source];
 	struct transfer *receive = TAILQ_FIRST(&other->relayed_in);
-	uint64_t tag = be64toh(packet->header.tag), size, began;
+	bool wanted = receive != NULL && !self->closing &&
+		      receive->send_id == be32toh(packet->header.context);
+	uint64_t tag = be64toh(packet->header.tag);
+	struct ring *ring = other->reader.ring;
+	struct piece piece;
 
-	other->silent_since = 0;
-	if (receive == NULL || self->closing || receive->send_id != be32toh(packet->header.context))
-		return true;
-	if (tag % (UINT64_C(1) << TIME_SHIFT) != receive->progress)
+	if (packet->size != sizeof(piece))
 		return false;
-	size = MIN(packet->size, receive->end - receive->progress);
-	began = is_timed(receive) ? now_ns() : 0;
-	memcpy(receive->local + receive->progress, packet->payload, size);
-	if (began != 0) {
-		receive->timed_ns += now_ns() - began + (tag >> TIME_SHIFT) * TIME_UNIT_NS;
-		receive->timed_bytes += size;
-	}
-	receive->progress += size;
-	if (receive->progress == receive->end)
+	memcpy(&piece, packet->payload, sizeof(piece));
+	/* Keeps the compiler from reading the shared packet again, after it has been checked. */
+	atomic_signal_fence(memory_order_seq_cst);
+	if (!range_fits(piece.place, piece.size, sizeof(ring->trays)) ||
+	    (wanted && tag % (UINT64_C(1) << TIME_SHIFT) != receive->progress))
+		return false;
+	other->silent_since = 0;
+	if (wanted)
+		take_piece(receive, ring->trays + piece.place, piece.size,
+			   (tag >> TIME_SHIFT) * TIME_UNIT_NS);
+	/* Releases the tray to has_empty_tray(). */
+	atomic_store_explicit(&ring->emptied, ++other->trays_emptied, memory_order_release);
+	wake_peer(other);
+	if (wanted && receive->progress == receive->end)
 		end_oldest(self, other, 0);
 	return true;
 }
@@ -164,51 +190,62 @@ copy_past_cache(char *to, const char *from, size_t size)
 	     at += sizeof(__m128i))
 		_mm_stream_si128((__m128i *)(to + at),
 				 _mm_loadu_si128((const __m128i *)(from + at)));
-	/* The release in ring_publish() does not order these stores. */
+	/* The release in ring_write() does not order these stores. */
 	_mm_sfence();
 #endif
 	memcpy(to + at, from + at, size - at);
 }
 
-static void
-send_piece(struct shm_peer *other, const struct transfer *send, size_t size)
+static bool
+has_empty_tray(const struct shm_peer *other)
 {
-	uint64_t position = ring_take(&other->writer, size), began = is_timed(send) ? now_ns() : 0,
-		 time = 0;
-	struct record *record = ring_record(other->writer.ring, position);
+	return other->trays_filled -
+		       atomic_load_explicit(&other->writer.ring->emptied, memory_order_acquire) <
+	       other->trays;
+}
+
+/* A shorter message has shorter pieces, so that its two copies still overlap. */
+static void
+send_piece(struct endpoint *self, struct shm_peer *other, struct transfer *send)
+{
+	const char *from = send->local + send->progress;
+	uint64_t most = send->end < 4 * TRAY_BYTES ? TRAY_BYTES / 2 : TRAY_BYTES;
+	/* Copying is quickest between like places in a line. */
+	const struct piece piece = {
+		.place = other->trays_filled++ % other->trays * TRAY_ROOM +
+			 (uintptr_t)from % CACHE_LINE,
+		.size = MIN(send->end - send->progress, most),
+	};
+	uint64_t began = is_timed(send) ? now_ns() : 0, time = 0;
 
 	if (send->way == WAY_RELAY_UNCACHED)
-		copy_past_cache(record->payload, send->local + send->progress, size);
+		copy_past_cache(other->writer.ring->trays + piece.place, from, piece.size);
 	else
-		memcpy(record->payload, send->local + send->progress, size);
+		memcpy(other->writer.ring->trays + piece.place, from, piece.size);
 	if (began != 0)
 		time = (now_ns() - began) / TIME_UNIT_NS;
-	ring_publish(record, position,
-		     header_plain(PACKET_RELAYED, send->send_id,
-				  MIN(time, UINT16_MAX) << TIME_SHIFT | send->progress),
-		     size);
-	tmsg_shm_notify(other);
+	tmsg_shm_send(self, other->rank,
+		      header_plain(PACKET_RELAYED, send->send_id,
+				   MIN(time, UINT16_MAX) << TIME_SHIFT | send->progress),
+		      &piece, sizeof(piece));
+	self->stats->streamed_bytes += piece.size;
+	send->progress += piece.size;
 }
 
 static bool
 send_pieces(struct endpoint *self, struct shm_peer *other)
 {
 	struct transfer *send;
-	uint64_t sent = 0;
+	int sent;
 
 	/* A reader that keeps up must not keep us from all else. */
-	while (sent < RING_SIZE && (send = TAILQ_FIRST(&other->relayed_out)) != NULL) {
-		uint64_t size = MIN(send->end - send->progress, PIECE);
-
-		if (!ring_has_room(&other->writer, size + SPARE_ROOM))
-			break;
-		send_piece(other, send, size);
-		sent += size;
-		send->progress += size;
+	for (sent = 0; sent < TRAYS && (send = TAILQ_FIRST(&other->relayed_out)) != NULL &&
+		       has_empty_tray(other) && ring_has_room(&other->writer, sizeof(struct piece));
+	     sent++) {
+		send_piece(self, other, send);
 		if (send->progress == send->end)
 			tmsg_shm_unexpose(self, send);
 	}
-	self->stats->streamed_bytes += sent;
 	return sent != 0;
 }
 
@@ -224,6 +261,8 @@ tmsg_shm_relay_out(struct endpoint *self, struct transfer *send, const struct pa
 	send->way = *(const uint8_t *)packet->payload;
 	send->progress = 0;
 	send->end = wanted;
+	if (other->trays == 0)
+		other->trays = self->size <= RANKS_WITH_ALL_TRAYS ? TRAYS : FEW_TRAYS;
 	if (TAILQ_EMPTY(&other->relayed_out))
 		TAILQ_INIT(&other->relayed_out);
 	send->region = &other->relayed_out;
