@@ -121,7 +121,8 @@ def test_every_tool_runs_and_has_a_man_page(system):
 
 
 def test_libfabric_finds_the_provider_by_itself(system):
-    assert "provider: tack" in run(*system.user, "env", "-uFI_PROVIDER_PATH", "fi_info", "-p", "tack")
+    listing = run(*system.user, "env", "-uFI_PROVIDER_PATH", "fi_info", "-p", "tack")
+    assert "provider: tack" in listing
 
 
 @pytest.mark.parametrize("word, printed", [
