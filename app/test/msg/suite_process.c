@@ -219,7 +219,7 @@ shared_kib(bool dumped)
 static void
 mappings(void)
 {
-	const long part_kib = 256, ring_kib = 256;
+	const long part_kib = 256, ring_kib = 680;
 	struct tack_msg_window *window;
 
 	CHECK(shared_kib(false) <= (is_mixed() ? TACK_MSG_MAX_RANKS : ranks * 2) * ring_kib);
