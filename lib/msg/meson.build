@@ -33,16 +33,22 @@ msg_layers = {
         'base/os.c',
         'base/reserve.c',
         'base/unexpected.c',
+        'base/watcher.c',
         'base/wireup.c',
         'base/wireup_pmix.c',
     )],
     'shm': [msg_transport, files(
         'transport/shm/shm.c',
+        'transport/shm/shm_choice.c',
         'transport/shm/shm_copy.c',
+        'transport/shm/shm_home.c',
         'transport/shm/shm_peer.c',
+        'transport/shm/shm_relay.c',
     )],
     'verbs': [msg_transport, files(
         'transport/verbs/verbs.c',
+        'transport/verbs/verbs_cache.c',
+        'transport/verbs/verbs_calls.c',
         'transport/verbs/verbs_chain.c',
         'transport/verbs/verbs_choice.c',
         'transport/verbs/verbs_connect.c',
@@ -51,6 +57,7 @@ msg_layers = {
         'transport/verbs/verbs_mlx5.c',
         'transport/verbs/verbs_nics.c',
         'transport/verbs/verbs_pager.c',
+        'transport/verbs/verbs_porter.c',
         'transport/verbs/verbs_receive.c',
         'transport/verbs/verbs_regions.c',
         'transport/verbs/verbs_send.c',
@@ -60,6 +67,7 @@ msg_layers = {
         'transport/verbs/verbs_tunnel.c',
         'transport/verbs/verbs_work.c',
     )],
+    'mixed': [msg_transport, files('transport/mixed/mixed.c')],
     'engine': [msg_engine, files(
         'engine/card_tags.c',
         'engine/card_waits.c',
@@ -76,6 +84,7 @@ msg_layers = {
         'engine/receive.c',
         'engine/remote.c',
         'engine/rendezvous.c',
+        'engine/roster.c',
         'engine/shortage.c',
         'engine/tagged.c',
     )],
@@ -89,12 +98,14 @@ msg_layers = {
         'store/stripe.c',
     )],
     'caller': [msg_store, files(
+        'caller/alone.c',
         'caller/caller.c',
         'caller/cancel.c',
         'caller/check.c',
         'caller/context.c',
         'caller/fork.c',
         'caller/pins.c',
+        'caller/pool.c',
         'caller/queues.c',
         'caller/stores.c',
         'caller/windows.c',
@@ -125,7 +136,7 @@ msg_shared = shared_library('tack_msg',
         link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'version.map',
         link_depends: msg_version_script,
         link_whole: msg_private,
-        version: meson.project_version())
+        version: '1.0.0')
 
 msg_whole_parts = []
 foreach part : msg_parts

@@ -286,7 +286,7 @@ pinned_buffers(void)
 		CHECK_OK(send_to(next_rank, 0, memory, LONG_MESSAGE));
 		collect(1, 0);
 		CHECK(is_filled(memory + LONG_MESSAGE, LONG_MESSAGE, turn + previous_rank));
-		CHECK_EQUAL(stats().registrations > before, turn == 1 && on_verbs());
+		CHECK(is_mixed() || (stats().registrations > before) == (turn == 1 && on_verbs()));
 	}
 	CHECK_EQUAL(tack_msg_unpin(msg, memory), on_verbs() ? -ENOENT : 0);
 }
@@ -402,10 +402,10 @@ const struct test_case card_tag_cases[] = {
 	{ "roomy_behind_an_unfit_one", behind_an_unfit_one, 0, 1, NULL },
 	{ "roomy_failed_send", failed_send, 0, 1, NULL },
 	{ "roomy_races", races, 0, 1, NULL },
-	{ "roomy_pinned_buffers", pinned_buffers, 0, 1, NULL },
-	{ "roomy_overtaking", overtaking, OWN_JOB | NEEDS_VERBS, 2, "engine=inline" },
+	{ "roomy_pinned_buffers", pinned_buffers, OWN_JOB, 1, "cache=0" },
+	{ "roomy_overtaking", overtaking, OWN_JOB | ONLY_VERBS, 2, "engine=inline" },
 	{ "roomy_streamed", streamed_lengths, OWN_JOB, 1, "direct_copy=0,eager=0" },
-	{ "roomy_death_in_a_fetch", death_in_a_fetch, OWN_JOB | NEEDS_VERBS, 2, NULL },
+	{ "roomy_death_in_a_fetch", death_in_a_fetch, OWN_JOB | ONLY_VERBS, 2, NULL },
 	{ "roomy_close_after_a_fetch", close_after_a_fetch, OWN_JOB, 2, NULL },
 	{ "agreement", agreement, OWN_JOB | ON_REQUEST, 2, NULL },
 	{ "has_an_offload", has_an_offload, ON_REQUEST, 1, NULL },

@@ -89,11 +89,11 @@ wrong_writes(void)
 static void
 misbehave(unsigned int how)
 {
-	const struct offer huge = { .rvh = { 0, 0, htobe32(TACK_MSG_MAX_LENGTH + 1) } };
-	const uint64_t copy_request[] = { 100, 0, (uint64_t)LONG_MESSAGE << 32 | 1 };
+	const struct offer huge = { .len_high = UINT16_MAX };
+	const uint64_t copy_request[] = { 100, 0, 1, LONG_MESSAGE };
 	const uint32_t send = PLAN_ITEMS;
 	const struct forgery forgeries[] = {
-		{ 0, header_plain(PACKET_PULL, send, LONG_MESSAGE + 1), NULL, 0 },
+		{ 0, header_plain(PACKET_PULL, send, LONG_MESSAGE + 1), &send, sizeof(send) },
 		{ 0, header_plain(PACKET_FIN, send, 0), NULL, 0 }, /* not its own to release */
 		{ 0, header_plain(PACKET_FIN, UINT32_MAX, 0), NULL, 0 },
 		{ 0, header_plain(PACKET_DATA, send, 0), copy_request, 8 },
@@ -189,11 +189,11 @@ half_an_introduction(void)
 	if (on_verbs())
 		return;
 	if (rank == 1)
-		atomic_fetch_or(&rank_info_of(msg->endpoint.state, 0)->writers[0], UINT64_C(1)
-											   << rank);
+		atomic_fetch_or(&rank_info_of(msg->endpoint.shm, 0)->writers[0], UINT64_C(1)
+											 << rank);
 	meet_outside();
 	if (rank == 0) {
-		atomic_store(&rank_info_of(msg->endpoint.state, 1)->state, RANK_DEAD);
+		atomic_store(&rank_info_of(msg->endpoint.shm, 1)->state, RANK_DEAD);
 		await_departure(1);
 	}
 	meet_outside();

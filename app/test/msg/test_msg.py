@@ -103,8 +103,9 @@ def test_costs_do_not_depend_on_order():
 
 
 @pytest.mark.full
-def test_longest_message():
-    assert passed(run(SUITE, 2, "", "limit_longest_message"))
+@pytest.mark.parametrize("options", ["direct_copy=0", "copies=1", "copies=2"])
+def test_longest_message(options):
+    assert passed(run(SUITE, 2, options, "limit_longest_message"))
 
 
 def test_256_ranks_and_their_memory():
@@ -168,18 +169,18 @@ def test_the_programs_of_the_guide_run(tmp_path):
 
 
 @pytest.mark.parametrize("cases, contenders", [
-    ("*", "tack,isa-l"), pytest.param("tag_latency_8,barrier", "*", marks=pytest.mark.full)])
+    ("*", "tack,isa-l"), pytest.param("latency_8,barrier", "*", marks=pytest.mark.full)])
 def test_benchmark_measures(cases, contenders):
     done = run(BUILD / "app/tack-bench", "msg", "--csv", "-r", 1, "-c", cases, "-w", contenders)
     assert done.returncode == 0, done.stderr
     rows = {(row["case"], row["contender"]) for row in csv.DictReader(done.stdout.splitlines())
             if float(row["median"]) > 0}
     if contenders != "*":
-        assert rows >= {("tag_rate_8", "tack"), ("match_10000", "tack"), ("parity_8_2", "isa-l")}
+        assert rows >= {("rate_8", "tack"), ("posted_1000", "tack"), ("parity_8_2", "isa-l")}
     elif "skipped" in done.stderr:
         pytest.skip("built without UCX or Open MPI")
     else:
-        assert rows >= {("tag_latency_8", "ucx"), ("barrier", "openmpi")}
+        assert rows >= {("latency_8", "ucx"), ("barrier", "openmpi"), ("barrier", "openmpi-tack")}
 
 
 def test_benchmark_names_an_unknown_case():
@@ -191,10 +192,14 @@ def test_benchmark_names_an_unknown_case():
 def guest():
     """The shorter runs on Soft-RoCE, in one boot."""
     both = "transport=verbs,merge=sys"
+    quick = "HWLOC_PLUGINS_PATH=/none"
     return run_in_guest({
         "round_robin": f"{SUITE} 3 {both} nics_share tag_len remote_p remote_at death_in_a_t",
         "uneven": f"{SUITE} 2 'transport=verbs,group=[rxe0,rxe1],group=rxe1' tag_len remote_p",
         "local": f"{SUITE} 2 {both},policy=local nics_differ tag_len",
+        "alone": f"TACK_MSG_OPTIONS={both} {quick} {BUILD}/app/test/test-msg-alone",
+        "mixed": f"SUITE_RANKS_PER_HOST=2 {quick} {SUITE} 4 group=rxe0,group=rxe1 mixed_u mixed_h "
+                 "tag_len remote_at collective_allg death_in_a_t death_by_c",
         # mpirun refuses the guest's name, "(none)".
         "mpirun": f"hostname guest && {' '.join(MPIRUN)} -n 2 {SUITE} 0 {TWO_DEVICES} tag_len",
         **{f"memory {ranks}": f"{SUITE} {ranks} {both} limit_idle_memory" for ranks in (2, 8)},
@@ -217,6 +222,16 @@ def test_several_nics(guest):
     assert "nics_share_a_message" in passed(guest["round_robin"])
     assert "remote_put_and_get" in passed(guest["uneven"])
     assert "nics_differ_by_rank" in passed(guest["local"])
+
+
+@pytest.mark.full
+def test_contexts_that_are_alone_on_soft_roce(guest):
+    assert guest["alone"].returncode == 0, guest["alone"].stdout + guest["alone"].stderr
+
+
+@pytest.mark.full
+def test_a_job_on_two_hosts_on_soft_roce(guest):
+    assert passed(guest["mixed"]) >= {"mixed_uses_both", "remote_atomics", "death_in_a_transfer"}
 
 
 @pytest.mark.full

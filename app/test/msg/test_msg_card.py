@@ -15,6 +15,7 @@ CHECK = TOP / "devtools/check-connectx.sh"
 ASSUMPTIONS = re.findall(r"(?m)^([a-z-]+) msg:", CHECK.read_text())
 # Even ranks use one card and odd ranks the other.
 ONE_EACH = "transport=verbs,group=mlx5_0,group=mlx5_1"
+MIXED = "group=mlx5_0,group=mlx5_1"
 BOTH = "transport=verbs,merge=sys"
 ROCE = ["--rdma", "--devx"]
 MILESTONES = {"tag_races", "queue_relay", "remote_tunneled", "collective_mismatches",
@@ -44,7 +45,12 @@ def run_suite(machine, ranks, options, offloads=(), cases=(), **environment):
     # The variable reaches the contexts that cases open. Each would load hwloc's plugins again.
     return run_counted([*machine, "--ack-timeout=8"], [SUITE, ranks, options, *cases], timeout=900,
                        TACK_MSG_OPTIONS=",".join(f"{name}=1" for name in offloads),
-                       HWLOC_PLUGINS_PATH="/none", **environment)
+                       HWLOC_PLUGINS_PATH="/none", SUITE_COPY_ON_FORK="1", **environment)
+
+
+def run_alone():
+    return run_counted([*RDMA, "--ack-timeout=8"], [BUILD / "app/test/test-msg-alone"],
+                       TACK_MSG_OPTIONS=BOTH, HWLOC_PLUGINS_PATH="/none")
 
 
 def used(result):
@@ -62,8 +68,9 @@ def passed(result):
 @pytest.fixture(scope="module")
 def suites():
     """The runs go side by side, since they mostly wait to hear of deaths."""
-    with concurrent.futures.ThreadPoolExecutor(len(RUNS)) as pool:
-        yield {name: pool.submit(run_suite, *run) for name, run in RUNS.items()}
+    with concurrent.futures.ThreadPoolExecutor(len(RUNS) + 1) as pool:
+        yield {"alone": pool.submit(run_alone),
+               **{name: pool.submit(run_suite, *run) for name, run in RUNS.items()}}
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -72,10 +79,29 @@ def test_suite(suites, name):
     assert passed(result) >= MILESTONES and used(result) == set(RUNS[name][-1])
 
 
+def test_contexts_that_are_alone(suites):
+    done, counters = suites["alone"].result()
+    assert done.returncode == 0 and counters["violations"] == 0, done.stdout + done.stderr
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("name", LONG_RUNS)
 def test_suite_in_other_shapes(name):
     assert "roomy_races" in passed(run_suite(*LONG_RUNS[name]))
+
+
+def test_a_job_on_two_hosts():
+    cases = ["mixed_", "tag_any_source", "remote_atomics", "collective_allgather",
+             "death_in_a_transfer", "death_by_closing"]
+    result = run_suite(RDMA, 4, MIXED, cases=cases, SUITE_RANKS_PER_HOST="2")
+    assert len(passed(result)) == len(cases) + 2
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("ranks, engine", [(3, "inline"), (4, "thread"), (8, "inline")])
+def test_suite_on_several_hosts(ranks, engine):
+    result = run_suite(RDMA, ranks, f"{MIXED},engine={engine}", SUITE_RANKS_PER_HOST="2")
+    assert passed(result) >= MILESTONES
 
 
 def test_chains_with_several_steps_and_followers():
@@ -88,6 +114,18 @@ def test_the_card_sees_both_kinds_of_send_and_few_completions():
     counters = result[1]
     assert passed(result) and min(counters["send_inline"], counters["send_pointer"]) >= 64
     assert counters["tx_cqes"] < counters["rdma_sends"] - 32
+
+
+def test_the_cache_gives_way_at_the_limit_on_locked_memory():
+    result = run_suite([*RDMA, "--memlock=8388608"], 2, ONE_EACH, cases=["memlock_"])
+    if result[0].stdout.startswith("skip"):
+        pytest.skip("needs userfaultfd, and Linux 5.18")
+    assert passed(result) == {"memlock_cache_gives_way"}
+
+
+def test_nothing_is_cached_where_a_child_would_lack_it():
+    done, _ = run_counted(RDMA, [SUITE, 2, ONE_EACH, "unsafe_fork"], HWLOC_PLUGINS_PATH="/none")
+    assert done.stdout == "ok unsafe_fork_caches_nothing\n", done.stderr
 
 
 def test_several_nics():

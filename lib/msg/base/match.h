@@ -79,6 +79,8 @@ int tmsg_front_init(struct match_front *front, unsigned int entries);
 void tmsg_front_free(struct match_front *front);
 int tmsg_back_init(struct match_back *back, unsigned int offloaded_limit, unsigned int entries);
 void tmsg_back_free(struct match_back *back);
+/* Makes it quick for more entries, if there is memory. */
+void tmsg_back_grow(struct match_back *back, unsigned int entries);
 
 /*
  * Handles a miss: returns the receive that takes it, or NULL, and then the message must be kept.
@@ -98,14 +100,13 @@ match_set_key(struct match_entry *receive, const struct tack_msg_op *op)
 {
 	receive->tag = op->tag;
 	receive->mask = op->mask;
-	receive->source = op->peer;
+	receive->source = match_source(op->peer, op->label);
 }
 
 static inline bool
 match_accepts(const struct match_entry *receive, int source, uint64_t tag)
 {
-	return ((receive->tag ^ tag) & receive->mask) == 0 &&
-	       (receive->source == source || receive->source == TACK_MSG_ANY_SOURCE);
+	return ((receive->tag ^ tag) & receive->mask) == 0 && match_covers(receive->source, source);
 }
 
 static inline struct match_list *
@@ -126,7 +127,8 @@ match_table_add(struct match_table *table, struct match_entry *entry)
 	struct match_list *list;
 
 	entry->shape = SHAPE_PLAIN;
-	if (likely(entry->mask == TACK_MSG_EXACT && entry->source != TACK_MSG_ANY_SOURCE))
+	if (likely(entry->mask == TACK_MSG_EXACT &&
+		   match_rank(entry->source) != TACK_MSG_ANY_SOURCE))
 		list = match_plain_bucket(table, entry->source, entry->tag);
 	else
 		list = tmsg_table_place_wild(table, entry);

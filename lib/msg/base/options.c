@@ -28,16 +28,19 @@ struct setting {
 #define BOOLEAN "0|1|off|on|no|yes|false|true"
 
 static const struct setting settings[] = {
+	{ "cache", FIELD(cache), 1 << 30, 0, INT_MAX, NULL },
 	{ "card_atomics", FIELD(card_atomics), 0, 0, 1, BOOLEAN },
 	{ "card_tags", FIELD(card_tags), 0, 0, 1, BOOLEAN },
 	{ "card_waits", FIELD(card_waits), 0, 0, 1, BOOLEAN },
-	{ "depth", FIELD(depth), 1 << 16, 1, MAX_DEPTH, NULL },
+	{ "copies", FIELD(copies), OPTION_AUTO, 1, 2, NULL },
+	{ "depth", FIELD(depth), MAX_DEPTH, 1, MAX_DEPTH, NULL },
 	{ "direct_copy", FIELD(direct_copy), 1, 0, 1, BOOLEAN },
 	{ "eager", FIELD(eager), OPTION_AUTO, 0, 32 << 10, NULL },
 	{ "engine", FIELD(threaded), 0, 0, 1, "inline|thread" },
 	{ "engine_cpu", FIELD(engine_cpu), OPTION_AUTO, 0, CPU_SETSIZE - 1, NULL },
 	{ "engine_tags", FIELD(engine_tags), 1024, 0, 1 << 16, NULL },
 	{ "gid", FIELD(gid), OPTION_AUTO, 0, UINT8_MAX, NULL },
+	{ "host", FIELD(host), 0, 0, INT_MAX, NULL },
 	{ "inline", FIELD(inline_limit), OPTION_AUTO, 0, VERBS_MAX_INLINE, NULL },
 	{ "page_faults", FIELD(page_faults), 1, 0, 1, BOOLEAN },
 	{ "pkey_index", FIELD(pkey_index), 0, 0, UINT16_MAX, NULL },
@@ -130,13 +133,14 @@ parse_nic_option(struct options *options, const char *key, const char *value)
 			return tmsg_fail(-EINVAL, "more than %d groups", TACK_TOPO_MAX_GROUPS);
 		rules->groups[rules->n_groups++] = value;
 	} else {
-		return tmsg_fail(-EINVAL,
-				 "no option '%s'; there are allow, block, card_atomics, card_tags, "
-				 "card_waits, depth, direct_copy, eager, engine, engine_cpu, "
-				 "engine_tags, gid, group, inline, merge, near, page_faults, "
-				 "pkey_index, policy, service_level, timeout_ms, traffic_class, "
-				 "transport and unexpected",
-				 key);
+		return tmsg_fail(
+			-EINVAL,
+			"no option '%s'; there are allow, block, cache, card_atomics, card_tags, "
+			"card_waits, copies, depth, direct_copy, eager, engine, engine_cpu, "
+			"engine_tags, gid, group, host, inline, merge, near, page_faults, "
+			"pkey_index, policy, service_level, timeout_ms, traffic_class, "
+			"transport and unexpected",
+			key);
 	}
 	return error == 0 ? 0 : tmsg_fail(error, "%s", why.text);
 }

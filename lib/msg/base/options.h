@@ -29,12 +29,15 @@ struct options {
 	int unexpected;
 	int depth;
 	int timeout_ms;
+	int cache;
 	int card_atomics;
 	int card_tags;
 	int card_waits;
 	int direct_copy;
+	int copies;
 	int page_faults;
 	int gid;
+	int host;
 	int pkey_index;
 	int service_level;
 	int traffic_class;

@@ -4,22 +4,10 @@
 
 /* Opening and closing a context, and what it says about itself. The caller's thread only. */
 
-#include <fcntl.h>
 #include <inttypes.h>
-#include <sched.h>
 #include <stdlib.h>
-#include <sys/random.h>
-#include <unistd.h>
 
 #include "caller.h"
-
-/* With a CPU to itself, a waiter polls for long enough that waking it is rare; otherwise hardly. */
-#define SPIN_NS 2000000
-#define CROWDED_SPIN_NS 1000
-/* With more threads than this for each CPU, watching is rarer, lest it leave no time for work. */
-#define THREADS_PER_WATCH 8
-#define WATCH_MS 50
-#define HOST_ID_SIZE 112
 
 /* What each rank tells the others first. */
 struct hello {
@@ -27,23 +15,11 @@ struct hello {
 	int32_t transport;
 	uint32_t budget;
 	int32_t threads;
+	int32_t host_option;
 	uint64_t nonce;
 	char host[HOST_ID_SIZE];
 	cpu_set_t cpus; /* on which its threads may run */
 };
-
-/* The name tells containers apart, and the boot id machines that share a name. */
-static void
-identify_host(char host[HOST_ID_SIZE])
-{
-	int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-	ssize_t used = fd >= 0 ? read(fd, host, HOST_ID_SIZE / 3) : 0;
-
-	if (fd >= 0)
-		close(fd);
-	used = MAX(used, 0);
-	gethostname(host + used, HOST_ID_SIZE - used);
-}
 
 static int
 check_hello(const struct hello *hello, const struct hello *mine, int peer)
@@ -60,8 +36,7 @@ static void
 describe_threads(const struct options *options, struct hello *hello)
 {
 	hello->threads = options->threaded ? 2 : 1;
-	if (sched_getaffinity(0, sizeof(hello->cpus), &hello->cpus) != 0)
-		memset(&hello->cpus, 0xff, sizeof(hello->cpus));
+	tmsg_own_cpus(&hello->cpus);
 	if (options->threaded && options->engine_cpu >= 0)
 		CPU_SET(options->engine_cpu, &hello->cpus);
 }
@@ -73,12 +48,14 @@ choose_transport(struct tack_msg *msg, const struct hello *hellos)
 	char job[sizeof("0123456789abcdef")];
 	int local_ranks = 0, local_threads = 0;
 	cpu_set_t cpus = mine->cpus;
+	bool spread = false;
 
 	for (int peer = 0; peer < msg->size; peer++) {
 		int error = check_hello(&hellos[peer], mine, peer);
 
 		if (error != 0)
 			return error;
+		spread |= hellos[peer].host_option != mine->host_option;
 		if (peer == msg->rank)
 			msg->endpoint.local_rank = local_ranks;
 		/* Ranks that met by name share a kernel, whatever their hosts are called. */
@@ -89,13 +66,12 @@ choose_transport(struct tack_msg *msg, const struct hello *hellos)
 		local_threads += hellos[peer].threads;
 		CPU_OR(&cpus, &cpus, &hellos[peer].cpus);
 	}
-	msg->crowded = local_threads > CPU_COUNT(&cpus) || mine->threads > CPU_COUNT(&mine->cpus);
-	msg->spin_ns = msg->crowded ? CROWDED_SPIN_NS : SPIN_NS;
-	msg->watch_ms = WATCH_MS * howmany(local_threads, THREADS_PER_WATCH * CPU_COUNT(&cpus));
-	if (local_ranks < msg->size && mine->transport == TRANSPORT_SHM)
+	tmsg_set_pace(msg, local_threads, CPU_COUNT(&cpus), mine->threads > CPU_COUNT(&mine->cpus));
+	spread |= local_ranks < msg->size;
+	if (spread && mine->transport == TRANSPORT_SHM)
 		return tmsg_fail(-EINVAL, "transport=shm needs all ranks on one host");
-	if (local_ranks < msg->size || mine->transport == TRANSPORT_VERBS) {
-		msg->transport = &tmsg_verbs;
+	if (spread || mine->transport == TRANSPORT_VERBS) {
+		msg->transport = mine->transport == TRANSPORT_VERBS ? &tmsg_verbs : &tmsg_mixed;
 		return 0;
 	}
 	msg->transport = &tmsg_shm;
@@ -113,17 +89,15 @@ exchange_hellos(struct tack_msg *msg)
 		.version = WIRE_VERSION,
 		.transport = msg->options.transport,
 		.budget = msg->budget,
-		.nonce = now_ns(),
+		.host_option = msg->options.host,
+		.nonce = tmsg_nonce(),
 	};
 	struct hello *hellos = calloc(msg->size, sizeof(*hellos));
-	uint64_t random;
 	int error;
 
 	if (hellos == NULL)
 		return tmsg_fail_system(-ENOMEM, "cannot open a context");
-	if (getrandom(&random, sizeof(random), GRND_NONBLOCK) == sizeof(random))
-		mine.nonce = random;
-	identify_host(mine.host);
+	tmsg_identify_host(mine.host);
 	describe_threads(&msg->options, &mine);
 	error = tmsg_wireup_gather(&msg->wireup, &mine, sizeof(mine), hellos);
 	if (error == 0)
@@ -151,42 +125,31 @@ join(struct tack_msg *msg, const char *job, int rank, int size)
 				 wireup->size);
 	msg->rank = wireup->rank;
 	msg->size = wireup->size;
-	msg->budget = msg->options.unexpected;
-	msg->endpoint = (struct endpoint){
-		.rank = msg->rank,
-		.size = msg->size,
-		.options = &msg->options,
-		.wireup = wireup,
-		.stats = &msg->engine.stats,
-	};
+	msg->endpoint.rank = msg->rank;
+	msg->endpoint.size = msg->size;
 	error = tmsg_check_rank(msg, msg->rank);
 	if (error == 0 && job != NULL)
 		error = tmsg_wireup_meet(wireup, job);
 	return error != 0 ? error : exchange_hellos(msg);
 }
 
-static size_t
-completions_size(const struct caller *caller)
+/* It has no peers until its transport adds the first, which is itself. */
+static int
+stand_alone(struct tack_msg *msg)
 {
-	return ((size_t)caller->mask + 1) * sizeof(*caller->completions);
+	if (msg->options.threaded)
+		return tmsg_fail(-ENOTSUP, "a context that is alone cannot have engine=thread");
+	msg->endpoint.alone = true;
+	msg->wireup.size = 1;
+	msg->transport = &tmsg_mixed;
+	return 0;
 }
 
 static int
 caller_init(struct tack_msg *msg)
 {
-	struct caller *caller = &msg->caller;
-	unsigned int depth = msg->options.depth;
-
-	/* A receive can complete twice. */
-	while (caller->mask < 2 * depth)
-		caller->mask = 2 * caller->mask + 1;
-	caller->room = depth;
-	caller->fresh = PLAN_ITEMS;
-	caller->completions = tmsg_pages(completions_size(caller));
-	caller->gone = calloc(msg->size, sizeof(*caller->gone));
-	if (caller->completions == NULL || caller->gone == NULL)
-		return -ENOMEM;
-	return tmsg_back_init(&caller->back, msg->options.engine_tags, depth / 2);
+	msg->caller.gone = calloc(most_peers(&msg->endpoint), sizeof(*msg->caller.gone));
+	return msg->caller.gone != NULL ? tmsg_pool_init(msg) : -ENOMEM;
 }
 
 static void
@@ -196,25 +159,27 @@ context_free(struct tack_msg *msg)
 
 	tmsg_stores_free(msg);
 	tmsg_windows_free(msg);
-	if (msg->endpoint.state != NULL)
+	if (msg->endpoint.state != NULL || msg->endpoint.shm != NULL)
 		msg->transport->close(&msg->endpoint);
 	for (queue = LIST_FIRST(&msg->caller.queues); queue != NULL; queue = next) {
 		next = LIST_NEXT(queue, in_context);
 		free(queue);
 	}
 	tmsg_arrivals_free(msg, &msg->caller.back.unexpected);
+	tmsg_arrivals_free(msg, &msg->caller.claimed);
 	tmsg_back_free(&msg->caller.back);
 	tmsg_cancel_index_free(&msg->caller.cancels);
 	tmsg_engine_free(msg);
 	free(msg->caller.gone);
-	tmsg_pages_free(msg->caller.completions, completions_size(&msg->caller));
+	tmsg_pool_free(msg);
 	tmsg_wireup_close(&msg->wireup);
 	tmsg_options_free(&msg->options);
 	tmsg_pages_free(msg, sizeof(*msg));
 }
 
-int
-tack_msg_open(const char *job, int rank, int size, const char *options, struct tack_msg **msg)
+static int
+open_context(bool alone, const char *job, int rank, int size, const char *options,
+	     struct tack_msg **msg)
 {
 	struct tack_msg *new = tmsg_pages(sizeof(*new));
 	int error;
@@ -223,12 +188,18 @@ tack_msg_open(const char *job, int rank, int size, const char *options, struct t
 	if (new == NULL)
 		return tmsg_fail_system(-ENOMEM, "cannot open a context");
 	error = tmsg_options_parse(&new->options, options);
+	new->budget = new->options.unexpected;
+	new->endpoint.options = &new->options;
+	new->endpoint.wireup = &new->wireup;
+	new->endpoint.stats = &new->engine.stats;
 	if (error == 0)
-		error = join(new, job, rank, size);
+		error = alone ? stand_alone(new) : join(new, job, rank, size);
 	if (error == 0 && (caller_init(new) != 0 || tmsg_engine_init(new) != 0))
 		error = tmsg_fail_system(-ENOMEM, "cannot open a context");
 	if (error == 0)
 		error = new->transport->open(&new->endpoint);
+	if (error == 0 && new->endpoint.shm == NULL)
+		new->transport = &tmsg_verbs;
 	if (error == 0)
 		tmsg_engine_adopt_offloads(new);
 	if (error == 0 && new->options.threaded)
@@ -240,6 +211,18 @@ tack_msg_open(const char *job, int rank, int size, const char *options, struct t
 	tmsg_fork_watch(new);
 	*msg = new;
 	return 0;
+}
+
+int
+tack_msg_open(const char *job, int rank, int size, const char *options, struct tack_msg **msg)
+{
+	return open_context(false, job, rank, size, options, msg);
+}
+
+int
+tack_msg_open_alone(const char *options, struct tack_msg **msg)
+{
+	return open_context(true, NULL, 0, 0, options, msg);
 }
 
 /* Takes over from the engine's thread, and throws away what it had still to report. */
@@ -287,7 +270,18 @@ tack_msg_size(const struct tack_msg *msg)
 const char *
 tack_msg_transport(const struct tack_msg *msg)
 {
-	return msg->transport->name;
+	return msg->transport == &tmsg_mixed && msg->endpoint.state != NULL ? "shm+verbs"
+									    : msg->transport->name;
+}
+
+const char *
+tack_msg_peer_transport(const struct tack_msg *msg, int peer)
+{
+	if (peer < 0 || peer >= msg->size || (msg->endpoint.alone && msg->peers[peer].reaped))
+		return NULL;
+	return (msg->transport == &tmsg_mixed ? tmsg_mixed_transport(&msg->endpoint, peer)
+					      : msg->transport)
+		->name;
 }
 
 const char *

@@ -30,7 +30,7 @@ dispatch(struct tack_msg *msg, const struct packet *packet)
 	case PACKET_FLUSHED:
 		return tmsg_remote_packet(msg, packet);
 	case PACKET_ABORT:
-		return tmsg_abort_arrived(msg, packet);
+		return !msg->endpoint.alone && tmsg_abort_arrived(msg, packet);
 	case PACKET_PAUSE:
 	case PACKET_REFUSE:
 	case PACKET_RESUME:
@@ -145,6 +145,7 @@ fail_requests_of(struct tack_msg *msg, int rank)
 	peer->requests_failed = true;
 	msg->transport->disconnect(&msg->endpoint, rank);
 	tmsg_peer_free(msg, peer);
+	tmsg_roster_leave(msg, peer);
 	if (msg->endpoint.closing)
 		return;
 	tell_gone(msg, rank);

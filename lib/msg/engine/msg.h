@@ -34,6 +34,10 @@
 #define OFFERS_PER_POLL 512
 /* Enough for the longest schedule of a collective. */
 #define PLAN_ITEMS 80
+/* The pool grows by so many. The collectives' items come first, and tack_msg_run() has a spare. */
+#define CHUNK_REQUESTS (1U << 16)
+#define OWN_REQUESTS (PLAN_ITEMS + 1)
+#define MAX_CHUNKS howmany(MAX_DEPTH + OWN_REQUESTS, CHUNK_REQUESTS)
 
 /* A shortage pauses the spaces below this. A collective soon has a receive for each message. */
 #define PAUSED_SPACES SPACE_COLLECTIVES
@@ -49,7 +53,7 @@ enum card_place {
 };
 
 /*
- * An operation under way. Its index in the pool names it to peers. The caller's side fills in the
+ * An operation under way. Its place in the pool names it to peers. The caller's side fills in the
  * first fields and hands it over; the engine then writes `result` and all below, and hands it back.
  */
 struct request {
@@ -58,6 +62,7 @@ struct request {
 	struct match_entry match;
 	struct tack_msg_completion result;
 	struct letter letter; /* also links the free list */
+	uint32_t id;
 
 	/* The engine's own. */
 	uint8_t space;
@@ -68,7 +73,7 @@ struct request {
 	TAILQ_ENTRY(request) entry; /* wherever it waits */
 	STAILQ_ENTRY(request) in_queue;
 	uint64_t progress;
-	uint32_t total;	    /* bytes to move */
+	uint64_t total;	    /* bytes to move */
 	uint32_t remote_id; /* the other end of a rendezvous */
 	union {
 		uint64_t handled; /* of a receive on its way to the front */
@@ -113,9 +118,9 @@ enum late_state {
 	LATE_LOST,
 };
 
-/* What lies behind the arrival of an offer that was held back. But for the offer, the engine's. */
+/* What lies behind the arrival of an offer that was held back. But for the first, the engine's. */
 struct late {
-	struct offer offer;
+	struct envelope envelope;
 	TAILQ_ENTRY(late) entry;
 	enum late_state state;
 	char *data;
@@ -140,9 +145,14 @@ struct channel {
 /* The engine writes this. `status` and `died` never change once the caller has heard of them. */
 struct peer {
 	struct channel channels[SPACE_COUNT];
-	int status; /* not 0: it is gone, though perhaps its requests have not failed yet */
-	bool died;  /* rather than closed */
+	uint32_t max_payload;
+	uint64_t nonce; /* of its address */
+	int status;	/* not 0: it is gone, though perhaps its requests have not failed yet */
+	bool died;	/* rather than closed */
+	bool excused;	/* its death is to count as a close */
 	bool requests_failed;
+	bool neighbour; /* it counts among the engine's */
+	bool reaped;	/* it stays gone until a new peer takes its rank */
 	bool backlogged;
 	bool refused; /* a write of its own, since its last flush */
 	STAILQ_HEAD(, control) controls;
@@ -247,12 +257,14 @@ struct caller {
 	unsigned int head;
 	unsigned int tail;
 	unsigned int mask;
-	unsigned int room; /* depth, less unfinished requests */
+	unsigned int capacity; /* of the pool, so far */
+	unsigned int room;     /* that, less unfinished requests */
 	struct letter *free_requests;
 	unsigned int fresh; /* the first request of the pool that was never used */
 	struct request *awaited;
 	struct tack_msg_completion awaited_result;
 	struct match_back back;
+	struct unexpected claimed;
 	/* The first offloaded receive that the front lacks, or NULL. */
 	struct match_entry *deferred;
 	int *gone; /* each peer's status, as of the last letter read */
@@ -288,8 +300,11 @@ struct engine {
 	struct request_list for_card; /* the front's receives that the card lacks, oldest first */
 	struct reserve reserve;
 	struct control *spare_control; /* for when even that is spent */
-	bool short_of_memory;	       /* some peer is starved or paused */
-	uint64_t patience_ends;	       /* with that, or 0 */
+	cpu_set_t host_cpus;	       /* if it is alone: its own and its neighbours' */
+	int neighbours;
+	int reaped_count;
+	bool short_of_memory;	/* some peer is starved or paused */
+	uint64_t patience_ends; /* with that, or 0 */
 	int gone_count;
 	int death_count;
 	int deaths_received; /* as the caller's, for receives on queues */
@@ -299,7 +314,7 @@ struct engine {
 struct tack_msg {
 	struct endpoint endpoint;
 
-	/* Fixed once it is open. */
+	/* Fixed once it is open, unless it is alone and gains a peer. */
 	int rank;
 	int size;
 	bool threaded;
@@ -310,8 +325,6 @@ struct tack_msg {
 	uint32_t budget; /* of credits, for each channel */
 	const struct transport *transport;
 	struct peer *peers;
-	struct request *pool;
-	unsigned int pool_size;
 	uint64_t spin_ns; /* how long to poll in vain before sleeping */
 	int watch_ms; /* between looks for dead peers, and so the longest that the engine sleeps */
 	pthread_t thread;
@@ -326,6 +339,9 @@ struct tack_msg {
 	_Atomic uint32_t caller_asleep; /* the caller sets it, and either clears it */
 	/* The engine sets this when an operation is to fail, and either clears it. */
 	atomic_bool shortage_due;
+
+	/* The caller's side adds these as it needs them. */
+	struct request *_Atomic chunks[MAX_CHUNKS];
 
 	struct options options;
 	struct wireup wireup;
@@ -350,10 +366,14 @@ context_of(const struct endpoint *endpoint)
 	return container_of(endpoint, struct tack_msg, endpoint);
 }
 
-static inline uint32_t
-request_id(const struct tack_msg *msg, const struct request *request)
+/* NULL beyond the pool. */
+static inline struct request *
+request_at(const struct tack_msg *msg, uint32_t id)
 {
-	return request - msg->pool;
+	struct request *chunk =
+		id / CHUNK_REQUESTS < MAX_CHUNKS ? msg->chunks[id / CHUNK_REQUESTS] : NULL;
+
+	return chunk != NULL ? &chunk[id % CHUNK_REQUESTS] : NULL;
 }
 
 static inline bool

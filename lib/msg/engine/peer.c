@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-#include "engine.h"
+#include "sides.h"
 
 /* A peer that keeps to its depth cannot make us owe it more answers. */
 #define MAX_CONTROLS (2 * MAX_DEPTH)
@@ -28,6 +28,7 @@ tmsg_peer_init(struct tack_msg *msg, struct peer *peer)
 		TAILQ_INIT(&peer->channels[space].sends);
 		TAILQ_INIT(&peer->channels[space].late);
 	}
+	peer->max_payload = msg->transport->max_payload;
 	STAILQ_INIT(&peer->controls);
 	TAILQ_INIT(&peer->streams);
 	TAILQ_INIT(&peer->awaiting);
@@ -146,7 +147,7 @@ tmsg_send_piece(struct tack_msg *msg, struct request *request)
 {
 	const struct tack_msg_op *op = &request->op;
 	uint64_t at = request->progress;
-	size_t size = MIN(request->total - at, msg->transport->max_payload);
+	size_t size = MIN(request->total - at, msg->peers[op->peer].max_payload);
 	struct header header =
 		op->opcode == TACK_MSG_OP_SEND
 			? header_plain(PACKET_DATA, request->remote_id, at)
@@ -190,12 +191,11 @@ tmsg_await_end(struct tack_msg *msg, struct request *request)
 struct request *
 tmsg_awaited(struct tack_msg *msg, const struct packet *packet, enum packet_kind kind)
 {
-	uint32_t id = be32toh(packet->header.context);
+	struct request *request = request_at(msg, be32toh(packet->header.context));
 
-	if (id >= msg->pool_size || msg->pool[id].awaits != kind ||
-	    msg->pool[id].result.peer != packet->source)
+	if (request == NULL || request->awaits != kind || request->result.peer != packet->source)
 		return NULL;
-	return &msg->pool[id];
+	return request;
 }
 
 void
@@ -217,14 +217,16 @@ tmsg_mark_gone(struct tack_msg *msg, int peer, int status, bool died)
 	if (gone->status != 0)
 		return;
 	gone->status = status;
-	gone->died = died;
+	gone->died = died && !gone->excused;
 	for (int space = 0; space < SPACE_COUNT; space++)
 		gone->channels[space].credits = 0;
 	msg->engine.failures_due = true;
 	msg->engine.gone_count++;
-	if (died)
+	if (gone->died)
 		msg->engine.deaths[msg->engine.death_count++] = peer;
-	tmsg_group_lose(msg, peer, status);
+	if (!msg->endpoint.alone)
+		tmsg_group_lose(msg, peer, status);
+	tell_marked_gone(msg, peer);
 }
 
 void

@@ -67,12 +67,19 @@ tell_matched(struct tack_msg *msg, struct request *receive)
 		tmsg_report_match(msg, receive);
 }
 
+/* A letter goes as soon as a peer is marked, so that it is ahead of every failure for its sake. */
 static inline void
-tell_gone(struct tack_msg *msg, int peer)
+tell_marked_gone(struct tack_msg *msg, int peer)
 {
 	if (msg->threaded)
 		post_to_caller(msg, &msg->peers[peer].gone_letter, LETTER_GONE);
-	else
+}
+
+/* A call must wait for the end of the step, which is still before the caller can look. */
+static inline void
+tell_gone(struct tack_msg *msg, int peer)
+{
+	if (!msg->threaded)
 		tmsg_handle_gone(msg, peer);
 }
 
@@ -84,7 +91,19 @@ credits_until_poll(const struct channel *channel)
 	return channel->credits % CREDITS_PER_POLL;
 }
 
-/* A rank that only sends would read neither the credits that came back, nor a pause. */
+static inline void
+note_expected(struct tack_msg *msg, const struct tack_msg_op *receive)
+{
+	if (receive->peer != TACK_MSG_ANY_SOURCE)
+		msg->endpoint.expected[receive->peer] = true;
+	else if ((receive->flags & TACK_MSG_PATIENT) == 0)
+		msg->endpoint.expects_any = true;
+}
+
+/*
+ * A rank that only sends would read neither the credits that came back, nor a pause. Nor would it
+ * relay its last long message, which its receiver can take meanwhile, and which is still cached.
+ */
 static inline bool
 polls_before(const struct tack_msg *msg, const struct tack_msg_op *op)
 {
@@ -92,6 +111,8 @@ polls_before(const struct tack_msg *msg, const struct tack_msg_op *op)
 
 	if (op->opcode != TACK_MSG_OP_SEND)
 		return false;
+	if (op->length > msg->engine.boundary.limit && !TAILQ_EMPTY(&msg->peers[op->peer].awaiting))
+		return true;
 	if (op->length <= msg->engine.boundary.limit &&
 	    credits_until_poll(&msg->peers[op->peer].channels[space]) <
 		    op->length + CREDIT_OVERHEAD)

@@ -15,19 +15,22 @@
 
 /* Chooses the protocol. Medium messages leave half the credits to others, by going long. */
 static bool
-goes_eagerly(const struct tack_msg *msg, const struct channel *channel, size_t length)
+goes_eagerly(const struct tack_msg *msg, const struct channel *channel,
+	     const struct tack_msg_op *op)
 {
 	const struct boundary *boundary = &msg->engine.boundary;
+	size_t length = op->length;
 
 	if (length <= boundary->floor)
 		return channel->credits >= length + CREDIT_OVERHEAD;
-	return length <= boundary->limit &&
+	return length <= boundary->limit && length <= msg->peers[op->peer].max_payload &&
 	       channel->credits >= msg->budget / 2 + length + CREDIT_OVERHEAD;
 }
 
 static bool
 send_offer(struct tack_msg *msg, struct channel *channel, struct request *send)
 {
+	struct envelope envelope;
 	struct transfer *transfer = &send->transfer;
 	bool held_back = send->op.length <= msg->engine.boundary.floor;
 
@@ -35,21 +38,26 @@ send_offer(struct tack_msg *msg, struct channel *channel, struct request *send)
 		msg->engine.stats.credit_stalls += !channel->stalled;
 		channel->stalled = true;
 	}
-	if (transfer->offer.rvh.len == 0) {
-		transfer->offer = (struct offer){ .rvh.len = htobe32(send->op.length) };
+	if (transfer->length == 0) {
+		transfer->offer = (struct offer){ .rvh.len = htobe32(send->op.length),
+						  .len_high = htobe16(send->op.length >> 32) };
+		transfer->peer = send->op.peer;
 		transfer->local = (char *)send->op.src;
 		transfer->length = send->op.length;
 		transfer->region = NULL;
 		/* A short payload is not worth a registration: its receiver asks for a packet. */
-		if (!held_back || msg->transport->unexpose == NULL)
+		if (!held_back || !msg->transport->registers)
 			msg->transport->expose(&msg->endpoint, transfer);
 	}
 	/* A collective has a receive for each message soon enough, or else aborts. */
-	transfer->offer.held_back = htobe32(held_back && send->space != SPACE_COLLECTIVES);
-	return msg->transport->send(&msg->endpoint, send->op.peer,
-				    header_tagged(PACKET_RNDV, send->space, send->poison,
-						  request_id(msg, send), send->op.tag),
-				    &transfer->offer, sizeof(transfer->offer));
+	transfer->offer.held_back = held_back && send->space != SPACE_COLLECTIVES;
+	memset(&envelope, 0, sizeof(envelope));
+	envelope.data = htobe32(send->op.data);
+	envelope.offer = transfer->offer;
+	return msg->transport->send(
+		&msg->endpoint, send->op.peer,
+		header_of_send(PACKET_RNDV, send->space, send->poison, send->id, &send->op),
+		&envelope, envelope.data != 0 ? sizeof(envelope) : sizeof(envelope.offer));
 }
 
 /* Returns the kind of packet that went, if there was room. */
@@ -58,12 +66,12 @@ try_send(struct tack_msg *msg, struct channel *channel, struct request *send)
 {
 	const struct tack_msg_op *op = &send->op;
 
-	if (!goes_eagerly(msg, channel, op->length))
+	if (!goes_eagerly(msg, channel, op))
 		return !channel->paused && send_offer(msg, channel, send) ? PACKET_RNDV
 									  : PACKET_NONE;
 	if (!msg->transport->send(
 		    &msg->endpoint, op->peer,
-		    header_tagged(PACKET_EAGER, send->space, send->poison, 0, op->tag), op->src,
+		    header_of_send(PACKET_EAGER, send->space, send->poison, op->data, op), op->src,
 		    op->length))
 		return PACKET_NONE;
 	channel->credits -= CREDIT_OVERHEAD + op->length;
@@ -75,8 +83,8 @@ sent(struct tack_msg *msg, struct request *send, enum packet_kind kind)
 {
 	struct boundary *boundary = &msg->engine.boundary;
 
-	if (send->op.length > boundary->floor && send->op.length <= boundary->ceiling)
-		tmsg_boundary_count(boundary, send->op.length);
+	if (boundary_affects(boundary, send->op.length))
+		tmsg_boundary_sent(boundary, send->op.length, now_ns());
 	if (kind == PACKET_EAGER) {
 		msg->engine.stats.eager_sends++;
 		tmsg_send_end(msg, send, 0);
@@ -99,7 +107,7 @@ tmsg_send_start(struct tack_msg *msg, struct request *send)
 	}
 	if (send->poison != 0)
 		send->op.length = 0;
-	send->transfer.offer.rvh.len = 0;
+	send->transfer.length = 0;
 	kind = TAILQ_EMPTY(&channel->sends) ? try_send(msg, channel, send) : PACKET_NONE;
 	if (kind != PACKET_NONE) {
 		sent(msg, send, kind);
@@ -125,6 +133,26 @@ tmsg_pump_sends(struct tack_msg *msg, struct channel *channel)
 		worked = true;
 	}
 	return worked;
+}
+
+int
+tmsg_inject(struct tack_msg *msg, const struct tack_msg_op *send)
+{
+	struct peer *peer = &msg->peers[send->peer];
+	struct channel *channel = &peer->channels[SPACE_CALLER];
+
+	if (peer->status != 0)
+		return tmsg_fail(peer->status, "rank %d is gone", send->peer);
+	if (!goes_eagerly(msg, channel, send))
+		return -ENOBUFS;
+	if (!TAILQ_EMPTY(&channel->sends) ||
+	    !msg->transport->send(&msg->endpoint, send->peer,
+				  header_of_send(PACKET_EAGER, SPACE_CALLER, 0, send->data, send),
+				  send->src, send->length))
+		return -EAGAIN;
+	channel->credits -= CREDIT_OVERHEAD + send->length;
+	msg->engine.stats.eager_sends++;
+	return 0;
 }
 
 void
@@ -252,7 +280,7 @@ static bool
 match_in_back(struct tack_msg *msg, struct match_back *back, const struct packet *packet)
 {
 	struct match_entry *entry =
-		match_back_take_kept(back, packet->source, be64toh(packet->header.tag));
+		match_back_take_kept(back, source_of(packet), be64toh(packet->header.tag));
 
 	if (entry == NULL)
 		return keep(msg, &back->unexpected, packet);
@@ -269,7 +297,7 @@ match_for_caller(struct tack_msg *msg, const struct packet *packet)
 
 	if (sides_are_one(msg))
 		tmsg_add_deferred(msg);
-	entry = match_front_take(front, packet->source, be64toh(packet->header.tag));
+	entry = match_front_take(front, source_of(packet), be64toh(packet->header.tag));
 	if (entry != NULL) {
 		msg->engine.stats.engine_matches++;
 		if (unlikely(msg->card_tags))
@@ -322,8 +350,8 @@ is_within_limits(const struct tack_msg *msg, const struct packet *packet)
 static bool
 has_valid_length(const struct tack_msg *msg, const struct offer *offer)
 {
-	return be32toh(offer->rvh.len) <=
-	       (offer->held_back != 0 ? msg->transport->max_payload : TACK_MSG_MAX_LENGTH);
+	return offer_length(offer) <=
+	       (offer->held_back != 0 ? msg->transport->max_payload : TACK_MSG_MAX_MESSAGE);
 }
 
 void
@@ -340,18 +368,18 @@ tmsg_take_offer(struct tack_msg *msg, struct request *receive, const struct pack
 enum verdict
 tmsg_message_arrived(struct tack_msg *msg, const struct packet *packet)
 {
+	struct envelope envelope;
 	struct packet checked;
-	struct offer offer;
 	bool taken;
 
 	if (header_kind(&packet->header) == PACKET_RNDV) {
-		if (packet->size != sizeof(offer))
+		if (packet->size != sizeof(envelope) && packet->size != sizeof(envelope.offer))
 			return VERDICT_MALFORMED;
-		memcpy(&offer, packet->payload, sizeof(offer));
-		if (!has_valid_length(msg, &offer))
+		memcpy(&envelope, packet->payload, packet->size);
+		if (!has_valid_length(msg, &envelope.offer))
 			return VERDICT_MALFORMED;
 		checked = *packet;
-		checked.payload = &offer;
+		checked.payload = &envelope;
 		packet = &checked;
 	}
 	if (unlikely(!is_within_limits(msg, packet)))
@@ -381,7 +409,7 @@ failed_source(struct tack_msg *msg, int source)
 		engine->deaths_received++;
 	if (engine->death_count > 0)
 		return engine->deaths[engine->deaths_received - 1];
-	if (engine->gone_count > 0 && engine->gone_count >= msg->size - 1)
+	if (!msg->endpoint.alone && engine->gone_count > 0 && engine->gone_count >= msg->size - 1)
 		return (msg->rank + 1) % msg->size;
 	return -1;
 }

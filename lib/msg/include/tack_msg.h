@@ -29,17 +29,29 @@ extern "C" {
 #pragma GCC visibility push(default)
 
 #define TACK_MSG_MAX_RANKS 512
-#define TACK_MSG_MAX_LENGTH ((size_t)1 << 30)
+#define TACK_MSG_MAX_MESSAGE ((size_t)1 << 47) /**< With card_tags, the next. */
+#define TACK_MSG_MAX_LENGTH ((size_t)1 << 30)  /**< For any other operation. */
+#define TACK_MSG_MAX_INJECT 1024
 #define TACK_MSG_MAX_NICS 8
 #define TACK_MSG_MAX_MEMBERS 32 /**< Data and parity blocks in a stripe. */
 
 #define TACK_MSG_ANY_SOURCE (-1)
 #define TACK_MSG_EXACT UINT64_MAX /**< The mask that compares every bit of a tag. */
 
+/** These bits of a label are its lane. A receive takes only the messages of its own lane. */
+#define TACK_MSG_LANES 3
+/** The label of a message, given the flags of its completion. */
+#define TACK_MSG_LABEL(flags) ((uint8_t)((flags) >> 8))
+
 struct tack_msg;
+struct tack_msg_message;
 struct tack_msg_queue;
 struct tack_msg_window;
 struct tack_msg_store;
+
+struct tack_msg_address {
+	uint8_t bytes[64];
+};
 
 enum tack_msg_opcode {
 	TACK_MSG_OP_NOP,
@@ -75,6 +87,10 @@ enum tack_msg_op_flag {
 	TACK_MSG_TO_QUEUE = 1 << 2,
 	/** A receive outside a queue: a rendezvous reports its match ahead of its data. */
 	TACK_MSG_REPORT_MATCH = 1 << 3,
+	/** Set by tack_msg_prep_recv_claimed(). */
+	TACK_MSG_CLAIMED = 1 << 4,
+	/** A receive from any source, outside queues: it leaves the news of deaths to others. */
+	TACK_MSG_PATIENT = 1 << 5,
 };
 
 enum tack_msg_type {
@@ -112,7 +128,7 @@ enum tack_msg_reduction {
 #define TACK_MSG_TUNNEL_MAX (UINT64_C(6) << 61)
 #define TACK_MSG_TUNNEL_BITS (UINT64_C(7) << 61)
 
-/** Fill it with a tack_msg_prep_ function; then set user_data and flags. */
+/** Fill it with a tack_msg_prep_ function; then set user_data, flags, data and label. */
 struct tack_msg_op {
 	uint8_t opcode;
 	uint8_t flags;
@@ -135,11 +151,14 @@ struct tack_msg_op {
 	};
 	union {
 		uint64_t mask;
+		struct tack_msg_message *claim;
 		struct tack_msg_queue *queue;
 		struct tack_msg_window *window;
 		struct tack_msg_store *store;
 	};
-	uint64_t reserved; /**< Unused: it pads the operation to a cache line. */
+	uint32_t data;	     /**< A send's goes to its receive's completion. Not with card_tags. */
+	uint8_t label;	     /**< Likewise, and see TACK_MSG_LANES. Not on or to queues either. */
+	uint8_t reserved[3]; /**< Unused: it pads the operation to a cache line. */
 };
 
 enum tack_msg_completion_flag {
@@ -153,7 +172,7 @@ struct tack_msg_completion {
 		uint64_t tag;	/**< Of the message received. */
 		uint64_t value; /**< What an atomic operation found. */
 	};
-	uint32_t length; /**< Of the message received, as sent. */
+	uint64_t length; /**< Of the message received, as sent. */
 	int32_t peer;	 /**< Its source; for other operations, the rank that they named. */
 	/**
 	 * 0, or -EINVAL: the ranks' collectives differ; -EMSGSIZE: truncated, or they differ in
@@ -163,6 +182,7 @@ struct tack_msg_completion {
 	 */
 	int32_t status;
 	uint32_t flags;
+	uint32_t data; /**< Of the message received. */
 };
 
 /** The work that the cards do. Each needs its option and a card that has it, on every rank. */
@@ -181,14 +201,14 @@ struct tack_msg_stats {
 	uint64_t unexpected_bytes; /**< Held now, counted as credits are. */
 	uint64_t credit_stalls;	   /**< Times that payloads waited for a receiver to catch up. */
 	uint64_t helped_bytes;	   /**< What this rank copied into its receivers' buffers. */
-	uint64_t streamed_bytes;   /**< Rendezvous data that it had to send in packets. */
+	uint64_t streamed_bytes;   /**< Rendezvous data that it sent in packets. */
 	uint64_t page_faults;	   /**< Pages fetched on a fault, for a window's view. */
 	uint64_t page_writeback;   /**< Bytes that fences wrote back from views. */
 	uint64_t refused;	   /**< Packets with a wrong key, range or length. */
 	uint64_t nic_bytes[TACK_MSG_MAX_NICS]; /**< What it sent, read or wrote by each NIC. */
 	/** Peers on this host whose memory the kernel does not let it read, as Yama may not. */
 	uint64_t direct_copy_denied;
-	uint64_t registrations;	   /**< Of buffers that were neither in a window nor pinned. */
+	uint64_t registrations;	   /**< Of buffers that were not in a window, pinned or cached. */
 	uint64_t offloads;	   /**< The tack_msg_offload bits on which the ranks have agreed. */
 	uint64_t card_matches;	   /**< Messages that met a receive on the card. */
 	uint64_t card_fetches;	   /**< Of those, the long ones that it read by itself. */
@@ -215,6 +235,48 @@ struct tack_msg_stats {
 int tack_msg_open(const char *job, int rank, int size, const char *options, struct tack_msg **msg);
 
 /**
+ * Opens a context that is of no job, and waits for nobody. It is its own rank 0, and numbers its
+ * peers from 1, as they are added or first write to it. It has tagged messages and queues, but no
+ * collectives, windows or engine=thread.
+ */
+int tack_msg_open_alone(const char *options, struct tack_msg **msg);
+
+/** The next six are for such a context. Pass its address to its peers by any means. */
+int tack_msg_get_address(const struct tack_msg *msg, struct tack_msg_address *address);
+
+/**
+ * Returns the rank that an address has in this context. The peer need do nothing.
+ *
+ * @return -ENETUNREACH if no transport reaches it; -EUSERS if either of the two has
+ * TACK_MSG_MAX_RANKS ranks in use.
+ */
+int tack_msg_add_peer(struct tack_msg *msg, const struct tack_msg_address *address);
+
+/** Until it is added again, this peer's death counts as a close, and so fails no other's receive.
+ */
+int tack_msg_excuse_peer(struct tack_msg *msg, int peer);
+
+/**
+ * Frees the rank of a peer that is gone, with its descriptors and queue pairs, and returns it. Only
+ * then can another peer get that rank. Its death is not reported after that. It makes no progress.
+ *
+ * @param peer A rank, or TACK_MSG_ANY_SOURCE for the first that can be freed.
+ * @return -EAGAIN until the peer is known to be gone, its messages have been received, and the
+ * operations that name it have ended and been collected.
+ */
+int tack_msg_reap_peer(struct tack_msg *msg, int peer);
+
+/** A descriptor for poll() or epoll, which belongs to the context. */
+int tack_msg_descriptor(const struct tack_msg *msg);
+
+/**
+ * Call it before each sleep on the descriptor, which is then readable when it is time to poll.
+ *
+ * @return -EAGAIN if that time is now.
+ */
+int tack_msg_arm(struct tack_msg *msg);
+
+/**
  * Delivers the sends that have completed, abandons unfinished operations, and frees the context
  * with its queues, windows and stores. Other ranks need not close at the same time. But if a rank
  * has no room for what a completed operation still owes it, this waits, with no time limit, until
@@ -225,8 +287,12 @@ void tack_msg_close(struct tack_msg *msg);
 int tack_msg_rank(const struct tack_msg *msg);
 int tack_msg_size(const struct tack_msg *msg);
 
-/** "shm" or "verbs". */
+/** "shm" or "verbs"; or "shm+verbs" if it has the first for neighbours and the second for others.
+ */
 const char *tack_msg_transport(const struct tack_msg *msg);
+
+/** What carries messages to a rank: "shm" or "verbs", or NULL if there is no such rank. */
+const char *tack_msg_peer_transport(const struct tack_msg *msg, int peer);
 
 /** The name of a NIC in use, counted from 0, or NULL past the last. */
 const char *tack_msg_nic(const struct tack_msg *msg, unsigned int index);
@@ -264,6 +330,15 @@ const char *tack_msg_error(void);
 int tack_msg_submit(struct tack_msg *msg, const struct tack_msg_op *ops, unsigned int count);
 
 /**
+ * Sends a message of up to TACK_MSG_MAX_INJECT bytes now, or not at all. It has no completion, and
+ * arrives even if this rank then stays away from the library. Not with engine=thread.
+ *
+ * @return -EAGAIN if the way to the peer is full or not yet open: try again. -ENOBUFS if only
+ * tack_msg_submit() can take it, since the peer has too many early messages, or eager= is lower.
+ */
+int tack_msg_inject(struct tack_msg *msg, const struct tack_msg_op *send);
+
+/**
  * Makes progress, and returns how many completions it stored; max may be 0. It never sleeps, but
  * where ranks outnumber CPUs, a run of fruitless calls yields the CPU.
  */
@@ -291,6 +366,13 @@ int tack_msg_run(struct tack_msg *msg, const struct tack_msg_op *op,
  */
 int tack_msg_probe(struct tack_msg *msg, int source, uint64_t tag, uint64_t mask,
 		   struct tack_msg_completion *message);
+
+/**
+ * As tack_msg_probe(), for a receive that has been prepared. Unless `claim` is NULL, it takes the
+ * message out of matching. Only one receive that was prepared with the claim can then take it.
+ */
+int tack_msg_claim(struct tack_msg *msg, const struct tack_msg_op *receive,
+		   struct tack_msg_completion *message, struct tack_msg_message **claim);
 
 /**
  * Cancels the oldest waiting receive, outside queues, that has this user_data.
@@ -479,6 +561,16 @@ static inline void
 tack_msg_prep_recv(struct tack_msg_op *op, int source, uint64_t tag, void *dst, size_t length)
 {
 	tack_msg_prep_recv_masked(op, source, tag, TACK_MSG_EXACT, dst, length);
+}
+
+/** Takes a claimed message, and ends the claim. Not on a queue. Add any flags to those it sets. */
+static inline void
+tack_msg_prep_recv_claimed(struct tack_msg_op *op, struct tack_msg_message *claim, void *dst,
+			   size_t length)
+{
+	tack_msg_prep(op, TACK_MSG_OP_RECV, dst, NULL, length);
+	op->flags = TACK_MSG_CLAIMED;
+	op->claim = claim;
 }
 
 /** On a queue: holds it until a queue has completed count items since its creation. */

@@ -28,7 +28,8 @@
 struct endpoint {
 	/* The engine's side sets these before open(). */
 	int rank;
-	int size;
+	int size;	/* if it is alone, this grows from 0 */
+	bool alone;	/* it is of no job */
 	int local_rank; /* among those of this host */
 	const struct options *options;
 	struct wireup *wireup;
@@ -44,10 +45,23 @@ struct endpoint {
 	bool has_atomics;      /* access() takes them */
 	unsigned int offloads; /* the tack_msg_offload bits that all ranks have */
 	char *stages;	       /* with TACK_MSG_CARD_WAITS: twice CHAIN_BYTES, which chains carry */
-	void *state;
+	struct shm *shm;       /* the shared-memory transport's own */
+	void *state;	       /* the verbs transport's */
+	struct lobby *lobby;   /* that of the transport that joins the two */
+	struct address address; /* likewise */
 	const char *nics[TACK_MSG_MAX_NICS];
 	_Atomic uint64_t page_faults; /* any of its threads counts */
+
+	/* The caller's side marks the peers that a receive has named, whose deaths matter. */
+	bool expected[TACK_MSG_MAX_RANKS];
+	bool expects_any; /* one from any source is to hear of all deaths */
 };
+
+static inline int
+most_peers(const struct endpoint *self)
+{
+	return self->alone ? TACK_MSG_MAX_RANKS : self->size;
+}
 
 /* What a rank tells the others, so that they can reach its part of a window. */
 struct part_address {
@@ -90,7 +104,7 @@ struct transfer {
 	enum transfer_kind kind;
 	int peer;
 	char *local; /* for an atomic operation, where the old value goes */
-	uint32_t length;
+	uint64_t length;
 	uint32_t send_id; /* the peer's name for its offer */
 	struct offer offer;
 	struct window_memory *window;
@@ -104,7 +118,11 @@ struct transfer {
 
 	/* The transport's own. */
 	bool broken; /* a piece has failed */
-	uint32_t progress;
+	uint8_t way; /* of copying it */
+	uint64_t progress;
+	uint64_t end; /* of what is to be relayed */
+	uint64_t timed_bytes;
+	uint64_t timed_ns;
 	uint32_t pieces; /* in flight */
 	void *region;	 /* the registration of `local`; the engine clears it before expose() */
 	TAILQ_ENTRY(transfer) entry;
@@ -123,6 +141,7 @@ struct chain_step {
 struct transport {
 	const char *name;
 	size_t max_payload;
+	bool registers; /* expose() is costly */
 
 	/* The caller's thread, while there is no engine. Close also follows a failed open. */
 	int (*open)(struct endpoint *self);
@@ -150,14 +169,13 @@ struct transport {
 	/* The caller's thread, after posting a letter. */
 	void (*wake)(struct endpoint *self);
 
-	/* Fills in the offer of a send's bytes; unexpose() undoes that, and may be NULL. */
+	/* Fills in the offer of a send's bytes; unexpose() undoes that. */
 	void (*expose)(struct endpoint *self, struct transfer *send);
 	void (*unexpose)(struct endpoint *self, struct transfer *send);
 	/* Starts a TRANSFER_FETCH. */
 	void (*fetch)(struct endpoint *self, struct transfer *transfer);
 	/* Acts on a PACKET_HELP for an exposed send; false if it is malformed. May be NULL. */
-	bool (*help)(struct endpoint *self, const struct transfer *send,
-		     const struct packet *packet);
+	bool (*help)(struct endpoint *self, struct transfer *send, const struct packet *packet);
 
 	/* Keep a buffer registered, and end that. Both may be NULL. */
 	int (*pin)(struct endpoint *self, void *buffer, size_t length);
@@ -209,6 +227,22 @@ struct transport {
 
 extern const struct transport tmsg_shm;
 extern const struct transport tmsg_verbs;
+/*
+ * One of those two for each peer's messages, and verbs for windows. If its open() leaves a job with
+ * no `shm`, tmsg_verbs is to take its place.
+ */
+extern const struct transport tmsg_mixed;
+
+const struct transport *tmsg_mixed_transport(const struct endpoint *self, int peer);
+
+/* The rest are for a context that is alone. This returns the rank of a peer that was not known. */
+int tmsg_alone_add(struct endpoint *self, const struct address *address);
+/* Frees all that a disconnected peer has; false if that is still in use. */
+bool tmsg_alone_forget(struct endpoint *self, int peer);
+/* It is readable when sleep() would end. */
+int tmsg_alone_descriptor(const struct endpoint *self);
+/* Has it become so after this time at the latest. */
+void tmsg_alone_set_alarm(struct endpoint *self, int timeout_ms);
 
 /* What a transport calls. */
 
@@ -232,6 +266,16 @@ void tmsg_peer_explain(struct endpoint *self, int peer, const char *cause);
 /* These two lead to disconnect(), later in the same step. */
 void tmsg_peer_lost(struct endpoint *self, int peer, int status, bool died);
 void tmsg_peer_malformed(struct endpoint *self, int peer);
+/* With the mixed transport: gives a rank of a job its address, and its transport's limit. */
+void tmsg_peer_name(struct endpoint *self, int peer, const struct address *address,
+		    size_t max_payload);
+/* The rank that has an address, or -1. */
+int tmsg_peer_find(const struct endpoint *self, const struct address *address);
+/* For a context that is alone: 0 if the next may be called. */
+int tmsg_peers_have_room(const struct endpoint *self);
+/* Gives an address a free rank. A living peer on this host has the CPUs on which it may run. */
+int tmsg_peer_add(struct endpoint *self, const struct address *address, size_t max_payload,
+		  const cpu_set_t *cpus);
 /* Why a peer is gone, or 0. */
 int tmsg_peer_status(const struct endpoint *self, int peer);
 /* The window whose local part holds these bytes, or NULL. */

@@ -16,8 +16,9 @@
 #include <infiniband/tm_types.h>
 
 #include "tack_msg.h"
+#include "tack_shm.h"
 
-#define WIRE_VERSION 3
+#define WIRE_VERSION 4
 
 /* Messages match only within their space, and each space has its own credits. */
 enum space {
@@ -30,11 +31,11 @@ enum space {
 /* What follows each name is the use of context, tag and payload. */
 enum packet_kind {
 	PACKET_NONE = IBV_TMH_NO_TAG,
-	PACKET_RNDV = IBV_TMH_RNDV,   /* the send's id, its tag, struct offer */
+	PACKET_RNDV = IBV_TMH_RNDV,   /* the send's id, its tag, struct envelope */
 	PACKET_FIN = IBV_TMH_FIN,     /* the send's id */
-	PACKET_EAGER = IBV_TMH_EAGER, /* nothing, the tag, the data */
+	PACKET_EAGER = IBV_TMH_EAGER, /* the send's data, its tag, its bytes */
 	PACKET_CREDIT,		      /* bytes returned */
-	PACKET_PULL,		      /* the send's id, the receive's id << 32 | length */
+	PACKET_PULL,		      /* the send's id, a length, the receive's id */
 	PACKET_DATA,		      /* the receive's id, offset, the data */
 	PACKET_HELP,		      /* the send's id, nothing, the transport's own */
 	PACKET_TUNNEL,		      /* window key, address, 64-bit words */
@@ -46,6 +47,7 @@ enum packet_kind {
 	PACKET_PAUSE,		      /* see shortage.c */
 	PACKET_REFUSE,
 	PACKET_RESUME,
+	PACKET_RELAYED, /* the send's id, offset, where the data lies; see shm_relay.c */
 	PACKET_FETCHED, /* see verbs_tag_wire.c */
 };
 
@@ -55,7 +57,7 @@ enum packet_kind {
  */
 struct header {
 	uint8_t opcode;
-	uint8_t kind;
+	uint8_t kind; /* or, beside any other opcode, the message's label */
 	uint8_t space;
 	uint8_t error; /* a positive errno */
 	__be32 context;
@@ -70,7 +72,14 @@ static_assert(offsetof(struct header, tag) == offsetof(struct ibv_tmh, tag), "ta
 struct offer {
 	struct ibv_rvh rvh;
 	__be32 more_keys[TACK_MSG_MAX_NICS - 1]; /* for the sender's NICs from the second on */
-	__be32 held_back; /* not 0: with credits, it would have gone eagerly */
+	uint16_t held_back; /* not 0: with credits, it would have gone eagerly */
+	__be16 len_high;
+};
+
+/* Data of 0 is left off, since a card that matches tags has room for only the offer. */
+struct envelope {
+	struct offer offer;
+	__be32 data;
 };
 
 /* In place of a receive's id, for a payload that is asked for ahead of its receive. */
@@ -83,6 +92,26 @@ struct wire_atomic {
 	__be64 compare;
 };
 
+/* Where a context can be reached, if it has the mixed transport. */
+struct address {
+	uint64_t nonce; /* its name */
+	uint64_t host;	/* the same for those that can open each other's memory */
+	int32_t pid;
+	struct tack_shm_file home;
+	uint32_t budget;
+	uint8_t version;
+	uint8_t nic_count; /* 0 if other hosts cannot reach it; else the rest is of the first */
+	uint8_t link;
+	uint8_t global;
+	uint16_t lid;
+	uint16_t unused;
+	uint32_t porter; /* a queue pair for datagrams */
+	uint8_t gid[16];
+	uint32_t spare;
+};
+
+static_assert(sizeof(struct address) == sizeof(struct tack_msg_address), "address size");
+
 /* A packet as it arrives. The header is a copy, but a peer may still be able to change the rest. */
 struct packet {
 	struct header header;
@@ -90,6 +119,12 @@ struct packet {
 	uint32_t size;
 	int source;
 };
+
+static inline uint64_t
+offer_length(const struct offer *offer)
+{
+	return (uint64_t)be16toh(offer->len_high) << 32 | be32toh(offer->rvh.len);
+}
 
 static inline struct header
 header_plain(enum packet_kind kind, uint32_t context, uint64_t tag)
@@ -109,6 +144,24 @@ header_tagged(enum packet_kind kind, enum space space, int status, uint32_t cont
 	header.space = space;
 	header.error = -status;
 	return header;
+}
+
+/* Only the caller's space has labels. */
+static inline struct header
+header_of_send(enum packet_kind kind, enum space space, int status, uint32_t context,
+	       const struct tack_msg_op *send)
+{
+	struct header header = header_tagged(kind, space, status, context, send->tag);
+
+	if (header.opcode != IBV_TMH_NO_TAG)
+		header.kind = send->label;
+	return header;
+}
+
+static inline uint8_t
+header_label(const struct header *header)
+{
+	return header->opcode != IBV_TMH_NO_TAG ? header->kind : 0;
 }
 
 static inline enum packet_kind

@@ -24,6 +24,9 @@
 #define RING_REPORT (RING_SIZE / 4)
 #define RING_READ_AHEAD 12 /* lines */
 #define RING_HELP_SLOTS 8
+#define TRAYS 8
+#define TRAY_BYTES (64 << 10)
+#define TRAY_ROOM (TRAY_BYTES + CACHE_LINE)
 
 struct record {
 	_Atomic uint64_t word; /* ring_stamp() of its position << 32 | the payload's size */
@@ -31,12 +34,15 @@ struct record {
 	char payload[];
 };
 
-/* The reader writes `consumed`, the writer `bytes`, and both `help`. */
+/* The reader writes `consumed` and `emptied`, the writer `bytes` and `trays`, and both `help`. */
 struct ring {
 	_Alignas(2 * CACHE_LINE) _Atomic uint64_t consumed;
 	/* Whether the writer has taken on a part of a long copy; see shm_copy.c. */
 	_Alignas(2 * CACHE_LINE) _Atomic uint64_t help[RING_HELP_SLOTS];
 	_Alignas(2 * CACHE_LINE) char bytes[RING_SIZE + RING_MAX_PAYLOAD + RING_SLOT];
+	/* For the pieces of long messages, and untouched until then; see shm_relay.c. */
+	_Alignas(2 * CACHE_LINE) _Atomic uint64_t emptied;
+	_Alignas(2 * CACHE_LINE) char trays[TRAYS * TRAY_ROOM];
 };
 
 /* Positions count bytes from the start, and never wrap. */
@@ -73,21 +79,28 @@ ring_span(size_t payload_size)
 	return (sizeof(struct record) + payload_size + RING_SLOT - 1) & ~(size_t)(RING_SLOT - 1);
 }
 
+/* The slot behind a record must be free too, since it may need clearing. */
+static inline bool
+ring_has_room(struct ring_writer *writer, size_t payload_size)
+{
+	uint64_t next = writer->position + ring_span(payload_size);
+
+	if (likely(next < writer->limit))
+		return true;
+	/* Acquires the reader's release in ring_consume(): it is done with those bytes. */
+	writer->limit =
+		atomic_load_explicit(&writer->ring->consumed, memory_order_acquire) + RING_SIZE;
+	return next < writer->limit;
+}
+
 static inline bool
 ring_write(struct ring_writer *writer, struct header header, const void *payload, size_t size)
 {
 	uint64_t position = writer->position, next = position + ring_span(size);
 	struct record *record = ring_record(writer->ring, position);
 
-	/* The slot behind the record must be free too, since it may need clearing. */
-	if (unlikely(next >= writer->limit)) {
-		/* Acquires the reader's release in ring_consume(): it is done with those bytes. */
-		writer->limit =
-			atomic_load_explicit(&writer->ring->consumed, memory_order_acquire) +
-			RING_SIZE;
-		if (next >= writer->limit)
-			return false;
-	}
+	if (!ring_has_room(writer, size))
+		return false;
 	if (next < writer->dirty_until)
 		atomic_store_explicit(&ring_record(writer->ring, next)->word, 0,
 				      memory_order_relaxed);

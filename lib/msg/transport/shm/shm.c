@@ -19,54 +19,74 @@
 /* Whoever finds a rank dead tells all, so each asks the kernel about only a few at a time. */
 #define PEERS_PER_WATCH 4
 
-/* Hears a departed peer's last packets, of which there is a ring's worth at most. */
-static void
-drain_departed(struct endpoint *self, int peer)
+/* There is a ring's worth at most. */
+bool
+tmsg_shm_hear_out(struct endpoint *self, int peer, bool died)
 {
-	struct shm *shm = self->state;
-	struct shm_peer *other = &shm->peers[peer];
+	struct shm_peer *other = &self->shm->peers[peer];
 	uint64_t end = other->reader.position + RING_SIZE;
-	bool died = atomic_load(&rank_info_of(shm, peer)->state) != RANK_CLOSED;
 	struct packet left;
 
 	tmsg_shm_find_writers(self);
-	while (other->heard && other->reader.position < end && read_ring(self, other, NULL))
+	if (other->attention == RING_UNHEARD)
+		return true;
+	while (other->reader.position < end && read_ring(self, other, NULL))
 		continue;
-	/* Those that have found no memory wait for a later watch. */
-	if (other->heard && other->reader.position < end && ring_peek(&other->reader, &left) &&
-	    !(died && self->out_of_memory))
-		return;
-	tmsg_peer_lost(self, peer, -ECONNRESET, died);
+	return other->reader.position >= end || !ring_peek(&other->reader, &left) ||
+	       (died && self->out_of_memory);
+}
+
+static void
+drain_departed(struct endpoint *self, int peer)
+{
+	bool died;
+
+	/* After its state, so that this shows all that it wrote, and its seat how it went. */
+	tmsg_shm_find_writers(self);
+	died = atomic_load(&self->shm->peers[peer].info->state) != RANK_CLOSED;
+	if (tmsg_shm_hear_out(self, peer, died))
+		tmsg_peer_lost(self, peer, -ECONNRESET, died);
 }
 
 static void
 shm_watch(struct endpoint *self)
 {
-	struct shm *shm = self->state;
+	struct shm *shm = self->shm;
 
-	for (int i = 0; i < MIN(PEERS_PER_WATCH, self->size); i++) {
-		shm->next_watched = (shm->next_watched + 1) % self->size;
-		tmsg_shm_is_alive(shm, shm->next_watched);
+	for (int i = 0, asked = 0; i < self->size && asked < PEERS_PER_WATCH; i++) {
+		int peer = shm->next_watched = (shm->next_watched + 1) % self->size;
+
+		/* One that was cut off may yet die while it helps with a copy. */
+		if (shm->peers[peer].info != NULL &&
+		    atomic_load(&shm->peers[peer].info->state) == RANK_PRESENT) {
+			tmsg_shm_is_alive(self, peer);
+			asked++;
+		}
 	}
+	tmsg_shm_find_writers(self);
+	tmsg_shm_rest_rings(shm);
 	for (int peer = 0; peer < self->size; peer++)
 		if (tmsg_peer_status(self, peer) == 0 && peer != self->rank &&
-		    tmsg_shm_has_left(self, peer))
+		    shm->peers[peer].info != NULL && tmsg_shm_has_left(self, peer))
 			drain_departed(self, peer);
 }
 
 static void
 shm_disconnect(struct endpoint *self, int peer)
 {
-	struct shm *shm = self->state;
+	struct shm *shm = self->shm;
+	int seat = shm->peers[peer].seat;
 
-	atomic_fetch_or(&shm->rank_info->disconnected[peer / 64], rank_bit(peer));
+	if (seat >= 0)
+		atomic_fetch_or(&shm->rank_info->disconnected[seat / 64], rank_bit(seat));
+	tmsg_shm_relays_fail(self, &shm->peers[peer]);
 }
 
 /* The rings outlive us. But no helper may still be writing to buffers that the caller will free. */
 static bool
 shm_leave(struct endpoint *self)
 {
-	struct shm *shm = self->state;
+	struct shm *shm = self->shm;
 
 	if (shm->helped_count != 0)
 		return false;
@@ -77,13 +97,13 @@ shm_leave(struct endpoint *self)
 static void
 shm_prepare_sleep(struct endpoint *self)
 {
-	atomic_store(&((struct shm *)self->state)->rank_info->asleep, 1);
+	atomic_store(&self->shm->rank_info->asleep, 1);
 }
 
 static void
 shm_sleep(struct endpoint *self, int timeout_ms)
 {
-	struct rank_info *rank_info = ((struct shm *)self->state)->rank_info;
+	struct rank_info *rank_info = self->shm->rank_info;
 
 	if (timeout_ms > 0)
 		tmsg_futex_wait(&rank_info->asleep, 1, timeout_ms);
@@ -93,7 +113,7 @@ shm_sleep(struct endpoint *self, int timeout_ms)
 static void
 shm_wake(struct endpoint *self)
 {
-	wake_if_asleep(&((struct shm *)self->state)->rank_info->asleep);
+	wake_if_asleep(&self->shm->rank_info->asleep);
 }
 
 static void
@@ -140,53 +160,81 @@ map_rings(struct endpoint *self, int fd)
 						 room };
 		fds[2 + reader] = fd;
 	}
-	error = tack_shm_region_assemble(&((struct shm *)self->state)->region, fds, pieces,
-					 2 + self->size, true);
+	error = tack_shm_region_assemble(&self->shm->region, fds, pieces, 2 + self->size, true);
 	return error != 0 ? tmsg_fail_system(error, "cannot map shared memory") : 0;
 }
 
 /* The lock needs a description of the file that is ours alone, so the file is opened anew. */
-static int
-take_lock(struct endpoint *self, int fd)
+int
+tmsg_shm_take_lock(struct endpoint *self, int fd, struct rank_info *own)
 {
 	struct flock lock = { .l_type = F_WRLCK, .l_start = self->rank, .l_len = 1 };
-	char path[sizeof("/proc/self/fd/-2147483648")];
-	struct shm *shm = self->state;
+	char path[sizeof("/proc/thread-self/fd/-2147483648")];
+	struct shm *shm = self->shm;
 
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
 	shm->lock_fd = open(path, O_RDWR | O_CLOEXEC);
 	if (shm->lock_fd < 0 || fcntl(shm->lock_fd, F_OFD_SETLK, &lock) != 0)
 		return tmsg_fail_system(-errno, "cannot lock the shared memory through /proc");
 	shm->proof = now_ns();
 	shm->next_watched = self->rank;
-	shm->rank_info = rank_info_of(shm, self->rank);
+	shm->rank_info = own;
 	shm->rank_info->pid = getpid();
 	shm->rank_info->proof = shm->proof;
 	shm->rank_info->proof_address = (uintptr_t)&shm->proof;
+	return 0;
+}
+
+static void
+seat_ranks(struct endpoint *self)
+{
+	struct shm *shm = self->shm;
+
 	for (int peer = 0; peer < self->size; peer++) {
-		shm->peers[peer].rank = peer;
-		shm->peers[peer].asleep = &rank_info_of(shm, peer)->asleep;
-		shm->peers[peer].reader.ring = ring_between(self, peer, self->rank);
+		struct rank_info *info = rank_info_of(shm, peer);
+
+		shm->peers[peer] = (struct shm_peer){
+			.writer.ring = ring_between(self, self->rank, peer),
+			.info = info,
+			.our_word = &info->writers[self->rank / 64],
+			.our_bit = rank_bit(self->rank),
+			.reader.ring = ring_between(self, peer, self->rank),
+			.rank = peer,
+			.seat = peer,
+			.our_seat = self->rank,
+			.lock_fd = shm->lock_fd,
+			.lock_byte = peer,
+			.bell = -1,
+		};
+		shm->seated[peer] = &shm->peers[peer];
 	}
+}
+
+int
+tmsg_shm_create(struct endpoint *self)
+{
+	struct shm *shm = calloc(1, sizeof(*shm) + most_peers(self) * sizeof(shm->peers[0]));
+
+	if (shm == NULL)
+		return tmsg_fail_system(-ENOMEM, "cannot open a context");
+	shm->lock_fd = shm->home_fd = -1;
+	self->shm = shm;
+	tmsg_shm_choices_init(self);
 	return 0;
 }
 
 static int
 shm_open_job(struct endpoint *self)
 {
-	struct shm *shm = calloc(1, sizeof(*shm) + self->size * sizeof(shm->peers[0]));
-	int fd, error;
+	int error = tmsg_shm_create(self), fd = error != 0 ? error : share_rings(self);
 
-	if (shm == NULL)
-		return tmsg_fail_system(-ENOMEM, "cannot open a context");
-	shm->lock_fd = -1;
-	self->state = shm;
-	fd = share_rings(self);
 	if (fd < 0)
 		return fd;
 	error = map_rings(self, fd);
 	if (error == 0)
-		error = take_lock(self, fd);
+		error = tmsg_shm_take_lock(self, fd, rank_info_of(self->shm, self->rank));
+	if (error == 0)
+		seat_ranks(self);
 	close(fd);
 	return tmsg_wireup_agree(self->wireup, error);
 }
@@ -194,7 +242,7 @@ shm_open_job(struct endpoint *self)
 static void
 shm_close_job(struct endpoint *self)
 {
-	struct shm *shm = self->state;
+	struct shm *shm = self->shm;
 
 	if (shm->lock_fd >= 0)
 		close(shm->lock_fd);
@@ -205,7 +253,7 @@ shm_close_job(struct endpoint *self)
 static void
 shm_after_fork(struct endpoint *self)
 {
-	close(((struct shm *)self->state)->lock_fd);
+	close(self->shm->lock_fd);
 }
 
 static size_t
@@ -291,6 +339,7 @@ const struct transport tmsg_shm = {
 	.sleep = shm_sleep,
 	.wake = shm_wake,
 	.expose = shm_expose,
+	.unexpose = tmsg_shm_unexpose,
 	.fetch = tmsg_shm_fetch,
 	.help = tmsg_shm_help,
 	.window_prepare = shm_window_prepare,

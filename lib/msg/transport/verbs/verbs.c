@@ -46,7 +46,8 @@ poll_nics(struct endpoint *self)
 		for (int i = 0; i < count; i++)
 			take_completion(self, nic, &completions[i]);
 		for (int peer = 0; count < 0 && peer < self->size; peer++)
-			tmsg_verbs_note_failure(verbs, peer, -EIO);
+			if (verbs->peers[peer].ready)
+				tmsg_verbs_note_failure(verbs, peer, -EIO);
 		worked |= count > 0;
 	}
 	return worked;
@@ -66,9 +67,10 @@ report_failed(struct endpoint *self)
 		int failure = verbs->peers[peer].failure;
 		bool died = !closed_flags(verbs)[peer];
 
-		if (failure == 0)
+		if (failure == 0 || tmsg_peer_status(self, peer) != 0)
 			continue;
-		if (verbs->peers[peer].parking && !(died && self->out_of_memory)) {
+		if ((verbs->peers[peer].parking && !(died && self->out_of_memory)) ||
+		    (verbs->hear_out != NULL && !verbs->hear_out(self, peer, died))) {
 			verbs->failures = true;
 			continue;
 		}
@@ -97,6 +99,7 @@ verbs_watch(struct endpoint *self)
 	struct verbs *verbs = self->state;
 	int turns = MAX(self->size, WATCHES_PER_PROBE);
 
+	tmsg_cache_watch(verbs->cache);
 	for (int peer = 0; peer < self->size; peer++)
 		if (closed_flags(verbs)[peer])
 			tmsg_verbs_note_failure(verbs, peer, -ECONNRESET);
@@ -107,8 +110,8 @@ verbs_watch(struct endpoint *self)
 		int peer = verbs->next_probed = (verbs->next_probed + 1) % turns;
 		struct work *work;
 
-		if (peer >= self->size || peer == self->rank || tmsg_peer_status(self, peer) != 0 ||
-		    self->closing)
+		if (peer >= self->size || peer == self->rank || !verbs->peers[peer].ready ||
+		    tmsg_peer_status(self, peer) != 0 || self->closing)
 			continue;
 		work = tmsg_work_take(verbs, peer, WORK_ACCESS, 1);
 		if (work != NULL)
@@ -117,20 +120,25 @@ verbs_watch(struct endpoint *self)
 }
 
 static void
+break_pair(struct ibv_qp *pair)
+{
+	if (pair != NULL)
+		ibv_modify_qp(pair, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR }, IBV_QP_STATE);
+}
+
+static void
 verbs_disconnect(struct endpoint *self, int rank)
 {
 	struct verbs *verbs = self->state;
 	struct verbs_peer *peer = &verbs->peers[rank];
-	struct ibv_qp_attr failed = { .qp_state = IBV_QPS_ERR };
 
 	for (unsigned int lane = 0; lane < peer->lane_count; lane++)
-		ibv_modify_qp(peer->lanes[lane], &failed, IBV_QP_STATE);
-	ibv_modify_qp(peer->packets, &failed, IBV_QP_STATE);
-	ibv_modify_qp(peer->pager_lane, &failed, IBV_QP_STATE);
-	if (peer->chain != NULL)
-		ibv_modify_qp(peer->chain, &failed, IBV_QP_STATE);
+		break_pair(peer->lanes[lane]);
+	break_pair(peer->packets);
+	break_pair(peer->pager_lane);
+	break_pair(peer->chain);
 	if (verbs->tags != NULL) {
-		ibv_modify_qp(peer->matcher, &failed, IBV_QP_STATE);
+		break_pair(peer->matcher);
 		tmsg_tags_disconnect(verbs);
 	}
 	peer->disconnected = true;
@@ -176,11 +184,12 @@ leave_peer(struct endpoint *self, int rank)
 static bool
 verbs_leave(struct endpoint *self)
 {
+	struct verbs *verbs = self->state;
 	bool over = true;
 
 	for (int rank = 0; rank < self->size; rank++)
-		if (rank != self->rank && tmsg_peer_status(self, rank) == 0 &&
-		    !closed_flags(self->state)[rank])
+		if (rank != self->rank && verbs->peers[rank].ready &&
+		    tmsg_peer_status(self, rank) == 0 && !closed_flags(verbs)[rank])
 			over &= leave_peer(self, rank);
 	return over;
 }
@@ -230,6 +239,7 @@ verbs_wake(struct endpoint *self)
 const struct transport tmsg_verbs = {
 	.name = "verbs",
 	.max_payload = VERBS_MAX_PAYLOAD,
+	.registers = true,
 	.open = tmsg_verbs_open,
 	.close = tmsg_verbs_close,
 	.after_fork = tmsg_verbs_after_fork,

@@ -81,12 +81,22 @@ struct verbs_hello {
 	struct nic_info nics[TACK_MSG_MAX_NICS];
 };
 
+/* What a rank tells a peer: the numbers of the queue pairs that it has made for it. */
+enum {
+	ROW_PAGER,
+	ROW_PACKETS,
+	ROW_MATCHER,
+	ROW_CHAIN,
+	ROW_LANES,
+};
+
 /* Memory that is registered with every NIC. */
 struct region {
 	LIST_ENTRY(region) entry;
 	struct ibv_mr *mrs[TACK_MSG_MAX_NICS];
 	bool of_window;
-	unsigned int users; /* of any other */
+	struct cache *cache; /* that owns it, or NULL */
+	unsigned int users;  /* of any other */
 	LIST_ENTRY(region) in_pinned;
 };
 
@@ -126,6 +136,8 @@ struct verbs_peer {
 	bool unsignaled_owed;	 /* and they include owed packets */
 	int failure;		 /* seen on a lane, but not yet acted on */
 	const char *cause;	 /* of that, if a completion gave one */
+	bool ready;		 /* it has connected its end too */
+	int our_rank;		 /* as it counts */
 	bool told_closed;
 	bool disconnected;
 	bool parking; /* it has parked packets */
@@ -168,13 +180,14 @@ struct verbs {
 	unsigned int in_flight[WORK_KINDS];
 	LIST_HEAD(, verbs_peer) busy; /* peers with transfers */
 	LIST_HEAD(, verbs_window) flushing;
-	LIST_HEAD(, region) regions; /* but for windows' */
+	LIST_HEAD(, region) regions; /* but for windows' and the cache's */
 	LIST_HEAD(, region) pinned;  /* of those */
-	struct chain *chain;	     /* NULL without card_waits */
-	struct tags *tags;	     /* NULL without card_tags */
-	struct fetches *fetches;     /* likewise; for each peer */
-	uint32_t misses;	     /* the card's, that the engine has dealt with */
-	struct lane_name *names;     /* sorted, to tell who sent a packet */
+	struct cache *cache;
+	struct chain *chain;	 /* NULL without card_waits */
+	struct tags *tags;	 /* NULL without card_tags */
+	struct fetches *fetches; /* likewise; for each peer */
+	uint32_t misses;	 /* the card's, that the engine has dealt with */
+	struct lane_name *names; /* sorted, to tell who sent a packet */
 	size_t name_count;
 	uint32_t max_inline; /* that all queue pairs for packets take */
 	struct boundary inlining;
@@ -184,6 +197,9 @@ struct verbs {
 	_Atomic uint32_t asleep;
 	struct ibv_cq *pager_cq;
 	struct pager *pager;
+	struct calls *calls; /* NULL in a job */
+	/* NULL, or passes on a peer's last packets that came another way; false if some remain. */
+	bool (*hear_out)(struct endpoint *self, int peer, bool died);
 	unsigned int parked_count;
 	struct parked parked[TACK_MSG_MAX_NICS * VERBS_RECEIVES]; /* oldest first */
 	struct verbs_peer peers[];
@@ -247,6 +263,26 @@ void tmsg_verbs_after_fork(struct endpoint *self);
 /* verbs_connect.c */
 int tmsg_verbs_open(struct endpoint *self);
 void tmsg_verbs_close(struct endpoint *self);
+/* The two steps of connecting to a peer: one fills in our row, and the other takes its own. */
+int tmsg_verbs_create_lanes(struct endpoint *self, int rank, uint32_t *row);
+int tmsg_verbs_connect_peer(struct endpoint *self, int rank, const uint32_t *row);
+void tmsg_verbs_destroy_lanes(struct verbs_peer *peer);
+struct ibv_ah_attr tmsg_verbs_path(const struct options *options, const struct nic *nic,
+				   const struct nic_info *ours, const struct nic_info *theirs);
+
+/* verbs_cache.c */
+/* NULL without memory. */
+struct cache *tmsg_cache_create(const struct endpoint *self);
+void tmsg_cache_destroy(struct cache *cache);
+struct region *tmsg_cache_find(struct cache *cache, const void *address, size_t length);
+/* As tmsg_region_create(). If the cache keeps the result, release it like one that was found. */
+struct region *tmsg_cache_register(struct verbs *verbs, const void *address, size_t length,
+				   int access);
+void tmsg_cache_release(struct region *region);
+/* Lets go of the pages that the program has given up. */
+void tmsg_cache_watch(struct cache *cache);
+/* Any thread. Lets go of all that is not in use; false if that was nothing. Takes NULL. */
+bool tmsg_cache_empty(struct cache *cache);
 
 /* verbs_regions.c */
 /* A registration that covers a buffer, or NULL. Release it when the buffer is done with. */
@@ -259,6 +295,7 @@ int tmsg_verbs_unpin(struct endpoint *self, void *buffer);
 /* verbs_work.c */
 void tmsg_verbs_name(struct verbs *verbs, unsigned int nic, const struct ibv_qp *qp, int peer);
 void tmsg_verbs_sort_names(struct verbs *verbs);
+void tmsg_verbs_drop_names(struct verbs *verbs, int peer);
 /* The peer at the other end of a queue pair that has been named, or -1. */
 int tmsg_verbs_peer_of(const struct verbs *verbs, unsigned int nic, uint32_t number);
 /* Returns 0 for a success; otherwise the error, which it notes as the peer's failure. */
