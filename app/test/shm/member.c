@@ -18,8 +18,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <rte_eal.h>
 #include <rte_bus_vdev.h>
+#include <rte_eal.h>
 #include <rte_ethdev.h>
 
 #define PORT 0
