@@ -150,7 +150,7 @@ tmsg_roster_reap(struct tack_msg *msg, int rank)
 	struct peer *peer = &msg->peers[rank];
 
 	if (rank == msg->rank || !peer->requests_failed || peer->reaped || is_named(msg, rank) ||
-	    !tmsg_alone_forget(&msg->endpoint, rank))
+	    !msg->transport->forget(&msg->endpoint, rank))
 		return false;
 	if (peer->backlogged)
 		TAILQ_REMOVE(&engine->backlog, peer, in_backlog);

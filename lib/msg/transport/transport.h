@@ -158,6 +158,8 @@ struct transport {
 	void (*watch)(struct endpoint *self);
 	/* Cuts off a peer that is gone, and soon ends the transfers that involve it. */
 	void (*disconnect)(struct endpoint *self, int peer);
+	/* When alone: frees all that a disconnected peer has; false if that is still in use. */
+	bool (*forget)(struct endpoint *self, int peer);
 	/*
 	 * Called until it is true: tells the peers that we close, once they have what we owe them.
 	 */
@@ -237,8 +239,6 @@ const struct transport *tmsg_mixed_transport(const struct endpoint *self, int pe
 
 /* The rest are for a context that is alone. This returns the rank of a peer that was not known. */
 int tmsg_alone_add(struct endpoint *self, const struct address *address);
-/* Frees all that a disconnected peer has; false if that is still in use. */
-bool tmsg_alone_forget(struct endpoint *self, int peer);
 /* It is readable when sleep() would end. */
 int tmsg_alone_descriptor(const struct endpoint *self);
 /* Has it become so after this time at the latest. */

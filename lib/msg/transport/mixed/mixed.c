@@ -337,8 +337,8 @@ mixed_disconnect(struct endpoint *self, int peer)
 		verbs_of(self)->disconnect(self, peer);
 }
 
-bool
-tmsg_alone_forget(struct endpoint *self, int peer)
+static bool
+mixed_forget(struct endpoint *self, int peer)
 {
 	return is_neighbour(self, peer) ? tmsg_shm_home_forget(self, peer)
 					: tmsg_calls_forget(self, peer);
@@ -448,6 +448,7 @@ const struct transport tmsg_mixed = {
 	.poll = mixed_poll,
 	.watch = mixed_watch,
 	.disconnect = mixed_disconnect,
+	.forget = mixed_forget,
 	.leave = mixed_leave,
 	.prepare_sleep = mixed_prepare_sleep,
 	.sleep = mixed_sleep,

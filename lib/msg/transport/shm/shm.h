@@ -187,7 +187,7 @@ int tmsg_shm_home_enter(struct endpoint *self, int rank, const struct address *a
 int tmsg_shm_home_visit(struct endpoint *self, const struct address *address);
 /* Finds out who has taken a seat with us. */
 void tmsg_shm_home_welcome(struct endpoint *self, int seat);
-/* As tmsg_alone_forget(). */
+/* As a transport's forget(). */
 bool tmsg_shm_home_forget(struct endpoint *self, int rank);
 void tmsg_shm_home_leave(struct endpoint *self);
 void tmsg_shm_home_close(struct endpoint *self);
