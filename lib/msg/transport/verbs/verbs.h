@@ -243,7 +243,7 @@ int tmsg_nics_open(struct endpoint *self, unsigned int links, struct verbs_hello
 int tmsg_nics_make_queues(struct endpoint *self);
 void tmsg_nics_close(struct verbs *verbs);
 /* Any thread. NULL, with errno set, on failure. */
-struct region *tmsg_region_create(const struct verbs *verbs, const void *address, size_t length,
+struct region *tmsg_nics_register(const struct verbs *verbs, const void *address, size_t length,
 				  int access);
 void tmsg_region_destroy(struct region *region);
 
@@ -281,8 +281,9 @@ struct region *tmsg_cache_register(struct verbs *verbs, const void *address, siz
 void tmsg_cache_release(struct region *region);
 /* Lets go of the pages that the program has given up. */
 void tmsg_cache_watch(struct cache *cache);
-/* Any thread. Lets go of all that is not in use; false if that was nothing. Takes NULL. */
-bool tmsg_cache_empty(struct cache *cache);
+/* Any thread. As tmsg_nics_register(), but at the limit on locked memory the cache gives way. */
+struct region *tmsg_region_create(const struct verbs *verbs, const void *address, size_t length,
+				  int access);
 
 /* verbs_regions.c */
 /* A registration that covers a buffer, or NULL. Release it when the buffer is done with. */

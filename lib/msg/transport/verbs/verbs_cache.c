@@ -109,10 +109,15 @@ make_room(struct cache *cache, size_t bytes, unsigned int entries)
 	return any;
 }
 
-bool
-tmsg_cache_empty(struct cache *cache)
+struct region *
+tmsg_region_create(const struct verbs *verbs, const void *address, size_t length, int access)
 {
-	return cache != NULL && make_room(cache, 0, ENTRIES);
+	struct region *region = tmsg_nics_register(verbs, address, length, access);
+
+	if (region == NULL && errno == ENOMEM && verbs->cache != NULL &&
+	    make_room(verbs->cache, 0, ENTRIES))
+		return tmsg_nics_register(verbs, address, length, access);
+	return region;
 }
 
 void

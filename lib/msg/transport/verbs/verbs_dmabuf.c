@@ -47,7 +47,7 @@ register_with_all(const struct verbs *verbs, const struct tack_topo *topo,
 			return tmsg_fail_system(errno != 0 ? -errno : -EIO,
 						"cannot register the dma-buf");
 		memory->data_direct |= (unsigned int)path.data_direct << i;
-		/* As in tmsg_region_create(), only the first NIC takes atomics. */
+		/* As in tmsg_nics_register(), only the first NIC takes atomics. */
 		piece.access &= ~IBV_ACCESS_REMOTE_ATOMIC;
 	}
 	return 0;

@@ -221,8 +221,8 @@ tmsg_nics_close(struct verbs *verbs)
 	}
 }
 
-static struct region *
-register_with_all(const struct verbs *verbs, const void *address, size_t length, int access)
+struct region *
+tmsg_nics_register(const struct verbs *verbs, const void *address, size_t length, int access)
 {
 	struct region *region = calloc(1, sizeof(*region));
 
@@ -243,16 +243,6 @@ register_with_all(const struct verbs *verbs, const void *address, size_t length,
 			return NULL;
 		}
 	}
-	return region;
-}
-
-struct region *
-tmsg_region_create(const struct verbs *verbs, const void *address, size_t length, int access)
-{
-	struct region *region = register_with_all(verbs, address, length, access);
-
-	if (region == NULL && errno == ENOMEM && tmsg_cache_empty(verbs->cache))
-		return register_with_all(verbs, address, length, access);
 	return region;
 }
 
