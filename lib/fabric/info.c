@@ -146,15 +146,13 @@ describe_endpoint(struct fi_info *info, const struct fi_info *hints)
 	ep->tx_ctx_cnt = ep->rx_ctx_cnt = 1;
 }
 
-/* Either way of naming memory will do, so a program gets the one that it offers to use. */
+/* The two old modes are demands. The later bits are offers, and we need none of them. */
 static int
 mr_mode_for(uint32_t version, int offered)
 {
 	if (offered == FI_MR_BASIC || offered == FI_MR_SCALABLE)
 		return offered;
-	if (version < FI_VERSION(1, 5))
-		return FI_MR_SCALABLE;
-	return offered & FI_MR_VIRT_ADDR;
+	return version < FI_VERSION(1, 5) ? FI_MR_SCALABLE : 0;
 }
 
 static void

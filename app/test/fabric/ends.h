@@ -37,8 +37,9 @@ enum {
 	SELECTIVE = 1 << 1,
 	SHORT_ENTRIES = 1 << 2,
 	THREADED = 1 << 3,
+	BY_ADDRESS = 1 << 4,
 	/* Each runs again as an MPI would: the domain has no lock, and next() never sleeps. */
-	SPINNING = 1 << 4,
+	SPINNING = 1 << 5,
 };
 
 struct test {

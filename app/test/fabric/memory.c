@@ -44,6 +44,21 @@ reads_and_writes_keep_within_a_region(void **state)
 }
 
 static void
+basic_registration_names_memory_by_its_address(void **state)
+{
+	struct fid_mr *mr;
+
+	(void)state;
+	OK(fi_mr_reg(domain, out, sizeof(out), FI_REMOTE_READ, 0, KEY, 0, &mr, NULL));
+	OK(fi_read(eps[A], in, 100, NULL, B, (uintptr_t)out + 1, fi_mr_key(mr), NULL));
+	next(A, 0);
+	assert_memory_equal(in, out + 1, 100);
+	OK(fi_read(eps[A], in, 100, NULL, B, 1, fi_mr_key(mr), NULL));
+	next(A, FI_EACCES);
+	OK(fi_close(&mr->fid));
+}
+
+static void
 a_region_stays_while_it_is_read(void **state)
 {
 	struct fid_mr *mr;
@@ -188,6 +203,7 @@ every_atomic_follows_the_manual(void **state)
 
 const struct test memory_tests[] = {
 	TEST(reads_and_writes_keep_within_a_region, 0),
+	TEST(basic_registration_names_memory_by_its_address, BY_ADDRESS),
 	TEST(a_region_stays_while_it_is_read, 0),
 	TEST(atomics_respect_their_types, 0),
 	TEST(every_atomic_follows_the_manual, 0),

@@ -58,6 +58,8 @@ open_all(void **state)
 		info->domain_attr->threading = FI_THREAD_DOMAIN;
 	if ((variation & NO_REMOTE_MEMORY) != 0)
 		info->caps &= ~(FI_RMA | FI_ATOMIC);
+	if ((variation & BY_ADDRESS) != 0)
+		info->domain_attr->mr_mode = FI_MR_BASIC;
 	OK(fi_fabric(info->fabric_attr, &fabric, NULL));
 	OK(fi_domain(fabric, info, &domain, NULL));
 	OK(fi_av_open(domain, &(struct fi_av_attr){ .type = FI_AV_TABLE }, &av, NULL));
@@ -155,6 +157,7 @@ hints_beyond_it_are_refused(void **state)
 		hints->ep_attr->type = hint == 2 ? FI_EP_MSG : FI_EP_RDM;
 		hints->domain_attr->data_progress =
 			hint == 3 ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
+		hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
 		hints->domain_attr->cq_data_size = hint == 4 ? 8 : 4;
 		hints->tx_attr->msg_order = hint == 5 ? FI_ORDER_SAW : FI_ORDER_SAS;
 		assert_int_equal(fi_getinfo(VERSION, NULL, NULL, 0, hints, &found),
@@ -167,6 +170,7 @@ hints_beyond_it_are_refused(void **state)
 		if (hint == 0) {
 			OK(fi_getinfo(VERSION, NULL, NULL, 0, hints, &found));
 			assert_int_equal(found->src_addrlen, 64);
+			assert_int_equal(found->domain_attr->mr_mode, 0);
 			fi_freeinfo(hints);
 		}
 		fi_freeinfo(found);
