@@ -29,6 +29,12 @@ typedef long long link_vector __attribute__((vector_size(LINK_VECTOR_SIZE), alig
 /* A line of ones, then a line of zeroes. */
 extern const uint64_t link_padding_mask[2 * LINK_LINE / sizeof(uint64_t)];
 
+/*
+ * From this length memcpy() beats a loop of plain stores into a ring. Its string instruction writes
+ * whole lines, without fetching them from the reader's cache first.
+ */
+#define LINK_STRING_COPY 4096u
+
 /* Forced inline, so that constant arguments fold away. */
 #define LINK_INLINE inline __attribute__((always_inline))
 
