@@ -29,12 +29,6 @@ typedef long long link_vector __attribute__((vector_size(LINK_VECTOR_SIZE), alig
 /* A line of ones, then a line of zeroes. */
 extern const uint64_t link_padding_mask[2 * LINK_LINE / sizeof(uint64_t)];
 
-/*
- * From this length memcpy() beats a loop of plain stores into a ring. Its string instruction writes
- * whole lines, without fetching them from the reader's cache first.
- */
-#define LINK_STRING_COPY 4096u
-
 /* Forced inline, so that constant arguments fold away. */
 #define LINK_INLINE inline __attribute__((always_inline))
 
@@ -131,6 +125,28 @@ link_copy_padded(uint8_t *to, const uint8_t *from, size_t length, ptrdiff_t ahea
 				   *(const link_vector *)(keep + part),
 			   stream);
 	return last + LINK_LINE;
+}
+
+/*
+ * From this length memcpy() beats a loop of plain stores into a ring. Its string instruction writes
+ * whole lines, without fetching them from the reader's cache first.
+ */
+#define LINK_STRING_COPY 4096u
+
+/* Into a ring, whose lines it claims `ahead`. The length is of whole lines, and may be 0. */
+static LINK_INLINE void
+link_write_lines(uint8_t *to, const uint8_t *from, size_t length, ptrdiff_t ahead, bool stream)
+{
+	if (!stream && link_unlikely(length >= LINK_STRING_COPY)) {
+		memcpy(to, from, length);
+		return;
+	}
+	for (size_t at = 0; at < length; at += LINK_LINE) {
+		if (!stream)
+			link_prefetch_to_write(to + ahead + at);
+		link_copy_line(to + at, from + at, stream);
+		LINK_KEEP_LOOP(at);
+	}
 }
 
 #endif /* TACK_LINK_COPY_H */

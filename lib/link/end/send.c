@@ -107,18 +107,8 @@ static LINK_INLINE void
 copy_packet(uint8_t *to, const uint8_t *from, uint32_t length, const bool stream)
 {
 	const size_t whole = length & ~(LINK_LINE - 1);
-	size_t at = 0;
 
-	if (!stream && whole >= LINK_STRING_COPY) {
-		memcpy(to, from, whole);
-		at = whole;
-	}
-	for (; at < whole; at += LINK_LINE) {
-		if (!stream)
-			link_prefetch_to_write(to + CLAIM_AHEAD + at);
-		link_copy_line(to + at, from + at, stream);
-		LINK_KEEP_LOOP(at);
-	}
+	link_write_lines(to, from, whole, CLAIM_AHEAD, stream);
 	if (whole != length) {
 		alignas(LINK_LINE) uint8_t aside[LINK_LINE];
 		uint8_t *line = stream ? aside : to + whole;

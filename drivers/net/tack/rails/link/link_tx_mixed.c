@@ -121,8 +121,8 @@ gather(uint8_t *to, const struct rte_mbuf *mbuf, size_t ahead, bool stream)
 		for (uint32_t left = mbuf->data_len, step; left != 0; from += step, left -= step) {
 			if (partial == 0 && left >= LINK_LINE) {
 				step = RTE_ALIGN_FLOOR(left, LINK_LINE);
-				written +=
-					link_copy_padded(to + written, from, step, ahead, stream);
+				link_write_lines(to + written, from, step, ahead, stream);
+				written += step;
 				continue;
 			}
 			step = link_min(left, LINK_LINE - partial);
