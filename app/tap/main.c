@@ -10,11 +10,14 @@
 #include <inttypes.h>
 #include <net/if.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/param.h>
+#include <time.h>
 #include <unistd.h>
 
 #include <linux/if_tun.h>
@@ -22,6 +25,8 @@
 #include "pump.h"
 
 #define EXIT_USAGE 2
+#define LINGER_NS_PER_BYTE 1
+#define LONGEST_LINGER_NS 250000
 #define ROUNDS_PER_UPDATE 64
 #define LINK_MTU 9600
 
@@ -114,6 +119,26 @@ update(struct pump *pump, const char *name)
 	}
 }
 
+/*
+ * Waking us costs the sender a sixth of its time in a TCP stream. So bytes from the link earn a
+ * short wait, in which others may have the CPU. Returns whether some of that is left.
+ */
+static bool
+linger(struct pump *pump)
+{
+	static uint64_t until;
+	struct timespec time;
+	uint64_t now;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	now = time.tv_sec * UINT64_C(1000000000) + time.tv_nsec;
+	if (pump->received != 0)
+		until = MIN(MAX(until, now) + pump->received * LINGER_NS_PER_BYTE,
+			    now + LONGEST_LINGER_NS);
+	pump->received = 0;
+	return now < until && sched_yield() == 0;
+}
+
 /* Returns whether the link needs an update. A signal just before the sleep waits a tick. */
 static bool
 sleep_until_needed(struct pump *pump)
@@ -142,7 +167,8 @@ run(struct pump *pump, const char *name)
 				moved == -EBADFD ? "it has been removed" : strerror(-moved));
 			return EXIT_FAILURE;
 		}
-		if ((moved == 0 && sleep_until_needed(pump)) || rounds % ROUNDS_PER_UPDATE == 0)
+		if ((moved == 0 && !linger(pump) && sleep_until_needed(pump)) ||
+		    rounds % ROUNDS_PER_UPDATE == 0)
 			update(pump, name);
 	}
 	return EXIT_SUCCESS;

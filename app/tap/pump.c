@@ -92,6 +92,7 @@ to_tap(struct pump *pump)
 			{ (void *)(uintptr_t)packets[i].data, packets[i].length },
 		};
 
+		pump->received += packets[i].length;
 		if (writev(pump->tap, parts, 2) >= 0)
 			continue;
 		if (errno == EBADFD)

@@ -16,8 +16,9 @@ struct pump {
 	int tap;
 	/* What the link has yet to take, if its length is not 0. Others wait in the tap. */
 	struct tack_link_packet waiting;
-	uint64_t refused; /* by the kernel, as while the device is down */
-	uint64_t unfit;	  /* for the link */
+	uint64_t received; /* bytes from the link; the caller may clear it */
+	uint64_t refused;  /* by the kernel, as while the device is down */
+	uint64_t unfit;	   /* for the link */
 	alignas(64) uint8_t buffer[TACK_LINK_MAX_UNCUT];
 };
 
