@@ -116,7 +116,7 @@ def test_pmdinfo_and_the_man_page_list_every_devarg(stage):
     drivers = json.loads(run("/usr/bin/python3", shutil.which("dpdk-pmdinfo.py"),
                              stage.file(DRIVER)))
     (params,) = [driver["params"] for driver in drivers if driver["name"] == "net_tack"]
-    parser = (TOP / "drivers/net/tack/tack_devargs.c").read_text()
+    parser = (TOP / "drivers/net/tack/tack_devarg_values.c").read_text()
     keys = re.findall(r'\{ "(\w+)", parse_', parser)
     for kind in TOP.glob("drivers/net/tack/rails/*/*_kind.h"):
         keys += re.findall(r'(?:\.name =|\] = \{) "(\w+)"', kind.read_text())

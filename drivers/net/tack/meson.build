@@ -6,7 +6,12 @@ tack_includes = include_directories('.')
 subdir('rails')
 
 tack_deps = [declare_dependency(include_directories: tack_includes), rail_deps, rail_libraries, tack_topo]
-tack_devargs_source = files('tack_devargs.c', 'tack_kinds.c', 'tack_mlx5_keys.c')
+tack_devargs_source = files(
+    'tack_devarg_values.c',
+    'tack_devargs.c',
+    'tack_kinds.c',
+    'tack_mlx5_keys.c',
+)
 tack_sources = tack_devargs_source + files(
         'report/crossings.c',
         'report/devargs.c',
