@@ -44,7 +44,7 @@ static bool
 suits_tx(const struct fi_tx_attr *tx)
 {
 	return (tx->caps & ~ALL_CAPS) == 0 && (tx->op_flags & ~TX_FLAGS) == 0 &&
-	       (tx->msg_order & ~ORDERS) == 0 && tx->comp_order == FI_ORDER_NONE &&
+	       (tx->msg_order & ~ORDERS) == 0 && tx->comp_order == 0 &&
 	       tx->inject_size <= TACK_MSG_MAX_INJECT && tx->size <= MOST_QUEUED &&
 	       tx->iov_limit <= IOV_LIMIT && tx->rma_iov_limit <= 1;
 }
@@ -53,8 +53,8 @@ static bool
 suits_rx(const struct fi_rx_attr *rx)
 {
 	return (rx->caps & ~ALL_CAPS) == 0 && (rx->op_flags & ~RX_FLAGS) == 0 &&
-	       (rx->msg_order & ~ORDERS) == 0 && rx->comp_order == FI_ORDER_NONE &&
-	       rx->size <= MOST_QUEUED && rx->iov_limit <= IOV_LIMIT;
+	       (rx->msg_order & ~ORDERS) == 0 && rx->comp_order == 0 && rx->size <= MOST_QUEUED &&
+	       rx->iov_limit <= IOV_LIMIT;
 }
 
 static bool
@@ -150,9 +150,9 @@ describe_endpoint(struct fi_info *info, const struct fi_info *hints)
 static int
 mr_mode_for(uint32_t version, int offered)
 {
-	if (offered == FI_MR_BASIC || offered == FI_MR_SCALABLE)
+	if (offered == MR_BASIC || offered == MR_SCALABLE)
 		return offered;
-	return version < FI_VERSION(1, 5) ? FI_MR_SCALABLE : 0;
+	return version < FI_VERSION(1, 5) ? MR_SCALABLE : 0;
 }
 
 static void

@@ -60,6 +60,10 @@
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define RX_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
 
+/* FI_MR_BASIC and FI_MR_SCALABLE: programs still ask for them, but libfabric 2 warns of those. */
+#define MR_BASIC (1 << 0)
+#define MR_SCALABLE (1 << 1)
+
 /* For the members of a table of operations that the provider lacks. */
 #define UNSUPPORTED ((void *)tfi_unsupported)
 #define FID_OPS(close_it, bind_it, control_it)                                                     \

@@ -65,7 +65,7 @@ static int
 enter(struct domain *domain, struct region *region, uint64_t key)
 {
 	/* Nobody will name memory that is registered for local use, so its key may repeat. */
-	if ((domain->mr_mode & (FI_MR_PROV_KEY | FI_MR_BASIC)) != 0)
+	if ((domain->mr_mode & (FI_MR_PROV_KEY | MR_BASIC)) != 0)
 		key = domain->next_key++;
 	else if ((region->access & REMOTE_ACCESS) != 0 && tfi_region_find(domain, key) != NULL)
 		return -FI_ENOKEY;
@@ -93,8 +93,8 @@ region_reg(struct fid *fid, const void *bytes, size_t length, uint64_t access, u
 		.domain = domain,
 		.bytes = (char *)bytes,
 		.length = length,
-		.start = (domain->mr_mode & (FI_MR_VIRT_ADDR | FI_MR_BASIC)) != 0 ? (uintptr_t)bytes
-										  : offset,
+		.start = (domain->mr_mode & (FI_MR_VIRT_ADDR | MR_BASIC)) != 0 ? (uintptr_t)bytes
+									       : offset,
 		.access = access,
 	};
 	domain_lock(domain);

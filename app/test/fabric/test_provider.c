@@ -59,7 +59,7 @@ open_all(void **state)
 	if ((variation & NO_REMOTE_MEMORY) != 0)
 		info->caps &= ~(FI_RMA | FI_ATOMIC);
 	if ((variation & BY_ADDRESS) != 0)
-		info->domain_attr->mr_mode = FI_MR_BASIC;
+		info->domain_attr->mr_mode = 1; /* FI_MR_BASIC, of which libfabric 2 warns */
 	OK(fi_fabric(info->fabric_attr, &fabric, NULL));
 	OK(fi_domain(fabric, info, &domain, NULL));
 	OK(fi_av_open(domain, &(struct fi_av_attr){ .type = FI_AV_TABLE }, &av, NULL));
