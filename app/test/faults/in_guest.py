@@ -64,13 +64,13 @@ def ring_pages(end):
 
 
 def test_rings_lie_on_their_tx_queues_node(tmp_path):
-    with Link(tmp_path, "txq_node=[1,0,1,1]") as link:
+    with Link(tmp_path, "txq_node=[1,0,1,1],inline=always") as link:
         shape = {"txqs": 4, "rxqs": 2, "rss": True, "memory": ["--in-memory"]}
         ends = link.open(shape, shape)
         link.load()
         link.settle()
         pages = ring_pages(ends[0])
-        # Three queues to one, but a ring has only as many pages as its traffic has needed.
+        # Three queues to one, but a ring has only as many pages as its inlined bytes have needed.
         assert 1.5 < pages[1] / pages[0] < 6
 
 
