@@ -127,26 +127,31 @@ link_copy_padded(uint8_t *to, const uint8_t *from, size_t length, ptrdiff_t ahea
 	return last + LINK_LINE;
 }
 
-/*
- * From this length memcpy() beats a loop of plain stores into a ring. Its string instruction writes
- * whole lines, without fetching them from the reader's cache first.
- */
-#define LINK_STRING_COPY 4096u
-
 /* Into a ring, whose lines it claims `ahead`. The length is of whole lines, and may be 0. */
 static LINK_INLINE void
-link_write_lines(uint8_t *to, const uint8_t *from, size_t length, ptrdiff_t ahead, bool stream)
+link_write_few_lines(uint8_t *to, const uint8_t *from, size_t length, ptrdiff_t ahead, bool stream)
 {
-	if (!stream && link_unlikely(length >= LINK_STRING_COPY)) {
-		memcpy(to, from, length);
-		return;
-	}
 	for (size_t at = 0; at < length; at += LINK_LINE) {
 		if (!stream)
 			link_prefetch_to_write(to + ahead + at);
 		link_copy_line(to + at, from + at, stream);
 		LINK_KEEP_LOOP(at);
 	}
+}
+
+/*
+ * From this length memcpy() beats a loop of plain stores into a ring, most of all between cores
+ * that share no cache. On x86 it then uses the string instruction.
+ */
+#define LINK_STRING_COPY 4096u
+
+static LINK_INLINE void
+link_write_lines(uint8_t *to, const uint8_t *from, size_t length, ptrdiff_t ahead, bool stream)
+{
+	if (!stream && link_unlikely(length >= LINK_STRING_COPY))
+		memcpy(to, from, length);
+	else
+		link_write_few_lines(to, from, length, ahead, stream);
 }
 
 #endif /* TACK_LINK_COPY_H */

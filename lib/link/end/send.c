@@ -181,7 +181,7 @@ write_run(struct tack_link *link, const struct run *run, const bool stream)
 		*word++ = run->packets[0].segment_size;
 	for (uint32_t i = 0; i < ((run->kinds & LINK_KIND_UNIFORM) != 0 ? 1 : run->count); i++)
 		*word++ = run->packets[i].length;
-	copy_packet(group, reports.bytes, head, stream);
+	link_write_few_lines(group, reports.bytes, head, CLAIM_AHEAD, stream);
 	for (const struct tack_link_packet *packet = run->packets, *end = packet + run->count;
 	     packet < end; packet++) {
 		const uint32_t length = packet->length;
