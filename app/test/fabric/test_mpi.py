@@ -15,11 +15,13 @@ from support.harness import BUILD, TOP
 
 CASES = BUILD / "app/test/fabric/mpi-cases"
 MANUAL = (TOP / "doc/libfabric.md").read_text().replace("\\\n", "")
+LINE_FOR_4, LINE_FOR_5 = re.findall(r"(?m)^(mpirun .*) -np 2 ", MANUAL)
+IS_4 = "(Open MPI) 4." in subprocess.getoutput("mpirun --version")
 # The manual's line, made fit for a small machine and kept to it.
-MPIRUN = [*shlex.split(re.search(r"(?m)^(mpirun .*) -np 2 ", MANUAL)[1]), "--allow-run-as-root",
+MPIRUN = [*shlex.split(LINE_FOR_4 if IS_4 else LINE_FOR_5), "--allow-run-as-root",
           "--oversubscribe", "--bind-to", "none", "--mca", "oob_tcp_if_include", "lo"]
 ENVIRONMENT = {"FI_PROVIDER": "tack", "FI_PROVIDER_PATH": str(BUILD / "lib/fabric"),
-               "HWLOC_PLUGINS_PATH": "/none"}
+               "HWLOC_PLUGINS_PATH": "/none", "UCX_TLS": "sm,self"}
 
 pytestmark = pytest.mark.skipif(not shutil.which("mpirun") or not CASES.exists(),
                                 reason="needs Open MPI")
