@@ -70,12 +70,12 @@ def test_hpc_challenge(tmp_path):
 
 def on_two_hosts(case, *options):
     """Four ranks. A host is a name of its own, and a card of the model."""
-    def host(number):
-        return ["-np", 2, "unshare", "--uts", "sh", "-c", f'hostname host{number} && '
-                f'TACK_MSG_OPTIONS=allow=mlx5_{number},merge=sys exec "$0" {case}', CASES]
-
-    return run_counted(RDMA, [*MPIRUN, *options, *host(0), ":", *host(1)], **ENVIRONMENT,
-                       FI_LOG_LEVEL="info", FI_LOG_PROV="tack")
+    # Debian 13's mpirun crashes if it is given two programs, so each rank finds its own host.
+    script = ('host=$((OMPI_COMM_WORLD_RANK / 2)) && hostname host$host && '
+              'TACK_MSG_OPTIONS=allow=mlx5_$host,merge=sys exec "$0" "$1"')
+    return run_counted(
+        RDMA, [*MPIRUN, *options, "-np", 4, "unshare", "--uts", "sh", "-c", script, CASES, case],
+        **ENVIRONMENT, FI_LOG_LEVEL="info", FI_LOG_PROV="tack")
 
 
 def test_four_ranks_on_two_hosts_use_both_transports():
