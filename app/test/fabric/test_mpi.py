@@ -11,7 +11,7 @@ import subprocess
 import pytest
 
 from cxsim.machine import RDMA, run_counted
-from support.harness import BUILD, TOP
+from support.harness import BUILD, TOP, alone_on_loopback
 
 CASES = BUILD / "app/test/fabric/mpi-cases"
 MANUAL = (TOP / "doc/libfabric.md").read_text().replace("\\\n", "")
@@ -28,8 +28,8 @@ pytestmark = pytest.mark.skipif(not shutil.which("mpirun") or not CASES.exists()
 
 
 def mpirun(folder, *arguments):
-    return subprocess.run([*MPIRUN, "-np", "2", *map(str, arguments)], cwd=folder, text=True,
-                          capture_output=True, timeout=300,
+    return subprocess.run([*alone_on_loopback(), *MPIRUN, "-np", "2", *map(str, arguments)],
+                          cwd=folder, text=True, capture_output=True, timeout=300,
                           env={**os.environ, **ENVIRONMENT, "TACK_MSG_OPTIONS": "transport=shm"})
 
 
