@@ -120,8 +120,9 @@ def test_rdma_cores_own_tests(rdma_core_tests, name, proof):
 def test_ucx(transport, size, proof):
     usage = subprocess.run([need("ucx_perftest"), "-h"], capture_output=True, text=True).stdout
     no_mpi = "-P 0" if "MPI mode" in usage else ""
+    # UCX 1.18's own choice of protocols leaves the card's rendezvous out.
     counters = clean(run_pairs(f"ucx_perftest {no_mpi} -t tag_lat -s {size} -n 20 -w 5",
-                               UCX_TLS=transport, UCX_RC_TM_ENABLE="y"))
+                               UCX_TLS=transport, UCX_RC_TM_ENABLE="y", UCX_PROTO_ENABLE="n"))
     assert counters[proof] > 0 and (counters["rendezvous"] > 0) == (proof == "rendezvous")
 
 
