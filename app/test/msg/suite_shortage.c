@@ -355,7 +355,10 @@ again_and_again(void)
 		CHECK_OK(receive_from(1, i, NULL, 0));
 }
 
-/* Rank 1 dies with messages in the transport, for which rank 0's reserve has no room. */
+/*
+ * Rank 1 dies with messages in the transport, for which rank 0's reserve has no room. An engine's
+ * thread could hear of the pause between two of the sends, and rank 1 would then never die.
+ */
 static void
 die_behind_messages(bool nor_the_second)
 {
@@ -505,8 +508,9 @@ const struct test_case shortage_cases[] = {
 	  "unexpected=32m,engine=inline" },
 	{ "lasting_shortage_again_and_again", again_and_again, OWN_JOB | ON_REQUEST, 2,
 	  "unexpected=16m,engine=inline" },
-	{ "shortage_hides_no_death", hides_no_death, OWN_JOB | ON_REQUEST, 2, NULL },
-	{ "shortage_with_nothing_left", with_nothing_left, OWN_JOB | ON_REQUEST, 2, NULL },
+	{ "shortage_hides_no_death", hides_no_death, OWN_JOB | ON_REQUEST, 2, "engine=inline" },
+	{ "shortage_with_nothing_left", with_nothing_left, OWN_JOB | ON_REQUEST, 2,
+	  "engine=inline" },
 	{ "shortage_hides_no_mismatch", hides_no_mismatch, OWN_JOB, 2, NULL },
 	{ "shortage_with_answers_owed", with_answers_owed, OWN_JOB | ON_REQUEST, 2, "eager=0" },
 	{ NULL, NULL, 0, 0, NULL },
