@@ -244,6 +244,8 @@ members_die(void)
 	struct rig rig = set_up(4, 2, 3000, (const int[]){ 1, 2, 3, 4, 5, 6 });
 
 	barrier();
+	/* A death would fail the barrier of a rank that is still in it. */
+	meet_outside();
 	if (rank == 2 || rank == 5)
 		die_after(300 * rank);
 	if (rank != 0) {
