@@ -177,7 +177,9 @@ mbuf_asking(const struct tunneled *packet, bool inner)
 		if (packet->inner.ip == 4)
 			put_sum(built.l3 + IP_SUM_AT, 1);
 	}
-	pkt = mbuf_of_built(random_below(3) == 0 ? 70 + random_below(100) : 0);
+	/* DPDK's mlx5 takes chains of at most 40. */
+	pkt = mbuf_of_built(
+		random_below(3) == 0 ? RTE_MAX(70U, built.length / 32U) + random_below(100) : 0);
 	pkt->ol_flags = flags;
 	pkt->outer_l2_len = built.outer_l3;
 	pkt->outer_l3_len = built.outer_l4 - built.outer_l3;
