@@ -133,7 +133,8 @@ class Console:
 
     def quit(self):
         self.process.stdin.write(b"quit\n")
-        assert self.process.wait(TIMEOUT) == 0, self.output()[-4000:]
+        status = self.process.wait(TIMEOUT)
+        assert status == 0, f"{self.output()[-4000:]}\nIt ended with status {status}."
 
     def kill(self):
         self.process.kill()
