@@ -181,12 +181,26 @@ caches_nothing(void)
 	is_not_cached(buffer, SIZE);
 }
 
+/* Linux does not report every change of a mapping, so only the program can allow a cache. */
+static void
+is_off_by_default(void)
+{
+	char *buffer = map(NULL, SIZE, MAP_PRIVATE);
+
+	for (int turn = 0; rank <= 1 && turn < 4; turn++)
+		CHECK(pass(buffer, SIZE) != 0);
+}
+
 const struct test_case cache_cases[] = {
-	{ "cache_is_never_stale", never_stale, OWN_JOB | ONLY_VERBS | NEEDS_CACHE, 2, NULL },
-	{ "cache_passes_over_shared_memory", passes_over_shared_memory, ONLY_VERBS, 2, NULL },
+	{ "cache_is_never_stale", never_stale, OWN_JOB | ONLY_VERBS | NEEDS_CACHE, 2,
+	  "cache=1024m" },
+	{ "cache_passes_over_shared_memory", passes_over_shared_memory, OWN_JOB | ONLY_VERBS, 2,
+	  "cache=1024m" },
 	{ "cache_drops_the_oldest", drops_the_oldest, OWN_JOB | ONLY_VERBS | NEEDS_CACHE, 2,
 	  "cache=256k" },
-	{ "memlock_cache_gives_way", gives_way, OWN_JOB | NEEDS_CACHE | ON_REQUEST, 2, NULL },
-	{ "unsafe_fork_caches_nothing", caches_nothing, OWN_JOB | ON_REQUEST, 2, NULL },
+	{ "memlock_cache_gives_way", gives_way, OWN_JOB | NEEDS_CACHE | ON_REQUEST, 2,
+	  "cache=1024m" },
+	{ "unsafe_fork_caches_nothing", caches_nothing, OWN_JOB | ON_REQUEST, 2, "cache=1024m" },
+	{ "cache_is_off_by_default", is_off_by_default, OWN_JOB | ONLY_VERBS, 2, NULL },
 	{ NULL, NULL, 0, 0, NULL },
 };

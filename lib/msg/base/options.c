@@ -28,7 +28,7 @@ struct setting {
 #define BOOLEAN "0|1|off|on|no|yes|false|true"
 
 static const struct setting settings[] = {
-	{ "cache", FIELD(cache), 1 << 30, 0, INT_MAX, NULL },
+	{ "cache", FIELD(cache), 0, 0, INT_MAX, NULL },
 	{ "card_atomics", FIELD(card_atomics), 0, 0, 1, BOOLEAN },
 	{ "card_tags", FIELD(card_tags), 0, 0, 1, BOOLEAN },
 	{ "card_waits", FIELD(card_waits), 0, 0, 1, BOOLEAN },
