@@ -440,7 +440,8 @@ with_answers_owed(void)
 	if (rank <= 1)
 		collect(OFFERS, 0);
 	out_of_heap = false;
-	CHECK(rank != 0 || (is_filled(in, OFFERS, 1) && (has_thread() || refusals > 0)));
+	CHECK(rank != 0 || is_filled(in, OFFERS, 1));
+	CHECK(rank != 0 || has_thread() || refusals > 0);
 	barrier();
 }
 
@@ -512,6 +513,7 @@ const struct test_case shortage_cases[] = {
 	{ "shortage_with_nothing_left", with_nothing_left, OWN_JOB | ON_REQUEST, 2,
 	  "engine=inline" },
 	{ "shortage_hides_no_mismatch", hides_no_mismatch, OWN_JOB, 2, NULL },
-	{ "shortage_with_answers_owed", with_answers_owed, OWN_JOB | ON_REQUEST, 2, "eager=0" },
+	{ "shortage_with_answers_owed", with_answers_owed, OWN_JOB | ON_REQUEST, 2,
+	  "eager=0,copies=1" },
 	{ NULL, NULL, 0, 0, NULL },
 };
