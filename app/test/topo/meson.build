@@ -29,4 +29,13 @@ unit_tests += {
 }
 
 # For test_port_rail.py.
-executable('test-port-devices', 'test_port_devices.c', dependencies: [cmocka, dpdk_driver])
+executable('test-port-devices',
+        files(
+            'devices/devices.c',
+            'devices/main.c',
+            'devices/memif.c',
+            'devices/mlx5.c',
+            'devices/ring.c',
+            'devices/virtio.c',
+        ),
+        dependencies: [cmocka, dpdk_driver])
