@@ -39,6 +39,10 @@ tests = get_option('tests').disable_auto_if(not standalone).require(tools,
 
 pkgconfig = import('pkgconfig')
 threads = dependency('threads')
+if not link_only
+    mlx5_package = dependency('libmlx5', version: '>= 1.20.36',
+            not_found_message: 'Tack needs rdma-core 36 or later, or -Dlink_only=true')
+endif
 cmocka = dependency('cmocka', required: tests)
 
 subdir('buildtools')

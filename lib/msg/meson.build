@@ -11,7 +11,7 @@ endif
 msg_packages = [
     dependency('hwloc'),
     dependency('libibverbs'),
-    dependency('libmlx5'),
+    mlx5_package,
     msg_isal,
     msg_pmix,
 ]

@@ -31,5 +31,5 @@ connectx_sources = files(
 )
 rail_parts += {'connectx_rail': {
     'sources': connectx_sources,
-    'deps': [dependency('libibverbs'), dependency('libmlx5'), tack_shm, tack_topo],
+    'deps': [dependency('libibverbs'), mlx5_package, tack_shm, tack_topo],
 }}
