@@ -162,6 +162,14 @@ def test_only_tacks_own_files_are_deleted(stage):
         "put there since", "somebody's"]
 
 
+def test_a_file_that_has_replaced_an_ends_socket_outlasts_that_end(stage):
+    member = stage.join()
+    (stage.folder / "draft").write_text("put there since")
+    (stage.folder / "draft").replace(stage.path)
+    member.do("close")
+    assert stage.path.read_text() == "put there since"
+
+
 def test_a_symbolic_link_is_not_followed(stage):
     stage.join()
     (stage.folder / "alias").symlink_to(stage.path)
