@@ -7,7 +7,6 @@
 #include <pcap.h>
 
 #include <rte_mbuf_dyn.h>
-#include <rte_net.h>
 #include <rte_tcp.h>
 
 #include "rig.h"
@@ -97,7 +96,7 @@ packet_types_agree_with_dpdks_parser(void **state __rte_unused)
 	for (int i = 0; i < 100; i++) {
 		struct spec spec = random_transport(i % 2 == 0 ? IPPROTO_TCP : IPPROTO_UDP, 1400);
 		const struct rte_mbuf *pkt = cross(mbuf_of(rig.pool, &spec, 0));
-		uint32_t expected = rte_net_get_ptype(pkt, NULL, RTE_PTYPE_ALL_MASK);
+		uint32_t expected = dpdk_ptype(pkt);
 
 		assert_int_equal(RTE_ETH_IS_IPV4_HDR(pkt->packet_type),
 				 RTE_ETH_IS_IPV4_HDR(expected));

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <rte_net.h>
 #include <rte_tcp.h>
 #include <rte_thash.h>
 
@@ -345,4 +346,16 @@ assert_mbuf_is(const struct rte_mbuf *pkt, const struct spec *spec)
 
 	assert_int_equal(pkt->pkt_len, frame->length);
 	assert_memory_equal(mbuf_bytes(pkt), frame->bytes, frame->length);
+}
+
+uint32_t
+dpdk_ptype(const struct rte_mbuf *pkt)
+{
+	struct rte_net_hdr_lens lengths;
+	const uint32_t type = rte_net_get_ptype(pkt, &lengths, RTE_PTYPE_ALL_MASK);
+
+	/* DPDK 26.07 ORs a single tag's type into Ethernet's, which gives QinQ's. */
+	if (lengths.l2_len == RTE_ETHER_HDR_LEN + RTE_VLAN_HLEN)
+		return (type & ~RTE_PTYPE_L2_MASK) | RTE_PTYPE_L2_ETHER_VLAN;
+	return type;
 }

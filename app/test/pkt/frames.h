@@ -74,6 +74,8 @@ uint32_t frame_l4_checksum_at(const struct frame *frame, const struct spec *spec
 struct rte_mbuf *mbuf_of_bytes(struct rte_mempool *pool, const uint8_t *bytes, uint32_t length,
 			       uint32_t cut);
 struct rte_mbuf *mbuf_of(struct rte_mempool *pool, const struct spec *spec, uint32_t cut);
+/* The packet's type by DPDK's parser. */
+uint32_t dpdk_ptype(const struct rte_mbuf *pkt);
 /* The packet with spoilt checksums, and with flags and lengths that ask for right ones. */
 struct rte_mbuf *mbuf_asking_checksums(struct rte_mempool *pool, const struct spec *spec,
 				       uint32_t cut);

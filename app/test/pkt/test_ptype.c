@@ -6,8 +6,6 @@
 
 #include <string.h>
 
-#include <rte_net.h>
-
 #include "tack_ptype.h"
 #include "units.h"
 
@@ -55,8 +53,7 @@ types_agree_with_dpdk(void **state __rte_unused)
 		struct rte_mbuf *pkt = mbuf_of(pool, &spec, 0);
 
 		tack_ptype_burst(&pkt, 1);
-		assert_int_equal(pkt->packet_type,
-				 rte_net_get_ptype(pkt, NULL, RTE_PTYPE_ALL_MASK));
+		assert_int_equal(pkt->packet_type, dpdk_ptype(pkt));
 		rte_pktmbuf_free(pkt);
 	}
 }
