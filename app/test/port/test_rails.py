@@ -104,7 +104,11 @@ def test_a_capture_arrives_whole_each_flow_in_order_on_one_queue(testpmd, tmp_pa
     sender.run("set fwd io retry", "set burst tx delay 100 retry 1000000", "start")
     wait_for(lambda: receiver.xstats(near.port + 1)["tx_good_packets"] == len(expected), "packets")
     sent, received = sender.xstats(far.port), receiver.xstats(near.port)
-    receiver.quit()
+    # DPDK's memif server can crash a process at its exit; see the limits in doc/rails.md.
+    if kind == "port":
+        receiver.run("stop", "port stop all", "port close all")
+    else:
+        receiver.quit()
 
     queues = [by_flow(frames_in(path)) for path in outputs]
     assert all(queues)
