@@ -150,6 +150,18 @@ def test_another_programs_socket_is_left_alone(stage, kind):
     assert [path.stat().st_ino for path in stage.folder.iterdir()] == [inode]
 
 
+def test_a_dead_socket_is_replaced_only_with_the_first_protocols_mark(stage):
+    lock = stage.folder / "link.lock"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as dead:
+        dead.bind(str(stage.path))
+    lock.write_text("another program's")
+    for path in stage.path, lock:
+        path.chmod(0o666)
+    assert "another program's" in stage.member().refusal(stage.path)
+    lock.write_text("")
+    stage.join().send_to(stage.join())
+
+
 def test_only_tacks_own_files_are_deleted(stage):
     (stage.folder / "link.lock").write_text("somebody's")
     first, second = stage.join(), stage.join()
