@@ -150,7 +150,7 @@ fill(uint16_t port, struct rte_mempool *pool, unsigned int length, unsigned int 
 	for (unsigned int sent = 0; sent < most; sent++) {
 		struct rte_mbuf *pkt;
 
-		assert_true(rte_mempool_avail_count(pool) >= 2);
+		assert_true(rte_mempool_avail_count(pool) > length / RTE_MBUF_DEFAULT_DATAROOM + 1);
 		pkt = frame(pool, length);
 		*rte_pktmbuf_mtod_offset(pkt, uint32_t *, 16) = sent;
 		if (rte_eth_tx_burst(port, 0, &pkt, 1) == 0) {

@@ -6,7 +6,14 @@
 
 #include <pthread.h>
 
+#include <rte_ip.h>
+#include <rte_tcp.h>
+
 #include "devices.h"
+
+#define MSS 1400
+#define TSO_FRAMES 46
+#define TSO_BURST 8
 
 static uint16_t a, b;
 
@@ -103,6 +110,81 @@ mlx5_drains_no_pool_while_the_card_stalls(void **state __rte_unused)
 }
 
 static void
+mlx5_drains_no_pool_after_a_greater_mtu(void **state __rte_unused)
+{
+	struct rte_mempool *small = new_pool(127);
+	unsigned int sent;
+
+	open_cards(with_mtu(1500), with_mtu(9000), 4 * RING);
+	assert_ok(rte_eth_dev_set_mtu(a, 9000));
+	WAIT_FOR(is_up(a));
+	cxsim("--stall 0");
+	sent = fill(a, small, 9000, UINT_MAX);
+	assert_true(rte_mempool_in_use_count(small) <= small->size / 2);
+	cxsim("--resume 0");
+	expect_numbered(b, 9000, sent);
+}
+
+struct tcp_headers {
+	struct rte_ether_hdr ether;
+	struct rte_ipv4_hdr ip;
+	struct rte_tcp_hdr tcp;
+} __attribute__((packed, aligned(2)));
+
+static struct rte_mbuf *
+tso_packet(struct rte_mempool *pool, uint32_t number)
+{
+	struct rte_mbuf *pkt = frame(pool, sizeof(struct tcp_headers) + TSO_FRAMES * MSS);
+	struct tcp_headers *headers = rte_pktmbuf_mtod(pkt, struct tcp_headers *);
+
+	headers->ether.ether_type = RTE_BE16(RTE_ETHER_TYPE_IPV4);
+	headers->ip = (struct rte_ipv4_hdr){
+		.version_ihl = RTE_IPV4_VHL_DEF,
+		.total_length = rte_cpu_to_be_16(pkt->pkt_len - sizeof(headers->ether)),
+		.next_proto_id = IPPROTO_TCP,
+	};
+	headers->tcp = (struct rte_tcp_hdr){
+		.sent_seq = rte_cpu_to_be_32(number * TSO_FRAMES * MSS),
+		.data_off = sizeof(headers->tcp) << 2,
+	};
+	pkt->ol_flags = RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_TCP_SEG;
+	pkt->tx_offload = rte_mbuf_tx_offload(sizeof(headers->ether), sizeof(headers->ip),
+					      sizeof(headers->tcp), MSS, 0, 0, 0);
+	return pkt;
+}
+
+/* The ring has room for more mbufs than the budget has. */
+static void
+mlx5_drains_no_pool_of_tso_packets(void **state __rte_unused)
+{
+	struct rte_mempool *small = new_pool(TSO_BURST * 32);
+	struct rte_eth_conf conf = with_mtu(1500);
+	struct rte_mbuf *pkts[TSO_BURST], *pkt;
+	uint16_t sent;
+
+	conf.txmode.offloads |= RTE_ETH_TX_OFFLOAD_TCP_TSO | RTE_ETH_TX_OFFLOAD_IPV4_CKSUM;
+	open_cards(conf, with_mtu(1500), 4 * RING);
+	for (uint32_t i = 0; i < TSO_BURST; i++)
+		pkts[i] = tso_packet(small, i);
+	cxsim("--stall 0");
+	sent = rte_eth_tx_burst(a, 0, pkts, TSO_BURST);
+	rte_pktmbuf_free_bulk(pkts + sent, TSO_BURST - sent);
+	cxsim("--resume 0");
+	assert_true(sent > TSO_BURST / 2 + 1);
+	assert_true(rte_mempool_in_use_count(small) <= small->size / 2);
+	for (uint32_t i = 0; i < sent * TSO_FRAMES; i++) {
+		const struct tcp_headers *headers;
+
+		WAIT_FOR(rte_eth_rx_burst(b, 0, &pkt, 1) == 1);
+		headers = rte_pktmbuf_mtod(pkt, struct tcp_headers *);
+		assert_int_equal(pkt->pkt_len, sizeof(*headers) + MSS);
+		assert_int_equal(rte_be_to_cpu_32(headers->tcp.sent_seq), i * MSS);
+		assert_int_equal(rte_pktmbuf_mtod(pkt, uint8_t *)[pkt->pkt_len - 1], 0xff);
+		rte_pktmbuf_free(pkt);
+	}
+}
+
+static void
 mlx5_stops_a_queue(void **state __rte_unused)
 {
 	struct rte_mempool *pool = open_cards(with_mtu(1500), (struct rte_eth_conf){ 0 }, RING);
@@ -166,6 +248,8 @@ test_mlx5(void)
 		TEST(mlx5_counts_what_a_pulled_cable_loses),
 		TEST(mlx5_holds_no_more_than_asked_and_looks_full_when_it_is),
 		TEST(mlx5_drains_no_pool_while_the_card_stalls),
+		TEST(mlx5_drains_no_pool_after_a_greater_mtu),
+		TEST(mlx5_drains_no_pool_of_tso_packets),
 		TEST(mlx5_stops_a_queue),
 		TEST(mlx5_loses_nothing_while_its_filters_change),
 		TEST(mlx5_may_be_detached_under_a_stopped_port),

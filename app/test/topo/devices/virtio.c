@@ -69,6 +69,27 @@ virtio_drains_no_pool(void **state __rte_unused)
 	assert_ok(rte_eth_dev_close(port));
 }
 
+/* In its ordinary mode one descriptor stands for a short chain. */
+static void
+virtio_drains_no_pool_of_long_frames(void **state __rte_unused)
+{
+	struct rte_mempool *rx = new_pool(2 * RING), *small = new_pool(127);
+	uint16_t port, peer = start(attach("net_vhost0", "iface=%s/vhost"), rx);
+
+	attach("net_virtio_user0", "path=%s/vhost,in_order=0");
+	port = attach("net_tack0", "port=net_virtio_user0");
+	assert_ok(try_start(port, with_mtu(1500), 1, RING, rx));
+	for (unsigned int length = 3000; length <= 9000; length += 3000) {
+		const unsigned int sent = fill(port, small, length, UINT_MAX);
+
+		assert_true(sent > small->size);
+		assert_true(rte_mempool_in_use_count(small) <= small->size / 2);
+		expect_numbered(peer, length, sent);
+	}
+	assert_ok(rte_eth_dev_stop(port));
+	assert_ok(rte_eth_dev_close(port));
+}
+
 static void
 virtio_does_not_sleep_through_a_packet(void **state __rte_unused)
 {
@@ -95,6 +116,7 @@ test_virtio(void)
 		TEST(virtio_gives_its_mbufs_back_for_a_new_pool_and_at_the_close),
 		TEST(virtio_tags_a_shared_packet_without_writing_to_it),
 		TEST(virtio_drains_no_pool),
+		TEST(virtio_drains_no_pool_of_long_frames),
 		cmocka_unit_test(virtio_does_not_sleep_through_a_packet),
 	};
 

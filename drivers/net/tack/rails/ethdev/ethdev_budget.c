@@ -6,13 +6,16 @@
  * Keeps the Tx ring of a NIC or of virtio within the pools' budgets. Such a driver frees a packet
  * in some later burst, and does not say when. So a packet stays on the queue's account until a
  * ring's worth of others have followed it, and one that the budget does not cover is sent as a
- * copy.
+ * copy, in a chain if it is long.
  *
  * ethdev_budget_send() belongs to the queue's burst. The rest is control side, with the lock.
  */
 
+#include <ethdev_driver.h>
 #include <rte_errno.h>
 #include <rte_malloc.h>
+
+#include <tack_offload.h>
 
 #include "ethdev_rail.h"
 #include "memory.h"
@@ -21,6 +24,9 @@
 #define AT_ONCE 32
 /* Packets between two questions to a driver that can tell what it holds. */
 #define ASK_EVERY 128
+#define LONGEST_TSO (UINT16_MAX + TACK_TX_MAX_HEADERS)
+/* Virtio may keep a chain of so many mbufs behind one descriptor. */
+#define VIRTIO_INDIRECT_MBUFS 7U
 
 /* Mbufs of the packets that came just before a position. */
 struct charge {
@@ -37,6 +43,9 @@ struct ethdev_budget {
 	uint32_t oldest;
 	uint32_t next;
 	uint32_t mask;
+	uint32_t room; /* of a spare mbuf */
+	uint32_t longest_copy;
+	uint32_t longest_tso_copy;
 	struct ethdev_copies *spare;
 	struct tack_pool_account account;
 	struct charge charges[];
@@ -111,11 +120,11 @@ charge_packet(struct ethdev_budget *state, struct rte_mbuf *seg, uint32_t end)
 static struct rte_mbuf *
 stand_in_for(const struct ethdev_budget *state, struct rte_mbuf *pkt)
 {
-	struct rte_mempool *pool = state->spare->pool;
+	const bool tso = (pkt->ol_flags & RTE_MBUF_F_TX_TCP_SEG) != 0;
 	struct rte_mbuf *copy = NULL;
 
-	if (pkt->pkt_len + RTE_PKTMBUF_HEADROOM <= rte_pktmbuf_data_room_size(pool))
-		copy = rte_pktmbuf_copy(pkt, pool, 0, UINT32_MAX);
+	if (pkt->pkt_len <= (tso ? state->longest_tso_copy : state->longest_copy))
+		copy = rte_pktmbuf_copy(pkt, state->spare->pool, 0, UINT32_MAX);
 	return copy != NULL ? copy : pkt;
 }
 
@@ -145,13 +154,25 @@ send_some(const struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count
 	return sent;
 }
 
+/* Beyond a ring's worth, the spare pool has mbufs for only one long packet, which ends a part. */
+static uint16_t
+next_part(const struct ethdev_budget *state, struct rte_mbuf *const *pkts, uint16_t count)
+{
+	uint16_t part = 0;
+
+	while (part < RTE_MIN(count, AT_ONCE))
+		if (pkts[part++]->pkt_len > state->room)
+			break;
+	return part;
+}
+
 static __rte_noinline uint16_t
 send_each(const struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count)
 {
 	uint16_t sent = 0, part, taken;
 
 	do {
-		part = RTE_MIN(count - sent, AT_ONCE);
+		part = next_part(txq->budget, pkts + sent, count - sent);
 		taken = send_some(txq, pkts + sent, part);
 		sent += taken;
 		credit_all_but(txq->budget, txq->budget->ring_size);
@@ -183,6 +204,55 @@ ethdev_budget_send(const struct ethdev_queue *txq, struct rte_mbuf **pkts, uint1
 	return sent;
 }
 
+static uint32_t
+parts_of(uint32_t whole, uint32_t part)
+{
+	return (whole + part - 1) / part;
+}
+
+/* A copy fills at most a quarter of the ring, since drivers keep part of it until they free. */
+static uint32_t
+most_segments(const struct ethdev_queue *txq, uint32_t of_device)
+{
+	const uint32_t most = RTE_MIN(of_device, txq->descriptors / 4U);
+
+	return RTE_MAX(most, 1U);
+}
+
+/* Sizes the spare mbufs for any packet that the queue may take, at any later MTU. Counts them. */
+static uint32_t
+plan_copies(struct ethdev_budget *state, const struct ethdev_queue *txq)
+{
+	const struct ethdev_device *device = txq->device;
+	const uint64_t offloads = rte_eth_devices[device->id].data->dev_conf.txmode.offloads;
+	const bool chains = (offloads & RTE_ETH_TX_OFFLOAD_MULTI_SEGS) != 0;
+	const bool tso = (offloads & RTE_ETH_TX_OFFLOAD_TCP_TSO) != 0;
+	uint32_t room = device->settings.mtu + TACK_FRAME_OVERHEAD, segments, held = 1;
+
+	/* Without chains, the application's buffers bound its packets. */
+	if (chains)
+		room = RTE_MAX(room,
+			       parts_of(TACK_MAX_FRAME, most_segments(txq, device->max_segments)));
+	else if (txq->pool != NULL)
+		room = RTE_MAX(room + RTE_PKTMBUF_HEADROOM,
+			       (uint32_t)rte_pktmbuf_data_room_size(txq->pool)) -
+		       RTE_PKTMBUF_HEADROOM;
+	if (tso)
+		room = RTE_MAX(room,
+			       parts_of(LONGEST_TSO, most_segments(txq, device->max_tso_segments)));
+	state->room = RTE_MIN(room, (uint32_t)TACK_MAX_FRAME);
+	state->longest_copy = state->longest_tso_copy = state->room;
+	if (chains)
+		state->longest_copy = TACK_MAX_FRAME;
+	if (chains && tso)
+		state->longest_tso_copy =
+			state->room * most_segments(txq, device->max_tso_segments);
+	segments = parts_of(RTE_MAX(state->longest_copy, state->longest_tso_copy), state->room);
+	if (ethdev_has(device, ETHDEV_VIRTIO))
+		held = RTE_MIN(segments, VIRTIO_INDIRECT_MBUFS);
+	return state->ring_size * held + AT_ONCE + segments;
+}
+
 int
 ethdev_budget_start(const struct ethdev_device *device, struct ethdev_queue *txq)
 {
@@ -191,16 +261,18 @@ ethdev_budget_start(const struct ethdev_device *device, struct ethdev_queue *txq
 	struct ethdev_budget *state =
 		tack_alloc_on_node(sizeof(*state) + charges * sizeof(struct charge), 0, conf->node);
 
-	if (state != NULL)
-		state->spare =
-			ethdev_copies_new(conf->mbufs + AT_ONCE,
-					  device->settings.mtu + TACK_FRAME_OVERHEAD, conf->node);
+	if (state != NULL) {
+		uint32_t spare_mbufs;
+
+		state->ring_size = conf->mbufs;
+		spare_mbufs = plan_copies(state, txq);
+		state->spare = ethdev_copies_new(spare_mbufs, state->room, conf->node);
+	}
 	if (state == NULL || state->spare == NULL) {
 		ETHDEV_LOG(ERR, device, "cannot set up its queues: %s", rte_strerror(ENOMEM));
 		rte_free(state);
 		return -ENOMEM;
 	}
-	state->ring_size = conf->mbufs;
 	state->mask = charges - 1;
 	state->account.lcores_only = true;
 	txq->budget = state;

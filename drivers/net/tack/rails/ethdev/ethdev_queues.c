@@ -68,6 +68,10 @@ configure(struct ethdev_device *device)
 		wanted.rxmode.offloads |= conf->rxqs[i]->offloads;
 	for (uint16_t i = 0; i < conf->txq_count; i++)
 		wanted.txmode.offloads |= conf->txqs[i]->offloads;
+	/* The copy of a TSO packet is a chain. */
+	if ((wanted.txmode.offloads & RTE_ETH_TX_OFFLOAD_TCP_TSO) != 0)
+		wanted.txmode.offloads |=
+			device->info.tx_offload_capa & RTE_ETH_TX_OFFLOAD_MULTI_SEGS;
 	wanted.rxmode.offloads &= ~RTE_ETH_RX_OFFLOAD_VLAN_STRIP;
 	if (device->settings.vlan_strip)
 		wanted.rxmode.offloads |= RTE_ETH_RX_OFFLOAD_VLAN_STRIP;
