@@ -362,10 +362,9 @@ adjust_headers(struct rte_mbuf *frame, const struct tack_request *request, uint3
 
 /* The checksums read every byte anyway, so a copy costs little, and frames share nothing. */
 static int
-segment(struct rte_mbuf *pkt, const struct tack_request *request, struct rte_mempool *spare,
+segment(struct rte_mbuf *pkt, const struct tack_request *request, struct rte_mempool *pool,
 	struct rte_mbuf **frames)
 {
-	struct rte_mempool *pool = find_pool(pkt, request->written, spare);
 	struct cursor payload = { pkt, request->written };
 
 	if (pool == NULL)
@@ -395,7 +394,7 @@ tack_tx_offload(struct rte_mbuf *pkt, struct rte_mempool *spare, struct rte_mbuf
 	if (request.frames > room)
 		return -ENOSPC;
 	if ((request.flags & RTE_MBUF_F_TX_TCP_SEG) != 0)
-		return segment(pkt, &request, spare, frames);
+		return segment(pkt, &request, find_pool(pkt, request.written, spare), frames);
 	if ((pkt->ol_flags & TACK_TX_REQUESTS) != 0) {
 		bool cramped = (request.flags & RTE_MBUF_F_TX_VLAN) != 0 &&
 			       rte_pktmbuf_headroom(pkt) < RTE_VLAN_HLEN;
@@ -408,6 +407,17 @@ tack_tx_offload(struct rte_mbuf *pkt, struct rte_mempool *spare, struct rte_mbuf
 	}
 	frames[0] = pkt;
 	return 1;
+}
+
+int
+tack_tx_segment(struct rte_mbuf *pkt, struct rte_mempool *pool, struct rte_mbuf **frames)
+{
+	struct tack_request request;
+	const int ret = tack_read_request(pkt, &request);
+
+	if (ret != 0)
+		return ret;
+	return segment(pkt, &request, pool_holds(pool, request.written) ? pool : NULL, frames);
 }
 
 bool

@@ -85,6 +85,8 @@ bool tack_tx_suits_tunnel_device(const struct rte_mbuf *pkt);
  */
 int tack_tx_offload(struct rte_mbuf *pkt, struct rte_mempool *spare, struct rte_mbuf **frames,
 		    uint16_t room);
+/* The same for a TSO packet, with frames from that pool alone, and room for the most. */
+int tack_tx_segment(struct rte_mbuf *pkt, struct rte_mempool *pool, struct rte_mbuf **frames);
 
 /* Whether a driver may write to the packet's headers, and put a tag in front if one is asked for.
  */

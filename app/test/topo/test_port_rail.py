@@ -152,7 +152,8 @@ def run_cmocka(program, eal, arguments, wrapper=(), only="*"):
 @pytest.mark.parametrize("only", [
     "a_ring*", "traffic*", "memif*", "*on_memif*", "a_memif_client*", "unread_when_a_server*",
     "unread_when_its_client*", "unread_when_a_client*", "unread_when_its_server*", "virtio_gives*",
-    "virtio_tags*", "virtio_drains_no_pool", "virtio_drains*long_frames", "virtio_does*"])
+    "virtio_tags*", "virtio_drains_no_pool", "virtio_drains*long_frames", "virtio_does*",
+    "virtio_streams_chains*", "virtio_streams_copies*", "virtio_streams_frames*"])
 def test_virtual_devices_keep_the_ports_promises(tmp_path, only):
     run_cmocka("topo/test-port-devices", ["--no-pci"], [tmp_path], only=only)
 

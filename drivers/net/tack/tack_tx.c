@@ -198,6 +198,17 @@ flags_once_summed(const struct rte_mbuf *pkt)
 	return RTE_MBUF_F_RX_L4_CKSUM_GOOD;
 }
 
+static int
+make_frames(const struct tack_txq *txq, struct rte_mbuf *pkt, struct rte_mbuf **frames)
+{
+	struct rte_mempool *pool = tack_txq_part(txq, tack_txq_rail(txq))->frames_pool;
+	const int made = tack_tx_offload(pkt, txq->spare_pool, frames, TACK_TSO_MAX_FRAMES);
+
+	if (made == -ENOMEM && pool != NULL && (pkt->ol_flags & RTE_MBUF_F_TX_TCP_SEG) != 0)
+		return tack_tx_segment(pkt, pool, frames);
+	return made;
+}
+
 /* Makes frames of as many packets as fit the empty backlog, and returns how many it took. */
 static uint16_t
 fill_backlog(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count)
@@ -219,8 +230,7 @@ fill_backlog(struct tack_txq *txq, struct rte_mbuf **pkts, uint16_t count)
 		else if (tack_is_out_of_reach(txq->port, pkt))
 			made = -ENOTSUP;
 		else
-			made = tack_tx_offload(pkt, txq->spare_pool, txq->backlog + frames,
-					       TACK_TSO_MAX_FRAMES);
+			made = make_frames(txq, pkt, txq->backlog + frames);
 		if (made == -ENOMEM && !outgrows_pool(pkt)) {
 			/* The mbufs that it needs may be waiting to be freed. */
 			tack_tx_reclaim(txq, tack_txq_rail(txq), 0);

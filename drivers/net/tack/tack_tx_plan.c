@@ -109,7 +109,10 @@ tack_tx_configure(struct tack_port *port, unsigned int rail)
 		part->offloads = offloads;
 		part->deferred = txq->deferred && !shared;
 		part->descriptors = descriptors_on_rail(txq);
+		part->port_segments =
+			(port->data->dev_conf.txmode.offloads & RTE_ETH_TX_OFFLOAD_TCP_TSO) != 0;
 		part->mbufs = 0;
+		part->frames_pool = NULL;
 		part->node = tack_home_node(port, rail, shared ? SOCKET_ID_ANY : port->txq_nodes[i],
 					    txq->socket);
 		tack_tuner_set_mode(&part->tuner, tack_inline_on_rail(port, i, rail));

@@ -117,6 +117,28 @@ frame(struct rte_mempool *pool, unsigned int length)
 	return head;
 }
 
+struct rte_mbuf *
+tso_packet(struct rte_mempool *pool, uint32_t number)
+{
+	struct rte_mbuf *pkt = frame(pool, sizeof(struct tcp_headers) + TSO_FRAMES * MSS);
+	struct tcp_headers *headers = rte_pktmbuf_mtod(pkt, struct tcp_headers *);
+
+	headers->ether.ether_type = RTE_BE16(RTE_ETHER_TYPE_IPV4);
+	headers->ip = (struct rte_ipv4_hdr){
+		.version_ihl = RTE_IPV4_VHL_DEF,
+		.total_length = rte_cpu_to_be_16(pkt->pkt_len - sizeof(headers->ether)),
+		.next_proto_id = IPPROTO_TCP,
+	};
+	headers->tcp = (struct rte_tcp_hdr){
+		.sent_seq = rte_cpu_to_be_32(number * TSO_FRAMES * MSS),
+		.data_off = sizeof(headers->tcp) << 2,
+	};
+	pkt->ol_flags = RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_TCP_SEG;
+	pkt->tx_offload = rte_mbuf_tx_offload(sizeof(headers->ether), sizeof(headers->ip),
+					      sizeof(headers->tcp), MSS, 0, 0, 0);
+	return pkt;
+}
+
 void
 send_one(uint16_t port, struct rte_mbuf *pkt)
 {

@@ -17,9 +17,13 @@
 #include <cmocka.h>
 #include <ethdev_driver.h>
 #include <rte_cycles.h>
+#include <rte_ip.h>
+#include <rte_tcp.h>
 
 #define PATIENCE_S 30
 #define RING 256
+#define MSS 1400
+#define TSO_FRAMES 46
 
 #define assert_ok(call) assert_int_equal(call, 0)
 #define WAIT_FOR(condition)                                                                        \
@@ -27,6 +31,12 @@
 		if (rte_get_timer_cycles() - began > PATIENCE_S * rte_get_timer_hz())              \
 	fail_msg("timed out waiting for %s", #condition)
 #define TEST(test) cmocka_unit_test_teardown(test, dismantle)
+
+struct tcp_headers {
+	struct rte_ether_hdr ether;
+	struct rte_ipv4_hdr ip;
+	struct rte_tcp_hdr tcp;
+} __attribute__((packed, aligned(2)));
 
 extern const char *folder;
 
@@ -42,6 +52,8 @@ bool is_up(uint16_t port);
 struct rte_eth_stats stats_of(uint16_t port);
 /* A broadcast, in as many mbufs as it takes. */
 struct rte_mbuf *frame(struct rte_mempool *pool, unsigned int length);
+/* Each number follows the last in the TCP stream. */
+struct rte_mbuf *tso_packet(struct rte_mempool *pool, uint32_t number);
 void send_one(uint16_t port, struct rte_mbuf *pkt);
 void send_many(uint16_t port, struct rte_mempool *pool, unsigned int length, unsigned int count);
 /* A packet at a time. Returns how many have arrived in this test. */

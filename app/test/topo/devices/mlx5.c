@@ -6,13 +6,8 @@
 
 #include <pthread.h>
 
-#include <rte_ip.h>
-#include <rte_tcp.h>
-
 #include "devices.h"
 
-#define MSS 1400
-#define TSO_FRAMES 46
 #define TSO_BURST 8
 
 static uint16_t a, b;
@@ -123,34 +118,6 @@ mlx5_drains_no_pool_after_a_greater_mtu(void **state __rte_unused)
 	assert_true(rte_mempool_in_use_count(small) <= small->size / 2);
 	cxsim("--resume 0");
 	expect_numbered(b, 9000, sent);
-}
-
-struct tcp_headers {
-	struct rte_ether_hdr ether;
-	struct rte_ipv4_hdr ip;
-	struct rte_tcp_hdr tcp;
-} __attribute__((packed, aligned(2)));
-
-static struct rte_mbuf *
-tso_packet(struct rte_mempool *pool, uint32_t number)
-{
-	struct rte_mbuf *pkt = frame(pool, sizeof(struct tcp_headers) + TSO_FRAMES * MSS);
-	struct tcp_headers *headers = rte_pktmbuf_mtod(pkt, struct tcp_headers *);
-
-	headers->ether.ether_type = RTE_BE16(RTE_ETHER_TYPE_IPV4);
-	headers->ip = (struct rte_ipv4_hdr){
-		.version_ihl = RTE_IPV4_VHL_DEF,
-		.total_length = rte_cpu_to_be_16(pkt->pkt_len - sizeof(headers->ether)),
-		.next_proto_id = IPPROTO_TCP,
-	};
-	headers->tcp = (struct rte_tcp_hdr){
-		.sent_seq = rte_cpu_to_be_32(number * TSO_FRAMES * MSS),
-		.data_off = sizeof(headers->tcp) << 2,
-	};
-	pkt->ol_flags = RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_TCP_SEG;
-	pkt->tx_offload = rte_mbuf_tx_offload(sizeof(headers->ether), sizeof(headers->ip),
-					      sizeof(headers->tcp), MSS, 0, 0, 0);
-	return pkt;
 }
 
 /* The ring has room for more mbufs than the budget has. */

@@ -6,6 +6,9 @@
 
 #include "devices.h"
 
+#define SHORT_CHAIN 3000
+#define STREAM_PACKETS 1000
+
 static uint16_t
 open_virtio(uint16_t *peer, struct rte_mempool *peer_pool)
 {
@@ -90,6 +93,68 @@ virtio_drains_no_pool_of_long_frames(void **state __rte_unused)
 	assert_ok(rte_eth_dev_close(port));
 }
 
+/* Reads what has come, and returns how far the TCP stream has got. Short chains lie between. */
+static uint32_t
+read_stream(uint16_t peer, uint32_t *position)
+{
+	for (struct rte_mbuf *pkt; rte_eth_rx_burst(peer, 0, &pkt, 1) == 1; rte_pktmbuf_free(pkt)) {
+		const struct tcp_headers *headers = rte_pktmbuf_mtod(pkt, struct tcp_headers *);
+
+		if (pkt->pkt_len == SHORT_CHAIN)
+			continue;
+		assert_int_equal(rte_be_to_cpu_32(headers->tcp.sent_seq), *position);
+		*position += pkt->pkt_len - sizeof(*headers);
+	}
+	return *position;
+}
+
+static void
+stream_over_virtio(const char *devargs, uint64_t offloads, uint16_t ring, unsigned int mbufs)
+{
+	struct rte_mempool *rx = new_pool(16 * RING), *pool = new_pool(mbufs);
+	uint16_t port, peer = start(attach("net_vhost0", "iface=%s/vhost,tso=1"), rx);
+	struct rte_eth_conf conf = with_mtu(1500);
+	uint32_t position = 0;
+
+	attach("net_virtio_user0", devargs);
+	port = attach("net_tack0", "port=net_virtio_user0");
+	conf.txmode.offloads |= RTE_ETH_TX_OFFLOAD_TCP_TSO | offloads;
+	assert_ok(try_start(port, conf, 1, ring, rx));
+	for (uint32_t number = 0, turn = 0; number < STREAM_PACKETS; turn++) {
+		struct rte_mbuf *pkt =
+			turn % 7 % 3 == 0 ? tso_packet(pool, number++) : frame(pool, SHORT_CHAIN);
+
+		/* The peer reads only when the ring is full. */
+		WAIT_FOR(rte_eth_tx_burst(port, 0, &pkt, 1) == 1 ||
+			 (read_stream(peer, &position), false));
+	}
+	/* An empty burst sends what is left of the port's frames. */
+	WAIT_FOR((rte_eth_tx_burst(port, 0, NULL, 0),
+		  read_stream(peer, &position) == STREAM_PACKETS * TSO_FRAMES * MSS));
+	assert_ok(rte_eth_dev_stop(port));
+	assert_ok(rte_eth_dev_close(port));
+}
+
+static void
+virtio_streams_chains_longer_than_its_ring(void **state __rte_unused)
+{
+	stream_over_virtio("path=%s/vhost,queue_size=32", 0, 32, 255);
+}
+
+/* No packet fits the budget, so each is copied. */
+static void
+virtio_streams_copies_over_a_packed_ring(void **state __rte_unused)
+{
+	stream_over_virtio("path=%s/vhost,packed_vq=1,in_order=0", 0, RING, 63);
+}
+
+/* It has no IPv4 checksum, so the port cuts the packets. */
+static void
+virtio_streams_frames_that_the_pool_lacks_mbufs_for(void **state __rte_unused)
+{
+	stream_over_virtio("path=%s/vhost", RTE_ETH_TX_OFFLOAD_IPV4_CKSUM, RING, 127);
+}
+
 static void
 virtio_does_not_sleep_through_a_packet(void **state __rte_unused)
 {
@@ -117,6 +182,9 @@ test_virtio(void)
 		TEST(virtio_tags_a_shared_packet_without_writing_to_it),
 		TEST(virtio_drains_no_pool),
 		TEST(virtio_drains_no_pool_of_long_frames),
+		TEST(virtio_streams_chains_longer_than_its_ring),
+		TEST(virtio_streams_copies_over_a_packed_ring),
+		TEST(virtio_streams_frames_that_the_pool_lacks_mbufs_for),
 		cmocka_unit_test(virtio_does_not_sleep_through_a_packet),
 	};
 

@@ -168,6 +168,8 @@ struct tack_rail_txq {
 	/* Set by the rail's start, and constant until its stop. */
 	tack_burst_t burst;
 	void *queue;
+	/* With `port_segments`, from a rail that may not give mbufs back until it sends again. */
+	struct rte_mempool *frames_pool;
 	uint16_t mbufs; /* as for Rx */
 
 	/* With caps.takes_requests, these two pass between the port and a burst. */
@@ -184,6 +186,7 @@ struct tack_rail_txq {
 	int node;
 	uint16_t descriptors;
 	bool deferred;
+	bool port_segments; /* the port may cut TSO packets into frames for it */
 } __rte_cache_aligned;
 
 /* What a rail does by itself. The port supplies the rest in software. */

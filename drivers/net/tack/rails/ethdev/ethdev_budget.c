@@ -128,6 +128,13 @@ stand_in_for(const struct ethdev_budget *state, struct rte_mbuf *pkt)
 	return copy != NULL ? copy : pkt;
 }
 
+/* A longer chain might never find room, since drivers keep part of the ring until they free. */
+static uint32_t
+share_of_ring(const struct ethdev_queue *txq)
+{
+	return txq->descriptors / 4U;
+}
+
 static uint16_t
 send_some(const struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count)
 {
@@ -137,9 +144,10 @@ send_some(const struct ethdev_queue *txq, struct rte_mbuf **pkts, uint16_t count
 	uint16_t sent;
 
 	for (uint16_t i = 0; i < count; i++) {
-		going[i] = charge_packet(state, pkts[i], state->position + i + 1)
-				   ? pkts[i]
-				   : stand_in_for(state, pkts[i]);
+		const bool as_it_is = pkts[i]->nb_segs <= share_of_ring(txq) &&
+				      charge_packet(state, pkts[i], state->position + i + 1);
+
+		going[i] = as_it_is ? pkts[i] : stand_in_for(state, pkts[i]);
 		copied |= (uint32_t)(going[i] != pkts[i]) << i;
 	}
 	sent = rte_eth_tx_burst(txq->device_id, txq->index, going, count);
@@ -210,12 +218,14 @@ parts_of(uint32_t whole, uint32_t part)
 	return (whole + part - 1) / part;
 }
 
-/* A copy fills at most a quarter of the ring, since drivers keep part of it until they free. */
+/* Of a copy. Virtio's packed ring corrupts chains that are too long for one descriptor. */
 static uint32_t
 most_segments(const struct ethdev_queue *txq, uint32_t of_device)
 {
-	const uint32_t most = RTE_MIN(of_device, txq->descriptors / 4U);
+	uint32_t most = RTE_MIN(of_device, share_of_ring(txq));
 
+	if (ethdev_has(txq->device, ETHDEV_VIRTIO))
+		most = RTE_MIN(most, VIRTIO_INDIRECT_MBUFS);
 	return RTE_MAX(most, 1U);
 }
 
@@ -227,7 +237,7 @@ plan_copies(struct ethdev_budget *state, const struct ethdev_queue *txq)
 	const uint64_t offloads = rte_eth_devices[device->id].data->dev_conf.txmode.offloads;
 	const bool chains = (offloads & RTE_ETH_TX_OFFLOAD_MULTI_SEGS) != 0;
 	const bool tso = (offloads & RTE_ETH_TX_OFFLOAD_TCP_TSO) != 0;
-	uint32_t room = device->settings.mtu + TACK_FRAME_OVERHEAD, segments, held = 1;
+	uint32_t room = device->settings.mtu + TACK_FRAME_OVERHEAD, segments, mbufs;
 
 	/* Without chains, the application's buffers bound its packets. */
 	if (chains)
@@ -248,15 +258,16 @@ plan_copies(struct ethdev_budget *state, const struct ethdev_queue *txq)
 		state->longest_tso_copy =
 			state->room * most_segments(txq, device->max_tso_segments);
 	segments = parts_of(RTE_MAX(state->longest_copy, state->longest_tso_copy), state->room);
-	if (ethdev_has(device, ETHDEV_VIRTIO))
-		held = RTE_MIN(segments, VIRTIO_INDIRECT_MBUFS);
-	return state->ring_size * held + AT_ONCE + segments;
+	mbufs = state->ring_size * (ethdev_has(device, ETHDEV_VIRTIO) ? segments : 1);
+	if (device->conf->txqs[txq->index]->port_segments)
+		mbufs += TACK_TSO_MAX_FRAMES + parts_of(LONGEST_TSO, state->room);
+	return mbufs + AT_ONCE + segments;
 }
 
 int
 ethdev_budget_start(const struct ethdev_device *device, struct ethdev_queue *txq)
 {
-	const struct tack_rail_txq *conf = device->conf->txqs[txq->index];
+	struct tack_rail_txq *conf = device->conf->txqs[txq->index];
 	const uint32_t charges = rte_align32pow2(conf->mbufs + AT_ONCE);
 	struct ethdev_budget *state =
 		tack_alloc_on_node(sizeof(*state) + charges * sizeof(struct charge), 0, conf->node);
@@ -276,6 +287,7 @@ ethdev_budget_start(const struct ethdev_device *device, struct ethdev_queue *txq
 	state->mask = charges - 1;
 	state->account.lcores_only = true;
 	txq->budget = state;
+	conf->frames_pool = conf->port_segments ? state->spare->pool : NULL;
 	return 0;
 }
 
